@@ -1,0 +1,21 @@
+"""Signal processing as pure JAX functions over pytrees, with Pallas GPU kernels.
+
+`jaxphy.nr` estimates 5G uplink channels and `jaxphy.plot` draws them.
+"""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from jaxphy import nr, plot
+
+__version__ = "0.1.0"
+__all__ = ["nr", "plot"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # Modules load on first use, which keeps `import jaxphy` quick.
+    if name in __all__:
+        return importlib.import_module(f"jaxphy.{name}")
+    raise AttributeError(f"module 'jaxphy' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""What every module shares: pytrees, argument checks, batching, dispatch and safe files."""

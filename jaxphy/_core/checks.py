@@ -1,0 +1,107 @@
+"""Argument checks. Concrete values are refused here; traced ones are the caller's to flag."""
+
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+_KIND_NAMES = {"iu": "integers", "iuf": "real numbers", "iufc": "numbers"}
+
+
+def is_traced(*values: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def instance(name: str, value: Any, kind: type, remedy: str) -> None:
+    if not isinstance(value, kind):
+        raise ValueError(f"{name} must be a {kind.__name__}, got {type(value).__name__}; {remedy}")
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
+
+
+def static_int(name: str, value: Any, low: int, high: int) -> int:
+    """Return a plain integer in `low..high`, for a value that sets a shape or a code path."""
+    if is_traced(value):
+        raise ValueError(f"{name} is static and cannot be traced; pass a Python integer")
+    if isinstance(value, jax.Array | np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise ValueError(f"{name} must be an integer in {low}..{high}, got {value!r}")
+    if not low <= int(value) <= high:
+        raise ValueError(f"{name} must be in {low}..{high}, got {value}")
+    return int(value)
+
+
+def static_ints(name: str, values: Any, low: int, high: int) -> tuple[int, ...]:
+    try:
+        entries = list(values)
+    except TypeError:
+        raise ValueError(f"{name} must be a sequence of integers, got {values!r}") from None
+    return tuple(static_int(f"each of {name}", entry, low, high) for entry in entries)
+
+
+def array(name: str, value: Any, kinds: str = "iufc") -> Any:
+    """Return `value` as a JAX or NumPy array of one of NumPy's dtype `kinds`, without a cast."""
+    try:
+        if not isinstance(value, jax.Array):
+            value = jnp.asarray(value) if is_traced(value) else np.asarray(value)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be an array of {_KIND_NAMES[kinds]}, got {value!r}") from None
+    kind = "f" if jnp.issubdtype(value.dtype, jnp.floating) else value.dtype.kind  # bfloat16 too
+    if kind not in kinds:
+        found = value.tolist() if value.size <= 4 and not is_traced(value) else value.dtype
+        raise ValueError(f"{name} must hold {_KIND_NAMES[kinds]}, got {found!r}")
+    return value
+
+
+def leaf(value: Any, dtype: Any) -> jax.Array:
+    """Cast to a JAX array that stays concrete inside `jit`, so that later checks can read it."""
+    if is_traced(value):
+        return value.astype(dtype)
+    with jax.ensure_compile_time_eval():
+        return jnp.asarray(value.astype(dtype))
+
+
+def integers(name: str, value: Any, low: int, high: int) -> Any:
+    """Return an int32 array. Concrete values must be in `low..high`; traced ones never wrap in."""
+    value = array(name, value, "iu")
+    if not is_traced(value):
+        value = np.asarray(value)
+        outside = value[(value < low) | (value > high)]
+        if outside.size:
+            raise ValueError(f"{name} must be in {low}..{high}, got {outside[0]}")
+    elif value.dtype.itemsize > 4:
+        value = jnp.where((value >= max(low, 0)) & (value <= high), value, high + 1)
+    return value.astype(np.int32)
+
+
+def reals(name: str, value: Any, *, positive: bool = False) -> Any:
+    """Return a float32 array. Concrete values must be finite, and above zero if `positive`."""
+    value = array(name, value, "iuf")
+    if is_traced(value):
+        return value.astype(np.float32)
+    with np.errstate(over="ignore"):
+        single = np.asarray(value).astype(np.float32)
+    bad = ~np.isfinite(single) | (positive & (single <= 0))
+    if bad.any():
+        wanted = "positive and finite" if positive else "finite"
+        raise ValueError(f"{name} must be {wanted}, got {np.asarray(value)[bad][0]}")
+    return single
+
+
+def is_half_pairs(value: Any) -> bool:
+    """Whether this is cuPHY's complex half: float16 with real and imaginary parts last."""
+    return value.dtype == np.float16 and value.shape[-1:] == (2,)
+
+
+def as_complex(value: Any) -> jax.Array:
+    """Return complex64 from any numbers, joining half-precision pairs."""
+    if is_half_pairs(value):
+        return jax.lax.complex(*jnp.unstack(value.astype(np.float32), axis=-1))
+    return jnp.asarray(value.astype(np.complex64))

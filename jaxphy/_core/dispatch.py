@@ -1,0 +1,66 @@
+"""The choice between an operation's XLA version and its Pallas kernel."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar, get_args
+
+import jax
+from jax import lax
+from jax.custom_derivatives import SymbolicZero
+
+from jaxphy._core import checks
+from pallas_kernels import launch
+
+Implementation = Literal["auto", "xla", "pallas"]
+Result = TypeVar("Result")
+
+
+def check_implementation(implementation: Any) -> None:
+    checks.choice("implementation", implementation, get_args(Implementation))
+
+
+def dispatch(
+    implementation: Implementation,
+    *operands: Any,
+    xla: Callable[..., Result],
+    kernel: Callable[..., Result],
+) -> Result:
+    """Run `xla` or `kernel` on the operands. Derivatives always come from `xla`."""
+    if implementation == "xla":
+        return xla(*operands)
+    obstacle = launch.obstacle()
+    if implementation == "auto":
+        if obstacle:
+            return xla(*operands)
+        chosen = functools.partial(lax.platform_dependent, cuda=kernel, default=xla)
+    elif obstacle:
+        raise NotImplementedError(f"{obstacle}; pass implementation='xla'")
+    else:
+        chosen = functools.partial(_on_cuda_only, kernel)
+    return _differentiated_as(xla, chosen, operands)
+
+
+def _on_cuda_only(kernel: Callable[..., Result], *operands: Any) -> Result:
+    return kernel(*launch.require_cuda(operands, remedy="pass implementation='xla' or 'auto'"))
+
+
+def _differentiated_as(
+    reference: Callable[..., Result], function: Callable[..., Result], operands: tuple[Any, ...]
+) -> Result:
+    leaves, tree = jax.tree.flatten(operands)
+
+    # A custom JVP serves both modes; a custom VJP would break `jax.jvp`.
+    @jax.custom_jvp
+    def call(*leaves: jax.Array) -> Result:
+        return function(*tree.unflatten(leaves))
+
+    def call_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Result, Result]:
+        moving = {i: t for i, t in enumerate(tangents) if not isinstance(t, SymbolicZero)}
+
+        def vary(moved: dict[int, jax.Array]) -> Result:
+            return reference(*tree.unflatten(moved.get(i, p) for i, p in enumerate(primals)))
+
+        return call(*primals), jax.jvp(vary, ({i: primals[i] for i in moving},), (moving,))[1]
+
+    call.defjvp(call_jvp, symbolic_zeros=True)
+    return call(*leaves)

@@ -1,0 +1,1 @@
+"""Channel estimators and their filters."""

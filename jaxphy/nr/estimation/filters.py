@@ -1,0 +1,107 @@
+"""The frequency filters of the estimator, stored as cuPHY stores them."""
+
+from typing import Any
+
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Complex64, Float32
+
+from jaxphy._core import checks
+from jaxphy._core.struct import Struct, static
+from jaxphy.nr.estimation.tiling import MAX_SMALL_PRB, MAX_WINDOW_PRB, WINDOW_PRB
+from jaxphy.nr.grid.dmrs import COMBS
+from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
+
+_MIN_SPACING = 1e3
+
+
+class Filters(Struct):
+    """Filter banks and rotation sequences. Get them from `design_filters`, or supply your own.
+
+    A bank is `[output, pilot, filter]`. Every field but `config_type` is a differentiable leaf.
+    The shapes below are for DM-RS type 1, and are cuPHY's.
+
+    Attributes:
+        w_freq: `(49, 48, 3)`: the middle, lower and upper filters from 8 PRBs to 4.
+        w_freq4: `(25, 24, 3)`: the same from 4 PRBs to 2.
+        w_freq_small: `(37, 18, 3)`: the filters for 1, 2 and 3 PRBs, padded with zeros.
+        shift_seq: `(48,)`: rotates a window's pilots to zero delay, if the delay is fixed.
+        unshift_seq: `(97,)`: rotates the filtered subcarriers back.
+        subcarrier_spacing: In Hz. It converts the reported delay to seconds.
+        config_type: The DM-RS type that the filters serve. Static.
+    """
+
+    w_freq: Float32[Array, "... _ _ 3"]
+    w_freq4: Float32[Array, "... _ _ 3"]
+    w_freq_small: Float32[Array, "... _ _ 3"]
+    shift_seq: Complex64[Array, "... _"]
+    unshift_seq: Complex64[Array, "... _"]
+    subcarrier_spacing: Float32[Array, "..."]
+    config_type: int = static()
+
+    def __init__(
+        self,
+        w_freq: ArrayLike,
+        w_freq4: ArrayLike,
+        w_freq_small: ArrayLike,
+        shift_seq: ArrayLike,
+        unshift_seq: ArrayLike,
+        subcarrier_spacing: ArrayLike = 30e3,
+        config_type: int = 1,
+    ) -> None:
+        config_type = checks.static_int("config_type", config_type, 1, 2)
+        spacing = check_subcarrier_spacing(subcarrier_spacing)
+        banks = {"w_freq": w_freq, "w_freq4": w_freq4, "w_freq_small": w_freq_small}
+        sequences = {"shift_seq": shift_seq, "unshift_seq": unshift_seq}
+        tables = {
+            **{name: checks.leaf(checks.reals(name, w), np.float32) for name, w in banks.items()},
+            **{name: checks.as_complex(checks.array(name, s)) for name, s in sequences.items()},
+        }
+        for name, shape in table_shapes(config_type).items():
+            if tables[name].shape != spacing.shape + shape:
+                raise ValueError(
+                    f"{name} for DM-RS type {config_type} must have shape "
+                    f"{spacing.shape + shape}, got {tables[name].shape}"
+                )
+        self._set(
+            **tables, subcarrier_spacing=checks.leaf(spacing, np.float32), config_type=config_type
+        )
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The leading axes that all leaves share."""
+        return np.shape(self.subcarrier_spacing)
+
+
+def table_shapes(config_type: int) -> dict[str, tuple[int, ...]]:
+    """Outputs include spare ones, so that a filter serves every CDM group."""
+    comb = COMBS[config_type]
+
+    def outputs(num_prb: int) -> int:
+        return SUBCARRIERS_PER_PRB * num_prb + comb.max_offset
+
+    return {
+        **{bank: (outputs(n // 2), comb.pilots_per_prb * n, 3) for bank, n in WINDOW_PRB.items()},
+        "w_freq_small": (outputs(MAX_SMALL_PRB), comb.pilots_per_prb * MAX_SMALL_PRB, 3),
+        "shift_seq": (comb.pilots_per_prb * MAX_WINDOW_PRB,),
+        "unshift_seq": (outputs(MAX_WINDOW_PRB),),
+    }
+
+
+def check_subcarrier_spacing(subcarrier_spacing: Any) -> Any:
+    spacing = checks.reals("subcarrier_spacing", subcarrier_spacing, positive=True)
+    if not checks.is_traced(spacing) and (spacing < _MIN_SPACING).any():
+        raise ValueError(
+            f"subcarrier_spacing is in Hz and must be at least {_MIN_SPACING:g}, got "
+            f"{spacing.min():g}; write 30e3 for 30 kHz"
+        )
+    return spacing
+
+
+def check_filters(filters: Any, config_type: int) -> None:
+    checks.instance("filters", filters, Filters, "get them from nr.design_filters()")
+    if filters.config_type != config_type:
+        raise ValueError(
+            f"filters are for DM-RS type {filters.config_type} but the group uses type "
+            f"{config_type}; pass config_type={config_type} to design_filters"
+        )

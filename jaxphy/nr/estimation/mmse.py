@@ -1,0 +1,103 @@
+"""cuPHY's estimator for one UE group in XLA, which defines it: shift, filter, unshift."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Complex64, Float32, Int32
+
+from jaxphy._core.struct import Struct
+from jaxphy.nr.estimation.delay import fixed_slope, rotations, tracked_slope
+from jaxphy.nr.estimation.filters import Filters
+from jaxphy.nr.estimation.least_squares import despread_pilots
+from jaxphy.nr.estimation.tiling import Run, tile
+from jaxphy.nr.grid.dmrs import Dmrs, comb_of
+from jaxphy.nr.grid.group import UeGroup
+from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
+from jaxphy.nr.grid.pilots import comb_offsets
+from jaxphy.nr.grid.received import is_receivable
+
+
+class ChannelEstimate(Struct):
+    """The result of `estimate_channel`.
+
+    Attributes:
+        h: The channel that unit-energy data sees, at each DM-RS position.
+        delay: The delay that the filters were centred on, in seconds: measured if tracked.
+        valid: False where a traced allocation left the grid or broke a rule of `UeGroup`.
+            There `h` and `delay` are NaN.
+    """
+
+    h: Complex64[Array, "... antenna layer position subcarrier"]
+    delay: Float32[Array, "..."]
+    valid: Bool[Array, "..."]
+
+
+def pilot_gain(dmrs: Dmrs) -> float:
+    """The filters expect pilots of energy 2. This brings any other boost to that."""
+    return math.sqrt(2 / dmrs.num_cdm_groups_without_data)
+
+
+def estimate_with_xla(
+    rx_grid: Array, group: UeGroup, filters: Filters, grid_start_prb: Array, *, tracked: bool
+) -> ChannelEstimate:
+    comb = comb_of(group.dmrs)
+    least_squares = despread_pilots(rx_grid, group, grid_start_prb)
+    if tracked:
+        slope = tracked_slope(least_squares, comb)
+        shift, unshift = rotations(slope, comb)
+    else:
+        slope = fixed_slope(filters.unshift_seq)
+        shift, unshift = filters.shift_seq, filters.unshift_seq
+
+    tiling = tile(group.num_prb)
+    bank = getattr(filters, tiling.bank)
+    num_taps = comb.pilots_per_prb * tiling.window_prb
+    shift = pilot_gain(group.dmrs) * shift[:num_taps]
+    spare_rows = comb.max_offset - comb_offsets(group)
+    pieces = [
+        jnp.einsum(
+            "alpcm,lkm->alpck",
+            _windows(least_squares, run, comb.pilots_per_prb, num_taps),
+            _rotated_filters(bank, run, spare_rows, shift, unshift),
+            precision=lax.Precision.HIGHEST,
+        ).reshape(*least_squares.shape[:-1], -1)
+        for run in tiling.runs
+    ]
+
+    valid = is_receivable(rx_grid, group, grid_start_prb)
+    return ChannelEstimate(
+        h=jnp.where(valid, jnp.concatenate(pieces, axis=-1), jnp.nan),
+        delay=jnp.where(valid, slope / filters.subcarrier_spacing, jnp.nan),
+        valid=valid,
+    )
+
+
+def _windows(
+    pilots: Complex64[Array, "... pilot"], run: Run, pilots_per_prb: int, num_taps: int
+) -> Complex64[Array, "... cluster tap"]:
+    """Each cluster's pilots. Overlapping slices transpose more cheaply than a gather."""
+    start, step = pilots_per_prb * run.window_prb, pilots_per_prb * run.cluster_prb
+    shape = (*pilots.shape[:-1], run.num_clusters, step)
+    parts = [
+        pilots[..., offset : offset + run.num_clusters * step].reshape(shape)
+        for offset in range(start, start + num_taps, step)
+    ]
+    return jnp.concatenate(parts, axis=-1)
+
+
+def _rotated_filters(
+    bank: Array, run: Run, spare_rows: Int32[Array, " layer"], shift: Array, unshift: Array
+) -> Complex64[Array, "layer subcarrier tap"]:
+    """Each layer's rows of a run's filter, between the two rotations."""
+    outputs = np.arange(SUBCARRIERS_PER_PRB * run.cluster_prb, dtype=np.int32)
+    into_window = SUBCARRIERS_PER_PRB * (run.first_prb - run.window_prb)
+
+    def for_layer(spare: Array) -> Array:
+        weights = bank[run.first_row + spare + outputs, : len(shift), run.filter_index]
+        rotation = jnp.outer(unshift[into_window + spare + outputs], shift)
+        return weights.astype(jnp.complex64) * rotation
+
+    return jax.vmap(for_layer)(spare_rows)

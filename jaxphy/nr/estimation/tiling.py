@@ -1,0 +1,52 @@
+"""Which filter estimates which PRBs of an allocation, as in cuPHY."""
+
+from typing import NamedTuple
+
+from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
+
+MIDDLE, LOWER, UPPER = 0, 1, 2  # along the last axis of a bank
+MAX_SMALL_PRB = 3
+MAX_WINDOW_PRB = 8
+WINDOW_PRB = {"w_freq": 8, "w_freq4": 4}  # each filter writes half as many
+
+
+class Run(NamedTuple):
+    """Adjacent clusters that use the same rows of the same filter."""
+
+    filter_index: int
+    first_row: int  # the filter's output at which a cluster begins
+    window_prb: int  # where the first cluster starts reading
+    first_prb: int  # where it starts writing
+    cluster_prb: int  # how many PRBs each writes, and so the step to the next
+    num_clusters: int = 1
+
+
+class Tiling(NamedTuple):
+    bank: str  # a field of `Filters`
+    window_prb: int  # how many PRBs each cluster reads
+    runs: tuple[Run, ...]
+
+
+def output_offsets(window_prb: int) -> tuple[int, int, int]:
+    """How many PRBs into the window the middle, lower and upper filters start writing."""
+    return window_prb // 4, 0, window_prb // 2
+
+
+def tile(num_prb: int) -> Tiling:
+    """Give every PRB of an allocation exactly one cluster."""
+    if num_prb <= MAX_SMALL_PRB:
+        return Tiling("w_freq_small", num_prb, (Run(num_prb - 1, 0, 0, 0, num_prb),))
+
+    bank = "w_freq" if num_prb >= 8 and num_prb % 4 == 0 else "w_freq4"
+    window = WINDOW_PRB[bank]
+    step = window // 2
+    num_middle = (num_prb - 1) // step - 1
+    last_prb = step * (num_middle + 1)
+    last_width = num_prb - last_prb  # a single PRB if the allocation is odd
+    skipped_rows = SUBCARRIERS_PER_PRB * (step - last_width)
+    runs = (
+        Run(LOWER, 0, 0, 0, step),
+        Run(MIDDLE, 0, step // 2, step, step, num_middle),
+        Run(UPPER, skipped_rows, num_prb - window, last_prb, last_width),
+    )
+    return Tiling(bank, window, tuple(run for run in runs if run.num_clusters))

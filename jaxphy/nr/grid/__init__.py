@@ -1,0 +1,1 @@
+"""The resource grid: DM-RS patterns, UE groups and pilots."""

@@ -1,0 +1,133 @@
+"""The DM-RS pattern: where pilots sit and how ports share them (TS 38.211 §6.4.1.1.3)."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxphy._core import checks
+from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
+
+_MAX_SYMBOLS = 4
+
+
+class Comb(NamedTuple):
+    """The subcarriers of one configuration type. Pilots come in pairs that carry a cover code."""
+
+    pair_spacing: int  # from one pair to the next
+    pilot_gap: int  # within a pair
+    group_spacing: int  # from one CDM group to the next
+
+    @property
+    def num_cdm_groups(self) -> int:
+        return self.pair_spacing // 2
+
+    @property
+    def pilots_per_prb(self) -> int:
+        return 2 * SUBCARRIERS_PER_PRB // self.pair_spacing
+
+    @property
+    def max_offset(self) -> int:
+        """How far the last CDM group sits above the first."""
+        return self.group_spacing * (self.num_cdm_groups - 1)
+
+    def subcarriers(self, num_prb: int) -> np.ndarray:
+        """The pilot subcarriers of CDM group 0."""
+        pair, member = np.divmod(np.arange(self.pilots_per_prb * num_prb, dtype=np.int32), 2)
+        return self.pair_spacing * pair + self.pilot_gap * member
+
+    def split_ports(self, ports: Any) -> tuple[Any, Any, Any]:
+        """Return each port's frequency code, CDM group and time code."""
+        return ports % 2, ports // 2 % self.num_cdm_groups, ports // (2 * self.num_cdm_groups)
+
+
+COMBS = {1: Comb(4, 2, 1), 2: Comb(6, 1, 2)}
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, init=False)
+class Dmrs:
+    """A DM-RS pattern. It is static: each distinct pattern compiles once.
+
+    Attributes:
+        symbols: The DM-RS symbols of the slot, ascending; see `dmrs_symbols`.
+        length: 1, or 2 if `symbols` lists adjacent pairs.
+        config_type: 1 (two combs) or 2 (three groups of adjacent subcarriers).
+        num_cdm_groups_without_data: 1 to 2 for type 1, 1 to 3 for type 2. Pilots have this many
+            times the energy of data.
+    """
+
+    symbols: tuple[int, ...]
+    length: int
+    config_type: int
+    num_cdm_groups_without_data: int
+
+    def __init__(
+        self,
+        symbols: Sequence[int],
+        length: int = 1,
+        config_type: int = 1,
+        num_cdm_groups_without_data: int = 2,
+    ) -> None:
+        symbols = checks.static_ints("symbols", symbols, 0, SYMBOLS_PER_SLOT - 1)
+        length = checks.static_int("length", length, 1, 2)
+        config_type = checks.static_int("config_type", config_type, 1, 2)
+        num_cdm_groups_without_data = checks.static_int(
+            f"num_cdm_groups_without_data of DM-RS type {config_type}",
+            num_cdm_groups_without_data,
+            1,
+            COMBS[config_type].num_cdm_groups,
+        )
+        if not 1 <= len(symbols) <= _MAX_SYMBOLS or list(symbols) != sorted(set(symbols)):
+            raise ValueError(
+                f"symbols must list 1 to {_MAX_SYMBOLS} distinct DM-RS symbols in ascending "
+                f"order, got {symbols}"
+            )
+        if length == 2 and symbols[1::2] != tuple(first + 1 for first in symbols[::2]):
+            raise ValueError(
+                "with length 2, symbols must list both symbols of each adjacent pair, such as "
+                f"(2, 3, 10, 11), got {symbols}"
+            )
+        vars(self).update(
+            symbols=symbols,
+            length=length,
+            config_type=config_type,
+            num_cdm_groups_without_data=num_cdm_groups_without_data,
+        )
+
+    @property
+    def positions(self) -> tuple[int, ...]:
+        """The first symbol of each single or double symbol. There is one estimate for each."""
+        return self.symbols[:: self.length]
+
+    def replace(self, **changes: Any) -> "Dmrs":
+        """Return a copy with some fields changed, checked like a new one."""
+        return dataclasses.replace(self, **changes)
+
+
+def comb_of(dmrs: Dmrs) -> Comb:
+    return COMBS[dmrs.config_type]
+
+
+def usable_ports(dmrs: Dmrs) -> tuple[int, ...]:
+    """The ports that this pattern can carry."""
+    comb = comb_of(dmrs)
+    return tuple(port for port in range(4 * comb.num_cdm_groups) if not broken_rule(dmrs, port))
+
+
+def broken_rule(dmrs: Dmrs, port: int) -> str | None:
+    """Say why the pattern cannot carry `port`, if it cannot."""
+    comb = comb_of(dmrs)
+    _, cdm_group, time_code = comb.split_ports(port)
+    if time_code > 1:
+        return f"DM-RS type {dmrs.config_type} has ports 0..{4 * comb.num_cdm_groups - 1}"
+    if time_code >= dmrs.length:
+        return "its time cover code needs double-symbol DM-RS (length=2)"
+    if cdm_group >= dmrs.num_cdm_groups_without_data:
+        return (
+            f"it is in CDM group {cdm_group}, which needs num_cdm_groups_without_data of at least "
+            f"{cdm_group + 1}, got {dmrs.num_cdm_groups_without_data}"
+        )
+    return None

@@ -1,0 +1,227 @@
+"""A UE group: the layers that share the same PRBs and symbols."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Int32
+
+from jaxphy._core import checks
+from jaxphy._core.batching import common_batch_shape
+from jaxphy._core.struct import Struct, static
+from jaxphy.nr.grid.dmrs import Dmrs, broken_rule, usable_ports
+from jaxphy.nr.grid.numerology import (
+    MAX_COMMON_PRB,
+    MAX_LAYERS,
+    MAX_N_ID,
+    MAX_PRB,
+    MAX_SLOT_NUMBER,
+)
+from jaxphy.nr.grid.positions import check_symbol_span
+
+Integers = ArrayLike | Sequence[Any]
+_MAX_PORT = 11
+
+
+class UeGroup(Struct):
+    """The UEs scheduled on one contiguous allocation, whose layers are estimated together.
+
+    Static fields set shapes. The others are int32 leaves: they can be traced and batched, and a
+    new value never recompiles.
+
+    Attributes:
+        dmrs: The DM-RS pattern. Static.
+        num_prb: The width of the allocation, 1 to 275. Static.
+        start_symbol: The first symbol of the PUSCH. Static.
+        num_symbols: Its length in symbols. Static.
+        layers_per_ue: How consecutive layers divide among UEs; None is one UE. Static.
+        ports: The DM-RS port of each layer, from 0.
+        start_prb: The first PRB, counted from common resource block 0.
+        slot_number: The slot in the frame.
+        n_id: The scrambling identity, 0 to 65535: one for all layers, or one each.
+        n_scid: The sequence initialisation bit: one for all layers, or one each.
+    """
+
+    dmrs: Dmrs = static()
+    num_prb: int = static()
+    start_symbol: int = static()
+    num_symbols: int = static()
+    layers_per_ue: tuple[int, ...] | None = static()
+    ports: Int32[Array, "... layer"]
+    start_prb: Int32[Array, "..."]
+    slot_number: Int32[Array, "..."]
+    n_id: Int32[Array, "... layer"]
+    n_scid: Int32[Array, "... layer"]
+
+    def __init__(
+        self,
+        dmrs: Dmrs,
+        num_prb: int,
+        *,
+        start_symbol: int = 0,
+        num_symbols: int = 14,
+        layers_per_ue: Sequence[int] | None = None,
+        ports: Integers = (0,),
+        start_prb: Integers = 0,
+        slot_number: Integers = 0,
+        n_id: Integers = 0,
+        n_scid: Integers = 0,
+    ) -> None:
+        checks.instance("dmrs", dmrs, Dmrs, "build one with nr.Dmrs(symbols=...)")
+        num_prb = checks.static_int("num_prb", num_prb, 1, MAX_PRB)
+        start_symbol, num_symbols = check_symbol_span(start_symbol, num_symbols)
+        if dmrs.symbols[0] < start_symbol or dmrs.symbols[-1] >= start_symbol + num_symbols:
+            raise ValueError(
+                f"DM-RS symbols {dmrs.symbols} must lie within the PUSCH, symbols "
+                f"{start_symbol}..{start_symbol + num_symbols - 1}; check start_symbol and "
+                "num_symbols"
+            )
+
+        ports = _check_ports(dmrs, ports)
+        num_layers = ports.shape[-1]
+        per_layer = {
+            "ports": ports,
+            "n_id": _check_identity("n_id", n_id, MAX_N_ID, num_layers),
+            "n_scid": _check_identity("n_scid", n_scid, 1, num_layers),
+        }
+        per_group = {
+            "start_prb": checks.integers("start_prb", start_prb, 0, MAX_COMMON_PRB - num_prb),
+            "slot_number": checks.integers("slot_number", slot_number, 0, MAX_SLOT_NUMBER),
+        }
+        batch = common_batch_shape(
+            **{name: value.shape[:-1] for name, value in per_layer.items()},
+            **{name: value.shape for name, value in per_group.items()},
+        )
+        self._set(
+            dmrs=dmrs,
+            num_prb=num_prb,
+            start_symbol=start_symbol,
+            num_symbols=num_symbols,
+            layers_per_ue=_check_layers_per_ue(layers_per_ue, num_layers),
+            **{name: _leaf(value, (*batch, num_layers)) for name, value in per_layer.items()},
+            **{name: _leaf(value, batch) for name, value in per_group.items()},
+        )
+        identity = (self.ports, self.n_id, self.n_scid)
+        if not checks.is_traced(identity) and _repeats(*map(np.asarray, identity)).any():
+            raise ValueError(
+                f"ports {np.asarray(self.ports).tolist()} repeat a port with the same n_id and "
+                "n_scid, so two layers would send the same pilots; give each layer its own port"
+            )
+
+    @property
+    def num_layers(self) -> int:
+        return self.ports.shape[-1]
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The leading axes of the leaves: `()` for one group, `(n,)` after `stack_groups`."""
+        return self.ports.shape[:-1]
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with some fields changed, checked like a new one."""
+        if "ports" in changes:
+            # An identity that all layers share also fits another number of layers.
+            for name in {"n_id", "n_scid"} - changes.keys():
+                identity = getattr(self, name)
+                if not checks.is_traced(identity) and not np.diff(identity).any():
+                    changes[name] = np.asarray(identity)[..., :1]
+        return super().replace(**changes)
+
+
+def stack_groups(groups: Sequence[UeGroup]) -> UeGroup:
+    """Stack groups along a new leading axis, for `vmap` or for a batched call.
+
+    They may differ in ports, identities, slots and start PRBs, but not in a static field or in
+    their number of layers.
+    """
+    if isinstance(groups, UeGroup) or not (groups := list(groups)):
+        raise ValueError("groups must be a list of at least one UeGroup")
+    for index, group in enumerate(groups):
+        checks.instance(f"groups[{index}]", group, UeGroup, "build each with nr.UeGroup")
+        for name in _SHARED_BY_A_STACK:
+            if getattr(group, name) != getattr(groups[0], name):
+                raise ValueError(
+                    f"stacked groups must have the same {name}, but group 0 has "
+                    f"{getattr(groups[0], name)} and group {index} has {getattr(group, name)}; "
+                    "make one call for each kind of group"
+                )
+    stack: Any = jnp.stack if checks.is_traced(groups) else np.stack
+    return jax.tree.map(lambda *leaves: checks.leaf(stack(leaves), np.int32), *groups)
+
+
+_SHARED_BY_A_STACK = (
+    "dmrs",
+    "num_prb",
+    "start_symbol",
+    "num_symbols",
+    "num_layers",
+    "layers_per_ue",
+    "batch_shape",
+)
+
+
+def check_group(group: Any) -> None:
+    remedy = "build one with nr.UeGroup, or join several with nr.stack_groups"
+    checks.instance("group", group, UeGroup, remedy)
+
+
+def is_valid(group: UeGroup) -> Bool[Array, ""]:
+    """Whether the leaves of one group obey the rules that the constructor applies to numbers."""
+    ports_ok = jnp.isin(group.ports, np.array(usable_ports(group.dmrs), np.int32))
+    return (
+        jnp.all(ports_ok & within(group.n_id, MAX_N_ID) & within(group.n_scid, 1))
+        & within(group.slot_number, MAX_SLOT_NUMBER)
+        & within(group.start_prb, MAX_COMMON_PRB - group.num_prb)
+        & ~_repeats(group.ports, group.n_id, group.n_scid)
+    )
+
+
+def within(value: Array, high: int) -> Array:
+    return (value >= 0) & (value <= high)
+
+
+def _repeats(ports: Any, n_id: Any, n_scid: Any) -> Any:
+    pilots = (2 * n_id + n_scid) * (_MAX_PORT + 1) + ports
+    same = pilots[..., :, None] == pilots[..., None, :]
+    return same.sum(axis=(-2, -1)) > ports.shape[-1]
+
+
+def _check_ports(dmrs: Dmrs, ports: Integers) -> Any:
+    if isinstance(ports, Sequence) and not ports:
+        raise ValueError(f"ports must list 1 to {MAX_LAYERS} layers, got none")
+    checked = checks.integers("ports", ports, 0, _MAX_PORT)
+    checked = checked.reshape(checked.shape or (1,))
+    if not 1 <= checked.shape[-1] <= MAX_LAYERS:
+        raise ValueError(f"ports must list 1 to {MAX_LAYERS} layers, got {checked.shape[-1]}")
+    if not checks.is_traced(checked):
+        for port in np.unique(checked).tolist():
+            if rule := broken_rule(dmrs, port):
+                raise ValueError(f"ports cannot include port {port}: {rule}")
+    return checked
+
+
+def _check_identity(name: str, value: Integers, high: int, num_layers: int) -> Any:
+    identity = checks.integers(name, value, 0, high)
+    if identity.shape[-1:] not in ((), (1,), (num_layers,)):
+        raise ValueError(
+            f"{name} must be one value, or one for each of the {num_layers} layers on its last "
+            f"axis, got shape {identity.shape}"
+        )
+    return identity
+
+
+def _check_layers_per_ue(layers_per_ue: Any, num_layers: int) -> tuple[int, ...] | None:
+    if layers_per_ue is None:
+        return None
+    counts = checks.static_ints("layers_per_ue", layers_per_ue, 1, MAX_LAYERS)
+    if sum(counts) != num_layers:
+        raise ValueError(f"layers_per_ue must add up to the {num_layers} ports, got {counts}")
+    return counts if len(counts) > 1 else None
+
+
+def _leaf(value: Any, shape: tuple[int, ...]) -> Array:
+    broadcast_to: Any = jnp.broadcast_to if checks.is_traced(value) else np.broadcast_to
+    return checks.leaf(broadcast_to(value, shape), np.int32)

@@ -1,0 +1,79 @@
+"""The pilots that each layer sends (TS 38.211 §6.4.1.1)."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Complex64, Int32
+
+from jaxphy._core.batching import map_batch_axes
+from jaxphy.nr.grid.dmrs import comb_of
+from jaxphy.nr.grid.gold import gold_bits, gold_masks
+from jaxphy.nr.grid.group import UeGroup, check_group, is_valid
+from jaxphy.nr.grid.numerology import MAX_COMMON_PRB, SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
+
+
+def sequence_masks() -> np.ndarray:
+    """Gold masks for two bits a pilot, up to the last common resource block."""
+    return gold_masks(SUBCARRIERS_PER_PRB * MAX_COMMON_PRB)
+
+
+def unit_pilots(group: UeGroup) -> Complex64[Array, "layer dmrs_symbol pilot"]:
+    """The pilots of one group with their cover codes, at unit energy."""
+    dmrs, comb = group.dmrs, comb_of(group.dmrs)
+    symbols = np.array(dmrs.symbols, np.int32)[None]
+    n_id, n_scid = group.n_id[:, None], group.n_scid[:, None]
+    # int32 wraps, which leaves the low 31 bits right.
+    c_init = (SYMBOLS_PER_SLOT * group.slot_number + symbols + 1) * (2 * n_id + 1) << 17
+    c_init += 2 * n_id + n_scid
+
+    num_pilots = comb.pilots_per_prb * group.num_prb
+    first_pilot = comb.pilots_per_prb * group.start_prb
+    masks = lax.dynamic_slice_in_dim(sequence_masks().reshape(-1, 2), first_pilot, num_pilots)
+
+    frequency_code, _, time_code = comb.split_ports(group.ports[:, None, None])
+    pilot = np.arange(num_pilots, dtype=np.int32)[None, None, :]
+    second_symbol = np.arange(len(dmrs.symbols), dtype=np.int32)[None, :, None] % dmrs.length
+    cover = (frequency_code & pilot) ^ (time_code & second_symbol)
+    real, imag = (
+        (1 - 2 * (gold_bits(c_init, masks[:, part]) ^ cover)).astype(jnp.float32) for part in (0, 1)
+    )
+    return lax.complex(real, imag) / math.sqrt(2)
+
+
+def comb_offsets(group: UeGroup) -> Int32[Array, " layer"]:
+    """How many subcarriers each layer's pilots sit above those of CDM group 0."""
+    comb = comb_of(group.dmrs)
+    return comb.group_spacing * comb.split_ports(group.ports)[1]
+
+
+def pilot_subcarriers(group: UeGroup) -> Int32[Array, "layer pilot"]:
+    """Where each layer's pilots sit, counted from the start of the allocation."""
+    return comb_offsets(group)[:, None] + comb_of(group.dmrs).subcarriers(group.num_prb)[None]
+
+
+def dmrs_grid(group: UeGroup) -> Complex64[Array, "... layer 14 subcarrier"]:
+    """Return the DM-RS that each layer sends over its allocation, and zeros elsewhere.
+
+    Pilots include their power boost over unit-energy data. A group with a traced value out of
+    range gives NaN.
+    """
+    check_group(group)
+    return _dmrs_grids(group)
+
+
+@jax.jit
+def _dmrs_grids(group: UeGroup) -> Array:
+    return map_batch_axes(_dmrs_grid, group=(group, group.batch_shape))
+
+
+def _dmrs_grid(group: UeGroup) -> Array:
+    shape = (group.num_layers, SYMBOLS_PER_SLOT, SUBCARRIERS_PER_PRB * group.num_prb)
+    layer = np.arange(group.num_layers, dtype=np.int32)[:, None, None]
+    symbol = np.array(group.dmrs.symbols, np.int32)[None, :, None]
+    pilots = math.sqrt(group.dmrs.num_cdm_groups_without_data) * unit_pilots(group)
+    grid = jnp.zeros(shape, jnp.complex64)
+    grid = grid.at[layer, symbol, pilot_subcarriers(group)[:, None]].set(pilots)
+    return jnp.where(is_valid(group), grid, jnp.nan)

@@ -1,0 +1,76 @@
+"""The received grid, and where an allocation lies in it."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Array, Bool, Int32
+
+from jaxphy._core import checks
+from jaxphy._core.batching import common_batch_shape
+from jaxphy.nr.grid.group import UeGroup, check_group, is_valid, within
+from jaxphy.nr.grid.numerology import MAX_COMMON_PRB, SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
+
+
+def grid_shape(rx_grid: Any) -> tuple[int, ...]:
+    """The shape in complex elements, `[..., antenna, symbol, subcarrier]`."""
+    return rx_grid.shape[:-1] if checks.is_half_pairs(rx_grid) else rx_grid.shape
+
+
+def check_grid(rx_grid: Any) -> Any:
+    """Return the grid as complex64, or as the half-precision pairs that it came in."""
+    rx_grid = checks.array("rx_grid", rx_grid)
+    if rx_grid.dtype.kind != "c" and not checks.is_half_pairs(rx_grid):
+        raise ValueError(
+            "rx_grid must be complex, or float16 with real and imaginary parts on a last axis of "
+            f"2, got {rx_grid.dtype} of shape {rx_grid.shape}"
+        )
+    shape = grid_shape(rx_grid)
+    if len(shape) < 3 or 0 in shape[-3:]:
+        raise ValueError(
+            f"rx_grid must have the axes [..., antenna, symbol, subcarrier], got shape {shape}"
+        )
+    if rx_grid.dtype in (np.complex64, np.float16):
+        return rx_grid
+    return rx_grid.astype(np.complex64)
+
+
+def check_slot(rx_grid: Any, group: UeGroup, grid_start_prb: Any) -> tuple[Any, Any]:
+    """Check that the grid is a slot that holds the allocation. Return it and its start PRB."""
+    check_group(group)
+    rx_grid = check_grid(rx_grid)
+    shape = grid_shape(rx_grid)
+    num_grid_prb, leftover = divmod(shape[-1], SUBCARRIERS_PER_PRB)
+    if shape[-2] != SYMBOLS_PER_SLOT or leftover:
+        raise ValueError(
+            f"rx_grid must be [..., antenna, {SYMBOLS_PER_SLOT}, subcarrier] with whole PRBs of "
+            f"{SUBCARRIERS_PER_PRB} subcarriers, got shape {shape}; check the order of its axes"
+        )
+    if group.num_prb > num_grid_prb:
+        raise ValueError(
+            f"num_prb={group.num_prb} needs {SUBCARRIERS_PER_PRB * group.num_prb} subcarriers, "
+            f"but rx_grid of shape {shape} has {shape[-1]}"
+        )
+    grid_start_prb = checks.integers("grid_start_prb", grid_start_prb, 0, MAX_COMMON_PRB - 1)
+    common_batch_shape(
+        rx_grid=shape[:-3], group=group.batch_shape, grid_start_prb=grid_start_prb.shape
+    )
+    if not checks.is_traced(group.start_prb, grid_start_prb):
+        starts, origins = np.broadcast_arrays(np.asarray(group.start_prb), grid_start_prb)
+        outside = (starts < origins) | (starts + group.num_prb > origins + num_grid_prb)
+        if outside.any():
+            start, origin = starts[outside][0], origins[outside][0]
+            raise ValueError(
+                f"the allocation, PRBs {start}..{start + group.num_prb - 1}, leaves rx_grid, "
+                f"which holds PRBs {origin}..{origin + num_grid_prb - 1}; check start_prb and "
+                "num_prb, or set grid_start_prb to the PRB at which the grid begins"
+            )
+    return rx_grid, grid_start_prb
+
+
+def is_receivable(
+    rx_grid: Array, group: UeGroup, grid_start_prb: Int32[Array, ""]
+) -> Bool[Array, ""]:
+    """`check_slot` for one traced group."""
+    spare_prb = grid_shape(rx_grid)[-1] // SUBCARRIERS_PER_PRB - group.num_prb
+    inside = (grid_start_prb >= 0) & within(group.start_prb - grid_start_prb, spare_prb)
+    return is_valid(group) & inside

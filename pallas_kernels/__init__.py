@@ -1,0 +1,1 @@
+"""Pallas kernels for Mosaic GPU, on plain arrays. This package is private to jaxphy."""

@@ -1,0 +1,124 @@
+"""The least-squares stage, straight from the grid: each lane despreads the pilots it needs."""
+
+import functools
+import math
+import operator
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from pallas_kernels import lanes, launch
+from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT, Plan, Slot
+from pallas_kernels.complex_pair import Complex
+
+_TOP_BIT = -(2**31)
+_FLOAT_ONE = 0x3F800000
+
+
+class Layer(NamedTuple):
+    """A layer's schedule, clamped so that even a wrong one stays inside every array."""
+
+    frequency_code: Array
+    time_code: Array
+    comb_offset: Array
+    first_subcarrier: Array  # of the allocation, in the grid
+    first_pilot: Array  # of the allocation, in the sequence
+    slot_number: Array
+    n_id: Array
+    n_scid: Array
+
+
+def read_layer(plan: Plan, slot: Slot, layer: Array) -> Layer:
+    port = lanes.gather(slot.ports, layer) & 15
+    time_code, cdm_group, frequency_code = launch.unravel(port, (2, plan.num_cdm_groups, 2))
+    start_prb = lanes.gather(slot.start_prb, 0)
+    prb_in_grid = start_prb - lanes.gather(slot.grid_start_prb, 0)
+    return Layer(
+        frequency_code=frequency_code,
+        time_code=time_code,
+        comb_offset=plan.group_spacing * cdm_group,
+        first_subcarrier=SUBCARRIERS_PER_PRB * _clamp(prb_in_grid, _spare_prb(plan)),
+        first_pilot=plan.pilots_per_prb * _clamp(start_prb, plan.max_start_prb),
+        slot_number=lanes.gather(slot.slot_number, 0),
+        n_id=lanes.gather(slot.n_id, layer),
+        n_scid=lanes.gather(slot.n_scid, layer),
+    )
+
+
+def is_valid(plan: Plan, slot: Slot) -> Array:
+    """Whether the whole group's schedule is legal. A warp's lanes check a layer each."""
+    _, layer = launch.unravel(lanes.lane_index() & 31, (0, plan.num_layers))
+    port, n_id, n_scid = (lanes.gather(ref, layer) for ref in (slot.ports, slot.n_id, slot.n_scid))
+    start_prb, origin = lanes.gather(slot.start_prb, 0), lanes.gather(slot.grid_start_prb, 0)
+    usable = sum(1 << usable_port for usable_port in plan.usable_ports)
+    rules = [
+        _within(port, 15) & (((usable >> (port & 15)) & 1) == 1),
+        _within(n_id, plan.max_n_id),
+        _within(n_scid, 1),
+        _within(lanes.gather(slot.slot_number, 0), plan.max_slot_number),
+        _within(start_prb, plan.max_start_prb),
+        (origin >= 0) & _within(start_prb - origin, _spare_prb(plan)),
+    ]
+    pilots = (2 * n_id + n_scid) * 16 + port
+    for distance in range(1, plan.num_layers // 2 + 1):
+        rules.append(pilots != lanes.shuffle(pilots, layer + distance))
+    return lanes.warp_all(functools.reduce(operator.and_, rules))
+
+
+def pilot_subcarrier(plan: Plan, pilot: Array) -> Array:
+    return plan.pilot_gap * pilot + (plan.pair_spacing - 2 * plan.pilot_gap) * (pilot >> 1)
+
+
+class Despreader:
+    """Reads `scale` times the least-squares estimate at some pilots of one position.
+
+    The sequence, the cover codes and `scale` are multiplied together once, for all antennas.
+    """
+
+    def __init__(
+        self, plan: Plan, slot: Slot, layer: Layer, position: Array, pilot: Array, scale: Complex
+    ) -> None:
+        symbol = lanes.spread(jnp.int32(plan.positions[0]))
+        for index, first_symbol in enumerate(plan.positions[1:], 1):
+            symbol = jnp.where(position == index, jnp.int32(first_symbol), symbol)
+
+        self._plan, self._rx_grid = plan, slot.rx_grid
+        first = symbol * plan.grid_subcarriers + layer.first_subcarrier + layer.comb_offset
+        self._element = first + pilot_subcarrier(plan, pilot)
+
+        masks = lanes.gather_vector(slot.gold_masks, 2 * (layer.first_pilot + pilot), 2)
+        scale *= 1 / (math.sqrt(2) * plan.length)
+        self._weights = []
+        for member in range(plan.length):
+            count = SYMBOLS_PER_SLOT * layer.slot_number + symbol + (member + 1)
+            c_init = (count * (2 * layer.n_id + 1) << 17) + 2 * layer.n_id + layer.n_scid
+            cover = (layer.frequency_code & pilot) ^ (layer.time_code & member)
+            re, im = (_sign(lanes.count_ones(m & (c_init | _TOP_BIT)) ^ cover) for m in masks)
+            self._weights.append(Complex(re, im).conj() * scale)
+
+    def read(self, antenna: Array) -> Complex:
+        width = self._plan.grid_subcarriers
+        element = antenna * (SYMBOLS_PER_SLOT * width) + self._element
+        terms = [
+            lanes.load_complex(self._rx_grid, element + member * width) * weight
+            for member, weight in enumerate(self._weights)
+        ]
+        return functools.reduce(operator.add, terms)
+
+
+def _sign(parity: Array) -> Array:
+    """(−1) to the power `parity`."""
+    return lax.bitcast_convert_type(parity << 31 | _FLOAT_ONE, jnp.float32)
+
+
+def _spare_prb(plan: Plan) -> int:
+    return plan.grid_subcarriers // SUBCARRIERS_PER_PRB - plan.num_prb
+
+
+def _clamp(value: Array, high: int) -> Array:
+    return jnp.minimum(jnp.maximum(value, 0), high)
+
+
+def _within(value: Array, high: int) -> Array:
+    return (value >= 0) & (value <= high)

@@ -1,0 +1,61 @@
+"""What the channel-estimation kernels are told: static sizes, and arrays."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+SUBCARRIERS_PER_PRB = 12
+SYMBOLS_PER_SLOT = 14
+
+
+class Plan(NamedTuple):
+    num_antennas: int
+    num_layers: int
+    num_prb: int
+    grid_subcarriers: int
+
+    positions: tuple[int, ...]  # the first symbol of each single or double symbol
+    length: int
+    pair_spacing: int  # subcarriers from one pair of pilots to the next,
+    pilot_gap: int  # within a pair,
+    group_spacing: int  # and from one CDM group to the next
+
+    usable_ports: tuple[int, ...]
+    max_start_prb: int
+    max_slot_number: int
+    max_n_id: int
+
+    gain: float
+    window_prb: int
+    # Filter, its first row, first PRB read, first PRB written, PRBs a cluster, clusters.
+    runs: Sequence[tuple[int, int, int, int, int, int]]
+
+    lag_spacing: int | None  # subcarriers between the samples that track the delay; None if fixed
+    lag_block_subcarriers: int
+
+    @property
+    def num_cdm_groups(self) -> int:
+        return self.pair_spacing // 2
+
+    @property
+    def pilots_per_prb(self) -> int:
+        return 2 * SUBCARRIERS_PER_PRB // self.pair_spacing
+
+
+class Slot(NamedTuple):
+    """One group's received slot and schedule."""
+
+    rx_grid: Any  # complex64 [antenna, 14, subcarrier], or float16 with a last axis of 2
+    grid_start_prb: Any  # int32 []
+    gold_masks: Any  # int32 [bit]: a bit is the parity of its mask & (c_init | 1 << 31)
+    ports: Any  # int32 [layer]
+    n_id: Any  # int32 [layer]
+    n_scid: Any  # int32 [layer]
+    start_prb: Any  # int32 []
+    slot_number: Any  # int32 []
+
+
+class Tables(NamedTuple):
+    bank: Any  # float32 [row, tap, filter]
+    shift: Any  # complex64 [tap]
+    unshift: Any  # complex64 [subcarrier]
+    subcarrier_spacing: Any  # float32 []

@@ -1,0 +1,26 @@
+"""Complex numbers inside a kernel, where Mosaic GPU has only real ones."""
+
+import dataclasses
+from typing import Any
+
+import jax
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Complex:
+    re: Any
+    im: Any
+
+    def __add__(self, other: "Complex") -> "Complex":
+        return Complex(self.re + other.re, self.im + other.im)
+
+    def __mul__(self, other: Any) -> "Complex":
+        if not isinstance(other, Complex):
+            return Complex(self.re * other, self.im * other)
+        return Complex(
+            self.re * other.re - self.im * other.im, self.re * other.im + self.im * other.re
+        )
+
+    def conj(self) -> "Complex":
+        return Complex(self.re, -self.im)

@@ -1,0 +1,454 @@
+"""What each lane of a block can do on its own, which Pallas does not offer.
+
+A per-lane value is an array `[..., 128]`. The last axis runs over the block's lanes, 32 to a warp,
+and each leading element is one register. Values broadcast along leading axes only. Indices count
+elements from the start of a ref, whatever its shape.
+
+Every operation is PTX on the GPU and has a plain-JAX twin for the interpreter. The twins fail on
+an index out of bounds; the GPU does not check.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.experimental.mosaic import gpu as mgpu
+from jax.experimental.mosaic.gpu import utils as mgpu_utils
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import arith, llvm, memref, vector
+
+from pallas_kernels import launch
+from pallas_kernels.complex_pair import Complex
+from pallas_kernels.launch import LANES_PER_BLOCK, LANES_PER_WARP, interpreted
+
+plgpu = launch.mosaic()
+Ref = Any
+Mask = Array | None
+Carry = TypeVar("Carry")
+
+_WHOLE_WARP = "0xffffffff"
+_TF32_BITS = np.int32(-(1 << 13))
+
+# Values
+
+
+def lane_index() -> Array:
+    """Each lane's number in its block."""
+    if interpreted.value:
+        return lax.iota(jnp.int32, LANES_PER_BLOCK)
+    return _emit(lambda: [[mgpu_utils.thread_idx()]], (), [((LANES_PER_BLOCK,), jnp.int32)])[0]
+
+
+def iota(shape: tuple[int, ...], axis: int = 0) -> Array:
+    """A `[*shape, 128]` value that counts along one of its register axes."""
+    shape = (*shape, LANES_PER_BLOCK)
+    if interpreted.value:
+        return lax.broadcasted_iota(jnp.int32, shape, axis)
+    counts = np.indices(shape[:-1])[axis].ravel().tolist()
+    return _emit(lambda: [[_constant(count) for count in counts]], (), [(shape, jnp.int32)])[0]
+
+
+def spread(value: Any, shape: tuple[int, ...] = (LANES_PER_BLOCK,)) -> Array:
+    """Broadcast to a per-lane value. Loop carries must start as one."""
+    value = jnp.broadcast_to(value, shape)
+    return value if interpreted.value else plgpu.layout_cast(value, _layout(shape))
+
+
+def unstack(value: Array) -> list[Array]:
+    """Split a value along its first register axis."""
+    if interpreted.value:
+        return list(value)
+    types = [(value.shape[1:], value.dtype)] * len(value)
+    return _emit(lambda registers: np.split(np.array(registers), len(types)), [value], types)
+
+
+def loop(count: int, step: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
+    """`lax.fori_loop` from 0, with an int32 counter whether or not x64 is on."""
+    if count == 1:
+        return step(jnp.int32(0), carry)
+    return lax.fori_loop(0, count, lambda i, carry: step(jnp.asarray(i, jnp.int32), carry), carry)
+
+
+# Memory
+
+
+def gather(ref: Ref, index: Any, mask: Mask = None) -> Array:
+    """Load 32-bit `ref[index]`, or zero where masked. Global memory must not change meanwhile."""
+    return gather_vector(ref, index, 1, mask)[0]
+
+
+def gather_vector(ref: Ref, index: Any, width: int, mask: Mask = None) -> list[Array]:
+    """`gather` 1, 2 or 4 adjacent elements in one load. `index` is a multiple of `width`."""
+    if interpreted.value:
+        return [_twin_load(ref, index + offset, mask) for offset in range(width)]
+    return _load(ref, index, mask, [ref.dtype] * width)
+
+
+def scatter(ref: Ref, index: Any, value: Array, mask: Mask = None) -> None:
+    """Store 32-bit or boolean values at `ref[index]`."""
+    if interpreted.value:
+        _twin_store(ref, [(index, value)], mask)
+    elif ref.dtype == jnp.bool_:
+        _store(ref, index, mask, [jnp.where(value, jnp.int32(1), jnp.int32(0))], "u8")
+    else:
+        _store(ref, index, mask, [value])
+
+
+def load_complex(ref: Ref, index: Any) -> Complex:
+    """`gather` from complex64, or from float16 pairs, of which `index` counts whole pairs."""
+    if ref.dtype == jnp.complex64:
+        if interpreted.value:
+            value = _twin_load(ref, index, None)
+            return Complex(value.real, value.imag)
+        return Complex(*_load(ref, index, None, [jnp.float32] * 2))
+    if interpreted.value:
+        parts = (_twin_load(ref, 2 * index + part, None) for part in (0, 1))
+        return Complex(*(part.astype(jnp.float32) for part in parts))
+    widen = "{ .reg .b16 re, im; mov.b32 {re, im}, $2; cvt.f32.f16 $0, re; cvt.f32.f16 $1, im; }"
+    return Complex(*_ptx(widen, _load(ref, 2 * index, None, [jnp.int32]), [jnp.float32] * 2))
+
+
+def store_complex(ref: Ref, index: Any, values: Sequence[Complex], mask: Mask = None) -> None:
+    """Store 1 or 2 adjacent complex64 elements. `index` is a multiple of their number."""
+    if interpreted.value:
+        joined = [(index + i, lax.complex(value.re, value.im)) for i, value in enumerate(values)]
+        _twin_store(ref, joined, mask)
+    else:
+        _store(ref, index, mask, [part for value in values for part in (value.re, value.im)])
+
+
+def atomic(
+    operation: Literal["add", "min", "max"], ref: Ref, index: Any, value: Any, mask: Mask = None
+) -> None:
+    """Combine int32 `value` into `ref[index]`. Any number of lanes may meet at one element."""
+    value = jnp.asarray(value, jnp.int32)
+    if interpreted.value:
+        index, value = jnp.broadcast_arrays(_twin_index(ref, index, mask), value)
+        combine = getattr(ref[...].reshape(-1).at[index], operation)
+        ref[...] = combine(value, mode="drop").reshape(ref.shape)
+    else:
+        _access(f"red.{{space}}.{operation}.s32 [$0], $1;", ref, index, mask, [value])
+
+
+def compare_and_swap(ref: Ref, index: Any, expected: Any, new: Any, mask: Mask = None) -> Array:
+    """Atomically store `new` where `ref[index] == expected`. Return what was there, 0 if masked."""
+    expected, new = jnp.asarray(expected, ref.dtype), jnp.asarray(new, ref.dtype)
+    if not interpreted.value:
+        swap = "atom.{space}.cas.b32 $0, [$1], $2, $3;"
+        return _access(swap, ref, index, mask, [expected, new], [ref.dtype])[0]
+
+    def swap_one(memory: Array, lane: list[Array]) -> tuple[Array, Array]:
+        at, expected, new = lane
+        old = memory.at[at].get(mode="fill", fill_value=0)
+        return memory.at[at].set(jnp.where(old == expected, new, old), mode="drop"), old
+
+    operands = jnp.broadcast_arrays(_twin_index(ref, index, mask), expected, new)
+    memory, old = lax.scan(swap_one, ref[...].reshape(-1), [x.reshape(-1) for x in operands])
+    ref[...] = memory.reshape(ref.shape)
+    return old.reshape(operands[0].shape)
+
+
+def barrier() -> None:
+    """Wait for the block's lanes and see what they stored. No operation here does so itself."""
+    plgpu.commit_smem()
+
+
+# Within a warp
+
+
+def shuffle(value: Array, source: Array) -> Array:
+    """Read `value` from lane `source`, 0 to 31, of the same warp."""
+    if interpreted.value:
+        warp_start = lane_index() // LANES_PER_WARP * LANES_PER_WARP
+        return value[..., warp_start + source]
+    shuffle = f"shfl.sync.idx.b32 $0, $1, $2, 31, {_WHOLE_WARP};"
+    return _ptx(shuffle, [value, source], [value.dtype], pure=False)[0]
+
+
+def warp_reduce(combine: Callable[[Array, Array], Array], value: Array) -> Array:
+    """Combine the values of a warp's lanes. Every lane gets the result."""
+    lane = lane_index() & (LANES_PER_WARP - 1)
+    for distance in (16, 8, 4, 2, 1):
+        value = combine(value, shuffle(value, lane ^ distance))
+    return value
+
+
+def warp_all(condition: Array) -> Array:
+    """Whether the condition holds in every lane of the warp."""
+    if interpreted.value:
+        return jnp.repeat(condition.reshape(-1, LANES_PER_WARP).all(axis=1), LANES_PER_WARP)
+    vote = f"vote.sync.all.pred $0, $1, {_WHOLE_WARP};"
+    return _ptx(vote, [condition], [jnp.bool_], pure=False)[0]
+
+
+def warp_matmul(rows: Complex, weights: Array) -> tuple[Complex, Complex]:
+    """Multiply 8 complex rows by a real matrix on the tensor cores, to float32 accuracy.
+
+    Lane 4·q + t of a warp holds
+    - of `rows`, `[..., J, 128]` with J even: at `[..., j]`, element 4·j + t of row q;
+    - of `weights`, `[N, J, 128]`: at `[n, j]`, the weight of element 4·j + t in output 8·n + q;
+    - of the two results, `[..., N, 128]`: at `[..., n]`, outputs 8·n + 2·t and 8·n + 2·t + 1 of
+      row q.
+    """
+    (num_tiles, depth, _), leading = weights.shape, rows.re.shape[:-2]
+    shape = (*leading, num_tiles, LANES_PER_BLOCK)
+    if interpreted.value:
+        matrix = weights.reshape(num_tiles, depth, -1, 4, 2, 4)
+
+        def multiply(part: Array) -> Array:
+            part = part.reshape(*leading, depth, -1, 8, 4)
+            product = jnp.einsum("...jwqk,njwtek->e...nwqt", part, matrix, precision="highest")
+            return product.reshape(2, *shape)
+
+        re, im = multiply(rows.re), multiply(rows.im)
+        return Complex(re[0], im[0]), Complex(re[1], im[1])
+
+    # TF32 keeps 11 bits. With each factor split in two, three products keep 21.
+    def emit(*registers: list[ir.Value]) -> list[Any]:
+        re_high, re_low, im_high, im_low, high, low = (
+            np.array(part, object).reshape(-1, depth // 2, 2) for part in registers
+        )
+        terms = [(re_low, im_low, high), (re_high, im_high, low), (re_high, im_high, high)]
+        sums = []
+        for row, tile in np.ndindex(len(re_high), num_tiles):
+            total = [_constant(0.0)] * 4
+            for re, im, weight in terms:
+                for step in range(depth // 2):
+                    (re0, re1), (im0, im1) = re[row, step], im[row, step]
+                    total = _mma([re0, im0, re1, im1], weight[tile, step], total)
+            sums.append(total)
+        return list(zip(*sums, strict=True))
+
+    parts = [part for x in (rows.re, rows.im, weights) for part in _split_tf32(x)]
+    re_even, re_odd, im_even, im_odd = _emit(emit, parts, [(shape, jnp.float32)] * 4)
+    return Complex(re_even, im_even), Complex(re_odd, im_odd)
+
+
+# Arithmetic
+
+
+def count_ones(value: Array) -> Array:
+    if interpreted.value:
+        return lax.population_count(value)
+    return _ptx("popc.b32 $0, $1;", [value], [value.dtype])[0]
+
+
+def phasor(turns: Array) -> Complex:
+    """exp(2πj·turns), to about 1e-6."""
+    if interpreted.value:
+        angle = 2 * math.pi * (turns - jnp.round(turns))
+        return Complex(jnp.cos(angle), jnp.sin(angle))
+    # The fast sine is accurate only within half a turn of zero.
+    (whole,) = _ptx("cvt.rni.f32.f32 $0, $1;", [turns], [jnp.float32])
+    sincos = "cos.approx.ftz.f32 $0, $2; sin.approx.ftz.f32 $1, $2;"
+    return Complex(*_ptx(sincos, [2 * math.pi * (turns - whole)], [jnp.float32] * 2))
+
+
+# The interpreter's memory
+
+
+def _twin_index(ref: Ref, index: Any, mask: Mask) -> Array:
+    """Check the indices of active lanes, and send the masked ones past the end."""
+    size = math.prod(ref.shape)
+    index, active = jnp.broadcast_arrays(
+        jnp.asarray(index, jnp.int32), True if mask is None else mask, lane_index()
+    )[:2]
+    return jax.pure_callback(
+        functools.partial(_check_bounds, size), jax.typeof(index), index, active
+    )
+
+
+def _check_bounds(size: int, index: Any, active: Any) -> np.ndarray:
+    index, active = np.asarray(index), np.asarray(active)
+    if (outside := index[active & ((index < 0) | (index >= size))]).size:
+        raise IndexError(f"a lane reached element {outside[0]} of {size}")
+    return np.where(active, index, np.int32(size))
+
+
+def _twin_load(ref: Ref, index: Any, mask: Mask) -> Array:
+    return ref[...].reshape(-1).at[_twin_index(ref, index, mask)].get(mode="fill", fill_value=0)
+
+
+def _twin_store(ref: Ref, stores: Sequence[tuple[Any, Array]], mask: Mask) -> None:
+    memory = ref[...].reshape(-1)
+    for index, value in stores:
+        index, value = jnp.broadcast_arrays(_twin_index(ref, index, mask), value)
+        memory = memory.at[index].set(value, mode="drop")
+    ref[...] = memory.reshape(ref.shape)
+
+
+# PTX
+
+
+def _load(ref: Ref, index: Any, mask: Mask, dtypes: Sequence[Any]) -> list[Array]:
+    width = len(dtypes)
+    instruction = f"ld.{{space}}{_vector(width)}.b32 {_operands(0, width)}, [${width}];"
+    return _access(instruction, ref, index, mask, [], dtypes, writes=False)
+
+
+def _store(ref: Ref, index: Any, mask: Mask, values: Sequence[Array], kind: str = "b32") -> None:
+    instruction = f"st.{{space}}{_vector(len(values))}.{kind} [$0], {_operands(1, len(values))};"
+    _access(instruction, ref, index, mask, values)
+
+
+def _vector(width: int) -> str:
+    return {1: "", 2: ".v2", 4: ".v4"}[width]
+
+
+def _operands(first: int, count: int) -> str:
+    names = ", ".join(f"${first + i}" for i in range(count))
+    return names if count == 1 else f"{{{names}}}"
+
+
+def _access(
+    instruction: str,
+    ref: Ref,
+    index: Any,
+    mask: Mask,
+    values: Sequence[Array],
+    results: Sequence[Any] = (),
+    writes: bool = True,
+) -> list[Array]:
+    """Run a memory instruction, whose operands are the results, `&ref[index]` and the values."""
+    operands = [jnp.asarray(index, jnp.int32), *values]
+    if mask is not None:
+        operands.append(mask)
+        zeros = "".join(f"mov.b32 ${i}, 0; " for i in range(len(results)))
+        instruction = f"{zeros}@${len(results) + len(operands) - 1} {instruction}"
+    shape = jnp.broadcast_shapes((LANES_PER_BLOCK,), *(x.shape for x in operands))
+    item_bytes = np.dtype(ref.dtype).itemsize
+
+    def emit(memory: ir.Value, indices: list[ir.Value], *others: list[ir.Value]) -> list[Any]:
+        shared = mgpu_utils.is_smem_ref(memory)
+        # Read-only global loads take the non-coherent path, and may be moved and merged.
+        pure = not (writes or shared)
+        space = "shared" if shared else "global.nc" if pure else "global"
+        text = instruction.replace("{space}", space)
+        addresses = _addresses(memory, indices, item_bytes)
+        return _each_register(text, [addresses, *others], results, pure)
+
+    operands = [spread(x, shape) for x in operands]
+    return _emit(emit, operands, [(shape, dtype) for dtype in results], ref, writes)
+
+
+def _addresses(memory: ir.Value, indices: list[ir.Value], item_bytes: int) -> list[ir.Value]:
+    bits = 32 if mgpu_utils.is_smem_ref(memory) else 64
+    word = ir.IntegerType.get_signless(bits)
+    size = arith.constant(word, item_bytes)
+    # `memref_ptr` refuses complex refs. The offset is that of a slice, such as a batch entry.
+    start = arith.index_cast(word, memref.extract_aligned_pointer_as_index(memory))
+    offset = arith.index_cast(word, memref.extract_strided_metadata(memory)[1])
+    base = arith.addi(start, arith.muli(offset, size))
+    widened = indices if bits == 32 else [arith.extsi(word, index) for index in indices]
+    return [arith.addi(base, arith.muli(index, size)) for index in widened]
+
+
+def _ptx(
+    instruction: str, operands: Sequence[Array], results: Sequence[Any], pure: bool = True
+) -> list[Array]:
+    """Run an instruction on each register. Its operands are the results, then `operands`."""
+    shape = jnp.broadcast_shapes((LANES_PER_BLOCK,), *(x.shape for x in operands))
+    return _emit(
+        lambda *registers: _each_register(instruction, registers, results, pure),
+        [spread(x, shape) for x in operands],
+        [(shape, dtype) for dtype in results],
+    )
+
+
+def _split_tf32(value: Array) -> tuple[Array, Array]:
+    high = lax.bitcast_convert_type(value, jnp.int32) & _TF32_BITS
+    low = value - lax.bitcast_convert_type(high, jnp.float32)
+    return high, lax.bitcast_convert_type(low, jnp.int32)
+
+
+def _mma(a: Sequence[ir.Value], b: Sequence[ir.Value], c: Sequence[ir.Value]) -> list[ir.Value]:
+    instruction = (
+        "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+        f"{_operands(0, 4)}, {_operands(4, 4)}, {_operands(8, 2)}, {_operands(10, 4)};"
+    )
+    return _assemble(instruction, [*a, *b, *c], [jnp.float32] * 4, pure=False)
+
+
+def _each_register(
+    instruction: str, operands: Sequence[list[ir.Value]], results: Sequence[Any], pure: bool
+) -> list[Any]:
+    outputs = [_assemble(instruction, row, results, pure) for row in zip(*operands, strict=True)]
+    return list(zip(*outputs, strict=True))
+
+
+def _assemble(
+    instruction: str, operands: Sequence[ir.Value], results: Sequence[Any], pure: bool
+) -> list[ir.Value]:
+    constraint = {"i1": "b", "i32": "r", "i64": "l", "f32": "f"}
+    types = [mgpu_utils.dtype_to_ir_type(np.dtype(dtype)) for dtype in results]
+    constraints = [f"={constraint[str(t)]}" for t in types]
+    constraints += [constraint[str(operand.type)] for operand in operands]
+    if len(types) > 1:
+        returned = llvm.StructType.get_literal(types)
+    else:
+        returned = types[0] if types else ir.Type.parse("!llvm.void")
+    output = llvm.inline_asm(
+        returned, list(operands), instruction, ",".join(constraints), has_side_effects=not pure
+    )
+    if len(types) == 1:
+        return [output]
+    return [llvm.extractvalue(t, output, [i]) for i, t in enumerate(types)]
+
+
+# Mosaic GPU
+
+
+def _layout(shape: tuple[int, ...]) -> Any:
+    return plgpu.Layout.WG_STRIDED(shape, vec_size=1)
+
+
+def _constant(value: int | float) -> ir.Value:
+    kind = ir.F32Type.get() if isinstance(value, float) else ir.IntegerType.get_signless(32)
+    return arith.constant(kind, value)
+
+
+def _emit(
+    build: Callable[..., Sequence[Any]],
+    operands: Sequence[Array],
+    results: Sequence[tuple[tuple[int, ...], Any]],
+    ref: Ref = None,
+    writes: bool = False,
+) -> list[Array]:
+    """Run `build` during lowering, on the ref if any and on each operand's scalar registers.
+
+    It returns a list of registers for each of `results`, which are shapes and dtypes.
+    """
+    # From JAX 0.12, a read-only kernel input has to be declared as such.
+    access = {"write": writes} if hasattr(plgpu.RefType(), "write") else {}
+    refs = [] if ref is None else [ref]
+    types = [plgpu.ShapeDtypeStruct(*result, layout=_layout(result[0])) for result in results]
+
+    @plgpu.inline_mgpu(
+        arg_types=(*[plgpu.RefType(**access) for _ in refs], *[_layout(x.shape) for x in operands]),
+        return_type=types or None,
+    )
+    def lower(_: Any, *arguments: Any) -> list[mgpu.FragmentedArray] | None:
+        registers = [
+            [vector.extract(register, [], [0]) for register in array.registers.flat]
+            for array in arguments[len(refs) :]
+        ]
+        built = build(*arguments[: len(refs)], *registers)
+        return [_fragmented(*pair) for pair in zip(built, types, strict=True)] or None
+
+    return lower(*refs, *(spread(x, x.shape) for x in operands)) or []
+
+
+def _fragmented(scalars: Sequence[ir.Value], kind: Any) -> mgpu.FragmentedArray:
+    registers = np.empty(len(scalars), object)
+    for i, scalar in enumerate(scalars):
+        registers[i] = vector.broadcast(ir.VectorType.get((1,), scalar.type), scalar)
+    return mgpu.FragmentedArray(
+        _registers=registers,
+        _layout=kind.layout.to_mgpu(),
+        _is_signed=mgpu_utils.is_signed(kind.dtype),
+    )

@@ -1,0 +1,227 @@
+"""Where kernels can run, how large their grids should be, and how they are started.
+
+With `lanes`, this is the only module that knows Mosaic GPU or the version of JAX.
+"""
+
+import functools
+import importlib
+import math
+import sys
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import custom_vmap
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
+
+Tree = TypeVar("Tree")
+Shape = tuple[int, ...]
+
+LANES_PER_WARP = 32
+WARPS_PER_BLOCK = 4
+LANES_PER_BLOCK = LANES_PER_WARP * WARPS_PER_BLOCK
+
+_OLDEST_JAX = (0, 11, 2)
+_OLDEST_GPU = (8, 0)  # Ampere, the first with TF32 tensor cores
+_REGISTERS_PER_MULTIPROCESSOR = 65536
+_MAX_BLOCKS_PER_MULTIPROCESSOR = 12  # 1536 threads, the least of any supported GPU
+_SHARED_BYTES_RESERVED_PER_BLOCK = 1024
+_MAX_GRID = 2**31 - 1
+
+# Within `with interpreted(True):` kernels run on the CPU, in Pallas's interpreter. For tests.
+interpreted = jax.make_user_context(default_value=False)
+
+
+class Gpu(NamedTuple):
+    name: str
+    compute_capability: tuple[int, int]
+    num_multiprocessors: int
+    shared_bytes_per_block: int
+
+    def resident_blocks(self, registers_per_lane: int, shared_bytes: int = 0) -> int:
+        """How many blocks of a kernel the whole device runs at once."""
+        if shared_bytes > self.shared_bytes_per_block:
+            raise NotImplementedError(
+                f"the kernel needs {shared_bytes} bytes of shared memory a block, and the "
+                f"{self.name} has {self.shared_bytes_per_block}"
+            )
+        reserved = _SHARED_BYTES_RESERVED_PER_BLOCK
+        by_memory = (self.shared_bytes_per_block + reserved) // (shared_bytes + reserved)
+        by_registers = _REGISTERS_PER_MULTIPROCESSOR // (registers_per_lane * LANES_PER_BLOCK)
+        per_multiprocessor = min(by_memory, by_registers, _MAX_BLOCKS_PER_MULTIPROCESSOR)
+        return self.num_multiprocessors * per_multiprocessor
+
+
+H100 = Gpu("NVIDIA H100", (9, 0), 132, 227 * 1024)
+
+
+@functools.cache
+def visible_gpus() -> tuple[Gpu, ...]:
+    try:
+        devices = jax.local_devices(backend="cuda")
+    except RuntimeError:
+        return ()
+    return tuple(describe(device) for device in devices)
+
+
+def describe(device: Any) -> Gpu:
+    major, minor = map(int, device.compute_capability.split("."))
+    shared_bytes = device.shared_memory_per_block_optin
+    return Gpu(device.device_kind, (major, minor), device.core_count, shared_bytes)
+
+
+def target_gpu() -> Gpu:
+    """The GPU to size grids for. Without one, kernels are traced and lowered for an H100."""
+    return next(iter(visible_gpus()), H100)
+
+
+def obstacle() -> str | None:
+    """Say why kernels cannot be built for this machine. Having no GPU is no obstacle to that."""
+    if jax.__version_info__ < _OLDEST_JAX:
+        return (
+            f"the Pallas kernels need JAX {'.'.join(map(str, _OLDEST_JAX))} or newer, which needs "
+            f"Python 3.12; this is JAX {jax.__version__} on Python {sys.version.split()[0]}"
+        )
+    for gpu in visible_gpus():
+        if gpu.compute_capability < _OLDEST_GPU:
+            return (
+                "the Pallas kernels need an Ampere GPU or newer (compute capability 8.0), and the "
+                f"{gpu.name} has {'.'.join(map(str, gpu.compute_capability))}"
+            )
+    try:
+        mosaic()
+    except ImportError as error:
+        return f"Mosaic GPU cannot be imported from this JAX ({error})"
+    return None
+
+
+def mosaic() -> ModuleType:
+    """Pallas's Mosaic GPU module, wherever this JAX keeps it."""
+    package = "jax.pallas" if jax.__version_info__ >= (0, 12, 1) else "jax.experimental.pallas"
+    return importlib.import_module(f"{package}.mosaic_gpu")
+
+
+def require_cuda(operands: Tree, remedy: str) -> Tree:
+    """Return `operands`; lowering the result for anything but CUDA raises with a clear reason."""
+    if interpreted.value:
+        return operands
+    (first, *rest), tree = jax.tree.flatten(operands)
+    return tree.unflatten([_require_cuda.bind(first, remedy=remedy), *rest])
+
+
+def _refuse_platform(context: Any, _: Any, *, remedy: str) -> Any:
+    platforms = " and ".join(context.module_context.platforms)
+    raise NotImplementedError(
+        f"the Pallas kernels need an NVIDIA GPU, but this call is for {platforms}; {remedy}"
+    )
+
+
+_require_cuda = Primitive("require_cuda")
+_require_cuda.def_abstract_eval(lambda operand, remedy: operand)
+_require_cuda.def_impl(lambda operand, remedy: jax.jit(require_cuda, static_argnums=1)(operand, remedy))
+batching.defvectorized(_require_cuda)
+mlir.register_lowering(_require_cuda, _refuse_platform)
+mlir.register_lowering(_require_cuda, lambda _, operand, remedy: [operand], platform="cuda")
+
+
+def share_per_warp(num_items: int, num_warps: int, wanted_blocks: int) -> int:
+    """How many of `num_items` each of `num_warps` warps should take, the rest going to more warps.
+
+    The largest equal share that still gives the device `wanted_blocks`: a large share spreads a
+    warp's set-up over more work, and a small one fills the device.
+    """
+    wanted_warps = wanted_blocks * WARPS_PER_BLOCK
+    shares = (share for share in range(num_items, 1, -1) if num_items % share == 0)
+    return next((s for s in shares if num_warps * (num_items // s) >= wanted_warps), 1)
+
+
+def batchable(run: Callable[..., Tree], batch: Shape = ()) -> Callable[..., Tree]:
+    """Let `vmap`, however nested, add batch axes to `run(batch, *operands)` and not calls.
+
+    Each operand that `run` gets starts with the axes of `batch`. Where `vmap` does not map an
+    operand its axis has length 1, so nothing is copied.
+    """
+    call = custom_vmap(lambda *operands: run(batch, *operands))
+
+    @call.def_vmap
+    def add_axis(size: int, mapped: Sequence[Any], *operands: Any) -> tuple[Tree, Any]:
+        operands = jax.tree.map(lambda x, m: x if m else x[None], operands, tuple(mapped))
+        results = batchable(run, (size, *batch))(*operands)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return call
+
+
+def run(
+    body: Callable[..., None],
+    operands: Sequence[Any],
+    results: Sequence[jax.ShapeDtypeStruct],
+    *,
+    batch: Shape = (),
+    num_blocks: int,
+    shared: Sequence[jax.ShapeDtypeStruct] = (),
+    name: str,
+) -> tuple[jax.Array, ...]:
+    """Launch `num_blocks` blocks of 128 lanes for each batch entry, all in one grid.
+
+    Each block calls `body(block, *operands, *results, *shared)` with refs to its own entry.
+    Operands are pytrees whose leaves start with the axes of `batch`, or with 1 in their place.
+    `results` describes one entry, and `shared` a block's shared memory.
+    """
+    grid = math.prod(batch) * num_blocks
+    if grid == 0:
+        return tuple(jnp.zeros(batch + result.shape, result.dtype) for result in results)
+    if grid > _MAX_GRID:
+        raise NotImplementedError(f"{name} would need {grid} blocks; split the batch")
+    plgpu = mosaic()
+    leaves, tree = jax.tree.flatten(tuple(operands))
+    # Mosaic has no refs of rank 0.
+    leaves = [leaf[..., None] if leaf.ndim == len(batch) else leaf for leaf in leaves]
+    padded = [jax.ShapeDtypeStruct(batch + (r.shape or (1,)), r.dtype) for r in results]
+
+    # Per-lane values broadcast along leading axes all the time.
+    @jax.numpy_rank_promotion("allow")
+    def start_block(*refs: Any) -> None:
+        # One grid axis, as the others hold at most 65,535 blocks.
+        *entry, block = unravel(lax.axis_index("block"), (*batch, num_blocks))
+        num_global = len(leaves) + len(results)
+        own = [_entry_of(ref, entry) for ref in refs[:num_global]]
+        body(block, *tree.unflatten(own[: len(leaves)]), *own[len(leaves) :], *refs[num_global:])
+
+    outputs = plgpu.kernel(
+        start_block,
+        out_type=padded,
+        scratch_types=[plgpu.SMEM(buffer.shape, buffer.dtype) for buffer in shared],
+        grid=(grid,),
+        grid_names=("block",),
+        kernel_name=name,
+        compiler_params=plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane),
+        interpret=_interpreter(results) if interpreted.value else None,
+    )(*leaves)
+    return tuple(o.reshape(batch + r.shape) for o, r in zip(outputs, results, strict=True))
+
+
+def unravel(index: jax.Array, shape: Shape) -> list[jax.Array]:
+    """Row-major coordinates of a non-negative index. The first one is not wrapped."""
+    coordinates = []
+    for size in reversed(shape[1:]):
+        quotient = lax.div(index, jnp.int32(size))
+        coordinates.append(index - quotient * size)
+        index = quotient
+    return [index, *reversed(coordinates)]
+
+
+def _entry_of(ref: Any, entry: Sequence[jax.Array]) -> Any:
+    if not entry:
+        return ref
+    return ref.at[tuple(i if size > 1 else 0 for i, size in zip(entry, ref.shape, strict=False))]
+
+
+def _interpreter(results: Sequence[jax.ShapeDtypeStruct]) -> Any:
+    # Unwritten memory is best poisoned with NaN, which the interpreter lacks for complex numbers.
+    any_complex = any(result.dtype.kind == "c" for result in results)
+    return mosaic().InterpretGPUParams(uninitialized_memory="zero" if any_complex else "nan")
