@@ -11,6 +11,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from pallas_kernels import launch
+
 Arguments = Sequence[tuple[Any, ...]]
 
 # Three times an H100's L2 cache passes between two uses of one input.
@@ -21,6 +23,10 @@ _MAX_SECONDS = 2.0
 
 def on_gpu() -> bool:
     return jax.default_backend() == "gpu"
+
+
+def kernels_run() -> bool:
+    return on_gpu() and launch.obstacle() is None
 
 
 def num_input_sets(bytes_per_call: float) -> int:
@@ -46,7 +52,9 @@ def kernel_seconds(function: Any, arguments: Arguments) -> list[tuple[str, float
     from jax.experimental.mosaic.gpu import profiler
 
     repeats = max(_MIN_REPEATS, len(arguments))
-    _, runs = profiler.measure(_Rotating(function, arguments), aggregate=False, iterations=repeats)()
+    _, runs = profiler.measure(
+        _Rotating(function, arguments), aggregate=False, iterations=repeats
+    )()
     return [
         (launches[0][0], statistics.median(milliseconds for _, milliseconds in launches) / 1e3)
         for launches in zip(*runs, strict=True)  # type: ignore[misc]

@@ -32,7 +32,6 @@ Mask = Array | None
 Carry = TypeVar("Carry")
 
 _WHOLE_WARP = "0xffffffff"
-_TF32_BITS = np.int32(-(1 << 13))
 
 # Values
 
@@ -42,6 +41,15 @@ def lane_index() -> Array:
     if interpreted.value:
         return lax.iota(jnp.int32, LANES_PER_BLOCK)
     return _emit(lambda: [[mgpu_utils.thread_idx()]], (), [((LANES_PER_BLOCK,), jnp.int32)])[0]
+
+
+def warp_index() -> Array:
+    """The number in its block of each lane's warp."""
+    return lane_index() >> 5
+
+
+def lane_in_warp() -> Array:
+    return lane_index() & (LANES_PER_WARP - 1)
 
 
 def iota(shape: tuple[int, ...], axis: int = 0) -> Array:
@@ -164,15 +172,14 @@ def barrier() -> None:
 def shuffle(value: Array, source: Array) -> Array:
     """Read `value` from lane `source`, 0 to 31, of the same warp."""
     if interpreted.value:
-        warp_start = lane_index() // LANES_PER_WARP * LANES_PER_WARP
-        return value[..., warp_start + source]
+        return value[..., LANES_PER_WARP * warp_index() + source]
     shuffle = f"shfl.sync.idx.b32 $0, $1, $2, 31, {_WHOLE_WARP};"
     return _ptx(shuffle, [value, source], [value.dtype], pure=False)[0]
 
 
 def warp_reduce(combine: Callable[[Array, Array], Array], value: Array) -> Array:
     """Combine the values of a warp's lanes. Every lane gets the result."""
-    lane = lane_index() & (LANES_PER_WARP - 1)
+    lane = lane_in_warp()
     for distance in (16, 8, 4, 2, 1):
         value = combine(value, shuffle(value, lane ^ distance))
     return value
@@ -186,47 +193,53 @@ def warp_all(condition: Array) -> Array:
     return _ptx(vote, [condition], [jnp.bool_], pure=False)[0]
 
 
-def warp_matmul(rows: Complex, weights: Array) -> tuple[Complex, Complex]:
-    """Multiply 8 complex rows by a real matrix on the tensor cores, to float32 accuracy.
+class WarpMatrix:
+    """A real matrix held by each warp, to multiply 8 complex rows by on the tensor cores.
 
     Lane 4·q + t of a warp holds
-    - of `rows`, `[..., J, 128]` with J even: at `[..., j]`, element 4·j + t of row q;
-    - of `weights`, `[N, J, 128]`: at `[n, j]`, the weight of element 4·j + t in output 8·n + q;
+    - of `weights`, `[N, J, 128]` with J even: at `[n, j]`, the weight of element 4·j + t in
+      output 8·n + q;
+    - of `rows`, `[..., J, 128]`: at `[..., j]`, element 4·j + t of row q;
     - of the two results, `[..., N, 128]`: at `[..., n]`, outputs 8·n + 2·t and 8·n + 2·t + 1 of
       row q.
+
+    Each factor is split into two bfloat16 parts. Three products of those are good to −100 dB, at
+    any scale, in half the time and registers that TF32 would take.
     """
-    (num_tiles, depth, _), leading = weights.shape, rows.re.shape[:-2]
-    shape = (*leading, num_tiles, LANES_PER_BLOCK)
-    if interpreted.value:
-        matrix = weights.reshape(num_tiles, depth, -1, 4, 2, 4)
 
-        def multiply(part: Array) -> Array:
-            part = part.reshape(*leading, depth, -1, 8, 4)
-            product = jnp.einsum("...jwqk,njwtek->e...nwqt", part, matrix, precision="highest")
-            return product.reshape(2, *shape)
+    def __init__(self, weights: Array) -> None:
+        self._num_tiles, self._depth, _ = weights.shape
+        self._parts = [weights] if interpreted.value else _split_bfloat16(weights)
 
-        re, im = multiply(rows.re), multiply(rows.im)
-        return Complex(re[0], im[0]), Complex(re[1], im[1])
+    def multiply(self, rows: Complex) -> tuple[Complex, Complex]:
+        shape = (*rows.re.shape[:-2], self._num_tiles, LANES_PER_BLOCK)
+        if interpreted.value:
+            re, im = (self._twin(part).reshape(2, *shape) for part in (rows.re, rows.im))
+            return Complex(re[0], im[0]), Complex(re[1], im[1])
+        parts = [*_split_bfloat16(rows.re), *_split_bfloat16(rows.im), *self._parts]
+        re_even, re_odd, im_even, im_odd = _emit(self._build, parts, [(shape, jnp.float32)] * 4)
+        return Complex(re_even, im_even), Complex(re_odd, im_odd)
 
-    # TF32 keeps 11 bits. With each factor split in two, three products keep 21.
-    def emit(*registers: list[ir.Value]) -> list[Any]:
+    def _twin(self, rows: Array) -> Array:
+        rows = rows.reshape(*rows.shape[:-1], -1, 8, 4)
+        matrix = self._parts[0].reshape(self._num_tiles, self._depth, -1, 4, 2, 4)
+        return jnp.einsum("...jwqk,njwtek->e...nwqt", rows, matrix, precision="highest")
+
+    def _build(self, *registers: list[ir.Value]) -> list[Any]:
         re_high, re_low, im_high, im_low, high, low = (
-            np.array(part, object).reshape(-1, depth // 2, 2) for part in registers
+            np.array(part, object).reshape(-1, self._depth // 2) for part in registers
         )
         terms = [(re_low, im_low, high), (re_high, im_high, low), (re_high, im_high, high)]
         sums = []
-        for row, tile in np.ndindex(len(re_high), num_tiles):
+        for row, tile in np.ndindex(len(re_high), self._num_tiles):
             total = [_constant(0.0)] * 4
             for re, im, weight in terms:
-                for step in range(depth // 2):
-                    (re0, re1), (im0, im1) = re[row, step], im[row, step]
-                    total = _mma([re0, im0, re1, im1], weight[tile, step], total)
+                # Real parts are the instruction's rows 0 to 7, and imaginary parts 8 to 15.
+                pairs = np.stack([re[row], im[row]], axis=1)
+                for k in range(0, len(pairs), 2):
+                    total = _mma(pairs[k : k + 2].ravel(), weight[tile, k : k + 2], total)
             sums.append(total)
         return list(zip(*sums, strict=True))
-
-    parts = [part for x in (rows.re, rows.im, weights) for part in _split_tf32(x)]
-    re_even, re_odd, im_even, im_odd = _emit(emit, parts, [(shape, jnp.float32)] * 4)
-    return Complex(re_even, im_even), Complex(re_odd, im_odd)
 
 
 # Arithmetic
@@ -301,8 +314,7 @@ def _vector(width: int) -> str:
 
 
 def _operands(first: int, count: int) -> str:
-    names = ", ".join(f"${first + i}" for i in range(count))
-    return names if count == 1 else f"{{{names}}}"
+    return "{" + ", ".join(f"${first + i}" for i in range(count)) + "}"
 
 
 def _access(
@@ -339,7 +351,7 @@ def _access(
 def _addresses(memory: ir.Value, indices: list[ir.Value], item_bytes: int) -> list[ir.Value]:
     bits = 32 if mgpu_utils.is_smem_ref(memory) else 64
     word = ir.IntegerType.get_signless(bits)
-    size = arith.constant(word, item_bytes)
+    size = mgpu_utils.c(item_bytes, word)
     # `memref_ptr` refuses complex refs. The offset is that of a slice, such as a batch entry.
     start = arith.index_cast(word, memref.extract_aligned_pointer_as_index(memory))
     offset = arith.index_cast(word, memref.extract_strided_metadata(memory)[1])
@@ -360,17 +372,25 @@ def _ptx(
     )
 
 
-def _split_tf32(value: Array) -> tuple[Array, Array]:
-    high = lax.bitcast_convert_type(value, jnp.int32) & _TF32_BITS
-    low = value - lax.bitcast_convert_type(high, jnp.float32)
-    return high, lax.bitcast_convert_type(low, jnp.int32)
-
-
-def _mma(a: Sequence[ir.Value], b: Sequence[ir.Value], c: Sequence[ir.Value]) -> list[ir.Value]:
-    instruction = (
-        "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
-        f"{_operands(0, 4)}, {_operands(4, 4)}, {_operands(8, 2)}, {_operands(10, 4)};"
+def _split_bfloat16(value: Array) -> list[Array]:
+    """Return the bfloat16 nearest each value, and the rest. Both are packed two to a register."""
+    split = (
+        "{ .reg .b32 a, b; cvt.rn.bf16x2.f32 $0, $3, $2; shl.b32 a, $0, 16; "
+        "and.b32 b, $0, 0xffff0000; sub.f32 a, $2, a; sub.f32 b, $3, b; "
+        "cvt.rn.bf16x2.f32 $1, b, a; }"
     )
+    packed = (*value.shape[:-2], value.shape[-2] // 2, LANES_PER_BLOCK)
+    return _emit(
+        lambda x: _each_register(split, [x[0::2], x[1::2]], [jnp.int32] * 2, pure=True),
+        [value],
+        [(packed, jnp.int32)] * 2,
+    )
+
+
+def _mma(a: Any, b: Any, c: Sequence[ir.Value]) -> list[ir.Value]:
+    sizes = [4, len(a), len(b), 4]
+    operands = ", ".join(_operands(sum(sizes[:i]), size) for i, size in enumerate(sizes))
+    instruction = f"mma.sync.aligned.m16n8k{8 * len(b)}.row.col.f32.bf16.bf16.f32 {operands};"
     return _assemble(instruction, [*a, *b, *c], [jnp.float32] * 4, pure=False)
 
 
@@ -388,6 +408,7 @@ def _assemble(
     types = [mgpu_utils.dtype_to_ir_type(np.dtype(dtype)) for dtype in results]
     constraints = [f"={constraint[str(t)]}" for t in types]
     constraints += [constraint[str(operand.type)] for operand in operands]
+    returned: ir.Type
     if len(types) > 1:
         returned = llvm.StructType.get_literal(types)
     else:
@@ -409,7 +430,7 @@ def _layout(shape: tuple[int, ...]) -> Any:
 
 def _constant(value: int | float) -> ir.Value:
     kind = ir.F32Type.get() if isinstance(value, float) else ir.IntegerType.get_signless(32)
-    return arith.constant(kind, value)
+    return mgpu_utils.c(value, kind)
 
 
 def _emit(

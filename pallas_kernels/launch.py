@@ -26,7 +26,7 @@ WARPS_PER_BLOCK = 4
 LANES_PER_BLOCK = LANES_PER_WARP * WARPS_PER_BLOCK
 
 _OLDEST_JAX = (0, 11, 2)
-_OLDEST_GPU = (8, 0)  # Ampere, the first with TF32 tensor cores
+_OLDEST_GPU = (8, 0)  # Ampere, the first with bfloat16 tensor cores
 _REGISTERS_PER_MULTIPROCESSOR = 65536
 _MAX_BLOCKS_PER_MULTIPROCESSOR = 12  # 1536 threads, the least of any supported GPU
 _SHARED_BYTES_RESERVED_PER_BLOCK = 1024
@@ -110,7 +110,7 @@ def require_cuda(operands: Tree, remedy: str) -> Tree:
     if interpreted.value:
         return operands
     (first, *rest), tree = jax.tree.flatten(operands)
-    return tree.unflatten([_require_cuda.bind(first, remedy=remedy), *rest])
+    return jax.tree.unflatten(tree, [_require_cuda.bind(first, remedy=remedy), *rest])
 
 
 def _refuse_platform(context: Any, _: Any, *, remedy: str) -> Any:
@@ -122,7 +122,9 @@ def _refuse_platform(context: Any, _: Any, *, remedy: str) -> Any:
 
 _require_cuda = Primitive("require_cuda")
 _require_cuda.def_abstract_eval(lambda operand, remedy: operand)
-_require_cuda.def_impl(lambda operand, remedy: jax.jit(require_cuda, static_argnums=1)(operand, remedy))
+_require_cuda.def_impl(
+    lambda operand, remedy: jax.jit(require_cuda, static_argnums=1)(operand, remedy)
+)
 batching.defvectorized(_require_cuda)
 mlir.register_lowering(_require_cuda, _refuse_platform)
 mlir.register_lowering(_require_cuda, lambda _, operand, remedy: [operand], platform="cuda")
@@ -190,7 +192,12 @@ def run(
         *entry, block = unravel(lax.axis_index("block"), (*batch, num_blocks))
         num_global = len(leaves) + len(results)
         own = [_entry_of(ref, entry) for ref in refs[:num_global]]
-        body(block, *tree.unflatten(own[: len(leaves)]), *own[len(leaves) :], *refs[num_global:])
+        body(
+            block,
+            *jax.tree.unflatten(tree, own[: len(leaves)]),
+            *own[len(leaves) :],
+            *refs[num_global:],
+        )
 
     outputs = plgpu.kernel(
         start_block,

@@ -52,7 +52,9 @@ def array(name: str, value: Any, kinds: str = "iufc") -> Any:
         if not isinstance(value, jax.Array):
             value = jnp.asarray(value) if is_traced(value) else np.asarray(value)
     except (TypeError, ValueError):
-        raise ValueError(f"{name} must be an array of {_KIND_NAMES[kinds]}, got {value!r}") from None
+        raise ValueError(
+            f"{name} must be an array of {_KIND_NAMES[kinds]}, got {value!r}"
+        ) from None
     kind = "f" if jnp.issubdtype(value.dtype, jnp.floating) else value.dtype.kind  # bfloat16 too
     if kind not in kinds:
         found = value.tolist() if value.size <= 4 and not is_traced(value) else value.dtype

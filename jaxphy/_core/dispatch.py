@@ -52,13 +52,14 @@ def _differentiated_as(
     # A custom JVP serves both modes; a custom VJP would break `jax.jvp`.
     @jax.custom_jvp
     def call(*leaves: jax.Array) -> Result:
-        return function(*tree.unflatten(leaves))
+        return function(*jax.tree.unflatten(tree, leaves))
 
     def call_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Result, Result]:
         moving = {i: t for i, t in enumerate(tangents) if not isinstance(t, SymbolicZero)}
 
         def vary(moved: dict[int, jax.Array]) -> Result:
-            return reference(*tree.unflatten(moved.get(i, p) for i, p in enumerate(primals)))
+            leaves = [moved.get(i, primal) for i, primal in enumerate(primals)]
+            return reference(*jax.tree.unflatten(tree, leaves))
 
         return call(*primals), jax.jvp(vary, ({i: primals[i] for i in moving},), (moving,))[1]
 

@@ -23,9 +23,8 @@ class Struct:
     """
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(frozen=True, eq=False, repr=False, init="__init__" not in vars(cls))(
-            cls
-        )
+        needs_init = "__init__" not in vars(cls)
+        dataclasses.dataclass(frozen=True, eq=False, repr=False, init=needs_init)(cls)
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
         leaves = [field.name for field in fields if field.metadata.get("pytree_node", True)]
         statics = [field.name for field in fields if field.name not in leaves]
@@ -54,7 +53,8 @@ class Struct:
         return type(self)(**(vars(self) | changes))
 
     def __repr__(self) -> str:
-        fields = (f"{name}={_brief(value)}" for name, value in vars(self).items())
+        names = (field.name for field in dataclasses.fields(self))  # type: ignore[arg-type]
+        fields = (f"{name}={_brief(getattr(self, name))}" for name in names)
         return f"{type(self).__name__}({', '.join(fields)})"
 
 

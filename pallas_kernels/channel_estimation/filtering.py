@@ -30,7 +30,8 @@ from pallas_kernels.complex_pair import Complex
 
 _TILE_WIDTH = 24
 _TILES_PER_STRIP = 8
-_REGISTERS = 128
+_ANTENNAS_AT_ONCE = 2  # More would cost registers, and so warps in flight.
+_REGISTERS_PER_LANE = 128  # roughly
 
 
 class Strip(NamedTuple):
@@ -49,8 +50,10 @@ def filter_pilots(
 ) -> tuple[Array, ...]:
     """Return the estimate, the delay in seconds and whether the schedule is valid."""
     strips = _strips(plan)
-    wanted_blocks = launch.target_gpu().resident_blocks(_REGISTERS)
-    split = split_work(plan, math.prod(batch), len(strips), wanted_blocks, 2, "FILTER")
+    num_warps = math.prod(batch) * len(plan.positions) * len(strips) * plan.num_layers
+    wanted_blocks = launch.target_gpu().resident_blocks(_REGISTERS_PER_LANE)
+    antennas_per_warp = launch.share_per_warp(plan.num_antennas, num_warps, wanted_blocks)
+    split = split_work(plan, len(strips), antennas_per_warp, _ANTENNAS_AT_ONCE)
     num_subcarriers = SUBCARRIERS_PER_PRB * plan.num_prb
     shape = (plan.num_antennas, plan.num_layers, len(plan.positions), num_subcarriers)
     return launch.run(
@@ -87,6 +90,11 @@ def _strips(plan: Plan) -> np.ndarray:
     return np.array(strips, np.int32)
 
 
+def _read_strip(strips: Any, index: Array) -> Strip:
+    first, second = (lanes.gather_vector(strips, 8 * index + half, 4) for half in (0, 4))
+    return Strip(*first, *second)
+
+
 def _filter_block(
     plan: Plan,
     split: Split,
@@ -101,12 +109,12 @@ def _filter_block(
 ) -> None:
     task = split.task(block)
     layer = read_layer(plan, slot, task.layer)
-    strip = Strip(*(f for i in (0, 4) for f in lanes.gather_vector(strips, 8 * task.stretch + i, 4)))
+    strip = _read_strip(strips, task.stretch)
     group_valid = is_valid(plan, slot)
     nan_if_invalid = jnp.where(group_valid, jnp.float32(1), jnp.float32(np.nan))
     slope = None if partial_sums is None else tracked_slope(plan, partial_sums)
 
-    # These follow the layout of `lanes.warp_matmul`.
+    # These follow the layout of `lanes.WarpMatrix`.
     _, tile, quarter = launch.unravel(lanes.lane_index(), (0, _TILES_PER_STRIP, 4))
     num_taps = plan.pilots_per_prb * plan.window_prb
     depth = 2 * -(-num_taps // 8)
@@ -115,7 +123,7 @@ def _filter_block(
         tap = jnp.minimum(tap, num_taps - 1)  # Padding repeats a pilot, with no weight.
     output = 8 * lanes.iota((_TILE_WIDTH // 8,)) + 2 * quarter
 
-    weights = _load_weights(plan, tables.bank, layer, strip, tile, quarter, depth)
+    weights = lanes.WarpMatrix(_load_weights(plan, tables.bank, layer, strip, tile, quarter, depth))
     shift, unshifts = _rotations(plan, tables, slope, layer, tap, strip.into_window + output)
     shift *= plan.gain * nan_if_invalid
 
@@ -124,24 +132,18 @@ def _filter_block(
     subcarrier = SUBCARRIERS_PER_PRB * window_prb + strip.into_window + output
     owned = task.active & (tile < strip.num_tiles) & (output < strip.width)
     _, num_layers, num_positions, num_subcarriers = h.shape
+    despreader = Despreader(plan, slot, layer, task.position, pilot, shift)
     at_once = split.antennas_at_once
 
-    def filter_position(index: Array, _: None) -> None:
-        position = task.first_position + index
-        despreader = Despreader(plan, slot, layer, position, pilot, shift)
+    def filter_antennas(step: Array, _: None) -> None:
+        first = task.first_antenna + step * at_once
+        even, odd = weights.multiply(despreader.read(first + lanes.iota((at_once, depth))))
+        antenna = first + lanes.iota((at_once, len(output)))
+        row = (antenna * num_layers + task.layer) * num_positions + task.position
+        estimates = [even * unshifts[0], odd * unshifts[1]]
+        lanes.store_complex(h, row * num_subcarriers + subcarrier, estimates, owned)
 
-        def filter_antennas(step: Array, _: None) -> None:
-            first = task.first_antenna + step * at_once
-            windows = despreader.read(first + lanes.iota((at_once, depth)))
-            even, odd = lanes.warp_matmul(windows, weights)
-            antenna = first + lanes.iota((at_once, len(output)))
-            row = (antenna * num_layers + task.layer) * num_positions + position
-            estimates = [even * unshifts[0], odd * unshifts[1]]
-            lanes.store_complex(h, row * num_subcarriers + subcarrier, estimates, owned)
-
-        lanes.loop(split.antennas_per_warp // at_once, filter_antennas, None)
-
-    lanes.loop(split.positions_per_warp, filter_position, None)
+    lanes.loop(split.num_steps, filter_antennas, None)
 
     def report() -> None:
         turns = _fixed_slope(tables) if slope is None else slope

@@ -20,9 +20,10 @@ from pallas_kernels.channel_estimation.pilots import Despreader, read_layer
 from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan, Slot
 from pallas_kernels.channel_estimation.work import Split, split_work
 from pallas_kernels.complex_pair import Complex
+from pallas_kernels.launch import LANES_PER_WARP
 
-_PRODUCTS_PER_WARP = launch.LANES_PER_WARP - 1  # The last lane has no neighbour.
-_REGISTERS = 64
+_PRODUCTS_PER_WARP = LANES_PER_WARP - 1  # The last lane has no neighbour.
+_ANTENNAS_AT_ONCE = 4
 _SMALLEST_PEAK = 2.0**-126
 
 
@@ -40,8 +41,8 @@ class Scaled(NamedTuple):
 def sum_lag_products(plan: Plan, batch: launch.Shape, slot: Slot) -> Array:
     """Return `[*batch, block, 4]` partial sums for `tracked_slope`."""
     num_stretches = -(-(_num_samples(plan) - 1) // _PRODUCTS_PER_WARP)
-    wanted_blocks = launch.target_gpu().num_multiprocessors // 4
-    split = split_work(plan, math.prod(batch), num_stretches, wanted_blocks, 4, "LAG")
+    # A warp takes every antenna: fewer blocks leave fewer sums for each filtering warp to read.
+    split = split_work(plan, num_stretches, plan.num_antennas, _ANTENNAS_AT_ONCE)
     (partial_sums,) = launch.run(
         functools.partial(_sum_block, plan, split),
         [slot],
@@ -56,7 +57,7 @@ def sum_lag_products(plan: Plan, batch: launch.Shape, slot: Slot) -> Array:
 def tracked_slope(plan: Plan, partial_sums: Any) -> Array:
     """The group's delay in turns per subcarrier. Every warp adds up the partial sums itself."""
     num_sums = partial_sums.shape[0]
-    block = 32 * lanes.iota((-(-num_sums // 32),)) + (lanes.lane_index() & 31)
+    block = LANES_PER_WARP * lanes.iota((-(-num_sums // LANES_PER_WARP),)) + lanes.lane_in_warp()
     re, im, peak, _ = lanes.gather_vector(partial_sums, 4 * block, 4, mask=block < num_sums)
     highest = lanes.warp_reduce(jnp.maximum, _fold(jnp.maximum, peak))
     terms = Scaled(Complex(re, im), peak).rescaled(highest)
@@ -75,33 +76,28 @@ def _sum_block(plan: Plan, split: Split, block: Array, slot: Slot, partial_sums:
     assert plan.lag_spacing
     task = split.task(block)
     layer = read_layer(plan, slot, task.layer)
-    lane = lanes.lane_index() & 31
+    lane = lanes.lane_in_warp()
     sample = task.stretch * _PRODUCTS_PER_WARP + lane
     last_sample = _num_samples(plan) - 1
     per_block = plan.lag_block_subcarriers // plan.lag_spacing
     _, place = launch.unravel(sample, (0, per_block))
-    counted = task.active & (lane < 31) & (sample < last_sample) & (place < per_block - 1)
+    has_neighbour = (lane < _PRODUCTS_PER_WARP) & (sample < last_sample) & (place < per_block - 1)
+    counted = task.active & has_neighbour
 
     pilots_per_sample = 2 if plan.lag_spacing == plan.pair_spacing else 1
     pilot = pilots_per_sample * jnp.minimum(sample, last_sample) + lanes.iota((pilots_per_sample,))
-    at_once = split.antennas_at_once
+    despreader = Despreader(plan, slot, layer, task.position, pilot, Complex(1.0, 0.0))
 
-    def add_position(index: Array, sums: Scaled) -> Scaled:
-        position = task.first_position + index
-        despreader = Despreader(plan, slot, layer, position, pilot, Complex(1.0, 0.0))
-
-        def add_antennas(step: Array, sums: Scaled) -> Scaled:
-            first = task.first_antenna + step * at_once
-            samples = [
-                jax.tree.map(functools.partial(_fold, operator.add), despreader.read(first + i))
-                for i in range(at_once)
-            ]
-            return _add_products(sums, samples, lane)
-
-        return lanes.loop(split.antennas_per_warp // at_once, add_antennas, sums)
+    def add_antennas(step: Array, sums: Scaled) -> Scaled:
+        first = task.first_antenna + step * split.antennas_at_once
+        samples = [
+            jax.tree.map(functools.partial(_fold, operator.add), despreader.read(first + i))
+            for i in range(split.antennas_at_once)
+        ]
+        return _add_products(sums, samples)
 
     zero = lanes.spread(jnp.float32(0))
-    sums = lanes.loop(split.positions_per_warp, add_position, Scaled(Complex(zero, zero), zero))
+    sums = lanes.loop(split.num_steps, add_antennas, Scaled(Complex(zero, zero), zero))
 
     peak = lanes.spread(jnp.max(sums.peak))
     total = jax.tree.map(lambda x: jnp.sum(jnp.where(counted, x, zero)), sums.rescaled(peak))
@@ -110,9 +106,11 @@ def _sum_block(plan: Plan, split: Split, block: Array, slot: Slot, partial_sums:
         lanes.scatter(partial_sums, 4 * block + offset, value, first_lane)
 
 
-def _add_products(sums: Scaled, samples: Sequence[Complex], lane: Array) -> Scaled:
+def _add_products(sums: Scaled, samples: Sequence[Complex]) -> Scaled:
+    next_lane = (lanes.lane_in_warp() + 1) & (LANES_PER_WARP - 1)
+
     def from_next_lane(value: Array) -> Array:
-        return lanes.shuffle(value, (lane + 1) & 31)
+        return lanes.shuffle(value, next_lane)
 
     own_peak = functools.reduce(jnp.maximum, map(abs, jax.tree.leaves(samples)), sums.peak)
     peak = jnp.maximum(own_peak, from_next_lane(own_peak))

@@ -125,8 +125,12 @@ def _wiener(
     at_outputs = _prior_factor(outputs - middle, slope_width)
 
     ridge = jnp.sqrt(noise_var) * jnp.eye(len(pairs), dtype=jnp.float32)
-    q, r = jnp.linalg.qr(jnp.concatenate([2 * at_pairs.T, ridge]))
-    weights = solve_triangular(r, (at_outputs @ q[:_NUM_NODES]).T).T / math.sqrt(2)
+    system = jnp.concatenate([2 * at_pairs.T, ridge])
+    wanted = jnp.pad(at_outputs.T / math.sqrt(2), ((0, len(pairs)), (0, 0)))
+    q, r = jnp.linalg.qr(system)
+    solution = solve_triangular(r, q.T @ wanted)
+    # Solving again for the residual removes most of the rounding error.
+    weights = (solution + solve_triangular(r, q.T @ (wanted - system @ solution))).T
 
     # A pair's second pilot sees each output `pilot_gap` subcarriers nearer than its first does.
     first, second = weights[comb.pilot_gap :], weights[: -comb.pilot_gap]

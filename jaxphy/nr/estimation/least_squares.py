@@ -30,15 +30,17 @@ def estimate_least_squares(
 
 @jax.jit
 def _estimate_batch(rx_grid: Array, group: UeGroup, grid_start_prb: Array) -> Array:
-    def estimate(*slot: Array) -> Array:
-        return jnp.where(is_receivable(*slot), despread_pilots(*slot), jnp.nan)  # type: ignore[arg-type]
-
     return map_batch_axes(
-        estimate,
+        _estimate_one,
         rx_grid=(rx_grid, grid_shape(rx_grid)[:-3]),
         group=(group, group.batch_shape),
         grid_start_prb=(grid_start_prb, grid_start_prb.shape),
     )
+
+
+def _estimate_one(rx_grid: Array, group: UeGroup, grid_start_prb: Array) -> Array:
+    valid = is_receivable(rx_grid, group, grid_start_prb)
+    return jnp.where(valid, despread_pilots(rx_grid, group, grid_start_prb), jnp.nan)
 
 
 def despread_pilots(
@@ -54,5 +56,6 @@ def despread_pilots(
     )
     received = jnp.take(allocation, pilot_subcarriers(group), axis=2, mode="clip").swapaxes(1, 2)
     per_symbol = received * unit_pilots(group).conj()[None]
-    length = group.dmrs.length
-    return sum(per_symbol[:, :, member::length] for member in range(length)) / length  # type: ignore[return-value]
+    if group.dmrs.length == 1:
+        return per_symbol
+    return (per_symbol[:, :, 0::2] + per_symbol[:, :, 1::2]) / 2

@@ -22,7 +22,7 @@ def estimate_separable(
 ) -> Complex64[Array, "... antenna T K"]:
     """Estimate one UE's channel with a filter across frequency and another across time.
 
-        h[t, k] = Σᵢ Σⱼ freq_filters[k, i] · time_filters[t, j] · y[time_indices[j], freq_indices[i]]
+        h[t, k] = Σᵢⱼ freq_filters[k, i] · time_filters[t, j] · y[time_indices[j], freq_indices[i]]
 
     Nothing is descrambled: fold pilots and cover codes into the filters. Use `vmap` for more UEs.
     A traced index outside the grid gives NaN.

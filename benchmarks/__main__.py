@@ -1,0 +1,28 @@
+"""Check each result, time it, and print the tables of `docs/performance.md`."""
+
+import argparse
+import os
+import platform
+
+import jax
+
+from benchmarks import against_sionna, estimation, scaling
+
+BENCHMARKS = {"estimation": estimation, "scaling": scaling, "sionna": against_sionna}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("name", nargs="?", choices=BENCHMARKS, help="default: all of them")
+    chosen = parser.parse_args().name
+    print(
+        f"{jax.devices()[0].device_kind}, {os.cpu_count()} {platform.machine()} cores, "
+        f"JAX {jax.__version__}, Python {platform.python_version()}\n"
+    )
+    for name in [chosen] if chosen else BENCHMARKS:
+        print(f"## {name}\n")
+        BENCHMARKS[name].run()
+
+
+if __name__ == "__main__":
+    main()

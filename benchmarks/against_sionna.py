@@ -1,0 +1,80 @@
+"""A whole slot's estimate on the CPU, beside Sionna's least squares with linear interpolation."""
+
+import functools
+import importlib.util
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from benchmarks import timing, workloads
+from benchmarks.tables import print_table
+from jaxphy import nr
+from jaxphy.nr.channels.multipath import simulate_slot
+
+_NUM_PRB, _NUM_ANTENNAS, _NUM_LAYERS, _N_ID = 273, 4, 4, 41
+_MAX_ERROR_DB = -15.0  # Least squares reaches about −20 dB here.
+
+
+def run() -> None:
+    if not importlib.util.find_spec("sionna"):
+        print('Skipped: it needs Sionna, which `pip install ".[sionna]"` brings.\n')
+        return
+    print(f"{_NUM_PRB} PRBs, {_NUM_ANTENNAS} antennas, {_NUM_LAYERS} layers, on the CPU.\n")
+    with jax.default_device(jax.devices("cpu")[0]):
+        print_table(["Estimator", "Wall time, ms", "Speed-up", "NMSE, dB"], _rows())
+
+
+def _rows() -> Iterator[list[str]]:
+    import sionna
+    import torch
+
+    group = nr.UeGroup(workloads.TWO_SINGLE, _NUM_PRB, ports=range(_NUM_LAYERS), n_id=_N_ID)
+    rx_grid, channel = simulate_slot(jax.random.key(0), group, _NUM_ANTENNAS, workloads.NOISE_VAR)
+    truth = np.asarray(channel)[:, :, None]
+
+    def measure(function: Callable[..., Any], *arguments: Any) -> tuple[float, str]:
+        h = np.asarray(function(*arguments)).reshape(*truth.shape[:2], 14, -1)
+        error_db = 10 * np.log10(np.mean(abs(h - truth) ** 2) / np.mean(abs(truth) ** 2))
+        if not error_db < _MAX_ERROR_DB:
+            raise SystemExit(f"wrong result: {error_db:.1f} dB from the true channel")
+        return timing.wall_seconds(function, [arguments]), f"{error_db:.1f}"
+
+    received = torch.from_numpy(np.array(rx_grid))[None, None]
+    baseline, error = measure(_sionna_estimator(), received)
+    yield [f"Sionna {sionna.__version__}, least squares", f"{baseline * 1e3:.2f}", "1×", error]
+    for delay in ("fixed", "tracked"):
+        estimate = jax.jit(functools.partial(_estimate_slot, delay=delay))
+        seconds, error = measure(estimate, rx_grid, group, nr.design_filters())
+        yield [
+            f"jaxphy, {delay} delay",
+            f"{seconds * 1e3:.2f}",
+            f"{baseline / seconds:.1f}×",
+            error,
+        ]
+
+
+def _estimate_slot(rx_grid: Any, group: nr.UeGroup, filters: nr.Filters, delay: Any) -> jax.Array:
+    return nr.interpolate_time(nr.estimate_channel(rx_grid, group, filters, delay=delay).h, group)
+
+
+def _sionna_estimator() -> Callable[[Any], Any]:
+    from sionna.phy import config
+    from sionna.phy.nr import PUSCHConfig, PUSCHLSChannelEstimator, PUSCHTransmitter
+
+    config.device = "cpu"
+    pusch = PUSCHConfig()
+    pusch.carrier.subcarrier_spacing = 30
+    pusch.carrier.n_size_grid = _NUM_PRB
+    pusch.carrier.n_cell_id = _N_ID
+    pusch.num_antenna_ports = pusch.num_layers = _NUM_LAYERS
+    pusch.dmrs.additional_position = 1
+    estimator = PUSCHLSChannelEstimator(
+        PUSCHTransmitter(pusch).resource_grid,
+        pusch.dmrs.length,
+        pusch.dmrs.additional_position,
+        pusch.dmrs.num_cdm_groups_without_data,
+        interpolation_type="lin",
+    )
+    return lambda received: estimator(received, workloads.NOISE_VAR)[0]

@@ -1,0 +1,45 @@
+"""`estimate_channel` on cuPHY's workloads: the kernel, XLA and the streaming limit."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from benchmarks import timing, workloads
+from benchmarks.tables import microseconds, print_table
+from benchmarks.workloads import ONE_DOUBLE, TWO_SINGLE, Workload
+
+# Reference figures in µs: cuPHY 26-1's own kernels in a CUDA graph on an H100 80GB HBM3, with
+# half-precision input, December 2026.
+CUPHY: dict[Workload, dict[str, float]] = {
+    Workload(273, 4, 4, TWO_SINGLE, 1): {"fixed": 11.1, "tracked": 18.4},
+    Workload(273, 4, 4, TWO_SINGLE, 64): {"fixed": 179, "tracked": 257},
+    Workload(272, 4, 4, TWO_SINGLE, 16): {"fixed": 59.9, "tracked": 85.3},
+    Workload(273, 16, 8, ONE_DOUBLE, 64): {"fixed": 635, "tracked": 888},
+}
+
+
+def run() -> None:
+    clock = "device" if timing.on_gpu() else "wall"
+    print(f"µs of {clock} time. Streaming: {timing.streaming_rate() / 1e9:,.0f} GB/s.\n")
+    sizes = ["PRBs", "Antennas", "Layers", "DM-RS", "Groups", "Delay"]
+    times = ["Kernel", "XLA", "Streaming limit", "cuPHY on an H100", "Speed-up", "Kernel, wall"]
+    print_table(sizes + times, _rows())
+
+
+def _rows() -> Iterator[list[Any]]:
+    for workload, references in CUPHY.items():
+        arguments, channel = workloads.make_inputs(workload)
+        limit = microseconds(workload.streamed_bytes / timing.streaming_rate())
+        for delay, cuphy in references.items():
+            xla = workloads.estimator(delay, "xla")
+            expected = xla(*arguments[0]).h
+            workloads.check_against_channel(expected, channel)
+            kernel_time = speed_up = wall_time = "–"
+            if timing.kernels_run():
+                kernel = workloads.estimator(delay, "pallas")
+                workloads.check_against_xla(kernel(*arguments[0]).h, expected)
+                wall_time = microseconds(timing.wall_seconds(kernel, arguments))
+                seconds = timing.seconds(kernel, arguments)
+                kernel_time, speed_up = microseconds(seconds), f"{cuphy / seconds / 1e6:.1f}×"
+            xla_time = microseconds(timing.seconds(xla, arguments))
+            times = [kernel_time, xla_time, limit, cuphy, speed_up, wall_time]
+            yield [*workload.describe(), delay, *times]

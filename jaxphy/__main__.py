@@ -1,0 +1,3 @@
+from jaxphy.cli import main
+
+raise SystemExit(main())

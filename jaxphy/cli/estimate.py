@@ -1,0 +1,147 @@
+"""`jaxphy estimate`."""
+
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Context, Option
+
+from jaxphy.cli.outputs import PLOT_SUFFIXES, check_output, save_plot
+
+if TYPE_CHECKING:
+    from jaxphy import nr
+    from jaxphy.nr.files.arrays import ArrayFile
+    from jaxphy.nr.files.settings import Settings
+
+
+def _allocation(text: str, **options: Any) -> Any:
+    return Option(help=text, rich_help_panel="Allocation", show_default=False, **options)
+
+
+def _list(text: str) -> Any:
+    return _allocation(text, metavar="N,N...")
+
+
+def _filter(text: str) -> Any:
+    return Option(help=text, rich_help_panel="Filter", show_default=False)
+
+
+def estimate(
+    context: Context,
+    grid: Annotated[Path, Argument(help="The received slot: .npy, .npz, .mat or HDF5.")],
+    out: Annotated[Path | None, Option(help="The .npz file to write, with the key h.")] = None,
+    plot: Annotated[Path | None, Option(help="Draw the estimate: .png, .svg or .pdf.")] = None,
+    key: Annotated[str | None, Option(help="The grid's name in the file.")] = None,
+    axes: Annotated[
+        str, Option(help="The grid's axis order. pyAerial and MATLAB: subcarrier,symbol,antenna.")
+    ] = "antenna,symbol,subcarrier",
+    config: Annotated[Path | None, Option(help="A JSON or TOML file of settings.")] = None,
+    implementation: Annotated[str, Option(help="auto, xla or pallas.")] = "auto",
+    dmrs_symbols: Annotated[str | None, _list("The DM-RS symbols, from 0. No default.")] = None,
+    dmrs_length: Annotated[int | None, _allocation("1 (default), or 2 for pairs.")] = None,
+    config_type: Annotated[int | None, _allocation("DM-RS type 1 (default) or 2.")] = None,
+    num_cdm_groups_without_data: Annotated[int | None, _allocation("Default 2.")] = None,
+    ports: Annotated[str | None, _list("The port of each layer. Default 0.")] = None,
+    start_prb: Annotated[int | None, _allocation("Default: where the grid begins.")] = None,
+    num_prb: Annotated[int | None, _allocation("Default: the rest of the grid.")] = None,
+    grid_start_prb: Annotated[int | None, _allocation("The grid's first PRB. Default 0.")] = None,
+    slot_number: Annotated[int | None, _allocation("The slot in the frame. Default 0.")] = None,
+    n_id: Annotated[str | None, _list("Scrambling identity, or one a layer. Default 0.")] = None,
+    n_scid: Annotated[str | None, _list("0 (default) or 1, or one a layer.")] = None,
+    subcarrier_spacing_khz: Annotated[float | None, _filter("Default 30.")] = None,
+    delay: Annotated[str | None, _filter("tracked (default) or fixed.")] = None,
+    delay_width: Annotated[float | None, _filter("In seconds. Default 1e-6.")] = None,
+    delay_center: Annotated[float | None, _filter("In seconds. Default 7/16 of the width.")] = None,
+    noise_var: Annotated[float | None, _filter("Relative to the channel. Default 1e-3.")] = None,
+) -> None:
+    """Estimate the channel of a received PUSCH slot, as cuPHY does.
+
+    Flags override the --config file, which overrides a config entry in the grid's file.
+    """
+    if out:
+        check_output("--out", out, (".npz",), inputs=(grid, config))
+    if plot:
+        check_output("--plot", plot, PLOT_SUFFIXES, inputs=(grid, config))
+
+    import numpy as np
+
+    from jaxphy import nr
+    from jaxphy.nr.files.arrays import open_arrays
+    from jaxphy.nr.files.grids import read_grid, write_estimate
+    from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
+
+    with open_arrays(grid) as file:
+        rx_grid = read_grid(file, key, axes)
+        settings = _gather_settings(file, config, context.params)
+    group = settings.group(num_grid_prb=rx_grid.shape[-1] // SUBCARRIERS_PER_PRB)
+    result = nr.estimate_channel(
+        rx_grid,
+        group,
+        settings.filters(),
+        delay=settings.delay,
+        grid_start_prb=settings.grid_start_prb,
+        implementation=implementation,  # type: ignore[arg-type]
+    )
+
+    h = np.asarray(result.h)
+    if not np.isfinite(h).all():
+        _warn("the estimate is not finite everywhere: the pilots hold NaN or infinity")
+    elif not h.any():
+        _warn("the estimate is all zeros: nothing was received on these DM-RS symbols and PRBs")
+    if out:
+        write_estimate(out, result)
+    if plot:
+        save_plot(plot, h.reshape(-1, *h.shape[-4:])[0])
+    _report(group, settings.delay, result)
+    for path in filter(None, (out, plot)):
+        print(f"Saved {path}")
+    if not (out or plot):
+        _warn("nothing was saved; pass --out H.npz to keep the estimate")
+
+
+def _gather_settings(file: "ArrayFile", config: Path | None, flags: dict[str, Any]) -> "Settings":
+    from jaxphy.nr.files.settings import KEYS, Settings, embedded_settings, read_settings
+
+    given = read_settings(config) if config else {}
+    for name in KEYS:
+        if (value := flags[name]) is not None:
+            is_list = isinstance(value, str) and name != "delay"
+            given[name] = _integers(name, value) if is_list else value
+    try:
+        given = embedded_settings(file) | given
+    except ValueError as error:
+        # Another program's `config` entry must not block an allocation that is given outright.
+        if "dmrs_symbols" not in given:
+            raise
+        _warn(f"ignoring the whole entry: {error}")
+    if "dmrs_symbols" not in given:
+        raise ValueError(
+            f"found no dmrs_symbols for {file.path}; give the allocation with flags (such as "
+            "--dmrs-symbols 2,11 --ports 0,1 --n-id 41), with --config, or in a config entry"
+        )
+    return Settings(**given)
+
+
+def _integers(name: str, text: str) -> list[int]:
+    if not re.fullmatch(r"\s*-?\d+([,\s]+-?\d+)*\s*", text):
+        flag = "--" + name.replace("_", "-")
+        raise ValueError(f"{flag} must be integers with commas between, such as 0,1, got {text!r}")
+    return [int(number) for number in re.findall(r"-?\d+", text)]
+
+
+def _report(group: "nr.UeGroup", mode: str, result: "nr.ChannelEstimate") -> None:
+    first_prb = int(group.start_prb)
+    print(
+        f"PRBs {first_prb}..{first_prb + group.num_prb - 1}, ports {group.ports.tolist()}, "
+        f"DM-RS symbols {list(group.dmrs.symbols)}, slot {group.slot_number}, "
+        f"n_id {group.n_id.tolist()}, n_scid {group.n_scid.tolist()}"
+    )
+    batch = "batch, " * result.delay.ndim
+    print(f"h: {result.h.shape} [{batch}antenna, layer, position, subcarrier]")
+    extremes = dict.fromkeys(f"{1e6 * d:.3f}" for d in (result.delay.min(), result.delay.max()))
+    print(f"{mode} delay: {' to '.join(extremes)} µs")
+
+
+def _warn(message: str) -> None:
+    print(f"jaxphy: warning: {message}", file=sys.stderr)

@@ -1,0 +1,37 @@
+"""Files that commands write: checked before any work, and written whole."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from jaxphy._core.atomic import atomic_write
+
+PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+
+
+def check_output(
+    flag: str, path: Path, suffixes: Collection[str], inputs: Collection[Path | None] = ()
+) -> None:
+    if path.suffix.lower() not in suffixes:
+        raise ValueError(f"{flag} must end in {' or '.join(suffixes)}, got {path}")
+    if not path.parent.is_dir():
+        raise ValueError(f"{flag} is in a folder that does not exist: {path.parent}")
+    if path.is_dir():
+        raise ValueError(f"{flag} must be a file, but {path} is a folder")
+    for source in inputs:
+        if source and source.exists() and path.exists() and path.samefile(source):
+            raise ValueError(f"{flag} would overwrite the input {source}; choose another name")
+
+
+def save_plot(path: Path, h: Any, true_channel: Any = None) -> None:
+    import matplotlib
+
+    matplotlib.use("agg")  # A command never opens a window.
+    import matplotlib.pyplot as plt
+
+    from jaxphy import plot
+
+    figure = plot.channel_estimate(h, true_channel)
+    with atomic_write(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)
+    plt.close(figure)

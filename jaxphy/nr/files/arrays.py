@@ -1,0 +1,162 @@
+"""Named arrays from NumPy, MATLAB and HDF5 files, recognised by content. Nothing is unpickled."""
+
+import contextlib
+import functools
+import math
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+MAX_ARRAY_BYTES = 4 * 2**30
+_PART_NAMES = (("real", "imag"), ("re", "im"), ("r", "i"))
+_HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+_MATLAB_HEADER_BYTES = 512
+
+
+class Entry(NamedTuple):
+    """An array, a string or a record in a file, not yet loaded."""
+
+    shape: tuple[int, ...]
+    item_bytes: int
+    load: Callable[[], Any]
+
+
+class ArrayFile:
+    """The entries of an open file. MATLAB arrays keep the axis order that MATLAB shows."""
+
+    def __init__(self, path: Path, entries: dict[str, Entry]) -> None:
+        self.path, self.entries = path, entries
+
+    def read(self, name: str) -> Any:
+        """Load an entry: an array, or a dict for a MATLAB struct or an HDF5 group."""
+        if name not in self.entries:
+            raise ValueError(f"{self.path} has no entry {name!r}; it holds {self.describe()}")
+        entry = self.entries[name]
+        if math.prod(entry.shape) * entry.item_bytes > MAX_ARRAY_BYTES:
+            raise ValueError(
+                f"{name!r} in {self.path} has shape {entry.shape}, over the limit of "
+                f"{MAX_ARRAY_BYTES // 2**30} GiB; split the file"
+            )
+        with _parsing(self.path):
+            value = entry.load()
+            return value if isinstance(value, dict) else _plain_array(np.asarray(value))
+
+    def describe(self) -> str:
+        names = [f"{name!r} {entry.shape}" for name, entry in self.entries.items()]
+        more = f" and {len(names) - 12} more" if len(names) > 12 else ""
+        return ", ".join(names[:12]) + more or "nothing"
+
+
+@contextlib.contextmanager
+def open_arrays(path: Path) -> Iterator[ArrayFile]:
+    with contextlib.ExitStack() as stack:
+        file = stack.enter_context(path.open("rb"))
+        start = file.read(_MATLAB_HEADER_BYTES + len(_HDF5_MAGIC))
+        file.seek(0)
+        reader: Callable[[IO[bytes], contextlib.ExitStack], dict[str, Entry]]
+        if start.startswith(np.lib.format.MAGIC_PREFIX):
+            reader = _npy_entries
+        elif start.startswith(b"PK"):
+            reader = _npz_entries
+        elif start.startswith(_HDF5_MAGIC) or start[_MATLAB_HEADER_BYTES:] == _HDF5_MAGIC:
+            reader = _hdf5_entries
+        elif start.startswith(b"MATLAB"):
+            reader = _matlab_entries
+        else:
+            found = f"it starts with {start[:12]!r}" if start else "it is empty"
+            raise ValueError(f"{path} is not a .npy, .npz, .mat or HDF5 file: {found}")
+        with _parsing(path):
+            entries = reader(file, stack)
+        yield ArrayFile(path, entries)
+
+
+@contextlib.contextmanager
+def _parsing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Each library has its own ways to fail on a damaged file.
+        reason = str(error) or type(error).__name__
+        raise ValueError(f"cannot read {path}, which may be damaged: {reason}") from error
+
+
+def _npy_entries(file: IO[bytes], _: contextlib.ExitStack) -> dict[str, Entry]:
+    return {"rx_grid": _npy_entry(file)}
+
+
+def _npz_entries(file: IO[bytes], stack: contextlib.ExitStack) -> dict[str, Entry]:
+    archive = stack.enter_context(zipfile.ZipFile(file))
+    return {
+        name.removesuffix(".npy"): _npy_entry(stack.enter_context(archive.open(name)))
+        for name in archive.namelist()
+        if name.endswith(".npy")
+    }
+
+
+def _npy_entry(file: IO[bytes]) -> Entry:
+    npy = np.lib.format
+    version = npy.read_magic(file)
+    read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+
+    def load() -> np.ndarray:
+        if dtype.hasobject:
+            raise ValueError("an entry holds pickled Python objects; save a dict as JSON text")
+        file.seek(0)
+        return npy.read_array(file, allow_pickle=False)
+
+    return Entry(shape, dtype.itemsize, load)
+
+
+def _matlab_entries(file: IO[bytes], _: contextlib.ExitStack) -> dict[str, Entry]:
+    import scipy.io
+
+    def load(name: str, kind: str) -> Any:
+        file.seek(0)
+        return scipy.io.loadmat(file, variable_names=[name], simplify_cells=kind == "struct")[name]
+
+    # The header gives a class, but not whether it is complex.
+    return {
+        name: Entry(shape, 8 if kind == "single" else 16, functools.partial(load, name, kind))
+        for name, shape, kind in scipy.io.whosmat(file)
+    }
+
+
+def _hdf5_entries(file: IO[bytes], stack: contextlib.ExitStack) -> dict[str, Entry]:
+    import h5py
+
+    from_matlab = file.read(6) == b"MATLAB"
+    root = stack.enter_context(h5py.File(file, "r"))
+
+    def load(node: Any) -> Any:
+        if isinstance(node, h5py.Group):
+            return dict(node.attrs if not from_matlab else {}) | {k: load(node[k]) for k in node}
+        if node.attrs.get("MATLAB_class") == b"char":
+            return "".join(map(chr, node[()].ravel()))
+        return node[()].T if from_matlab else node[()]
+
+    def entry(node: Any) -> Entry:
+        if isinstance(node, h5py.Group):
+            num_bytes = sum(math.prod(e.shape) * e.item_bytes for e in map(entry, node.values()))
+            return Entry((), num_bytes, functools.partial(load, node))
+        shape = (node.shape or ())[:: -1 if from_matlab else 1]
+        return Entry(shape, node.dtype.itemsize, functools.partial(load, node))
+
+    entries = {name: Entry((), 0, functools.partial(root.attrs.get, name)) for name in root.attrs}
+
+    def add(name: str, node: Any) -> None:
+        if isinstance(node, h5py.Dataset) or name == "config":
+            entries[name] = entry(node)
+
+    root.visititems(add)
+    return entries
+
+
+def _plain_array(array: np.ndarray) -> np.ndarray:
+    """Join records of real and imaginary parts, and use this machine's byte order."""
+    for real, imag in _PART_NAMES:
+        if set(array.dtype.names or ()) == {real, imag}:
+            array = array[real] + np.complex64(1j) * array[imag]
+    return array.astype(array.dtype.newbyteorder("="), copy=False)

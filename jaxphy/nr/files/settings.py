@@ -1,0 +1,145 @@
+"""An allocation and filter settings, from JSON, TOML or an entry of an array file."""
+
+import dataclasses
+import difflib
+import json
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxphy._core import checks
+from jaxphy.nr.estimation.design import design_filters
+from jaxphy.nr.estimation.filters import Filters
+from jaxphy.nr.files.arrays import ArrayFile
+from jaxphy.nr.grid.dmrs import Dmrs
+from jaxphy.nr.grid.group import UeGroup
+from jaxphy.nr.grid.numerology import MAX_COMMON_PRB
+
+MAX_SETTINGS_BYTES = 2**20
+_MAY_BE_LISTS = ("dmrs_symbols", "ports", "n_id", "n_scid")
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The keys of a settings file, and their defaults. The calls that they feed check them."""
+
+    dmrs_symbols: Any
+    dmrs_length: Any = 1
+    config_type: Any = 1
+    num_cdm_groups_without_data: Any = 2
+    ports: Any = 0
+    start_prb: Any = None  # where the grid begins
+    num_prb: Any = None  # the rest of the grid
+    grid_start_prb: Any = 0
+    slot_number: Any = 0
+    n_id: Any = 0
+    n_scid: Any = 0
+    subcarrier_spacing_khz: Any = 30
+    delay: Any = "tracked"
+    delay_width: Any = 1e-6
+    delay_center: Any = None
+    noise_var: Any = 1e-3
+
+    def group(self, num_grid_prb: int) -> UeGroup:
+        origin = checks.static_int("grid_start_prb", self.grid_start_prb, 0, MAX_COMMON_PRB - 1)
+        start_prb = origin if self.start_prb is None else self.start_prb
+        start_prb = checks.static_int("start_prb", start_prb, 0, MAX_COMMON_PRB - 1)
+        rest = max(origin + num_grid_prb - start_prb, 1)
+        symbols = self.dmrs_symbols if isinstance(self.dmrs_symbols, list) else [self.dmrs_symbols]
+        return UeGroup(
+            Dmrs(symbols, self.dmrs_length, self.config_type, self.num_cdm_groups_without_data),
+            rest if self.num_prb is None else self.num_prb,
+            ports=self.ports,
+            start_prb=start_prb,
+            slot_number=self.slot_number,
+            n_id=self.n_id,
+            n_scid=self.n_scid,
+        )
+
+    def filters(self) -> Filters:
+        khz = checks.reals("subcarrier_spacing_khz", self.subcarrier_spacing_khz)
+        if not 1 <= khz <= 960:
+            raise ValueError(f"subcarrier_spacing_khz must be in 1..960, such as 30, got {khz:g}")
+        return design_filters(
+            1e3 * khz, self.delay_width, self.noise_var, self.config_type, self.delay_center
+        )
+
+
+KEYS = tuple(field.name for field in dataclasses.fields(Settings))
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """Read a JSON or TOML file, in UTF-8, UTF-16 or UTF-32."""
+    with path.open("rb") as file:
+        content = file.read(MAX_SETTINGS_BYTES + 1)
+    return _checked(_parse(content, str(path), path.suffix.lower()), str(path))
+
+
+def embedded_settings(file: ArrayFile) -> dict[str, Any]:
+    """Read a file's `config` entry, which is JSON text or a record. It may have none."""
+    if "config" not in file.entries:
+        return {}
+    source, entry = f"the config entry of {file.path}", file.read("config")
+    if not isinstance(entry, dict):
+        text = entry.item() if entry.size == 1 else None
+        if not isinstance(text, str | bytes):
+            raise ValueError(f"{source} must be JSON text, but it is {entry.dtype} {entry.shape}")
+        entry = _parse(text.encode() if isinstance(text, str) else text, source, ".json")
+    return _checked(entry, source)
+
+
+def _parse(content: bytes, source: str, suffix: str) -> Any:
+    if len(content) > MAX_SETTINGS_BYTES:
+        raise ValueError(f"{source} is over the limit of {MAX_SETTINGS_BYTES} bytes for settings")
+    try:
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{source} is not UTF-8 text: {error}") from None
+    is_json = suffix == ".json" or (suffix != ".toml" and text.lstrip().startswith("{"))
+    try:
+        return json.loads(text, object_pairs_hook=_unique) if is_json else tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(
+            f"{source} is not valid {'JSON' if is_json else 'TOML'}: {error}"
+        ) from None
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in table:
+            raise ValueError(f"the key {key!r} appears twice")
+        table[key] = value
+    return table
+
+
+def _checked(settings: Any, source: str) -> dict[str, Any]:
+    if not isinstance(settings, dict):
+        raise ValueError(f"{source} must hold keys and values, got a {type(settings).__name__}")
+    for key in settings:
+        if key not in KEYS:
+            close = difflib.get_close_matches(key, KEYS, n=1)
+            hint = f"did you mean {close[0]!r}?" if close else f"expected {', '.join(KEYS)}"
+            raise ValueError(f"{source} has the unknown key {key!r}; {hint}")
+    given = {key: value for key, value in settings.items() if value is not None}
+    return {key: _plain(key, value, source) for key, value in given.items()}
+
+
+def _plain(key: str, value: Any, source: str) -> Any:
+    """A number, a string or a flat list. MATLAB stores every integer as a matrix of doubles."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = np.squeeze(value).tolist()
+    if isinstance(value, list) and key in _MAY_BE_LISTS:
+        return [_scalar(key, entry, source) for entry in value]
+    return _scalar(key, value, source)
+
+
+def _scalar(key: str, value: Any, source: str) -> Any:
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    if type(value) not in (int, float, str):
+        wanted = "a value or a flat list" if key in _MAY_BE_LISTS else "a single value"
+        raise ValueError(f"{key} in {source} must be {wanted}, got {value!r}")
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,0 +1,78 @@
+"""Channel estimates across frequency."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxphy._core import checks
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_FLOOR_DB = 60  # below the peak
+
+
+def channel_estimate(
+    h: ArrayLike, true_channel: ArrayLike | None = None, *, antenna: int = 0, position: int = 0
+) -> "Figure":
+    """Draw the gain and phase of each layer at one antenna and DM-RS position.
+
+    Args:
+        h: `[antenna, layer, position, subcarrier]`, from `estimate_channel`.
+        true_channel: Drawn dashed, if given: the same shape, or without the position axis.
+        antenna: The antenna to show.
+        position: The DM-RS position to show.
+    """
+    import matplotlib.pyplot as plt
+
+    estimate = np.asarray(checks.array("h", h))
+    if estimate.ndim != 4:
+        raise ValueError(
+            f"h must be [antenna, layer, position, subcarrier], got shape {estimate.shape}; "
+            "index one entry of a batch"
+        )
+    antenna = checks.static_int("antenna", antenna, 0, estimate.shape[0] - 1)
+    position = checks.static_int("position", position, 0, estimate.shape[2] - 1)
+    truth = None if true_channel is None else _like(estimate, true_channel)[antenna, :, position]
+    layers = estimate[antenna, :, position]
+
+    figure, (gain, phase) = plt.subplots(2, sharex=True, figsize=(9, 5.5), layout="constrained")
+    colours = plt.get_cmap("tab10" if len(layers) <= 10 else "tab20")
+    for index, layer in enumerate(layers):
+        gain.plot(_decibels(layer), color=colours(index), label=f"layer {index}")
+        phase.plot(_turns(layer), color=colours(index))
+    for index, layer in enumerate(() if truth is None else truth):
+        label = None if index else "true channel"
+        gain.plot(_decibels(layer), "k--", linewidth=0.7, label=label)
+        # Unwrapped apart, the two could slip by a whole turn in a deep fade.
+        lead = np.angle(layer * layers[index].conj()) / (2 * np.pi)
+        phase.plot(_turns(layers[index]) + lead, "k--", linewidth=0.7)
+
+    gain.set(ylabel="Gain (dB)", title=f"Antenna {antenna}, DM-RS position {position}")
+    phase.set(ylabel="Unwrapped phase (turns)", xlabel="Subcarrier of the allocation")
+    phase.set(xlim=(0, layers.shape[-1] - 1))
+    for axes in (gain, phase):
+        axes.grid(alpha=0.3)
+    figure.legend(loc="outside right upper")
+    return figure
+
+
+def _like(estimate: np.ndarray, true_channel: ArrayLike) -> np.ndarray:
+    truth = np.asarray(checks.array("true_channel", true_channel))
+    without_positions = estimate[:, :, 0].shape
+    if truth.shape not in (estimate.shape, without_positions):
+        raise ValueError(
+            f"true_channel must have shape {estimate.shape} or {without_positions}, "
+            f"got {truth.shape}"
+        )
+    return np.broadcast_to(truth if truth.ndim == 4 else truth[:, :, None], estimate.shape)
+
+
+def _decibels(channel: np.ndarray) -> np.ndarray:
+    gain = 20 * np.log10(np.maximum(abs(channel), np.finfo(np.float32).tiny))
+    return np.maximum(gain, gain[np.isfinite(gain)].max(initial=-np.inf) - _FLOOR_DB)
+
+
+def _turns(channel: np.ndarray) -> np.ndarray:
+    return np.unwrap(np.angle(np.nan_to_num(channel))) / (2 * np.pi)

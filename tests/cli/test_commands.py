@@ -1,0 +1,36 @@
+import re
+from pathlib import Path
+
+import jax
+import pytest
+
+from pallas_kernels import launch
+
+
+def test_demo_prints_a_small_error_and_saves_a_plot(jaxphy):
+    status, output, _ = jaxphy("demo --num-prb 8")
+    assert status == 0
+    assert float(re.search(r"tracked .* (\S+) dB", output)[1]) < -28
+    assert Path("jaxphy-demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_info_says_whether_the_kernel_runs(jaxphy):
+    status, output, _ = jaxphy("info")
+    assert status == 0
+    assert f"jax {jax.__version__}" in output
+    runs = launch.visible_gpus() and not launch.obstacle()
+    assert re.search("kernel: can run" if runs else "cannot run.*(no NVIDIA GPU|need)", output)
+
+
+def test_no_command_shows_help(jaxphy):
+    status, output, _ = jaxphy("")
+    assert status == 0
+    assert "estimate" in output
+
+
+@pytest.mark.parametrize(
+    "command", ["frobnicate", "demo --num-prb 0", "demo --snr-db nan", "demo --plot a/b.png"]
+)
+def test_a_mistake_gets_one_line(jaxphy, command):
+    status, output, error = jaxphy(command)
+    assert (status, output, error.count("\n")) == (2, "", 1)

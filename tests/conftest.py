@@ -1,0 +1,74 @@
+import functools
+import os
+
+import jax
+import pytest
+
+from jaxphy import nr
+from pallas_kernels import launch
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers share one GPU.
+os.environ.setdefault("MPLBACKEND", "agg")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+
+KERNEL_WAYS = [
+    pytest.param("interpreter", marks=pytest.mark.kernel),
+    pytest.param("gpu", marks=[pytest.mark.kernel, pytest.mark.gpu]),
+]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="interpret every case of the kernels")
+
+
+def pytest_runtest_setup(item):
+    interpreting = "interpreter" in item.name and not item.config.getoption("thorough")
+    if interpreting and item.get_closest_marker("thorough"):
+        pytest.skip("interpreted only with --thorough")
+    if item.get_closest_marker("kernel") and (obstacle := launch.obstacle()):
+        pytest.skip(obstacle)
+    if item.get_closest_marker("gpu") and not launch.visible_gpus():
+        pytest.skip("there is no NVIDIA GPU")
+
+
+class Way:
+    """Runs a function under `jit`. A kernel must also lower for CUDA, wherever it then runs."""
+
+    def __init__(self, name):
+        self.name = name
+        implementation = "xla" if name == "xla" else "pallas"
+        self.estimate = functools.partial(nr.estimate_channel, implementation=implementation)
+
+    def __call__(self, function, *arguments, **options):
+        jitted = jax.jit(functools.partial(function, **options))
+        if self.name != "interpreter":
+            return jax.device_get(jitted(*arguments))
+        lowered = jitted.trace(*arguments).lower(lowering_platforms=("cuda",))
+        assert "mosaic_gpu" in lowered.as_text()
+        with launch.interpreted(True), jax.default_device(jax.devices("cpu")[0]):
+            # The interpreter's own code promotes implicitly.
+            with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+                compiled = jitted.lower(*arguments).compile({"xla_backend_optimization_level": 0})
+            return jax.device_get(compiled(*arguments))
+
+
+@pytest.fixture(params=KERNEL_WAYS)
+def run_kernel(request):
+    return Way(request.param)
+
+
+@pytest.fixture(params=["xla", *KERNEL_WAYS])
+def run(request):
+    """Each implementation of the estimator; `run.estimate` is the public call that selects it."""
+    return Way(request.param)
+
+
+@pytest.fixture(params=["fixed", "tracked"])
+def delay(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def filters():
+    return nr.design_filters()

@@ -1,0 +1,180 @@
+"""Each per-lane operation in a kernel of its own: interpreted, lowered and on the GPU."""
+
+import operator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from pallas_kernels import launch
+from pallas_kernels.complex_pair import Complex
+from tests import reference
+
+if launch.obstacle():
+    pytest.skip(launch.obstacle(), allow_module_level=True)
+
+from pallas_kernels import lanes
+
+RNG = np.random.default_rng(0)
+WORDS = RNG.integers(-(2**31), 2**31, 512).astype(np.int32)
+
+
+def kernel(body, *results, shared=(), num_blocks=1):
+    def call(*operands):
+        return launch.run(
+            body,
+            operands,
+            [jax.ShapeDtypeStruct(*result) for result in results],
+            num_blocks=num_blocks,
+            shared=[jax.ShapeDtypeStruct(*buffer) for buffer in shared],
+            name="test",
+        )
+
+    return call
+
+
+def every(*shape):
+    """The flat index of each element of a `[*shape, 128]` value."""
+    index = lanes.lane_index()
+    for axis in range(len(shape)):
+        index += lanes.iota(shape, axis) * (128 * int(np.prod(shape[axis + 1 :])))
+    return index
+
+
+def test_gather_and_scatter_skip_masked_lanes(run_kernel):
+    def body(_, table, indices, out, flags):
+        index = lanes.gather(indices, every(2))
+        inside = (index >= 0) & (index < 512)
+        lanes.scatter(out, 255 - every(2), lanes.gather(table, index, inside))
+        lanes.scatter(out, index - 10**6, index, mask=index > 2**30)
+        lanes.scatter(flags, every(2), inside)
+
+    indices = RNG.integers(-200, 700, 256).astype(np.int32)
+    out, flags = run_kernel(kernel(body, ((256,), np.int32), ((256,), bool)), WORDS, indices)
+    inside = (indices >= 0) & (indices < 512)
+    np.testing.assert_array_equal(out[::-1], np.where(inside, WORDS[indices % 512], 0))
+    np.testing.assert_array_equal(flags, inside)
+
+
+def test_vector_loads_and_bit_counts(run_kernel):
+    def body(_, table, out):
+        for i, word in enumerate(lanes.gather_vector(table, 4 * every(), 4)):
+            lanes.scatter(out, 128 * i + every(), lanes.count_ones(word))
+
+    (out,) = run_kernel(kernel(body, ((4, 128), np.int32)), WORDS)
+    np.testing.assert_array_equal(out.T.ravel(), np.bitwise_count(WORDS.view(np.uint32)))
+
+
+def test_complex_loads_and_stores(run_kernel):
+    def body(_, single, half, pairs, phasors):
+        first, second = lanes.load_complex(single, 127 - every()), lanes.load_complex(half, every())
+        lanes.store_complex(pairs, 2 * every(), [first, first * second.conj()])
+        lanes.store_complex(phasors, every(), [lanes.phasor(8 * first.re)])
+
+    single, half = reference.noise(128), RNG.normal(size=(128, 2)).astype(np.float16)
+    call = kernel(body, ((128, 2), np.complex64), ((128,), np.complex64))
+    pairs, phasors = run_kernel(call, single, half)
+    first, second = single[::-1], half[:, 0].astype(float) + 1j * half[:, 1].astype(float)
+    np.testing.assert_array_equal(pairs[:, 0], first)
+    np.testing.assert_allclose(pairs[:, 1], first * second.conj(), atol=1e-6)
+    np.testing.assert_allclose(phasors, np.exp(16j * np.pi * first.real.astype(float)), atol=2e-6)
+
+
+@pytest.mark.parametrize("space", ["shared", "global"])
+@pytest.mark.parametrize(
+    ("operation", "combine"), [("add", np.add), ("min", np.minimum), ("max", np.maximum)]
+)
+def test_atomics_lose_nothing_when_lanes_collide(run_kernel, space, operation, combine):
+    def body(_, table, out, buffer):
+        target = buffer if space == "shared" else out
+        lanes.scatter(target, every(), lanes.spread(jnp.int32(0)))
+        lanes.barrier()
+        word = lanes.gather(table, every(4))
+        lanes.atomic(operation, target, word & 7, word >> 12, mask=(word & 8) == 0)
+        lanes.barrier()
+        if space == "shared":
+            lanes.scatter(out, every(), lanes.gather(buffer, every()))
+
+    bins = ((128,), np.int32)
+    (out,) = run_kernel(kernel(body, bins, shared=[bins]), WORDS)
+    expected, kept = np.zeros(128, np.int32), WORDS[WORDS & 8 == 0]
+    combine.at(expected, kept & 7, kept >> 12)
+    np.testing.assert_array_equal(out, expected)
+
+
+@pytest.mark.parametrize("space", ["shared", "global"])
+def test_compare_and_swap_has_one_winner_a_slot(run_kernel, space):
+    def body(_, slots, seen, buffer):
+        target, lane = buffer if space == "shared" else slots, every()
+        lanes.scatter(target, lane, lanes.spread(jnp.int32(-1)))
+        lanes.barrier()
+        lanes.scatter(seen, lane, lanes.compare_and_swap(target, lane & 3, -1, lane, lane < 100))
+        lanes.barrier()
+        if space == "shared":
+            lanes.scatter(slots, lane, lanes.gather(buffer, lane))
+
+    words = ((128,), np.int32)
+    slots, seen = run_kernel(kernel(body, words, words, shared=[words]))
+    winners = np.flatnonzero(seen == -1)
+    assert sorted(slots[:4]) == winners.tolist()
+    losers = np.setdiff1d(np.arange(100), winners)
+    np.testing.assert_array_equal(seen[losers], slots[losers & 3])
+    assert not seen[100:].any()
+
+
+def test_warps_shuffle_reduce_and_vote(run_kernel):
+    def body(_, table, out):
+        word = lanes.gather(table, every()) >> 8
+        vote = jnp.where(lanes.warp_all(every() != 70), jnp.int32(1), jnp.int32(0))
+        rows = [lanes.shuffle(word, word & 31), lanes.warp_reduce(operator.add, word), vote]
+        for i, row in enumerate(rows):
+            lanes.scatter(out, 128 * i + every(), row)
+
+    (out,) = run_kernel(kernel(body, ((3, 4, 32), np.int32)), WORDS)
+    words = WORDS[:128].reshape(4, 32) >> 8
+    np.testing.assert_array_equal(out[0], np.take_along_axis(words, words & 31, axis=1))
+    np.testing.assert_array_equal(out[1].T, np.tile(words.sum(axis=1), (32, 1)))
+    np.testing.assert_array_equal(out[2].T, np.tile([1, 1, 0, 1], (32, 1)))
+
+
+@pytest.mark.parametrize("size", [8, 24, 48])
+def test_each_warp_multiplies_its_rows_by_its_matrix(run_kernel, size):
+    depth = size // 4
+
+    def body(_, rows, matrices, out):
+        warp, row, quarter = launch.unravel(every(), (4, 8, 4))
+        output = 16 * warp + 8 * lanes.iota((2, depth), 0) + row
+        element = 4 * lanes.iota((depth,)) + quarter
+        matrix = lanes.WarpMatrix(lanes.gather(matrices, output * size + element))
+        products = matrix.multiply(lanes.load_complex(rows, (8 * warp + row) * size + element))
+        lanes.store_complex(
+            out, (8 * warp + row) * 16 + 8 * lanes.iota((2,)) + 2 * quarter, products
+        )
+
+    rows, matrices = reference.noise((4, 8, size)), reference.noise((4, 16, size), 1).real
+    (out,) = run_kernel(kernel(body, ((4, 8, 16), np.complex64)), rows, matrices)
+    assert reference.error_db(out, rows.astype(complex) @ matrices.swapaxes(1, 2)) < -100
+
+
+def test_loops_carry_values_and_registers_unstack(run_kernel):
+    def body(block, table, out):
+        def step(index, total):
+            first, second = lanes.unstack(lanes.gather(table, 256 * index + every(2)) >> 4)
+            return total + first - second
+
+        lanes.scatter(out, 128 * block + every(), lanes.loop(2, step, lanes.spread(block)))
+
+    (out,) = run_kernel(kernel(body, ((2, 128), np.int32), num_blocks=2), WORDS)
+    np.testing.assert_array_equal(out, [1, -1, 1, -1] @ (WORDS.reshape(4, 128) >> 4) + [[0], [1]])
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("offset", [-1, 385])
+def test_the_interpreter_catches_an_index_out_of_bounds(offset):
+    def body(_, table, out):
+        value = lanes.gather(table, every() + offset).astype(jnp.float32)
+        lanes.store_complex(out, every(), [Complex(value, value)])
+
+    with launch.interpreted(True), pytest.raises(Exception, match=r"reached element (-1|512) of"):
+        jax.block_until_ready(jax.jit(kernel(body, ((128,), np.complex64)))(WORDS))

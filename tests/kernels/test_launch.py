@@ -1,0 +1,47 @@
+import types
+
+import jax
+import numpy as np
+import pytest
+
+from pallas_kernels import launch
+
+
+def test_a_device_is_described_from_its_attributes():
+    device = types.SimpleNamespace(device_kind="A100", compute_capability="8.0", core_count=108)
+    device.shared_memory_per_block_optin = 163 * 1024
+    assert launch.describe(device) == launch.Gpu("A100", (8, 0), 108, 163 * 1024)
+
+
+@pytest.mark.parametrize(
+    ("registers", "shared_kib", "per_multiprocessor"),
+    [(128, 0, 4), (255, 0, 2), (32, 0, 12), (32, 56, 4), (32, 57, 3), (32, 227, 1)],
+)
+def test_registers_and_shared_memory_limit_residency(registers, shared_kib, per_multiprocessor):
+    assert launch.H100.resident_blocks(registers, 1024 * shared_kib) == 132 * per_multiprocessor
+
+
+def test_too_much_shared_memory_is_refused():
+    with pytest.raises(NotImplementedError, match="needs 233472 bytes"):
+        launch.H100.resident_blocks(32, 228 * 1024)
+
+
+@pytest.mark.parametrize(("num_warps", "share"), [(400, 12), (399, 6), (150, 4), (10, 1)])
+def test_work_is_shared_out_until_the_device_is_full(num_warps, share):
+    assert launch.share_per_warp(12, num_warps, wanted_blocks=100) == share
+
+
+def test_each_block_sees_its_own_batch_entry(run_kernel):
+    from pallas_kernels import lanes
+
+    def body(block, row, offset, out):
+        index = 128 * block + lanes.lane_index()
+        lanes.scatter(out, index, lanes.gather(row, index) + lanes.gather(offset, 0))
+
+    def add(batch, row, offset):
+        result = jax.ShapeDtypeStruct((256,), np.int32)
+        return launch.run(body, [row, offset], [result], batch=batch, num_blocks=2, name="add")[0]
+
+    rows, offsets = np.arange(768, dtype=np.int32).reshape(3, 256), np.int32([1000, 5000])
+    nested = jax.vmap(jax.vmap(launch.batchable(add), (0, None)), (None, 0))
+    np.testing.assert_array_equal(run_kernel(nested, rows, offsets), rows + offsets[:, None, None])

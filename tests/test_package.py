@@ -1,0 +1,97 @@
+"""The project as a whole: its imports, examples, notebooks and benchmarks."""
+
+import ast
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks import estimation, workloads
+from tests.vectors import ROOT
+
+# A package may import from the layers after its own.
+LAYERS = [["jaxphy.cli"], ["jaxphy.plot"], ["jaxphy.nr"], ["jaxphy._core"], ["pallas_kernels"]]
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if page.exists()]
+
+
+def imports_of(package):
+    for path in ROOT.joinpath(*package.split(".")).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from ((path, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from ((path, f"{node.module}.{alias.name}") for alias in node.names)
+
+
+def test_imports_run_one_way():
+    for depth, layer in enumerate(LAYERS):
+        above = [package for earlier in LAYERS[:depth] for package in earlier]
+        for package in layer:
+            banned = tuple(other for other in above + layer if other != package)
+            assert [pair for pair in imports_of(package) if pair[1].startswith(banned)] == []
+
+
+def test_only_lanes_and_launch_know_mosaic():
+    imports = [*imports_of("jaxphy"), *imports_of("pallas_kernels")]
+    users = {path.name for path, name in imports if re.search("mosaic|mlir", name)}
+    assert users == {"lanes.py", "launch.py"}
+
+
+@pytest.mark.slow
+def test_importing_touches_no_device_and_no_heavy_library():
+    program = """
+import sys
+import jaxphy
+assert "jax" not in sys.modules
+from jaxphy import nr, plot
+heavy = {"matplotlib", "h5py", "flax.nnx", "jax.experimental.mosaic.gpu"} & set(sys.modules)
+assert not heavy, heavy
+"""
+    # Starting a backend would fail.
+    environment = os.environ | {"JAX_PLATFORMS": "none-at-all"}
+    result = subprocess.run([sys.executable, "-c", program], cwd=ROOT, env=environment, check=False)
+    assert result.returncode == 0
+
+
+@pytest.fixture
+def importable(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("importable")
+def test_examples_in_the_docs_run(tmp_path):
+    pages = [re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S) for page in PAGES]
+    assert any(pages)
+    # Each page has a namespace of its own.
+    program = f"for blocks in {pages!r}: exec(''.join(blocks), {{}})"
+    assert (
+        subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=False).returncode == 0
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("importable")
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_notebook_runs_and_ends_in_a_plot(path, tmp_path, monkeypatch):
+    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+    monkeypatch.delenv("MPLBACKEND")
+    notebook = nbclient.execute(nbformat.read(path, as_version=4), cwd=str(tmp_path))
+    last = [cell for cell in notebook.cells if cell.cell_type == "code"][-1]
+    assert "image/png" in last.outputs[-1].data
+
+
+@pytest.mark.slow
+def test_benchmark_prints_a_row_and_refuses_a_wrong_result(monkeypatch, capsys):
+    small = workloads.Workload(4, 2, 2, workloads.TWO_SINGLE, 2)
+    monkeypatch.setattr(estimation, "CUPHY", {small: {"fixed": 1.5}})
+    monkeypatch.setattr(estimation.timing, "num_input_sets", lambda _: 2)
+    estimation.run()
+    assert "| 4 | 2 | 2 | 2 single | 2 | fixed |" in capsys.readouterr().out
+
+    arguments, channel = workloads.make_inputs(small)
+    h = workloads.estimator("fixed", "xla")(*arguments[0]).h
+    with pytest.raises(SystemExit, match="wrong result"):
+        workloads.check_against_channel(h[::-1], channel)

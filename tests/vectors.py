@@ -1,0 +1,39 @@
+"""Reference vectors: the copies in `tests/data`, or else the full set in `JAXPHY_VECTORS`."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from jaxphy import nr
+
+ROOT = Path(__file__).parents[1]
+CUPHY_CASES = [f"cuphy/case_{index:02}.npz" for index in range(16)]
+DMRS_CASES = [f"pusch/dmrs_{index:02}.npz" for index in range(60)]
+
+
+def path_of(name):
+    full_set = Path(os.environ.get("JAXPHY_VECTORS", ROOT.parent / "shared" / "vectors"))
+    if (full_set / name).exists():
+        return full_set / name
+    if os.environ.get("JAXPHY_REQUIRE_VECTORS"):
+        pytest.fail(f"{full_set / name} is required, and missing")
+    if (copy := ROOT / "tests" / "data" / name).exists():
+        return copy
+    pytest.skip(f"{name} is only in the full set of vectors; set JAXPHY_VECTORS")
+
+
+def load(name):
+    with np.load(path_of(name)) as file:
+        return dict(file), json.loads(file["config"].item())
+
+
+def cuphy_case(name):
+    arrays, config = load(name)
+    dmrs = nr.Dmrs(
+        config["dmrs_symbols"], config["dmrs_length"], 1, config["num_cdm_groups_without_data"]
+    )
+    leaves = {key: config[key] for key in ("ports", "start_prb", "slot_number", "n_id", "n_scid")}
+    return arrays, nr.UeGroup(dmrs, config["num_prb"], **leaves)
