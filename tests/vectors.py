@@ -10,16 +10,16 @@ import pytest
 from jaxphy import nr
 
 ROOT = Path(__file__).parents[1]
+FULL_SET = Path(os.environ.get("JAXPHY_VECTORS", ROOT.parent / "shared" / "vectors")).resolve()
 CUPHY_CASES = [f"cuphy/case_{index:02}.npz" for index in range(16)]
 DMRS_CASES = [f"pusch/dmrs_{index:02}.npz" for index in range(60)]
 
 
 def path_of(name):
-    full_set = Path(os.environ.get("JAXPHY_VECTORS", ROOT.parent / "shared" / "vectors"))
-    if (full_set / name).exists():
-        return full_set / name
+    if (FULL_SET / name).exists():
+        return FULL_SET / name
     if os.environ.get("JAXPHY_REQUIRE_VECTORS"):
-        pytest.fail(f"{full_set / name} is required, and missing")
+        pytest.fail(f"{FULL_SET / name} is required, and missing")
     if (copy := ROOT / "tests" / "data" / name).exists():
         return copy
     pytest.skip(f"{name} is only in the full set of vectors; set JAXPHY_VECTORS")
