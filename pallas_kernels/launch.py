@@ -120,14 +120,32 @@ def _refuse_platform(context: Any, _: Any, *, remedy: str) -> Any:
     )
 
 
+@jax.disable_jit(False)
+def _require_cuda_eagerly(operand: jax.Array, *, remedy: str) -> jax.Array:
+    return jax.jit(require_cuda, static_argnums=1)(operand, remedy)
+
+
 _require_cuda = Primitive("require_cuda")
 _require_cuda.def_abstract_eval(lambda operand, remedy: operand)
-_require_cuda.def_impl(
-    lambda operand, remedy: jax.jit(require_cuda, static_argnums=1)(operand, remedy)
-)
+_require_cuda.def_impl(_require_cuda_eagerly)
 batching.defvectorized(_require_cuda)
 mlir.register_lowering(_require_cuda, _refuse_platform)
 mlir.register_lowering(_require_cuda, lambda _, operand, remedy: [operand], platform="cuda")
+
+
+def varying_like(values: Tree, operands: Any) -> Tree:
+    """Under `shard_map`, mark `values` as differing between devices wherever an operand does."""
+
+    def axes_of(leaf: Any) -> frozenset[Any]:
+        return jax.typeof(leaf).manual_axis_type.varying
+
+    axes = frozenset().union(*map(axes_of, jax.tree.leaves(operands)))
+
+    def mark(leaf: Any) -> Any:
+        missing = tuple(axes - axes_of(leaf))
+        return lax.pcast(leaf, missing, to="varying") if missing else leaf
+
+    return jax.tree.map(mark, values)
 
 
 def share_per_warp(num_items: int, num_warps: int, wanted_blocks: int) -> int:
@@ -209,7 +227,8 @@ def run(
         compiler_params=plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane),
         interpret=_interpreter(results) if interpreted.value else None,
     )(*leaves)
-    return tuple(o.reshape(batch + r.shape) for o, r in zip(outputs, results, strict=True))
+    shaped = tuple(o.reshape(batch + r.shape) for o, r in zip(outputs, results, strict=True))
+    return varying_like(shaped, operands)
 
 
 def unravel(index: jax.Array, shape: Shape) -> list[jax.Array]:

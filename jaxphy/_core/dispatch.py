@@ -24,11 +24,15 @@ def dispatch(
     *operands: Any,
     xla: Callable[..., Result],
     kernel: Callable[..., Result],
+    obstacle: str | None = None,
 ) -> Result:
-    """Run `xla` or `kernel` on the operands. Derivatives always come from `xla`."""
+    """Run `xla` or `kernel` on the operands. Derivatives always come from `xla`.
+
+    `obstacle` says why the kernel cannot take these operands, if it cannot.
+    """
     if implementation == "xla":
         return xla(*operands)
-    obstacle = launch.obstacle()
+    obstacle = launch.obstacle() or obstacle
     if implementation == "auto":
         if obstacle:
             return xla(*operands)
@@ -37,7 +41,8 @@ def dispatch(
         raise NotImplementedError(f"{obstacle}; pass implementation='xla'")
     else:
         chosen = functools.partial(_on_cuda_only, kernel)
-    return _differentiated_as(xla, chosen, operands)
+    # Under `shard_map` both versions must agree on which results differ between devices.
+    return _differentiated_as(xla, chosen, launch.varying_like(operands, operands))
 
 
 def _on_cuda_only(kernel: Callable[..., Result], *operands: Any) -> Result:

@@ -31,7 +31,7 @@ from pallas_kernels.complex_pair import Complex
 _TILE_WIDTH = 24
 _TILES_PER_STRIP = 8
 _ANTENNAS_AT_ONCE = 2  # More would cost registers, and so warps in flight.
-_REGISTERS_PER_LANE = 128  # roughly
+_REGISTERS_PER_LANE = 168  # as assembled for the widest filter
 
 
 class Strip(NamedTuple):

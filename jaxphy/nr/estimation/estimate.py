@@ -12,7 +12,7 @@ from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.dispatch import Implementation, check_implementation, dispatch
 from jaxphy.nr.estimation.filters import Filters, check_filters
 from jaxphy.nr.estimation.mmse import ChannelEstimate, estimate_with_xla
-from jaxphy.nr.estimation.mmse_kernel import estimate_with_kernel
+from jaxphy.nr.estimation.mmse_kernel import estimate_with_kernel, kernel_obstacle
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.received import check_slot, grid_shape
 
@@ -73,6 +73,7 @@ def _estimate(
         implementation,
         xla=functools.partial(estimate_with_xla, tracked=tracked),
         kernel=functools.partial(estimate_with_kernel, tracked=tracked),
+        obstacle=kernel_obstacle(rx_grid, group),
     )
     return map_batch_axes(
         estimate_one,

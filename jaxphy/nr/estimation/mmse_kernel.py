@@ -14,6 +14,14 @@ from jaxphy.nr.grid.pilots import sequence_masks
 from jaxphy.nr.grid.received import grid_shape
 
 
+def kernel_obstacle(rx_grid: Array, group: UeGroup) -> str | None:
+    num_antennas, num_symbols, num_subcarriers = grid_shape(rx_grid)[-3:]
+    num_rows = max(2 * num_symbols, group.num_layers * len(group.dmrs.positions))
+    if num_antennas * num_rows * num_subcarriers >= 2**31:
+        return f"one group's grid of shape {rx_grid.shape} outgrows the kernel's 32-bit indices"
+    return None
+
+
 def estimate_with_kernel(
     rx_grid: Array, group: UeGroup, filters: Filters, grid_start_prb: Array, *, tracked: bool
 ) -> ChannelEstimate:

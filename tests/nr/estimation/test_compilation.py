@@ -56,10 +56,42 @@ def test_auto_can_be_differentiated_for_cuda_in_both_modes(filters):
 
 
 @pytest.mark.skipif(bool(launch.visible_gpus()), reason="the kernel runs here")
-def test_pallas_says_why_it_cannot_run(filters):
+@pytest.mark.parametrize("eager", [False, True])
+def test_pallas_says_why_it_cannot_run(filters, eager):
     reason = "need JAX 0.11.2" if jax.__version_info__ < (0, 11, 2) else "need an NVIDIA GPU"
-    with pytest.raises(NotImplementedError, match=f"{reason}.*implementation='xla'"):
+    with jax.disable_jit(eager), pytest.raises(NotImplementedError, match=f"{reason}.*='xla'"):
         nr.estimate_channel(GRID, GROUP, filters, implementation="pallas")
+
+
+@pytest.mark.kernel
+def test_a_grid_beyond_32_bit_indices_takes_xla(filters):
+    huge = jax.ShapeDtypeStruct((50_000, 14, 3300), np.complex64)
+    assert "mosaic_gpu" not in lower_for_cuda(nr.estimate_channel, huge, GROUP, filters)
+
+
+@pytest.mark.kernel
+def test_the_kernel_lowers_inside_scan_and_checkpoint(filters):
+    def total_power(filters):
+        @jax.checkpoint
+        def add(total, grid):
+            return total + (abs(nr.estimate_channel(grid, GROUP, filters).h) ** 2).sum(), None
+
+        return jax.lax.scan(add, 0.0, np.stack([GRID, GRID]))[0]
+
+    assert "mosaic_gpu" in lower_for_cuda(jax.grad(total_power), filters)
+
+
+def test_auto_works_under_shard_map(filters):
+    mesh, split = jax.sharding.Mesh(jax.devices()[:1], ("slots",)), jax.P("slots")
+
+    def estimate(grids, filters):
+        return nr.estimate_channel(grids, GROUP, filters)
+
+    sharded = jax.shard_map(estimate, mesh=mesh, in_specs=(split, jax.P()), out_specs=split)
+    h = jax.jit(sharded)(GRID[None], filters).h
+    assert reference.error_db(h[0], reference.estimate(GRID, GROUP)) < -90
+    total = jax.value_and_grad(lambda filters: sharded(GRID[None], filters).h.real.sum())
+    assert ("mosaic_gpu" in lower_for_cuda(total, filters)) == (launch.obstacle() is None)
 
 
 def test_auto_works_without_jit(filters):
