@@ -62,12 +62,13 @@ def array(name: str, value: Any, kinds: str = "iufc") -> Any:
     return value
 
 
-def leaf(value: Any, dtype: Any) -> jax.Array:
-    """Cast to a JAX array that stays concrete inside `jit`, so that later checks can read it."""
+def leaf(value: Any, dtype: Any, shape: tuple[int, ...] | None = None) -> jax.Array:
+    """Cast and broadcast to a JAX array. A concrete one stays so inside `jit`, for later checks."""
+    shape = value.shape if shape is None else shape
     if is_traced(value):
-        return value.astype(dtype)
+        return jnp.broadcast_to(value.astype(dtype), shape)
     with jax.ensure_compile_time_eval():
-        return jnp.asarray(value.astype(dtype))
+        return jnp.asarray(np.broadcast_to(np.asarray(value, dtype), shape))
 
 
 def integers(name: str, value: Any, low: int, high: int) -> Any:

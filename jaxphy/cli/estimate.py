@@ -34,8 +34,12 @@ def estimate(
     plot: Annotated[Path | None, Option(help="Draw the estimate: .png, .svg or .pdf.")] = None,
     key: Annotated[str | None, Option(help="The grid's name in the file.")] = None,
     axes: Annotated[
-        str, Option(help="The grid's axis order. pyAerial and MATLAB: subcarrier,symbol,antenna.")
-    ] = "antenna,symbol,subcarrier",
+        str | None,
+        Option(
+            help="The grid's axis order. Default: antenna,symbol,subcarrier. "
+            "For pyAerial and MATLAB: subcarrier,symbol,antenna."
+        ),
+    ] = None,
     config: Annotated[Path | None, Option(help="A JSON or TOML file of settings.")] = None,
     implementation: Annotated[str, Option(help="auto, xla or pallas.")] = "auto",
     dmrs_symbols: Annotated[str | None, _list("The DM-RS symbols, from 0. No default.")] = None,
@@ -46,6 +50,8 @@ def estimate(
     start_prb: Annotated[int | None, _allocation("Default: where the grid begins.")] = None,
     num_prb: Annotated[int | None, _allocation("Default: the rest of the grid.")] = None,
     grid_start_prb: Annotated[int | None, _allocation("The grid's first PRB. Default 0.")] = None,
+    start_symbol: Annotated[int | None, _allocation("Of the PUSCH. Default 0.")] = None,
+    num_symbols: Annotated[int | None, _allocation("Default: the rest of the slot.")] = None,
     slot_number: Annotated[int | None, _allocation("The slot in the frame. Default 0.")] = None,
     n_id: Annotated[str | None, _list("Scrambling identity, or one a layer. Default 0.")] = None,
     n_scid: Annotated[str | None, _list("0 (default) or 1, or one a layer.")] = None,
@@ -73,7 +79,7 @@ def estimate(
 
     with open_arrays(grid) as file:
         rx_grid = read_grid(file, key, axes)
-        settings = _gather_settings(file, config, context.params)
+        settings, ignored = _gather_settings(file, config, context.params)
     group = settings.group(num_grid_prb=rx_grid.shape[-1] // SUBCARRIERS_PER_PRB)
     result = nr.estimate_channel(
         rx_grid,
@@ -85,6 +91,10 @@ def estimate(
     )
 
     h = np.asarray(result.h)
+    if ignored:
+        _warn(ignored)
+    if settings.delay == "tracked" and settings.delay_center is not None:
+        _warn("delay_center has no effect on a tracked delay; pass --delay fixed to use it")
     if not np.isfinite(h).all():
         _warn("the estimate is not finite everywhere: the pilots hold NaN or infinity")
     elif not h.any():
@@ -100,7 +110,10 @@ def estimate(
         _warn("nothing was saved; pass --out H.npz to keep the estimate")
 
 
-def _gather_settings(file: "ArrayFile", config: Path | None, flags: dict[str, Any]) -> "Settings":
+def _gather_settings(
+    file: "ArrayFile", config: Path | None, flags: dict[str, Any]
+) -> tuple["Settings", str | None]:
+    """Return the settings, and what was ignored in the file's entry."""
     from jaxphy.nr.files.settings import KEYS, Settings, embedded_settings, read_settings
 
     given = read_settings(config) if config else {}
@@ -108,19 +121,15 @@ def _gather_settings(file: "ArrayFile", config: Path | None, flags: dict[str, An
         if (value := flags[name]) is not None:
             is_list = isinstance(value, str) and name != "delay"
             given[name] = _integers(name, value) if is_list else value
-    try:
-        given = embedded_settings(file) | given
-    except ValueError as error:
-        # Another program's `config` entry must not block an allocation that is given outright.
-        if "dmrs_symbols" not in given:
-            raise
-        _warn(f"ignoring the whole entry: {error}")
+    embedded, ignored = embedded_settings(file)
+    given = embedded | given
     if "dmrs_symbols" not in given:
         raise ValueError(
             f"found no dmrs_symbols for {file.path}; give the allocation with flags (such as "
             "--dmrs-symbols 2,11 --ports 0,1 --n-id 41), with --config, or in a config entry"
+            + (f" ({ignored})" if ignored else "")
         )
-    return Settings(**given)
+    return Settings(**given), ignored
 
 
 def _integers(name: str, text: str) -> list[int]:

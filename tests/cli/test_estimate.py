@@ -126,12 +126,28 @@ def test_settings_files_as_editors_save_them(error_of, case, encoding, suffix):
     assert error_of(f"grid.npy --config mine.{suffix}") < -90
 
 
-def test_another_programs_config_entry_is_ignored_aloud(jaxphy, case):
-    np.savez("grid.npz", rx_grid=case[0]["rx_grid"], config='{"gain": 3}')
-    assert jaxphy("estimate grid.npz")[0] == 2
+@pytest.mark.parametrize("entry", ['{"gain": 3}', "not JSON", [1, 2], {"pickled": 1}])
+def test_another_programs_config_entry_is_ignored_aloud(jaxphy, case, entry):
+    np.savez("grid.npz", rx_grid=case[0]["rx_grid"], config=entry)
+    status, _, error = jaxphy("estimate grid.npz")
+    assert (status, error.count("\n"), "ignored" in error) == (2, 1, True)
     status, _, error = jaxphy("estimate grid.npz --config config.json --out h.npz")
-    assert status == 0
-    assert "ignoring" in error
+    assert (status, "ignored" in error) == (0, True)
+
+
+def test_an_extra_key_in_the_entry_leaves_the_others_in_force(error_of, case):
+    config = json.dumps(case[1] | {"snr_db": 15, "start_symbol": 2})
+    np.savez("grid.npz", y=case[0]["rx_grid"], dmrs_mask=np.zeros((1, 14)), config=config)
+    assert error_of("grid.npz") < -90
+
+
+def test_a_grid_inside_a_struct_or_behind_a_link(error_of, case):
+    scipy.io.savemat("grid.mat", {"rx": {"slot": {"grid": case[0]["rx_grid"]}}})
+    assert error_of("grid.mat --key rx.slot.grid --config config.json") < -90
+    with h5py.File("grid.h5", "w") as file:
+        file["a"], file["b"] = case[0]["rx_grid"], 0 * case[0]["rx_grid"]
+        file["rx_grid"], file["broken"] = h5py.SoftLink("/a"), h5py.SoftLink("/gone")
+    assert error_of("grid.h5 --config config.json") < -90
 
 
 @pytest.mark.parametrize(("value", "warning"), [(0, "all zeros"), (np.nan, "not finite")])
@@ -147,6 +163,8 @@ def bad_files(case):
     grid = case[0]["rx_grid"]
     np.save("plain.npy", grid)
     np.save("turned.npy", grid.T)
+    np.save("twelve.npy", np.ones((144, 14, 12), np.complex64))
+    np.save("slots.npy", np.ones((144, 14, 2, 3), np.complex64))
     np.save("real.npy", grid.real)
     np.save("flat.npy", grid.ravel())
     np.save("pickled.npy", np.array([{}], object))
@@ -182,6 +200,11 @@ def bad_files(case):
         ("real.npy", "must be complex"),
         ("flat.npy", "too few axes"),
         ("turned.npy", "--axes subcarrier,symbol,antenna"),
+        ("twelve.npy", "makes 144 antennas"),
+        (f"slots.npy {MATLAB_AXES}", "try --axes subcarrier,symbol,antenna,batch"),
+        (f"plain.npy {MATLAB_AXES}", "try --axes antenna,symbol,subcarrier"),
+        ("case.npz --slot-number 20", "slot_number at 30 kHz must be in 0..19"),
+        ("case.npz --dmrs-length 3", "dmrs_length must be"),
         ("case.npz --axes antenna,time,frequency", "--axes must name"),
         ("plain.npy", "found no dmrs_symbols"),
         ("case.npz --config typo.json", "did you mean 'num_prb'"),

@@ -54,23 +54,32 @@ class Filters(Struct):
         banks = {"w_freq": w_freq, "w_freq4": w_freq4, "w_freq_small": w_freq_small}
         sequences = {"shift_seq": shift_seq, "unshift_seq": unshift_seq}
         tables = {
-            **{name: checks.leaf(checks.reals(name, w), np.float32) for name, w in banks.items()},
+            **{
+                name: checks.leaf(checks.array(name, w, "iuf"), np.float32)
+                for name, w in banks.items()
+            },
             **{name: checks.as_complex(checks.array(name, s)) for name, s in sequences.items()},
         }
+        batch = tables["w_freq"].shape[:-3]
         for name, shape in table_shapes(config_type).items():
-            if tables[name].shape != spacing.shape + shape:
+            if tables[name].shape != batch + shape:
                 raise ValueError(
-                    f"{name} for DM-RS type {config_type} must have shape "
-                    f"{spacing.shape + shape}, got {tables[name].shape}"
+                    f"{name} for DM-RS type {config_type} must have shape {batch + shape}, "
+                    f"got {tables[name].shape}"
                 )
-        self._set(
-            **tables, subcarrier_spacing=checks.leaf(spacing, np.float32), config_type=config_type
-        )
+            if not checks.is_traced(tables[name]) and not np.isfinite(tables[name]).all():
+                raise ValueError(f"{name} must be finite")
+        if spacing.shape not in ((), batch):
+            raise ValueError(
+                f"subcarrier_spacing must be one value or of shape {batch}, got {spacing.shape}"
+            )
+        spacing = checks.leaf(spacing, np.float32, batch)
+        self._set(**tables, subcarrier_spacing=spacing, config_type=config_type)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
         """The leading axes that all leaves share."""
-        return np.shape(self.subcarrier_spacing)
+        return self.w_freq.shape[:-3]
 
 
 def table_shapes(config_type: int) -> dict[str, tuple[int, ...]]:

@@ -16,6 +16,10 @@ _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _MATLAB_HEADER_BYTES = 512
 
 
+class _PickledError(Exception):
+    pass
+
+
 class Entry(NamedTuple):
     """An array, a string or a record in a file, not yet loaded."""
 
@@ -31,9 +35,9 @@ class ArrayFile:
         self.path, self.entries = path, entries
 
     def read(self, name: str) -> Any:
-        """Load an entry: an array, or a dict for a MATLAB struct or an HDF5 group."""
+        """Load an array, or a dict for a MATLAB struct or an HDF5 group; `a/b` is a field."""
         if name not in self.entries:
-            raise ValueError(f"{self.path} has no entry {name!r}; it holds {self.describe()}")
+            return self._read_field(name)
         entry = self.entries[name]
         if math.prod(entry.shape) * entry.item_bytes > MAX_ARRAY_BYTES:
             raise ValueError(
@@ -41,8 +45,14 @@ class ArrayFile:
                 f"{MAX_ARRAY_BYTES // 2**30} GiB; split the file"
             )
         with _parsing(self.path):
-            value = entry.load()
-            return value if isinstance(value, dict) else _plain_array(np.asarray(value))
+            return _plain(entry.load())
+
+    def _read_field(self, name: str) -> Any:
+        parent, _, field = name.replace(".", "/").rpartition("/")
+        record = self.read(parent) if parent else None
+        if not isinstance(record, dict) or field not in record:
+            raise ValueError(f"{self.path} has no entry {name!r}; it holds {self.describe()}")
+        return _plain(record[field])
 
     def describe(self) -> str:
         names = [f"{name!r} {entry.shape}" for name, entry in self.entries.items()]
@@ -77,6 +87,11 @@ def open_arrays(path: Path) -> Iterator[ArrayFile]:
 def _parsing(path: Path) -> Iterator[None]:
     try:
         yield
+    except _PickledError:
+        raise ValueError(
+            f"{path} holds pickled Python objects, which are never loaded; save arrays with "
+            "np.savez, and a dict as JSON text"
+        ) from None
     except Exception as error:  # Each library has its own ways to fail on a damaged file.
         reason = str(error) or type(error).__name__
         raise ValueError(f"cannot read {path}, which may be damaged: {reason}") from error
@@ -103,7 +118,7 @@ def _npy_entry(file: IO[bytes]) -> Entry:
 
     def load() -> np.ndarray:
         if dtype.hasobject:
-            raise ValueError("an entry holds pickled Python objects; save a dict as JSON text")
+            raise _PickledError
         file.seek(0)
         return npy.read_array(file, allow_pickle=False)
 
@@ -146,16 +161,20 @@ def _hdf5_entries(file: IO[bytes], stack: contextlib.ExitStack) -> dict[str, Ent
 
     entries = {name: Entry((), 0, functools.partial(root.attrs.get, name)) for name in root.attrs}
 
-    def add(name: str, node: Any) -> None:
-        if isinstance(node, h5py.Dataset) or name == "config":
+    def add(name: str, _: Any) -> None:
+        node = root.get(name)  # None for a broken link
+        if isinstance(node, h5py.Dataset) or (name == "config" and node is not None):
             entries[name] = entry(node)
 
-    root.visititems(add)
+    root.visititems_links(add)
     return entries
 
 
-def _plain_array(array: np.ndarray) -> np.ndarray:
+def _plain(value: Any) -> Any:
     """Join records of real and imaginary parts, and use this machine's byte order."""
+    if isinstance(value, dict):
+        return value
+    array = np.asarray(value)
     for real, imag in _PART_NAMES:
         if set(array.dtype.names or ()) == {real, imag}:
             array = array[real] + np.complex64(1j) * array[imag]

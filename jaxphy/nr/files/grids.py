@@ -1,5 +1,6 @@
 """A received grid from a file, and an estimate into one."""
 
+import itertools
 import re
 from pathlib import Path
 
@@ -12,38 +13,50 @@ from jaxphy.nr.files.arrays import ArrayFile
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 
 ESTIMATE_FORMAT_VERSION = 1
+_MAX_LIKELY_ANTENNAS = 64
 _AXES = ("antenna", "symbol", "subcarrier")
 
 
-def read_grid(file: ArrayFile, key: str | None, axes: str) -> np.ndarray:
+def read_grid(file: ArrayFile, key: str | None, axes: str | None) -> np.ndarray:
     """Return complex64 `[..., antenna, symbol, subcarrier]`; `axes` names the stored order."""
-    names = _parse_axes(axes)
-    key = _find_key(file) if key is None else key.lstrip("/")
+    names = list(_AXES) if axes is None else _parse_axes(axes)
+    order = ",".join(names)
+    key = _find_key(file) if key is None else key.strip("/")
     stored = file.read(key)
     where = f"{key!r} in {file.path}"
     if isinstance(stored, dict) or not (stored.dtype.kind == "c" or checks.is_half_pairs(stored)):
-        found = "a record" if isinstance(stored, dict) else f"{stored.dtype} {stored.shape}"
+        if isinstance(stored, dict):
+            found = f"a record of {', '.join(stored)}; name a field, as in --key {key}/FIELD"
+        else:
+            found = f"{stored.dtype} {stored.shape}"
         raise ValueError(
             f"{where} must be complex, or float16 pairs on a last axis of 2, but it is {found}"
         )
     grid = np.asarray(checks.as_complex(stored))
+    shape = grid.shape
 
     # One antenna may be left without an axis; MATLAB always drops a last axis of length 1.
     if "antenna" in names and grid.ndim == len(names) - 1:
         names.remove("antenna")
     if grid.ndim < len(names):
-        raise ValueError(f"{where} has shape {grid.shape}, too few axes for {axes!r}")
+        raise ValueError(f"{where} has shape {grid.shape}, too few axes for {order}")
     names = ["batch"] * (grid.ndim - len(names)) + names
     if "antenna" not in names:
         names, grid = [*names, "antenna"], grid[..., None]
 
     ordered = np.moveaxis(grid, [names.index(axis) for axis in _AXES], [-3, -2, -1])
-    *_, num_symbols, num_subcarriers = ordered.shape
-    if num_symbols != SYMBOLS_PER_SLOT or num_subcarriers % SUBCARRIERS_PER_PRB or not grid.size:
+    *_, num_antennas, num_symbols, num_subcarriers = ordered.shape
+    misread = f"{where} has shape {stored.shape}, read as {order}"
+    if not _is_slot(num_symbols, num_subcarriers) or not grid.size:
         raise ValueError(
-            f"{where} has shape {stored.shape}, read as {axes!r}; expected {SYMBOLS_PER_SLOT} "
-            f"symbols and a multiple of {SUBCARRIERS_PER_PRB} subcarriers. For pyAerial and "
-            "MATLAB files pass --axes subcarrier,symbol,antenna"
+            f"{misread}; expected {SYMBOLS_PER_SLOT} symbols and a multiple of "
+            f"{SUBCARRIERS_PER_PRB} subcarriers{_suggest_axes(shape)}"
+        )
+    # With 12 or 24 antennas, a grid in pyAerial's order passes for one in ours.
+    if axes is None and num_antennas > _MAX_LIKELY_ANTENNAS:
+        raise ValueError(
+            f"{misread}, which makes {num_antennas} antennas; confirm that with --axes {order}, "
+            "or pass --axes subcarrier,symbol,antenna"
         )
     return ordered
 
@@ -63,10 +76,30 @@ def _parse_axes(axes: str) -> list[str]:
     return names
 
 
+def _is_slot(num_symbols: int, num_subcarriers: int) -> bool:
+    return num_symbols == SYMBOLS_PER_SLOT and num_subcarriers % SUBCARRIERS_PER_PRB == 0
+
+
+def _slot_axes(shape: tuple[int, ...]) -> tuple[int, int] | None:
+    """The likeliest symbol and subcarrier axes, if the shape could be a slot's."""
+    pairs = itertools.permutations(range(len(shape)), 2)
+    fits = [(first, second) for first, second in pairs if _is_slot(shape[first], shape[second])]
+    return max(fits, key=lambda pair: shape[pair[1]], default=None)
+
+
+def _suggest_axes(shape: tuple[int, ...]) -> str:
+    if 0 in shape or not (found := _slot_axes(shape)):
+        return ""
+    names = dict(zip(found, _AXES[1:], strict=True))
+    if others := [axis for axis in range(len(shape)) if axis not in names]:
+        names[min(others, key=lambda axis: abs(axis - found[0]))] = "antenna"
+    return "; try --axes " + ",".join(names.get(axis, "batch") for axis in range(len(shape)))
+
+
 def _find_key(file: ArrayFile) -> str:
     if "rx_grid" in file.entries:
         return "rx_grid"
-    slots = [name for name, entry in file.entries.items() if SYMBOLS_PER_SLOT in entry.shape]
+    slots = [name for name, entry in file.entries.items() if _slot_axes(entry.shape)]
     arrays = [name for name, entry in file.entries.items() if len(entry.shape) >= 2]
     if len(candidates := slots or arrays) != 1:
         raise ValueError(

@@ -15,7 +15,7 @@ from jaxphy.nr.estimation.filters import Filters
 from jaxphy.nr.files.arrays import ArrayFile
 from jaxphy.nr.grid.dmrs import Dmrs
 from jaxphy.nr.grid.group import UeGroup
-from jaxphy.nr.grid.numerology import MAX_COMMON_PRB
+from jaxphy.nr.grid.numerology import MAX_COMMON_PRB, SYMBOLS_PER_SLOT
 
 MAX_SETTINGS_BYTES = 2**20
 _MAY_BE_LISTS = ("dmrs_symbols", "ports", "n_id", "n_scid")
@@ -33,6 +33,8 @@ class Settings:
     start_prb: Any = None  # where the grid begins
     num_prb: Any = None  # the rest of the grid
     grid_start_prb: Any = 0
+    start_symbol: Any = 0
+    num_symbols: Any = None  # the rest of the slot
     slot_number: Any = 0
     n_id: Any = 0
     n_scid: Any = 0
@@ -47,10 +49,17 @@ class Settings:
         start_prb = origin if self.start_prb is None else self.start_prb
         start_prb = checks.static_int("start_prb", start_prb, 0, MAX_COMMON_PRB - 1)
         rest = max(origin + num_grid_prb - start_prb, 1)
-        symbols = self.dmrs_symbols if isinstance(self.dmrs_symbols, list) else [self.dmrs_symbols]
+        start_symbol = checks.static_int("start_symbol", self.start_symbol, 0, SYMBOLS_PER_SLOT - 1)
+        khz = self._spacing_khz()
+        last_slot = round(10 * khz / 15) - 1  # A frame has 10 slots at 15 kHz.
+        checks.static_int(f"slot_number at {khz:g} kHz", self.slot_number, 0, last_slot)
         return UeGroup(
-            Dmrs(symbols, self.dmrs_length, self.config_type, self.num_cdm_groups_without_data),
+            self._dmrs(),
             rest if self.num_prb is None else self.num_prb,
+            start_symbol=start_symbol,
+            num_symbols=(
+                SYMBOLS_PER_SLOT - start_symbol if self.num_symbols is None else self.num_symbols
+            ),
             ports=self.ports,
             start_prb=start_prb,
             slot_number=self.slot_number,
@@ -59,12 +68,25 @@ class Settings:
         )
 
     def filters(self) -> Filters:
-        khz = checks.reals("subcarrier_spacing_khz", self.subcarrier_spacing_khz)
-        if not 1 <= khz <= 960:
-            raise ValueError(f"subcarrier_spacing_khz must be in 1..960, such as 30, got {khz:g}")
+        spacing = 1e3 * self._spacing_khz()
         return design_filters(
-            1e3 * khz, self.delay_width, self.noise_var, self.config_type, self.delay_center
+            spacing, self.delay_width, self.noise_var, self.config_type, self.delay_center
         )
+
+    def _dmrs(self) -> Dmrs:
+        listed = self.dmrs_symbols if isinstance(self.dmrs_symbols, list) else [self.dmrs_symbols]
+        return Dmrs(
+            checks.static_ints("dmrs_symbols", listed, 0, SYMBOLS_PER_SLOT - 1),
+            checks.static_int("dmrs_length", self.dmrs_length, 1, 2),
+            self.config_type,
+            self.num_cdm_groups_without_data,
+        )
+
+    def _spacing_khz(self) -> float:
+        khz = float(checks.reals("subcarrier_spacing_khz", self.subcarrier_spacing_khz))
+        if not 15 <= khz <= 960:
+            raise ValueError(f"subcarrier_spacing_khz must be in 15..960, such as 30, got {khz:g}")
+        return khz
 
 
 KEYS = tuple(field.name for field in dataclasses.fields(Settings))
@@ -74,23 +96,41 @@ def read_settings(path: Path) -> dict[str, Any]:
     """Read a JSON or TOML file, in UTF-8, UTF-16 or UTF-32."""
     with path.open("rb") as file:
         content = file.read(MAX_SETTINGS_BYTES + 1)
-    return _checked(_parse(content, str(path), path.suffix.lower()), str(path))
+    settings = _parse(content, str(path), path.suffix.lower())
+    for key in settings:
+        if key not in KEYS:
+            close = difflib.get_close_matches(key, KEYS, n=1, cutoff=0.7)
+            hint = f"did you mean {close[0]!r}?" if close else f"expected {', '.join(KEYS)}"
+            raise ValueError(f"{path} has the unknown key {key!r}; {hint}")
+    return _known(settings, str(path))
 
 
-def embedded_settings(file: ArrayFile) -> dict[str, Any]:
-    """Read a file's `config` entry, which is JSON text or a record. It may have none."""
+def embedded_settings(file: ArrayFile) -> tuple[dict[str, Any], str | None]:
+    """Read a file's `config` entry, JSON text or a record, and say what of it was ignored.
+
+    Other programs use that name too, so what is foreign in the entry is no error.
+    """
     if "config" not in file.entries:
-        return {}
-    source, entry = f"the config entry of {file.path}", file.read("config")
-    if not isinstance(entry, dict):
-        text = entry.item() if entry.size == 1 else None
-        if not isinstance(text, str | bytes):
-            raise ValueError(f"{source} must be JSON text, but it is {entry.dtype} {entry.shape}")
-        entry = _parse(text.encode() if isinstance(text, str) else text, source, ".json")
-    return _checked(entry, source)
+        return {}, None
+    source = f"the config entry of {file.path}"
+    try:
+        settings = _as_table(file.read("config"), source)
+    except ValueError as error:
+        return {}, f"ignored the config entry: {error}"
+    unknown = ", ".join(key for key in settings if key not in KEYS)
+    return _known(settings, source), unknown and f"ignored unknown keys in {source}: {unknown}"
 
 
-def _parse(content: bytes, source: str, suffix: str) -> Any:
+def _as_table(entry: Any, source: str) -> dict[str, Any]:
+    if isinstance(entry, dict):
+        return entry
+    text = entry.item() if entry.size == 1 else None
+    if not isinstance(text, str | bytes):
+        raise ValueError(f"{source} must be JSON text, but it is {entry.dtype} {entry.shape}")
+    return _parse(text.encode() if isinstance(text, str) else text, source, ".json")
+
+
+def _parse(content: bytes, source: str, suffix: str) -> dict[str, Any]:
     if len(content) > MAX_SETTINGS_BYTES:
         raise ValueError(f"{source} is over the limit of {MAX_SETTINGS_BYTES} bytes for settings")
     try:
@@ -99,11 +139,14 @@ def _parse(content: bytes, source: str, suffix: str) -> Any:
         raise ValueError(f"{source} is not UTF-8 text: {error}") from None
     is_json = suffix == ".json" or (suffix != ".toml" and text.lstrip().startswith("{"))
     try:
-        return json.loads(text, object_pairs_hook=_unique) if is_json else tomllib.loads(text)
+        table = json.loads(text, object_pairs_hook=_unique) if is_json else tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise ValueError(
             f"{source} is not valid {'JSON' if is_json else 'TOML'}: {error}"
         ) from None
+    if not isinstance(table, dict):
+        raise ValueError(f"{source} must hold keys and values, got a {type(table).__name__}")
+    return table
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -115,15 +158,8 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return table
 
 
-def _checked(settings: Any, source: str) -> dict[str, Any]:
-    if not isinstance(settings, dict):
-        raise ValueError(f"{source} must hold keys and values, got a {type(settings).__name__}")
-    for key in settings:
-        if key not in KEYS:
-            close = difflib.get_close_matches(key, KEYS, n=1)
-            hint = f"did you mean {close[0]!r}?" if close else f"expected {', '.join(KEYS)}"
-            raise ValueError(f"{source} has the unknown key {key!r}; {hint}")
-    given = {key: value for key, value in settings.items() if value is not None}
+def _known(settings: dict[str, Any], source: str) -> dict[str, Any]:
+    given = {key: value for key, value in settings.items() if key in KEYS and value is not None}
     return {key: _plain(key, value, source) for key, value in given.items()}
 
 

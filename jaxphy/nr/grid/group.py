@@ -95,14 +95,15 @@ class UeGroup(Struct):
             **{name: value.shape[:-1] for name, value in per_layer.items()},
             **{name: value.shape for name, value in per_group.items()},
         )
+        shape = (*batch, num_layers)
         self._set(
             dmrs=dmrs,
             num_prb=num_prb,
             start_symbol=start_symbol,
             num_symbols=num_symbols,
             layers_per_ue=_check_layers_per_ue(layers_per_ue, num_layers),
-            **{name: _leaf(value, (*batch, num_layers)) for name, value in per_layer.items()},
-            **{name: _leaf(value, batch) for name, value in per_group.items()},
+            **{name: checks.leaf(value, np.int32, shape) for name, value in per_layer.items()},
+            **{name: checks.leaf(value, np.int32, batch) for name, value in per_group.items()},
         )
         identity = (self.ports, self.n_id, self.n_scid)
         if not checks.is_traced(identity) and _repeats(*map(np.asarray, identity)).any():
@@ -220,8 +221,3 @@ def _check_layers_per_ue(layers_per_ue: Any, num_layers: int) -> tuple[int, ...]
     if sum(counts) != num_layers:
         raise ValueError(f"layers_per_ue must add up to the {num_layers} ports, got {counts}")
     return counts if len(counts) > 1 else None
-
-
-def _leaf(value: Any, shape: tuple[int, ...]) -> Array:
-    broadcast_to: Any = jnp.broadcast_to if checks.is_traced(value) else np.broadcast_to
-    return checks.leaf(broadcast_to(value, shape), np.int32)

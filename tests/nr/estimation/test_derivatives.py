@@ -23,7 +23,7 @@ def difference(function):
     return (function(STEP) - function(-STEP)) / (2 * STEP)
 
 
-def test_gradient_reaches_the_grid_and_every_table(run, filters, delay):
+def test_gradient_reaches_the_grid_and_the_tables(run, filters, delay):
     def objective(grid, filters):
         return loss(run.estimate(grid, GROUP, filters, delay=delay).h)
 
@@ -37,11 +37,27 @@ def test_gradient_reaches_the_grid_and_every_table(run, filters, delay):
     push = reference.noise(GRID.shape, 7).astype(complex)
     slope = difference(lambda step: expected(GRID + step * push))
     assert np.sum(by_grid * push).real == pytest.approx(slope, rel=1e-3)
-    for name, table in tables.items():
+    for name in ("w_freq4", "shift_seq", "unshift_seq"):
+        table = tables[name]
         push = reference.noise(table.shape, 8).astype(complex)
         push = push if "seq" in name else push.real
         slope = difference(lambda step: expected(**{name: table + step * push}))  # noqa: B023
         assert np.sum(getattr(by_filters, name) * push).real == pytest.approx(slope, rel=1e-3)
+
+
+@pytest.mark.parametrize(("num_prb", "bank"), [(2, "w_freq_small"), (12, "w_freq")])
+def test_gradient_reaches_the_other_banks(filters, num_prb, bank):
+    group, grid = GROUP.replace(num_prb=num_prb), reference.noise((1, 14, 12 * num_prb))
+    tables = reference.design()
+    push = reference.noise(tables[bank].shape).real.astype(float)
+
+    def power(step):
+        changed = tables | {bank: tables[bank] + step * push}
+        return np.sum(abs(reference.estimate(grid, group, tables=changed)) ** 2)
+
+    gradient = jax.grad(lambda f: (abs(nr.estimate_channel(grid, group, f).h) ** 2).sum())(filters)
+    slope = np.sum(np.asarray(getattr(gradient, bank)) * push)
+    assert slope == pytest.approx(difference(power), rel=1e-3)
 
 
 def test_gradient_reaches_the_design_parameters(run):

@@ -92,6 +92,16 @@ def test_own_coefficients_must_have_cuphys_shapes(filters):
         filters.replace(w_freq4=np.zeros((25, 24, 3), complex))
 
 
+def test_own_tables_must_be_finite(filters):
+    with pytest.raises(ValueError, match="shift_seq must be finite"):
+        filters.replace(shift_seq=np.full(48, np.nan))
+
+
+def test_a_batch_of_own_tables_may_share_one_spacing():
+    tables = {name: np.stack([table, table]) for name, table in reference.design().items()}
+    assert nr.Filters(**tables, subcarrier_spacing=15e3).subcarrier_spacing.tolist() == [15e3] * 2
+
+
 def test_sequences_may_be_half_precision_pairs(filters):
     pairs = np.tile(np.float16([0.5, -2]), (48, 1))
     assert filters.replace(shift_seq=pairs).shift_seq.tolist() == [0.5 - 2j] * 48

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from jaxphy import nr
+from pallas_kernels import launch
 from tests import reference, vectors
 from tests.reference import error_db
 
@@ -55,6 +56,18 @@ def test_other_shapes_match_the_float64_reference(run, dmrs, num_prb, ports, num
     assert error_db(estimate.h, reference.estimate(grid, group, grid_start_prb=2000)) < -90
 
 
+@pytest.mark.parametrize(("num_prb", "num_antennas"), [(21, 12), (8, 3)])
+def test_on_a_full_device_warps_walk_over_antennas(
+    run_kernel, filters, monkeypatch, num_prb, num_antennas
+):
+    # One block fills this GPU. No other test has these sizes, so nothing is compiled already.
+    monkeypatch.setattr(launch.Gpu, "resident_blocks", lambda *_: 1)
+    group = nr.UeGroup(DOUBLE, num_prb, ports=(6, 1))
+    grid, _ = reference.received_slot(group, num_antennas, num_prb)
+    estimate = run_kernel(run_kernel.estimate, grid, group, filters)
+    assert error_db(estimate.h, reference.estimate(grid, group)) < -90
+
+
 @pytest.mark.parametrize("config_type", [1, 2])
 def test_estimate_recovers_a_late_channel_and_its_delay(config_type):
     dmrs = nr.Dmrs((2, 3), 2, config_type, config_type + 1)
@@ -80,7 +93,7 @@ def test_own_coefficients_are_used_as_given(run, config_type, num_prb):
 
 
 def test_any_scale_and_silence_and_nan_stay_in_their_entry(run, filters):
-    scales = np.float32([1, 1e-9, 1e9, 1e-25, 1e25])
+    scales = np.float32([1, 1e-9, 1e9, 1e-30, 1e30])
     grids = np.stack([*(scale * GRID for scale in scales), 0 * GRID, GRID])
     grids[-1, 0, 2, 24] = np.nan
     grids[0, :, 3], grids[0, :, 2, :24], grids[0, :, 2, 84:] = np.nan, np.inf, np.nan  # not read
