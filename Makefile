@@ -26,10 +26,11 @@ benchmark: $(READY)base
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/pip:
-	python="$(PYTHON)"; [ -n "$$python" ] || python=$$(tools/find-python) && "$$python" -m venv $(VENV)
+	@echo "Setting up $(VENV)"
+	@python="$(PYTHON)"; [ -n "$$python" ] || python=$$(tools/find-python) && "$$python" -m venv $(VENV)
 
 $(READY)%: extras = $(subst $() ,$(comma),$(strip $(filter-out base,$*) $(CUDA)))
 $(READY)%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".$(if $(extras),[$(extras)])" "jax==$(JAX); python_version >= '3.12'"
-	find $(VENV) -maxdepth 1 -name '.ready-*' ! -name '$(notdir $(READY))*' -delete
-	touch $@
+	@find $(VENV) -maxdepth 1 -name '.ready-*' ! -name '$(notdir $(READY))*' -delete
+	@touch $@

@@ -232,7 +232,7 @@ def run(
 
 
 def unravel(index: jax.Array, shape: Shape) -> list[jax.Array]:
-    """Row-major coordinates of a non-negative index. The first one is not wrapped."""
+    """Row-major coordinates of a non-negative index. The first size is unused, and may be -1."""
     coordinates = []
     for size in reversed(shape[1:]):
         quotient = lax.div(index, jnp.int32(size))

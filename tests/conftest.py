@@ -19,13 +19,13 @@ KERNEL_WAYS = [
 
 
 def pytest_addoption(parser):
-    parser.addoption("--thorough", action="store_true", help="interpret every case of the kernels")
+    parser.addoption("--thorough", action="store_true", help="also run what takes long on a CPU")
 
 
 def pytest_runtest_setup(item):
-    interpreting = "interpreter" in item.name and not item.config.getoption("thorough")
-    if interpreting and item.get_closest_marker("thorough"):
-        pytest.skip("interpreted only with --thorough")
+    interpreting = item.get_closest_marker("thorough") and "interpreter" in item.name
+    if (interpreting or item.get_closest_marker("slow")) and not item.config.getoption("thorough"):
+        pytest.skip("runs with --thorough")
     if item.get_closest_marker("kernel") and (obstacle := launch.obstacle()):
         pytest.skip(obstacle)
     if item.get_closest_marker("gpu") and not launch.visible_gpus():

@@ -39,7 +39,6 @@ def test_only_lanes_and_launch_know_mosaic():
     assert users == {"lanes.py", "launch.py"}
 
 
-@pytest.mark.slow
 def test_importing_touches_no_device_and_no_heavy_library():
     program = """
 import sys

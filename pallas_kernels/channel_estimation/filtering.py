@@ -115,7 +115,7 @@ def _filter_block(
     slope = None if partial_sums is None else tracked_slope(plan, partial_sums)
 
     # These follow the layout of `lanes.WarpMatrix`.
-    _, tile, quarter = launch.unravel(lanes.lane_index(), (0, _TILES_PER_STRIP, 4))
+    _, tile, quarter = launch.unravel(lanes.lane_index(), (-1, _TILES_PER_STRIP, 4))
     num_taps = plan.pilots_per_prb * plan.window_prb
     depth = 2 * -(-num_taps // 8)
     tap = 4 * lanes.iota((depth,)) + quarter

@@ -48,7 +48,7 @@ def read_layer(plan: Plan, slot: Slot, layer: Array) -> Layer:
 
 def is_valid(plan: Plan, slot: Slot) -> Array:
     """Whether the whole group's schedule is legal. A warp's lanes check a layer each."""
-    _, layer = launch.unravel(lanes.lane_in_warp(), (0, plan.num_layers))
+    _, layer = launch.unravel(lanes.lane_in_warp(), (-1, plan.num_layers))
     port, n_id, n_scid = (lanes.gather(ref, layer) for ref in (slot.ports, slot.n_id, slot.n_scid))
     start_prb, origin = lanes.gather(slot.start_prb, 0), lanes.gather(slot.grid_start_prb, 0)
     usable = sum(1 << usable_port for usable_port in plan.usable_ports)

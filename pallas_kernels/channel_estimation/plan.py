@@ -15,6 +15,8 @@ class Plan(NamedTuple):
 
     positions: tuple[int, ...]  # the first symbol of each single or double symbol
     length: int
+    num_cdm_groups: int
+    pilots_per_prb: int
     pair_spacing: int  # subcarriers from one pair of pilots to the next,
     pilot_gap: int  # within a pair,
     group_spacing: int  # and from one CDM group to the next
@@ -31,14 +33,6 @@ class Plan(NamedTuple):
 
     lag_spacing: int | None  # subcarriers between the samples that track the delay; None if fixed
     lag_block_subcarriers: int
-
-    @property
-    def num_cdm_groups(self) -> int:
-        return self.pair_spacing // 2
-
-    @property
-    def pilots_per_prb(self) -> int:
-        return 2 * SUBCARRIERS_PER_PRB // self.pair_spacing
 
 
 class Slot(NamedTuple):

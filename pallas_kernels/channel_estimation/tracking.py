@@ -80,7 +80,7 @@ def _sum_block(plan: Plan, split: Split, block: Array, slot: Slot, partial_sums:
     sample = task.stretch * _PRODUCTS_PER_WARP + lane
     last_sample = _num_samples(plan) - 1
     per_block = plan.lag_block_subcarriers // plan.lag_spacing
-    _, place = launch.unravel(sample, (0, per_block))
+    _, place = launch.unravel(sample, (-1, per_block))
     has_neighbour = (lane < _PRODUCTS_PER_WARP) & (sample < last_sample) & (place < per_block - 1)
     counted = task.active & has_neighbour
 

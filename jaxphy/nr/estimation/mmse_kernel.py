@@ -37,6 +37,8 @@ def estimate_with_kernel(
         grid_subcarriers=num_subcarriers,
         positions=dmrs.positions,
         length=dmrs.length,
+        num_cdm_groups=comb.num_cdm_groups,
+        pilots_per_prb=comb.pilots_per_prb,
         **comb._asdict(),
         usable_ports=usable_ports(dmrs),
         max_start_prb=MAX_COMMON_PRB - group.num_prb,

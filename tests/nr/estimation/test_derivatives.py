@@ -23,6 +23,7 @@ def difference(function):
     return (function(STEP) - function(-STEP)) / (2 * STEP)
 
 
+@pytest.mark.thorough
 def test_gradient_reaches_the_grid_and_the_tables(run, filters, delay):
     def objective(grid, filters):
         return loss(run.estimate(grid, GROUP, filters, delay=delay).h)
@@ -60,6 +61,7 @@ def test_gradient_reaches_the_other_banks(filters, num_prb, bank):
     assert slope == pytest.approx(difference(power), rel=1e-3)
 
 
+@pytest.mark.thorough
 def test_gradient_reaches_the_design_parameters(run):
     point = np.float32([0.6e-6, 1e-2, 0.3e-6])
 

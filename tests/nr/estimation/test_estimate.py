@@ -43,7 +43,7 @@ def test_estimate_matches_cuphy(run, filters, name):
         (nr.Dmrs((2, 3), 2, 2, 3), 5, range(12), 1),
         (nr.Dmrs((0, 3, 6, 9), 1, 2, 1), 8, (1,), 3),
         pytest.param(nr.Dmrs((4,), 1, 2, 2), 1, (3, 0), 2, marks=pytest.mark.thorough),
-        (nr.Dmrs((3,)), 2, (2,), 64),
+        pytest.param(nr.Dmrs((3,)), 2, (2,), 64, marks=pytest.mark.thorough),
         pytest.param(nr.Dmrs((3,)), 275, (3,), 1, marks=pytest.mark.thorough),
     ],
 )
@@ -78,6 +78,7 @@ def test_estimate_recovers_a_late_channel_and_its_delay(config_type):
     assert float(estimate.delay) == pytest.approx(1.45e-6, abs=0.05e-6)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("config_type", "num_prb"), [(1, 2), (1, 7), (1, 12), (2, 7)])
 def test_own_coefficients_are_used_as_given(run, config_type, num_prb):
     # Unrelated filters tell which cluster owns each PRB; designed ones agree where they overlap.
@@ -109,6 +110,7 @@ def test_any_scale_and_silence_and_nan_stay_in_their_entry(run, filters):
         assert np.isnan(estimate.h[6]).any()
 
 
+@pytest.mark.thorough
 def test_half_precision_pairs_are_accepted(run, filters):
     pairs = np.stack([GRID.real, GRID.imag], axis=-1).astype(np.float16)
     pairs = np.stack([pairs[::-1], pairs])
@@ -130,6 +132,7 @@ def test_vmap_gives_each_group_its_own_schedule(run, filters):
         assert error_db(h, reference.estimate(grid, group)) < -90
 
 
+@pytest.mark.thorough
 def test_leading_axes_of_grid_group_and_filters_broadcast(run):
     grids = np.stack([GRID, GRID[::-1]])[:, None, None]
     groups = [GROUP, GROUP.replace(start_prb=0)]
@@ -169,6 +172,7 @@ def test_a_bad_traced_schedule_is_flagged(run, filters):
     assert np.isnan(result.delay[1:]).all()
 
 
+@pytest.mark.thorough
 def test_x64_changes_nothing(run):
     grid, _ = reference.received_slot(GROUP, num_antennas=5, num_grid_prb=8)
     with jax.enable_x64(True):
