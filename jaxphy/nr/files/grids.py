@@ -22,35 +22,23 @@ def read_grid(file: ArrayFile, key: str | None, axes: str | None) -> np.ndarray:
     names = list(_AXES) if axes is None else _parse_axes(axes)
     order = ",".join(names)
     key = _find_key(file) if key is None else key.strip("/")
-    stored = file.read(key)
     where = f"{key!r} in {file.path}"
-    if isinstance(stored, dict) or not (stored.dtype.kind == "c" or checks.is_half_pairs(stored)):
-        if isinstance(stored, dict):
-            found = f"a record of {', '.join(stored)}; name a field, as in --key {key}/FIELD"
-        else:
-            found = f"{stored.dtype} {stored.shape}"
-        raise ValueError(
-            f"{where} must be complex, or float16 pairs on a last axis of 2, but it is {found}"
-        )
+    stored = _read_complex(file, key, where)
     grid = np.asarray(checks.as_complex(stored))
-    shape = grid.shape
 
     # One antenna may be left without an axis; MATLAB always drops a last axis of length 1.
     if "antenna" in names and grid.ndim == len(names) - 1:
         names.remove("antenna")
     if grid.ndim < len(names):
         raise ValueError(f"{where} has shape {grid.shape}, too few axes for {order}")
-    names = ["batch"] * (grid.ndim - len(names)) + names
-    if "antenna" not in names:
-        names, grid = [*names, "antenna"], grid[..., None]
 
-    ordered = np.moveaxis(grid, [names.index(axis) for axis in _AXES], [-3, -2, -1])
+    ordered = _reorder(grid, names)
     *_, num_antennas, num_symbols, num_subcarriers = ordered.shape
     misread = f"{where} has shape {stored.shape}, read as {order}"
     if not _is_slot(num_symbols, num_subcarriers) or not grid.size:
         raise ValueError(
             f"{misread}; expected {SYMBOLS_PER_SLOT} symbols and a multiple of "
-            f"{SUBCARRIERS_PER_PRB} subcarriers{_suggest_axes(shape)}"
+            f"{SUBCARRIERS_PER_PRB} subcarriers{_suggest_axes(grid.shape)}"
         )
     # With 12 or 24 antennas, a grid in pyAerial's order passes for one in ours.
     if axes is None and num_antennas > _MAX_LIKELY_ANTENNAS:
@@ -64,6 +52,27 @@ def read_grid(file: ArrayFile, key: str | None, axes: str | None) -> np.ndarray:
 def write_estimate(path: Path, estimate: ChannelEstimate) -> None:
     with atomic_write(path) as file:
         np.savez(file, h=estimate.h, delay=estimate.delay, format_version=ESTIMATE_FORMAT_VERSION)
+
+
+def _read_complex(file: ArrayFile, key: str, where: str) -> np.ndarray:
+    stored = file.read(key)
+    if isinstance(stored, dict):
+        found = f"a record of {', '.join(stored)}; name a field, as in --key {key}/FIELD"
+    elif stored.dtype.kind == "c" or checks.is_half_pairs(stored):
+        return stored
+    else:
+        found = f"{stored.dtype} {stored.shape}"
+    raise ValueError(
+        f"{where} must be complex, or float16 pairs on a last axis of 2, but it is {found}"
+    )
+
+
+def _reorder(grid: np.ndarray, names: list[str]) -> np.ndarray:
+    """Put the batch axes first. `names` covers the last axes, and may lack an antenna."""
+    names = ["batch"] * (grid.ndim - len(names)) + names
+    if "antenna" not in names:
+        names, grid = [*names, "antenna"], grid[..., None]
+    return np.moveaxis(grid, [names.index(axis) for axis in _AXES], [-3, -2, -1])
 
 
 def _parse_axes(axes: str) -> list[str]:
