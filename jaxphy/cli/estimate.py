@@ -11,7 +11,7 @@ from jaxphy.cli.outputs import PLOT_SUFFIXES, check_output, save_plot
 
 if TYPE_CHECKING:
     from jaxphy import nr
-    from jaxphy.nr.files.arrays import ArrayFile
+    from jaxphy._core.arrays import ArrayFile
     from jaxphy.nr.files.settings import Settings
 
 
@@ -73,7 +73,7 @@ def estimate(
     import numpy as np
 
     from jaxphy import nr
-    from jaxphy.nr.files.arrays import open_arrays
+    from jaxphy._core.arrays import open_arrays
     from jaxphy.nr.files.grids import read_grid, write_estimate
     from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.io
 
-from jaxphy.nr.files import arrays
+from jaxphy._core import arrays
 from tests import reference, vectors
 
 CASE = "cuphy/case_04.npz"

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from jaxphy._core import checks
+from jaxphy._core.arrays import ArrayFile
 from jaxphy._core.atomic import atomic_write
 from jaxphy.nr.estimation.mmse import ChannelEstimate
-from jaxphy.nr.files.arrays import ArrayFile
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 
 ESTIMATE_FORMAT_VERSION = 1

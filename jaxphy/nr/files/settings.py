@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from jaxphy._core import checks
+from jaxphy._core.arrays import ArrayFile
 from jaxphy.nr.estimation.design import design_filters
 from jaxphy.nr.estimation.filters import Filters
-from jaxphy.nr.files.arrays import ArrayFile
 from jaxphy.nr.grid.dmrs import Dmrs
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import MAX_COMMON_PRB, SYMBOLS_PER_SLOT
