@@ -75,9 +75,12 @@ def unstack(value: Array) -> list[Array]:
     return _emit(lambda registers: np.split(np.array(registers), len(types)), [value], types)
 
 
-def loop(count: int, step: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
-    """`lax.fori_loop` from 0, with an int32 counter whether or not x64 is on."""
-    if count == 1:
+def loop(count: int | Array, step: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
+    """`lax.fori_loop` from 0, with an int32 counter whether or not x64 is on.
+
+    A traced `count` is a scalar, such as `ref[i]`: the same for every lane.
+    """
+    if isinstance(count, int) and count == 1:
         return step(jnp.int32(0), carry)
     return lax.fori_loop(0, count, lambda i, carry: step(jnp.asarray(i, jnp.int32), carry), carry)
 
@@ -105,6 +108,23 @@ def scatter(ref: Ref, index: Any, value: Array, mask: Mask = None) -> None:
         _store(ref, index, mask, [jnp.where(value, jnp.int32(1), jnp.int32(0))], "u8")
     else:
         _store(ref, index, mask, [value])
+
+
+def scatter_vector(ref: Ref, index: Any, values: Sequence[Array], mask: Mask = None) -> None:
+    """`scatter` 2 or 4 adjacent 32-bit elements in one store. `index` is a multiple of that."""
+    if interpreted.value:
+        _twin_store(ref, [(index + offset, value) for offset, value in enumerate(values)], mask)
+    else:
+        _store(ref, index, mask, values)
+
+
+def gather_halves(ref: Ref, index: Any) -> list[Array]:
+    """Load 8 adjacent int16, from an `index` divisible by 8, as 4 words for `pick_half`."""
+    if not interpreted.value:
+        return _load(ref, index, None, [jnp.int32] * 4)
+    halves = _twin_load(ref, jnp.stack([index + offset for offset in range(8)]), None)
+    halves = halves.astype(jnp.int32)
+    return list(halves[0::2] & 0xFFFF | halves[1::2] << 16)
 
 
 def load_complex(ref: Ref, index: Any) -> Complex:
@@ -143,22 +163,24 @@ def atomic(
         _access(f"red.{{space}}.{operation}.s32 [$0], $1;", ref, index, mask, [value])
 
 
+def fetch_add(ref: Ref, index: Any, value: Any, mask: Mask = None) -> Array:
+    """Atomically add int32 `value` to `ref[index]`. Return what was there, 0 if masked."""
+    value = jnp.asarray(value, jnp.int32)
+    if interpreted.value:
+        return _twin_exchange(jnp.add, ref, index, mask, value)
+    return _access("atom.{space}.add.s32 $0, [$1], $2;", ref, index, mask, [value], [jnp.int32])[0]
+
+
 def compare_and_swap(ref: Ref, index: Any, expected: Any, new: Any, mask: Mask = None) -> Array:
     """Atomically store `new` where `ref[index] == expected`. Return what was there, 0 if masked."""
     expected, new = jnp.asarray(expected, ref.dtype), jnp.asarray(new, ref.dtype)
-    if not interpreted.value:
-        swap = "atom.{space}.cas.b32 $0, [$1], $2, $3;"
-        return _access(swap, ref, index, mask, [expected, new], [ref.dtype])[0]
-
-    def swap_one(memory: Array, lane: list[Array]) -> tuple[Array, Array]:
-        at, expected, new = lane
-        old = memory.at[at].get(mode="fill", fill_value=0)
-        return memory.at[at].set(jnp.where(old == expected, new, old), mode="drop"), old
-
-    operands = jnp.broadcast_arrays(_twin_index(ref, index, mask), expected, new)
-    memory, old = lax.scan(swap_one, ref[...].reshape(-1), [x.reshape(-1) for x in operands])
-    ref[...] = memory.reshape(ref.shape)
-    return old.reshape(operands[0].shape)
+    if interpreted.value:
+        return _twin_exchange(
+            lambda old, expected, new: jnp.where(old == expected, new, old),
+            *(ref, index, mask, expected, new),
+        )
+    swap = "atom.{space}.cas.b32 $0, [$1], $2, $3;"
+    return _access(swap, ref, index, mask, [expected, new], [ref.dtype])[0]
 
 
 def barrier() -> None:
@@ -251,6 +273,16 @@ def count_ones(value: Array) -> Array:
     return _ptx("popc.b32 $0, $1;", [value], [value.dtype])[0]
 
 
+def pick_half(first: Array, second: Array, which: Array) -> Array:
+    """The int16 number `which`, 0 to 3, of two words, as int32."""
+    if interpreted.value:
+        return jnp.where(which < 2, first, second) << (16 - 16 * (which & 1)) >> 16
+    # Each digit names a byte of the result; adding 8 takes that byte's sign.
+    return _ptx("prmt.b32 $0, $1, $2, $3;", [first, second, 0x9910 + 0x2222 * which], [jnp.int32])[
+        0
+    ]
+
+
 def phasor(turns: Array) -> Complex:
     """exp(2πj·turns), to about 1e-6."""
     if interpreted.value:
@@ -293,6 +325,22 @@ def _twin_store(ref: Ref, stores: Sequence[tuple[Any, Array]], mask: Mask) -> No
         index, value = jnp.broadcast_arrays(_twin_index(ref, index, mask), value)
         memory = memory.at[index].set(value, mode="drop")
     ref[...] = memory.reshape(ref.shape)
+
+
+def _twin_exchange(
+    update: Callable[..., Array], ref: Ref, index: Any, mask: Mask, *values: Array
+) -> Array:
+    """Replace `old = ref[index]` by `update(old, *values)`, one lane after another."""
+
+    def exchange(memory: Array, lane: list[Array]) -> tuple[Array, Array]:
+        at, *values = lane
+        old = memory.at[at].get(mode="fill", fill_value=0)
+        return memory.at[at].set(update(old, *values), mode="drop"), old
+
+    operands = jnp.broadcast_arrays(_twin_index(ref, index, mask), *values)
+    memory, old = lax.scan(exchange, ref[...].reshape(-1), [x.reshape(-1) for x in operands])
+    ref[...] = memory.reshape(ref.shape)
+    return old.reshape(operands[0].shape)
 
 
 # PTX

@@ -101,8 +101,12 @@ def obstacle() -> str | None:
 
 def mosaic() -> ModuleType:
     """Pallas's Mosaic GPU module, wherever this JAX keeps it."""
+    return importlib.import_module(f"{_pallas().__name__}.mosaic_gpu")
+
+
+def _pallas() -> ModuleType:
     package = "jax.pallas" if jax.__version_info__ >= (0, 12, 1) else "jax.experimental.pallas"
-    return importlib.import_module(f"{package}.mosaic_gpu")
+    return importlib.import_module(package)
 
 
 def require_cuda(operands: Tree, remedy: str) -> Tree:
@@ -181,6 +185,7 @@ def run(
     operands: Sequence[Any],
     results: Sequence[jax.ShapeDtypeStruct],
     *,
+    updated: Sequence[jax.Array] = (),
     batch: Shape = (),
     num_blocks: int,
     shared: Sequence[jax.ShapeDtypeStruct] = (),
@@ -188,13 +193,15 @@ def run(
 ) -> tuple[jax.Array, ...]:
     """Launch `num_blocks` blocks of 128 lanes for each batch entry, all in one grid.
 
-    Each block calls `body(block, *operands, *results, *shared)` with refs to its own entry.
-    Operands are pytrees whose leaves start with the axes of `batch`, or with 1 in their place.
-    `results` describes one entry, and `shared` a block's shared memory.
+    Each block calls `body(block, *operands, *updated, *results, *shared)` with refs to its own
+    entry. Operands are pytrees whose leaves start with the axes of `batch`, or with 1 in their
+    place. `updated` are arrays like them, which the kernel may change; their new values are
+    returned first. `results` describes one entry, and `shared` a block's shared memory.
     """
+    updated = [jnp.broadcast_to(array, batch + array.shape[len(batch) :]) for array in updated]
     grid = math.prod(batch) * num_blocks
     if grid == 0:
-        return tuple(jnp.zeros(batch + result.shape, result.dtype) for result in results)
+        return (*updated, *(jnp.zeros(batch + result.shape, result.dtype) for result in results))
     if grid > _MAX_GRID:
         raise NotImplementedError(f"{name} would need {grid} blocks; split the batch")
     plgpu = mosaic()
@@ -208,7 +215,7 @@ def run(
     def start_block(*refs: Any) -> None:
         # One grid axis, as the others hold at most 65,535 blocks.
         *entry, block = unravel(lax.axis_index("block"), (*batch, num_blocks))
-        num_global = len(leaves) + len(results)
+        num_global = len(leaves) + len(updated) + len(results)
         own = [_entry_of(ref, entry) for ref in refs[:num_global]]
         body(
             block,
@@ -217,7 +224,7 @@ def run(
             *refs[num_global:],
         )
 
-    outputs = plgpu.kernel(
+    kernel = plgpu.kernel(
         start_block,
         out_type=padded,
         scratch_types=[plgpu.SMEM(buffer.shape, buffer.dtype) for buffer in shared],
@@ -226,9 +233,20 @@ def run(
         kernel_name=name,
         compiler_params=plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane),
         interpret=_interpreter(results) if interpreted.value else None,
-    )(*leaves)
+    )
+
+    def start_with_state(refs: Any) -> None:
+        for ref, output in zip(refs[1], kernel(*leaves, *refs[0]), strict=True):
+            ref[...] = output
+
+    if updated:
+        # `jax.new_ref` would leave an effect that `custom_jvp` cannot pass.
+        blanks = [lax.empty(result.shape, result.dtype) for result in padded]
+        updated, outputs = _pallas().run_state(start_with_state)((updated, blanks))
+    else:
+        outputs = kernel(*leaves)
     shaped = tuple(o.reshape(batch + r.shape) for o, r in zip(outputs, results, strict=True))
-    return varying_like(shaped, operands)
+    return varying_like((*updated, *shaped), operands)
 
 
 def unravel(index: jax.Array, shape: Shape) -> list[jax.Array]:

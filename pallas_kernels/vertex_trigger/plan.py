@@ -1,0 +1,69 @@
+"""How the vertex × bin histogram is cut into tiles that fit in shared memory."""
+
+from typing import NamedTuple
+
+TILE_VERTICES = 64
+BUCKET_BINS = 8
+
+
+class Plan(NamedTuple):
+    """A hit at time `t` falls in bin `(t - flight_time) // bin_width` of a vertex."""
+
+    bin_width: int
+    max_flight_time: int
+    num_bins: int
+    classes: tuple[range, ...]  # of vertices; each has a best vertex of its own
+    tile_bins: int = 256
+    depth: int = 4
+
+    @property
+    def num_time_tiles(self) -> int:
+        return -(-self.num_bins // self.tile_bins)
+
+    @property
+    def tile_duration(self) -> int:
+        """The span of the hits that reach a tile. Its last score needs one bin more."""
+        return (self.tile_bins + 1) * self.bin_width + self.max_flight_time
+
+    @property
+    def bucket_duration(self) -> int:
+        return BUCKET_BINS * self.bin_width
+
+    @property
+    def bucket_stride(self) -> int:
+        """From a tile's first bucket to that of the next tile."""
+        return self.tile_bins // BUCKET_BINS
+
+    @property
+    def buckets_per_tile(self) -> int:
+        return -(-self.tile_duration // self.bucket_duration)
+
+    @property
+    def num_buckets(self) -> int:
+        return (self.num_time_tiles - 1) * self.bucket_stride + self.buckets_per_tile
+
+    @property
+    def reciprocal(self) -> tuple[int, int]:
+        """`(m, s)` such that `t * m >> s` is `t // bin_width` for each time in a tile's bins."""
+        shift = ((self.tile_bins + 1) * self.bin_width**2).bit_length()
+        return -(-(1 << shift) // self.bin_width), shift
+
+    @property
+    def vertex_tiles(self) -> list[tuple[int, range]]:
+        """The first vertex and the class of each tile. Where classes meet, each has a tile."""
+        return [
+            (first, members)
+            for members in self.classes
+            for first in range(members.start & -TILE_VERTICES, members.stop, TILE_VERTICES)
+        ]
+
+    def obstacle(self, num_hits: int, whole_histogram: bool = False) -> str | None:
+        """Say why the kernel's 32-bit arithmetic cannot take this search, if it cannot."""
+        if num_hits >= 2**24:
+            return f"the kernel takes fewer than {2**24} hits at once, got {num_hits}"
+        if self.buckets_per_tile * self.bucket_duration * self.reciprocal[0] >= 2**31:
+            return f"bins of {self.bin_width} ns are too wide for the kernel"
+        num_results = len(self.vertex_tiles) * self.num_time_tiles * self.tile_bins
+        if num_results * (TILE_VERTICES if whole_histogram else 1) >= 2**31:
+            return f"{self.num_bins} bins outgrow the kernel's 32-bit indices"
+        return None
