@@ -1,6 +1,7 @@
 """Signal processing as pure JAX functions over pytrees, with Pallas GPU kernels.
 
-`jaxphy.nr` estimates 5G uplink channels and `jaxphy.plot` draws them.
+`jaxphy.nr` estimates 5G uplink channels, `jaxphy.trigger` finds particle events in photosensor
+hits, and `jaxphy.plot` draws the results of both.
 """
 
 import importlib
@@ -8,10 +9,10 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from jaxphy import nr, plot
+    from jaxphy import nr, plot, trigger
 
 __version__ = "0.1.0"
-__all__ = ["nr", "plot"]
+__all__ = ["nr", "plot", "trigger"]
 
 
 def __getattr__(name: str) -> ModuleType:

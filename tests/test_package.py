@@ -12,7 +12,13 @@ from benchmarks import estimation, workloads
 from tests.vectors import ROOT
 
 # A package may import from the layers after its own.
-LAYERS = [["jaxphy.cli"], ["jaxphy.plot"], ["jaxphy.nr"], ["jaxphy._core"], ["pallas_kernels"]]
+LAYERS = [
+    ["jaxphy.cli"],
+    ["jaxphy.plot"],
+    ["jaxphy.nr", "jaxphy.trigger"],
+    ["jaxphy._core"],
+    ["pallas_kernels"],
+]
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if page.exists()]
 
 
@@ -44,7 +50,7 @@ def test_importing_touches_no_device_and_no_heavy_library():
 import sys
 import jaxphy
 assert "jax" not in sys.modules
-from jaxphy import nr, plot
+from jaxphy import nr, plot, trigger
 heavy = {"matplotlib", "h5py", "flax.nnx", "jax.experimental.mosaic.gpu"} & set(sys.modules)
 assert not heavy, heavy
 """

@@ -44,7 +44,7 @@ class ArrayFile:
                 f"{name!r} in {self.path} has shape {entry.shape}, over the limit of "
                 f"{MAX_ARRAY_BYTES // 2**30} GiB; split the file"
             )
-        with _parsing(self.path):
+        with parsing(self.path):
             return _plain(entry.load())
 
     def _read_field(self, name: str) -> Any:
@@ -78,13 +78,13 @@ def open_arrays(path: Path) -> Iterator[ArrayFile]:
         else:
             found = f"it starts with {start[:12]!r}" if start else "it is empty"
             raise ValueError(f"{path} is not a .npy, .npz, .mat or HDF5 file: {found}")
-        with _parsing(path):
+        with parsing(path):
             entries = reader(file, stack)
         yield ArrayFile(path, entries)
 
 
 @contextlib.contextmanager
-def _parsing(path: Path) -> Iterator[None]:
+def parsing(path: Path) -> Iterator[None]:
     try:
         yield
     except _PickledError:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-_KIND_NAMES = {"iu": "integers", "iuf": "real numbers", "iufc": "numbers"}
+_KIND_NAMES = {"b": "booleans", "iu": "integers", "iuf": "real numbers", "iufc": "numbers"}
 
 
 def is_traced(*values: Any) -> bool:
@@ -25,6 +25,12 @@ def choice(name: str, value: Any, options: Collection[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
 
 
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
 def static_int(name: str, value: Any, low: int, high: int) -> int:
     """Return a plain integer in `low..high`, for a value that sets a shape or a code path."""
     if is_traced(value):
@@ -38,12 +44,32 @@ def static_int(name: str, value: Any, low: int, high: int) -> int:
     return int(value)
 
 
+def whole(value: Any) -> Any:
+    """Let a float such as 1e4 stand for an integer. Anything else is left for the next check."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def static_ints(name: str, values: Any, low: int, high: int) -> tuple[int, ...]:
     try:
         entries = list(values)
     except TypeError:
         raise ValueError(f"{name} must be a sequence of integers, got {values!r}") from None
     return tuple(static_int(f"each of {name}", entry, low, high) for entry in entries)
+
+
+def static_real(name: str, value: Any, low: float, high: float) -> float:
+    """Return a plain float in `low..high`, for set-up on the host."""
+    number = host_array(name, value, "iuf")
+    if number.ndim or not low <= number <= high:
+        raise ValueError(f"{name} must be a number in {low:g}..{high:g}, got {value!r}")
+    return float(number)
+
+
+def host_array(name: str, value: Any, kinds: str) -> np.ndarray:
+    """`array`, for a value that is needed on the host."""
+    if not isinstance(value, np.ndarray | list) and is_traced(value):
+        raise ValueError(f"{name} is needed on the host and cannot be traced; call outside jit")
+    return np.asarray(array(name, value, kinds))
 
 
 def array(name: str, value: Any, kinds: str = "iufc") -> Any:
@@ -96,6 +122,14 @@ def reals(name: str, value: Any, *, positive: bool = False) -> Any:
         wanted = "positive and finite" if positive else "finite"
         raise ValueError(f"{name} must be {wanted}, got {np.asarray(value)[bad][0]}")
     return single
+
+
+def reals_in(name: str, value: Any, low: float, high: float) -> Any:
+    """`reals`, of which concrete values must be in `low..high`."""
+    value = reals(name, value)
+    if not is_traced(value) and (outside := value[(value < low) | (value > high)]).size:
+        raise ValueError(f"{name} must be in {low:g}..{high:g}, got {outside[0]:g}")
+    return value
 
 
 def is_half_pairs(value: Any) -> bool:

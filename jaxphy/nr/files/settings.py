@@ -178,4 +178,4 @@ def _scalar(key: str, value: Any, source: str) -> Any:
     if type(value) not in (int, float, str):
         wanted = "a value or a flat list" if key in _MAY_BE_LISTS else "a single value"
         raise ValueError(f"{key} in {source} must be {wanted}, got {value!r}")
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    return checks.whole(value)

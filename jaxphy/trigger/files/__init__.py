@@ -1,0 +1,1 @@
+"""The files of TriggerApplication and WatChMaL."""

@@ -1,0 +1,188 @@
+"""TriggerApplication's parameters, under the names of its stand-alone file and its framework."""
+
+import difflib
+import os
+import re
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from jaxphy.trigger.files.text import error_at, parse_number, read_lines
+from jaxphy.trigger.geometry.detector import MAX_DARK_RATE, MAX_LENGTH, Detector
+from jaxphy.trigger.geometry.grids import Grid, cartesian_grid, cylindrical_grid
+from jaxphy.trigger.scoring.methods import Cone, Directions
+from jaxphy.trigger.selection.rules import MAX_INTERVAL, MAX_THRESHOLD, Rules
+from jaxphy.trigger.sliding_window import NHits
+
+
+class _Parameter(NamedTuple):
+    default: float | None
+    low: float
+    high: float
+    whole: bool = False
+
+
+def _switch(default: int | None) -> _Parameter:
+    return _Parameter(default, 0, 1, whole=True)
+
+
+def _count(default: int | None, low: int) -> _Parameter:
+    return _Parameter(default, low, MAX_INTERVAL, whole=True)
+
+
+_PARAMETERS = {
+    "dark_rate": _Parameter(None, 0, MAX_DARK_RATE),
+    "distance_between_vertices": _Parameter(500, 52, MAX_LENGTH),
+    "cylindrical_grid": _switch(1),
+    "wall_like_distance": _Parameter(0, 0, 1000),
+    "water_like_threshold_number_of_pmts": _Parameter(18, -MAX_THRESHOLD, MAX_THRESHOLD),
+    "wall_like_threshold_number_of_pmts": _Parameter(18, -MAX_THRESHOLD, MAX_THRESHOLD),
+    "trigger_threshold_adjust_for_noise": _switch(1),
+    "coalesce_time": _Parameter(500, 0, MAX_INTERVAL),
+    "trigger_gate_down": _Parameter(-400, -MAX_INTERVAL, 0),
+    "trigger_gate_up": _Parameter(950, 0, MAX_INTERVAL),
+    "correct_mode": _Parameter(8, 0, 10, whole=True),
+    "n_direction_bins_theta": _Parameter(3, 2, 32, whole=True),
+    "costheta_cone_cut": _Parameter(0.2, 1e-9, 2),
+    "select_based_on_cone": _switch(1),
+    "trigger_search_window": _count(200, 1),
+    "trigger_search_window_step": _count(5, 1),
+    "trigger_threshold": _count(25, 0),
+    "pretrigger_save_window": _count(None, 0),
+    "posttrigger_save_window": _count(None, 1),
+    "degrade_CPU": _switch(0),
+    "nhits_window": _count(None, 1),
+    "nhits_step_size": _count(None, 1),
+    "nhits_threshold_min": _count(None, 0),
+    "nhits_threshold_max": _count(None, 0),
+}
+# The stand-alone file's names for the framework's NHits parameters
+_SYNONYMS = {
+    "nhits_window": "trigger_search_window",
+    "nhits_step_size": "trigger_search_window_step",
+    "nhits_threshold_min": "trigger_threshold",
+}
+_WITHOUT_EFFECT = (
+    *("max_n_hits_per_job", "output_txt", "write_output_mode", "verbose"),
+    *("num_blocks_y", "num_threads_per_block_x", "num_threads_per_block_y"),
+)
+_WARNED_OF = ("pretrigger_mask_window", "posttrigger_mask_window")
+_HEADER = re.compile(r"(name|parameter|key|setting)s?\W+values?", re.IGNORECASE)
+_ENTRY = re.compile(r'"?([^\s,;=:"]+)"?\s*[,;=:]?\s*"?(.*?)"?')
+
+
+class Parameters:
+    """A parameter file from `read_parameters`, as the settings that reproduce upstream's results.
+
+    Attributes:
+        values: Each parameter under upstream's name, with upstream's default where there is one.
+    """
+
+    def __init__(self, given: Mapping[str, float]) -> None:
+        defaults = {name: parameter.default for name, parameter in _PARAMETERS.items()}
+        renamed = {_SYNONYMS[name]: value for name, value in given.items() if name in _SYNONYMS}
+        self.values: Mapping[str, Any] = MappingProxyType(defaults | dict(given) | renamed)
+
+    def __repr__(self) -> str:
+        return f"Parameters({dict(self.values)})"
+
+    @property
+    def dark_rate(self) -> float | None:
+        return self.values["dark_rate"]
+
+    @property
+    def spacing(self) -> float:
+        return self.values["distance_between_vertices"]
+
+    @property
+    def wall_margin(self) -> float:
+        return self.values["wall_like_distance"] * self.spacing
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(
+            self.values["water_like_threshold_number_of_pmts"],
+            self.values["wall_like_threshold_number_of_pmts"],
+            coalesce_time=self.values["coalesce_time"],
+            gate_down=self.values["trigger_gate_down"],
+            gate_up=self.values["trigger_gate_up"],
+            add_noise=bool(self.values["trigger_threshold_adjust_for_noise"]),
+            order="maximum_first",
+        )
+
+    @property
+    def method(self) -> Directions | Cone | None:
+        """The one that `correct_mode` names."""
+        if self.values["correct_mode"] == 9:
+            return Directions(self.values["n_direction_bins_theta"])
+        if self.values["correct_mode"] == 10:
+            return Cone(self.values["costheta_cone_cut"], bool(self.values["select_based_on_cone"]))
+        return None
+
+    def grid(self, detector: Detector) -> Grid:
+        make = cylindrical_grid if self.values["cylindrical_grid"] else cartesian_grid
+        return make(detector, self.spacing, self.wall_margin)
+
+    def nhits(self, detector: Detector) -> NHits:
+        """`nhits_threshold_min` is used as it is; `trigger_threshold` may get the noise term."""
+        values = self.values
+        before, after = values["pretrigger_save_window"], values["posttrigger_save_window"]
+        settings = NHits(
+            values["trigger_threshold"],
+            values["trigger_search_window"],
+            step=values["trigger_search_window_step"],
+            pretrigger=int(-values["trigger_gate_down"]) if before is None else before,
+            posttrigger=int(values["trigger_gate_up"]) if after is None else after,
+            form="whole_ns" if values["degrade_CPU"] else "per_hit",
+        )
+        if values["nhits_threshold_max"] not in (None, values["trigger_threshold"]):
+            warnings.warn(
+                f"NHits runs at the threshold {values['trigger_threshold']} alone, and does not "
+                "scan up to nhits_threshold_max",
+                stacklevel=2,
+            )
+        add_noise = values["trigger_threshold_adjust_for_noise"]
+        as_it_is = values["nhits_threshold_min"] is not None
+        return settings.plus_noise(detector) if add_noise and not as_it_is else settings
+
+
+def read_parameters(path: str | os.PathLike[str]) -> Parameters:
+    """Read lines of `name value`. An unknown name or a wrong value is refused with its line."""
+    path = Path(path)
+    given: dict[str, float] = {}
+    first_seen: dict[str, tuple[int, str]] = {}
+    for number, text in read_lines(path):
+        if not given and _HEADER.fullmatch(text.replace('"', "")):
+            continue
+        entry = _ENTRY.fullmatch(text)
+        name, value = entry.groups() if entry else (text, "")
+        if name in _WARNED_OF:
+            problem = f"{name} has no effect here; read_out can mask hits for a later trigger"
+            warnings.warn(str(error_at(path, number, problem)), stacklevel=2)
+        elif name not in _WITHOUT_EFFECT:
+            try:
+                parsed = _parse(name, value)
+            except ValueError as error:
+                raise error_at(path, number, str(error)) from None
+            line, earlier = first_seen.setdefault(_SYNONYMS.get(name, name), (number, name))
+            if given.get(earlier, parsed) != parsed:
+                problem = f"{name} {value} contradicts {earlier} {given[earlier]} on line {line}"
+                raise error_at(path, number, problem)
+            given[name] = parsed
+    return Parameters(given)
+
+
+def _parse(name: str, text: str) -> float:
+    if name not in _PARAMETERS:
+        known = {known.lower(): known for known in (*_PARAMETERS, *_WITHOUT_EFFECT)}
+        close = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.7)
+        hint = f"did you mean {known[close[0]]}?" if close else "start a comment with #"
+        raise ValueError(f"unknown parameter {name[:60]!r}; {hint}")
+    _, low, high, whole = _PARAMETERS[name]
+    value = parse_number(text, name)
+    if not low <= value <= high or (whole and isinstance(value, float)):
+        kind = "a whole number" if whole else "a number"
+        raise ValueError(f"{name} must be {kind} in {low:g}..{high:g}, got {text}")
+    return value

@@ -1,0 +1,125 @@
+"""A detector, a grid, and the table of flight times between them."""
+
+import copy
+import math
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxphy._core import checks
+from jaxphy._core.struct import Struct, static
+from jaxphy.trigger.geometry.detector import Detector, check_detector
+from jaxphy.trigger.geometry.grids import Grid
+from jaxphy.trigger.geometry.water import LIGHT_SPEED
+from pallas_kernels.vertex_trigger.plan import TILE_VERTICES
+
+MAX_BIN_WIDTH = 10_000  # ns
+_MAX_TABLE_ENTRIES = 2**31 - 1
+_ENTRIES_PER_TASK = 2**19
+
+
+class Search(Struct):
+    """Where to look for events. It is built on the host, once, and holds a large table.
+
+    Pass it to a jitted function as an argument: closed over, the table is compiled in.
+
+    Args:
+        detector: The PMTs.
+        grid: The trial vertices.
+        bin_width: In whole ns. None is trunc(√3 · spacing / 4c), as in TriggerApplication.
+
+    Attributes:
+        vertices: `[vertex, 3]`, in cm.
+        noise_allowance: The whole part of the mean number of dark hits in two bins.
+        max_flight_time: Over all vertices and PMTs, in ns. It is added to every corrected time.
+    """
+
+    detector: Detector
+    vertices: Float[Array, "vertex 3"]
+    _table: Int[Array, "pmt column"]  # a column for each vertex, then padding to whole tiles
+    noise_allowance: Int[Array, ""]
+    num_water: int = static()
+    bin_width: int = static()
+    max_flight_time: int = static()
+
+    def __init__(self, detector: Detector, grid: Grid, bin_width: int | None = None) -> None:
+        check_detector(detector)
+        checks.instance(
+            "grid", grid, Grid, "use symmetric_grid(detector), or Grid(points, spacing)"
+        )
+        if bin_width is None:
+            bin_width = int(math.sqrt(3) * grid.spacing / (4 * LIGHT_SPEED))
+            if bin_width == 0:
+                raise ValueError(
+                    f"a spacing of {grid.spacing:g} cm gives bins narrower than 1 ns; use 52 cm or "
+                    "more, or pass bin_width"
+                )
+        bin_width = checks.static_int("bin_width", bin_width, 1, MAX_BIN_WIDTH)
+        vertices = checks.host_array("grid", grid.positions, "f")
+        table = _flight_times(checks.host_array("detector", detector.positions, "f"), vertices)
+        with jax.ensure_compile_time_eval():
+            self._set(_table=jax.device_put(table), vertices=checks.leaf(vertices, np.float32))
+        self._set(num_water=grid.num_water, bin_width=bin_width, max_flight_time=int(table.max()))
+        self._set_detector(detector)
+
+    @property
+    def num_vertices(self) -> int:
+        return self.vertices.shape[0]
+
+    @property
+    def flight_times(self) -> Int[Array, "vertex pmt"]:
+        """In whole ns, as int16."""
+        return self._table[:, : self.num_vertices].T
+
+    def num_bins(self, duration: float) -> int:
+        """How many bins, from bin 0, hold every hit from time 0 to `duration` ns."""
+        latest = int(checks.static_real("duration", duration, 0, 2**31))
+        return (latest + self.max_flight_time) // self.bin_width + 1
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy whose `detector` has other masks, offsets or noise. The table is shared."""
+        detector = changes.pop("detector", self.detector)
+        check_detector(detector)
+        if changes or not np.array_equal(detector.positions, self.detector.positions):
+            raise ValueError(
+                "only a detector with the same PMT positions can be replaced; make a new Search"
+            )
+        changed = copy.copy(self)
+        changed._set_detector(detector)
+        return changed
+
+    def _set_detector(self, detector: Detector) -> None:
+        allowance = min(int(detector.expected_noise(2 * self.bin_width)), 2**30)
+        self._set(detector=detector, noise_allowance=checks.leaf(allowance, np.int32, ()))
+
+
+def check_search(search: Any) -> None:
+    checks.instance("search", search, Search, "make one with Search(detector, grid)")
+
+
+def _flight_times(pmts: np.ndarray, vertices: np.ndarray) -> np.ndarray:
+    """In float64: float32 distances truncate to another ns once in 100,000."""
+    from scipy.spatial.distance import cdist
+
+    num_columns = -(-len(vertices) // TILE_VERTICES) * TILE_VERTICES
+    if len(pmts) * num_columns > _MAX_TABLE_ENTRIES:
+        raise ValueError(
+            f"{len(pmts)} PMTs and {len(vertices)} vertices need a table of over 4 GiB; use a "
+            "coarser grid"
+        )
+    table = np.zeros((len(pmts), num_columns), np.int16)
+    rows_per_task = max(_ENTRIES_PER_TASK // num_columns, 1)
+
+    def fill(first: int) -> None:
+        rows = slice(first, first + rows_per_task)
+        times = cdist(pmts[rows].astype(np.float64), vertices) / LIGHT_SPEED
+        if times.max() > np.iinfo(np.int16).max:
+            raise ValueError("a vertex is over 7 km from a PMT; positions must be in cm")
+        table[rows, : len(vertices)] = times
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(fill, range(0, len(pmts), rows_per_task)))
+    return table

@@ -1,0 +1,200 @@
+"""Hits in a form that survives JAX's 32 bits."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, Int
+
+from jaxphy._core import checks
+from jaxphy._core.struct import Struct
+from jaxphy.trigger.geometry.detector import Detector
+
+MAX_TIME = 10**9  # ns from the origin; any two such times differ by less than 2**31
+MAX_WHOLE_TIME = 4 * 10**18
+MAX_FLOAT_TIME = 9 * 10**15  # float64 holds every whole ns up to 2**53
+PADDING = -1
+INVALID = 2**31 - 1
+_BELOW_ONE = np.nextafter(np.float32(1), np.float32(0))
+
+
+class Hits(Struct):
+    """Hits in any order, from `as_hits`.
+
+    Attributes:
+        pmt: int32 `[..., hit]`, from 0. Padding is −1.
+        time: int32 `[..., hit]`, floored to whole ns.
+        fraction: float32 `[..., hit]`, the rest of each time. None if the times were integers.
+    """
+
+    pmt: Int[Array, "*batch hit"]
+    time: Int[Array, "*batch hit"]
+    fraction: Float[Array, "*batch hit"] | None = None
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.pmt.shape[:-1]
+
+
+def as_hits(
+    pmt: ArrayLike, time: ArrayLike, *, mask: ArrayLike | None = None, origin: int = 0
+) -> Hits:
+    """Check hits and put them on the device. Call it outside `jit` for 64-bit times.
+
+    Args:
+        pmt: `[..., hit]`, numbered from 0.
+        time: `[..., hit]`, in ns, within a second of `origin`.
+        mask: `[..., hit]`, False for padding.
+        origin: Whole ns to take off the times, exactly. Bins and triggers then count from it.
+
+    Raises:
+        ValueError: A PMT is negative, or a time is not finite or too far from the origin. Traced
+            hits like that are counted in a result's `num_missed_hits` instead.
+
+    >>> hits = as_hits([7, 2], [1e15 + 3.25, 1e15 - 0.5], origin=10**15)
+    >>> hits.time.tolist(), hits.fraction.tolist()
+    ([3, -1], [0.25, 0.5])
+    """
+    pmt, time = check_columns(pmt, time)
+    origin = checks.static_int("origin", checks.whole(origin), -MAX_WHOLE_TIME, MAX_WHOLE_TIME)
+    mask = np.True_ if mask is None else checks.array("mask", mask, "b")
+    if mask.shape not in ((), pmt.shape):
+        raise ValueError(f"mask must have the hits' shape {pmt.shape}, got {mask.shape}")
+    if origin and checks.is_traced(time):
+        raise ValueError("origin needs times that are not traced; call as_hits outside jit")
+
+    number, known = _narrow(pmt, 0, INVALID - 1)
+    whole, fraction, timely = _split_checked(time, origin)
+    if checks.is_traced(pmt, time, mask):
+        number = jnp.where(mask, jnp.where(known & timely, number, INVALID), PADDING)
+    else:
+        mask = np.asarray(mask)
+        if (wrong := np.asarray(pmt)[mask & ~known]).size:
+            raise ValueError(f"pmt must be a PMT's number, from 0, got {wrong[0]}; mask padding")
+        if (wrong := np.asarray(time)[mask & ~timely]).size:
+            raise ValueError(
+                f"time must be finite and within {MAX_TIME:g} ns of the origin {origin}, got "
+                f"{wrong[0]}; pass another origin, or use Stream"
+            )
+        number = np.where(mask, number, PADDING)
+    return Hits(
+        checks.leaf(number, np.int32),
+        checks.leaf(whole, np.int32),
+        None if fraction is None else checks.leaf(fraction, np.float32),
+    )
+
+
+def stack_hits(events: Sequence[Hits]) -> Hits:
+    """Pad events to one length and stack them on a new first axis."""
+    if not events:
+        raise ValueError("events is empty; pass at least one Hits")
+    for hits in events:
+        checks.instance("each of events", hits, Hits, "make it with as_hits(pmt, time)")
+    length = max(hits.pmt.shape[-1] for hits in events)
+    xp = jnp if checks.is_traced(events) else np
+
+    def stack(columns: list[Any], fill: int) -> Array:
+        widths = [[(0, 0)] * (x.ndim - 1) + [(0, length - x.shape[-1])] for x in columns]
+        padded = [xp.pad(x, w, constant_values=fill) for x, w in zip(columns, widths, strict=True)]
+        return checks.leaf(xp.stack(padded), columns[0].dtype)
+
+    return Hits(
+        stack([hits.pmt for hits in events], PADDING),
+        stack([hits.time for hits in events], 0),
+        stack([fraction_of(hits) for hits in events], 0),
+    )
+
+
+def check_columns(pmt: Any, time: Any) -> tuple[Any, Any]:
+    """Return arrays of one shape, without a cast."""
+    pmt, time = checks.array("pmt", pmt, "iuf"), checks.array("time", time, "iuf")
+    if pmt.shape != time.shape or not pmt.ndim:
+        raise ValueError(f"pmt and time must both be [..., hit], got {pmt.shape} and {time.shape}")
+    # An empty list has a float dtype.
+    return checks.array("pmt", pmt, "iu") if pmt.size else pmt.astype(np.int32), time
+
+
+def check_hits(hits: Any, detector: Detector) -> None:
+    checks.instance("hits", hits, Hits, "make it with as_hits(pmt, time)")
+    if hits.pmt.dtype != np.int32 or hits.time.dtype != np.int32 or not hits.pmt.ndim:
+        raise ValueError(f"hits must hold int32 [..., hit], got {hits}; make it with as_hits")
+    if not checks.is_traced(hits.pmt):
+        check_pmt_range(0, np.asarray(hits.pmt).max(initial=0), detector.num_pmts)
+
+
+def check_pmt_range(lowest: Any, highest: Any, num_pmts: int) -> None:
+    if lowest < 0 or highest >= num_pmts:
+        raise ValueError(
+            f"pmt must be in 0..{num_pmts - 1}, got {lowest if lowest < 0 else highest}; PMTs are "
+            "numbered from 0, so take 1 off TriggerApplication's or WCSim's numbers"
+        )
+
+
+def fraction_of(hits: Any) -> Any:
+    return np.zeros(hits.time.shape, np.float32) if hits.fraction is None else hits.fraction
+
+
+def split_time(time: Any) -> tuple[Any, Any]:
+    """Floor float times, and return the rest as float32 below 1."""
+    xp = jnp if isinstance(time, jax.Array) else np
+    whole = xp.floor(time)
+    return whole, xp.minimum((time - whole).astype(np.float32), _BELOW_ONE)
+
+
+def add_time(time: Array, fraction: Any, shift: Array) -> tuple[Array, Array]:
+    """Add float ns to times that are split into whole and fraction."""
+    back, rest = split_time(-shift)
+    borrow = fraction < rest
+    fraction = jnp.where(borrow, jnp.minimum(fraction - rest + 1, _BELOW_ONE), fraction - rest)
+    return time - back.astype(time.dtype) - borrow.astype(time.dtype), fraction
+
+
+def calibrate(hits: Hits, detector: Detector) -> Hits:
+    """Take off the time offsets. The hits of masked and unknown PMTs become padding."""
+    pmt = jnp.clip(hits.pmt, 0, detector.num_pmts - 1)
+    used = (hits.pmt == pmt) & detector.live[pmt]
+    time, fraction = add_time(hits.time, fraction_of(hits), -detector.time_offsets[pmt])
+    return Hits(jnp.where(used, pmt, PADDING), time, fraction)
+
+
+def sort_by_time(hits: Hits) -> tuple[Array, Array, Array]:
+    """Return the order, times and fractions of one event. Padding is last, at the end of time."""
+    time = jnp.where(hits.pmt == PADDING, jnp.iinfo(hits.time.dtype).max, hits.time)
+    index = jnp.arange(len(time), dtype=jnp.int32)
+    time, fraction, order = jax.lax.sort((time, fraction_of(hits), index), num_keys=2)
+    return order, time, fraction
+
+
+def is_invalid(hits: Hits, detector: Detector) -> Array:
+    return (hits.pmt < PADDING) | (hits.pmt >= detector.num_pmts)
+
+
+def _split_checked(time: Any, origin: int) -> tuple[Any, Any, Any]:
+    """Return int32 whole ns from the origin, the fraction or None, and which times are usable."""
+    if jnp.issubdtype(time.dtype, jnp.integer):
+        whole, usable = _narrow(time, origin - MAX_TIME, origin + MAX_TIME, origin)
+        return whole, None, usable
+    if checks.is_traced(time):
+        time = time if time.dtype.itemsize > 2 else time.astype(np.float32)
+        usable = abs(time) <= MAX_TIME
+        whole, fraction = split_time(jnp.where(usable, time, 0))
+        return whole.astype(np.int32), fraction, usable
+    time = np.asarray(time, np.float64)
+    finite = abs(time) <= MAX_WHOLE_TIME
+    whole, fraction = split_time(np.where(finite, time, 0))
+    whole, _, usable = _split_checked(whole.astype(np.int64), origin)
+    return whole, fraction, finite & usable
+
+
+def _narrow(values: Any, low: int, high: int, origin: int = 0) -> tuple[Any, Any]:
+    """Return `values - origin` as int32, zero outside `low..high`, and where they are inside."""
+    if checks.is_traced(values):
+        limits = jnp.iinfo(values.dtype)
+        inside = (values >= max(low, limits.min)) & (values <= min(high, limits.max))
+        return jnp.where(inside, values, 0).astype(np.int32), inside
+    values = np.asarray(values)
+    inside = (values >= low) & (values <= high)
+    return np.where(inside, values.astype(np.int64) - origin, 0).astype(np.int32), inside

@@ -1,0 +1,1 @@
+"""From hits to the best vertex of each time bin."""

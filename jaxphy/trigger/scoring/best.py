@@ -1,0 +1,164 @@
+"""The best vertex of each time bin."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import ArrayLike
+from jaxtyping import Array, Int
+
+from jaxphy._core.batching import map_batch_axes
+from jaxphy._core.dispatch import Implementation, check_implementation, dispatch
+from jaxphy._core.struct import Struct, static
+from jaxphy.trigger.geometry.search import Search, check_search
+from jaxphy.trigger.hits import PADDING, Hits, calibrate, check_hits, is_invalid
+from jaxphy.trigger.scoring.kernel import best_with_kernel, plan_for
+from jaxphy.trigger.scoring.methods import (
+    Cone,
+    Directions,
+    Method,
+    Plain,
+    Ranking,
+    Scores,
+    check_method,
+)
+from jaxphy.trigger.scoring.pairs import Pairs, chunk_size
+from jaxphy.trigger.scoring.window import choose_window
+from pallas_kernels.launch import varying_like
+
+
+class BestVertices(Struct):
+    """The best vertex of each bin b, judged by its hits in bins b and b + 1.
+
+    Attributes:
+        time: `[..., bin]`, the time of emission between the two bins, in ns.
+        vertex: `[..., bin]`. Ties go to the highest index; with `Directions`, to the lowest.
+        score: `[..., bin]`, that vertex's hits; with `Directions`, those of its best direction.
+        cone_score: `[..., bin]` with `Cone`, otherwise None.
+        direction: `[..., bin]` with `Directions`, an index into its `vectors`; otherwise None.
+        num_missed_hits: `[...]`, the hits that the bins do not wholly cover, and traced hits with
+            an unknown PMT or an unusable time.
+    """
+
+    time: Int[Array, "*batch bin"]
+    vertex: Int[Array, "*batch bin"]
+    score: Int[Array, "*batch bin"]
+    cone_score: Int[Array, "*batch bin"] | None
+    direction: Int[Array, "*batch bin"] | None
+    num_missed_hits: Int[Array, "*batch"]
+    _by_class: tuple[Scores, ...]  # the best water-like and wall-like vertex, if there are both
+    _ranking: Ranking = static()
+
+
+def best_vertices(
+    hits: Hits,
+    search: Search,
+    *,
+    first_bin: ArrayLike | None = None,
+    num_bins: int | None = None,
+    method: Directions | Cone | None = None,
+    implementation: Implementation = "auto",
+) -> BestVertices:
+    """Correct the hits' times for each vertex, histogram them, and keep each bin's best vertex.
+
+    The whole histogram never exists in memory.
+
+    Args:
+        hits: From `as_hits`. Leading axes are events.
+        search: The detector and the vertices.
+        first_bin: The first bin to score. A hit falls in bin
+            `(time - flight_time + search.max_flight_time) // search.bin_width`.
+        num_bins: How many bins to score; static. By default the bins cover every hit. Under `jit`
+            or `vmap`, pass both.
+        method: None counts every hit, like each of TriggerApplication's modes 0 to 8.
+        implementation: "auto" takes the Pallas kernel on a GPU that can run it, and XLA elsewhere.
+
+    Raises:
+        ValueError: An argument is wrong, or a hit is on an unknown PMT.
+        NotImplementedError: "pallas" was asked for and cannot run here.
+    """
+    check_search(search)
+    check_hits(hits, search.detector)
+    check_implementation(implementation)
+    first, num_bins = choose_window(hits, search, first_bin, num_bins)
+    return _best_vertices(hits, search, first, check_method(method), num_bins, implementation)
+
+
+@functools.partial(jax.jit, static_argnames=("num_bins", "implementation"))
+def _best_vertices(
+    hits: Hits,
+    search: Search,
+    first_bin: Array,
+    method: Method,
+    num_bins: int,
+    implementation: Implementation,
+) -> BestVertices:
+    split, end, ranking = search.num_water, search.num_vertices, method._ranking
+    classes = tuple(filter(None, (range(split), range(split, end))))
+    plan = plan_for(search, num_bins, classes)
+    obstacle = plan.obstacle(num_hits=hits.pmt.shape[-1])
+    if not isinstance(method, Plain):
+        obstacle = f"there is no kernel for {type(method).__name__}"
+
+    def one_event(raw: Hits, first_bin: Array) -> BestVertices:
+        hits = calibrate(raw, search.detector)
+        by_class = dispatch(
+            implementation,
+            *(hits, search, first_bin, method),
+            xla=lambda *operands: [_best_with_xla(own, num_bins, *operands) for own in classes],
+            kernel=lambda *operands: best_with_kernel(plan, *operands[:3]),
+            obstacle=obstacle,
+        )
+        best = functools.reduce(functools.partial(_better, ranking), by_class)
+        edges = (first_bin + jnp.arange(1, num_bins + 1, dtype=jnp.int32)) * search.bin_width
+        outside = (hits.time < edges[0] - search.bin_width) | (
+            hits.time + search.max_flight_time >= edges[-1] + search.bin_width
+        )
+        missed = is_invalid(raw, search.detector) | (outside & (hits.pmt != PADDING))
+        return BestVertices(
+            time=edges - search.max_flight_time,
+            **best._asdict(),
+            num_missed_hits=missed.sum(dtype=jnp.int32),
+            _by_class=tuple(by_class) if len(by_class) > 1 else (),
+            _ranking=ranking,
+        )
+
+    return map_batch_axes(
+        one_event, hits=(hits, hits.batch_shape), first_bin=(first_bin, first_bin.shape)
+    )
+
+
+def _better(ranking: Ranking, a: Scores, b: Scores) -> Scores:
+    return jax.tree.map(functools.partial(jnp.where, ranking.prefers(a, b)), a, b)
+
+
+def _best_with_xla(
+    members: range, num_bins: int, hits: Hits, search: Search, first_bin: Array, method: Method
+) -> Scores:
+    ranking = method._ranking
+    size = chunk_size(hits, len(members), num_bins, method._values_per_pair)
+
+    def best_of_chunk(first: Any) -> Scores:
+        # The last chunk repeats the last vertex.
+        vertex = jnp.minimum(first + jnp.arange(size, dtype=jnp.int32), members.stop - 1)
+        scores = method._score(Pairs(hits, search, vertex, first_bin, num_bins + 1))
+        merit = ranking.merit(scores)
+        column = (
+            merit.argmax(1) if ranking.lowest_wins_ties else size - 1 - merit[:, ::-1].argmax(1)
+        )
+        return jax.tree.map(
+            lambda x: jnp.take_along_axis(jnp.broadcast_to(x, merit.shape), column[:, None], 1)[
+                :, 0
+            ],
+            scores,
+        )
+
+    def improve(best: Scores, first: Array) -> tuple[Scores, None]:
+        return _better(ranking, best_of_chunk(first), best), None
+
+    shapes = jax.eval_shape(best_of_chunk, members.start)
+    worst = jax.tree.map(lambda x: jnp.full(x.shape, -1, x.dtype), shapes)
+    firsts = jnp.arange(members.start, members.stop, size, dtype=jnp.int32)
+    return lax.scan(improve, varying_like(worst, (hits, search, first_bin, method)), firsts)[0]

@@ -1,0 +1,57 @@
+"""The run of time bins that a call searches."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxphy._core import checks
+from jaxphy.trigger.geometry.search import Search
+from jaxphy.trigger.hits import MAX_TIME, PADDING, Hits
+
+# Both leave room for time offsets and gates within int32.
+_MAX_START = MAX_TIME + 10**7
+_MAX_DURATION = MAX_TIME + 10**8
+_MAX_BINS = 2**24
+
+
+def choose_window(
+    hits: Hits, search: Search, first_bin: Any, num_bins: int | None
+) -> tuple[Array, int]:
+    """Check a window. What is None is chosen to cover every hit, with an empty bin each side."""
+    width = search.bin_width
+    limit, max_bins = _MAX_START // width, min(_MAX_DURATION // width, _MAX_BINS)
+    if checks.is_traced(first_bin):
+        first_bin = checks.array("first_bin", first_bin, "iu")
+        # The result says which bins it has, and counts the hits that they miss.
+        limits = jnp.iinfo(first_bin.dtype)
+        first_bin = jnp.clip(first_bin, max(-limit, limits.min), min(limit, limits.max))
+    elif first_bin is not None:
+        first_bin = checks.integers("first_bin", first_bin, -limit, limit)
+
+    if first_bin is None or num_bins is None:
+        if checks.is_traced(hits, search.detector, first_bin):
+            raise ValueError(
+                "first_bin and num_bins cannot be chosen from traced hits; pass both, such as "
+                "first_bin=0, num_bins=search.num_bins(duration)"
+            )
+        earliest, latest = _time_range(hits, search)
+        if first_bin is None:
+            first_bin = np.int32(earliest // width - 1)
+        if num_bins is None:
+            last_bin = (latest + search.max_flight_time) // width + 1
+            num_bins = max(last_bin - int(first_bin.min()), 1)
+            if num_bins > max_bins:
+                raise ValueError(f"the hits span {num_bins} bins, over {max_bins}; use Stream")
+    return checks.leaf(first_bin, np.int32), checks.static_int("num_bins", num_bins, 1, max_bins)
+
+
+def _time_range(hits: Hits, search: Search) -> tuple[int, int]:
+    pmt = np.asarray(hits.pmt)
+    used = (pmt != PADDING) & np.asarray(search.detector.live)[pmt]
+    if not used.any():
+        return 0, 0
+    time = np.asarray(hits.time)[used]
+    offset = np.asarray(search.detector.time_offsets)[pmt[used]].astype(np.float64)
+    return int((time - np.ceil(offset)).min()), int((time - np.floor(offset)).max())

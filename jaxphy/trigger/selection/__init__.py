@@ -1,0 +1,1 @@
+"""From scores to triggers, and the hits that they read out."""

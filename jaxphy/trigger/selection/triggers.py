@@ -1,0 +1,70 @@
+"""A list of triggers in a buffer of fixed size."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxphy._core import checks
+from jaxphy._core.struct import Struct
+
+_EMPTY = {"time": 0, "score": 0, "vertex": -1, "fraction": 0}
+
+
+class Triggers(Struct):
+    """Triggers in order of time. Only the first `count` slots are filled; see `trimmed`.
+
+    Attributes:
+        time: int32 `[..., slot]`, in whole ns from the hits' origin.
+        score: `[..., slot]`, a number of hits; 0 in an empty slot.
+        vertex: `[..., slot]`, an index into `search.vertices`; −1 in an empty slot. None for NHits.
+        fraction: `[..., slot]`, the rest of the time, for NHits. None for the vertex trigger.
+        count: `[...]`.
+        num_dropped: `[...]`, the later triggers that found no slot. Raise `max_triggers`.
+        num_missed_hits: `[...]`, as in `BestVertices`.
+    """
+
+    time: Int[Array, "*batch slot"]
+    score: Int[Array, "*batch slot"]
+    vertex: Int[Array, "*batch slot"] | None
+    fraction: Float[Array, "*batch slot"] | None
+    count: Int[Array, "*batch"]
+    num_dropped: Int[Array, "*batch"]
+    num_missed_hits: Int[Array, "*batch"]
+
+    def trimmed(self, event: Any = ()) -> "Triggers":
+        """Return NumPy arrays without the empty slots. `event` indexes the batch axes, if any."""
+        if checks.is_traced(self):
+            raise ValueError("trimmed needs the count on the host; call it outside jit")
+        given = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        own: dict[str, Any] = {
+            name: x if x is None else np.asarray(x)[event] for name, x in given.items()
+        }
+        if np.ndim(own["count"]):
+            raise ValueError(
+                f"these triggers have the batch shape {self.count.shape}; pass one event's index"
+            )
+        cut = {name: own[name][: own["count"]] for name in _EMPTY if own[name] is not None}
+        return Triggers(**own | cut)
+
+
+def check_max_triggers(max_triggers: Any, default: int) -> int:
+    if max_triggers is None:
+        return default
+    return checks.static_int("max_triggers", max_triggers, 1, 2**30)
+
+
+def pack(selected: Array, num_slots: int, num_missed_hits: Array, **columns: Array) -> Triggers:
+    """List the selected entries of one event's columns."""
+    slot = jnp.where(selected, jnp.cumsum(selected, dtype=jnp.int32) - 1, num_slots)
+    packed: dict[str, Any] = dict.fromkeys(_EMPTY)
+    for name, column in columns.items():
+        empty = jnp.full(num_slots, _EMPTY[name], column.dtype)
+        packed[name] = empty.at[slot].set(column, mode="drop")
+    total = selected.sum(dtype=jnp.int32)
+    count = jnp.minimum(total, num_slots)
+    return Triggers(
+        **packed, count=count, num_dropped=total - count, num_missed_hits=num_missed_hits
+    )

@@ -1,0 +1,1 @@
+"""The vertex trigger on a run of any length."""

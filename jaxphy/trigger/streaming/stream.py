@@ -1,0 +1,198 @@
+"""The vertex trigger, a chunk at a time."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxphy._core import checks
+from jaxphy._core.dispatch import Implementation, check_implementation
+from jaxphy.trigger.geometry.search import Search, check_search
+from jaxphy.trigger.scoring.methods import Cone, Directions, check_method
+from jaxphy.trigger.selection.rules import Rules, check_rules, gate_reach
+from jaxphy.trigger.streaming.backlog import LONG_AGO, Backlog, admit
+from jaxphy.trigger.streaming.segments import Segmenter
+from jaxphy.trigger.streaming.state import Position, Saved, load_state, save_state
+
+_MAX_TOLERANCE = 10**12  # ns
+_MAX_THREADS = 12
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class StreamTriggers:
+    """Triggers in order of time, as NumPy arrays. Add two to join them.
+
+    Attributes:
+        time: int64, in ns.
+        score: A number of hits.
+        vertex: An index into `search.vertices`.
+        num_late_hits: The hits that came too late, and were left out.
+    """
+
+    time: np.ndarray
+    score: np.ndarray
+    vertex: np.ndarray
+    num_late_hits: int
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def __add__(self, later: "StreamTriggers") -> "StreamTriggers":
+        if not isinstance(later, StreamTriggers):
+            return NotImplemented
+        return StreamTriggers(
+            np.concatenate([self.time, later.time]),
+            np.concatenate([self.score, later.score]),
+            np.concatenate([self.vertex, later.vertex]),
+            self.num_late_hits + later.num_late_hits,
+        )
+
+
+class Stream:
+    """Finds the triggers in a run of any length. They do not depend on how it is cut into chunks.
+
+    Args:
+        search: The detector and the vertices.
+        rules: One set of thresholds and intervals. None is `Rules()`.
+        method: As in `best_vertices`.
+        tolerance: How many ns older than an earlier hit a hit may be, in one chunk or across
+            chunks. Older ones are left out, counted and warned of. Triggers wait this much longer.
+        implementation: As in `best_vertices`.
+    """
+
+    def __init__(
+        self,
+        search: Search,
+        rules: Rules | None = None,
+        *,
+        method: Directions | Cone | None = None,
+        tolerance: int = 0,
+        implementation: Implementation = "auto",
+    ) -> None:
+        check_search(search)
+        check_implementation(implementation)
+        rules, checked_method = check_rules(rules), check_method(method)
+        if checks.is_traced(search, rules, method) or rules.batch_shape:
+            raise ValueError("a Stream takes one set of rules, and runs outside jit and vmap")
+        tolerance = checks.static_int("tolerance", checks.whole(tolerance), 0, _MAX_TOLERANCE)
+        start = Position.at_start(search.bin_width)
+        self._search = search
+        self._state = Saved(rules, checked_method, tolerance, start, Backlog([]).merged(LONG_AGO))
+        self._segmenter = Segmenter(search, rules, checked_method, implementation)
+        self._gate_reach = int(gate_reach(rules, search.bin_width))
+        self._pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS), "jaxphy-stream")
+
+    @property
+    def num_hits(self) -> int:
+        """All the hits pushed so far, late ones included."""
+        return self._state.position.num_hits
+
+    @property
+    def num_late_hits(self) -> int:
+        return self._state.position.num_late_hits
+
+    def push(self, pmt: ArrayLike, time: ArrayLike) -> StreamTriggers:
+        """Add hits, and return the triggers that no later hit can change.
+
+        Args:
+            pmt: `[hit]`, numbered from 0.
+            time: `[hit]`, in ns: integers within ±4e18, or floats within ±9e15.
+
+        Raises:
+            ValueError: A PMT is unknown or a time is unusable. The stream is left as it was.
+        """
+        _, _, tolerance, position, held = self._state
+        num_pmts = self._search.detector.num_pmts
+        runs, newest = admit(pmt, time, num_pmts, position.newest_time, tolerance, self._map)
+        num_late = np.size(pmt) - sum(run.pmt.size for run in runs)
+        if num_late:
+            warnings.warn(
+                f"hits more than {tolerance} ns out of order are left out; see num_late_hits, and "
+                "sort the hits or raise the Stream's tolerance",
+                stacklevel=2,
+            )
+        position = position._replace(
+            newest_time=newest,
+            num_hits=position.num_hits + np.size(pmt),
+            num_late_hits=position.num_late_hits + num_late,
+        )
+        backlog = Backlog([held, *runs])
+        stop = self._segmenter.first_bin_open_to(newest - tolerance)
+        columns, position = self._search_until(stop, backlog, position)
+        held = backlog.merged(self._segmenter.earliest_needed(position.next_bin))
+        self._state = self._state._replace(position=position, held=held)
+        return StreamTriggers(*columns, num_late)
+
+    def flush(self) -> StreamTriggers:
+        """End the run and return its last triggers. The next hit starts a new run, at any time."""
+        position = self._state.position
+        stop = self._segmenter.first_bin_after(position.newest_time)
+        columns, _ = self._search_until(stop, Backlog([self._state.held]), position)
+        start = Position.at_start(self._search.bin_width)._replace(
+            num_hits=position.num_hits, num_late_hits=position.num_late_hits
+        )
+        self._state = self._state._replace(position=start, held=Backlog([]).merged(LONG_AGO))
+        return StreamTriggers(*columns, 0)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the settings and the state, without the search, to an .npz file."""
+        save_state(Path(path), self._state, self._search)
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        search: Search,
+        *,
+        implementation: Implementation = "auto",
+    ) -> "Stream":
+        """Resume a saved stream. `search` must be like the one that it had."""
+        check_search(search)
+        saved = load_state(Path(path), search)
+        stream = cls(
+            search,
+            saved.rules,
+            method=saved.method,  # type: ignore[arg-type]
+            tolerance=saved.tolerance,
+            implementation=implementation,
+        )
+        stream._state = saved
+        return stream
+
+    def _search_until(
+        self, stop: int, backlog: Backlog, position: Position
+    ) -> tuple[tuple[np.ndarray, np.ndarray, np.ndarray], Position]:
+        segments = list(self._segmenter.plan(backlog, position.next_bin, stop))
+        next_group, next_open = position.next_group_bin, position.next_open_bin
+        found = [np.zeros((3, 0), np.int64)]
+        for peaks in self._map(self._segmenter.find_peaks, segments):
+            leaders, next_group = _thin_out(peaks, next_group, self._segmenter.reach)
+            triggers, next_open = _thin_out(leaders, next_open, self._gate_reach)
+            found.append(triggers)
+        bins, score, vertex = np.concatenate(found, axis=1)
+        time = (bins + 1) * self._search.bin_width - self._search.max_flight_time
+        position = position._replace(
+            next_bin=max(stop, position.next_bin),
+            next_group_bin=next_group,
+            next_open_bin=next_open,
+        )
+        return (time, score.astype(np.int32), vertex.astype(np.int32)), position
+
+    def _map(self, function: Callable[..., Any], *items: Sequence[Any]) -> Iterable[Any]:
+        return (self._pool.map if len(items[0]) > 1 else map)(function, *items)
+
+
+def _thin_out(rows: np.ndarray, resume: int, reach: int) -> tuple[np.ndarray, int]:
+    """`keep_with_dead_time` for a short list on the host, whose first row holds bins."""
+    kept = []
+    for index, bin_number in enumerate(rows[0].tolist()):
+        if bin_number >= resume:
+            kept.append(index)
+            resume = bin_number + reach + 1
+    return rows[:, kept], resume

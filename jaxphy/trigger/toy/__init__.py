@@ -1,0 +1,1 @@
+"""Simulated data, and what the triggers make of it."""
