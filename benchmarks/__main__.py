@@ -6,9 +6,15 @@ import platform
 
 import jax
 
-from benchmarks import against_sionna, estimation, scaling
+from benchmarks import against_sionna, estimation, scaling, trigger_search, trigger_stream
 
-BENCHMARKS = {"estimation": estimation, "scaling": scaling, "sionna": against_sionna}
+BENCHMARKS = {
+    "estimation": estimation,
+    "scaling": scaling,
+    "sionna": against_sionna,
+    "trigger": trigger_search,
+    "stream": trigger_stream,
+}
 
 
 def main() -> None:

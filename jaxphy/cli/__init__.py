@@ -1,6 +1,7 @@
 """The `jaxphy` command. Each subcommand imports JAX when it runs, which keeps `--help` quick."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 
 import typer
@@ -8,11 +9,15 @@ import typer
 from jaxphy.cli.demo import demo
 from jaxphy.cli.estimate import estimate
 from jaxphy.cli.info import info
+from jaxphy.cli.outputs import warn
+from jaxphy.cli.trigger import trigger
 
 _USAGE_ERROR = 2
 
-app = typer.Typer(help="5G uplink channel estimation in JAX.", add_completion=False)
-for command in (demo, estimate, info):
+app = typer.Typer(
+    help="5G uplink channel estimation and a neutrino trigger, in JAX.", add_completion=False
+)
+for command in (demo, estimate, trigger, info):
     app.command()(command)
 
 
@@ -20,7 +25,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. A user's mistake gets one line."""
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
-        return typer.main.get_command(app)(arguments, "jaxphy", standalone_mode=False) or 0
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: warn(str(message))
+            return typer.main.get_command(app)(arguments, "jaxphy", standalone_mode=False) or 0
     except OSError as error:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     except (ValueError, NotImplementedError) as error:

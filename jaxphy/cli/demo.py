@@ -32,6 +32,7 @@ def demo(
 
     from jaxphy import nr
     from jaxphy.nr.channels.multipath import simulate_slot
+    from jaxphy.plot import channel_estimate
 
     group = nr.UeGroup(nr.Dmrs(nr.dmrs_symbols()), num_prb, ports=(0, 1, 2, 3), n_id=41)
     print("Simulating a slot and compiling...", file=sys.stderr)
@@ -59,5 +60,5 @@ def demo(
             f"error (NMSE) {10 * math.log10(error):.1f} dB, "
             f"{statistics.median(times) * 1e3:.2f} ms a call"
         )
-    save_plot(plot, estimate.h, channel)
+    save_plot(plot, channel_estimate, estimate.h, channel)
     print(f"Saved {plot}")

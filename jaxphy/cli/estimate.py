@@ -1,13 +1,12 @@
 """`jaxphy estimate`."""
 
 import re
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Option
 
-from jaxphy.cli.outputs import PLOT_SUFFIXES, check_output, save_plot
+from jaxphy.cli.outputs import PLOT_SUFFIXES, check_output, save_plot, warn
 
 if TYPE_CHECKING:
     from jaxphy import nr
@@ -76,6 +75,7 @@ def estimate(
     from jaxphy._core.arrays import open_arrays
     from jaxphy.nr.files.grids import read_grid, write_estimate
     from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
+    from jaxphy.plot import channel_estimate
 
     with open_arrays(grid) as file:
         rx_grid = read_grid(file, key, axes)
@@ -92,22 +92,22 @@ def estimate(
 
     h = np.asarray(result.h)
     if ignored:
-        _warn(ignored)
+        warn(ignored)
     if settings.delay == "tracked" and settings.delay_center is not None:
-        _warn("delay_center has no effect on a tracked delay; pass --delay fixed to use it")
+        warn("delay_center has no effect on a tracked delay; pass --delay fixed to use it")
     if not np.isfinite(h).all():
-        _warn("the estimate is not finite everywhere: the pilots hold NaN or infinity")
+        warn("the estimate is not finite everywhere: the pilots hold NaN or infinity")
     elif not h.any():
-        _warn("the estimate is all zeros: nothing was received on these DM-RS symbols and PRBs")
+        warn("the estimate is all zeros: nothing was received on these DM-RS symbols and PRBs")
     if out:
         write_estimate(out, result)
     if plot:
-        save_plot(plot, h.reshape(-1, *h.shape[-4:])[0])
+        save_plot(plot, channel_estimate, h.reshape(-1, *h.shape[-4:])[0])
     _report(group, settings.delay, result)
     for path in filter(None, (out, plot)):
         print(f"Saved {path}")
     if not (out or plot):
-        _warn("nothing was saved; pass --out H.npz to keep the estimate")
+        warn("nothing was saved; pass --out H.npz to keep the estimate")
 
 
 def _gather_settings(
@@ -150,7 +150,3 @@ def _report(group: "nr.UeGroup", mode: str, result: "nr.ChannelEstimate") -> Non
     print(f"h: {result.h.shape} [{batch}antenna, layer, position, subcarrier]")
     extremes = dict.fromkeys(f"{1e6 * d:.3f}" for d in (result.delay.min(), result.delay.max()))
     print(f"{mode} delay: {' to '.join(extremes)} µs")
-
-
-def _warn(message: str) -> None:
-    print(f"jaxphy: warning: {message}", file=sys.stderr)

@@ -17,7 +17,8 @@ def info() -> None:
         print(f"device {device.id}: {device.device_kind}")
     reason = why_no_kernels()
     status = f"cannot run, so XLA is used: {reason}" if reason else "can run"
-    print(f"channel estimation kernel: {status}")
+    for job in ("channel estimation", "vertex trigger"):
+        print(f"{job} kernel: {status}")
 
 
 def why_no_kernels() -> str | None:

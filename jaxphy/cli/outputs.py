@@ -1,12 +1,17 @@
-"""Files that commands write: checked before any work, and written whole."""
+"""What commands write: warnings, and files that are checked before any work and written whole."""
 
-from collections.abc import Collection
+import sys
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 from jaxphy._core.atomic import atomic_write
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+
+
+def warn(message: str) -> None:
+    print("jaxphy: warning:", *message.split(), file=sys.stderr)
 
 
 def check_output(
@@ -23,15 +28,13 @@ def check_output(
             raise ValueError(f"{flag} would overwrite the input {source}; choose another name")
 
 
-def save_plot(path: Path, h: Any, true_channel: Any = None) -> None:
+def save_plot(path: Path, draw: Callable[..., Any], *arguments: Any) -> None:
     import matplotlib
 
     matplotlib.use("agg")  # A command never opens a window.
     import matplotlib.pyplot as plt
 
-    from jaxphy import plot
-
-    figure = plot.channel_estimate(h, true_channel)
+    figure = draw(*arguments)
     with atomic_write(path) as file:
         figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)
     plt.close(figure)

@@ -1,0 +1,134 @@
+"""Hits on the tank, scores in time, and what a threshold buys."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxphy._core import checks
+from jaxphy.trigger import Detector, EfficiencyCurve
+from jaxphy.trigger.geometry.detector import check_detector
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_CURVE_LABELS = {"vertex": "Vertex trigger", "nhits": "NHits"}
+
+
+def unrolled_tank(
+    detector: Detector, pmt: ArrayLike, time: ArrayLike | None = None, *, axes: "Axes | None" = None
+) -> "Figure":
+    """Draw hits on the tank, cut open at −x, with the ceiling above the wall and the floor below.
+
+    Args:
+        detector: The tank. Masked PMTs are drawn as crosses.
+        pmt: `[hit]`, numbered from 0.
+        time: `[hit]`, in ns, to colour the hits by.
+        axes: Where to draw. None makes a new figure.
+    """
+    from matplotlib.patches import Circle, Rectangle
+
+    check_detector(detector)
+    if np.size(pmt):
+        pmt = checks.integers("pmt", pmt, 0, detector.num_pmts - 1)
+    pmt = np.asarray(pmt, np.int32)
+    times = pmt if time is None else checks.host_array("time", time, "iuf")
+    if pmt.ndim != 1 or times.shape != pmt.shape:
+        raise ValueError(f"pmt and time must both be [hit], got {pmt.shape} and {times.shape}")
+
+    figure, axes = _figure(axes, (8, 7))
+    radius, height = detector.radius / 100, detector.height / 100
+    look: dict[str, Any] = {"facecolor": "0.94", "edgecolor": "0.6", "linewidth": 0.7}
+    axes.add_patch(Rectangle((-np.pi * radius, -height / 2), 2 * np.pi * radius, height, **look))
+    for side in (-1, 1):
+        axes.add_patch(Circle((0, side * (height / 2 + radius)), radius, **look))
+    flat = _unroll(detector) / 100
+    axes.plot(*flat[:, ~np.asarray(detector.live)], "x", color="0.5", markersize=2)
+    across, up = flat[:, pmt]
+    if time is None or not len(pmt):
+        axes.scatter(across, up, s=9)
+    else:
+        dots = axes.scatter(across, up, c=times - times.min(), s=9, cmap="viridis")
+        figure.colorbar(dots, ax=axes, shrink=0.6, label="Time from the first hit (ns)")
+    axes.set(aspect="equal", xlabel="Along the wall (m)", ylabel="Height, unrolled (m)")
+    return figure
+
+
+def score_against_time(
+    time: ArrayLike,
+    score: ArrayLike,
+    *,
+    threshold: float | None = None,
+    triggers: Any = None,
+    axes: "Axes | None" = None,
+) -> "Figure":
+    """Draw a score, with its threshold and the triggers that it gave.
+
+    Args:
+        time: `[bin]`, in ns, such as `best.time`.
+        score: `[bin]`, such as `best.score`.
+        threshold: Drawn dashed.
+        triggers: The `Triggers` or `StreamTriggers` to mark.
+        axes: Where to draw. None makes a new figure.
+    """
+    time, score = checks.host_array("time", time, "iuf"), checks.host_array("score", score, "iuf")
+    if time.ndim != 1 or time.shape != score.shape:
+        raise ValueError(f"time and score must both be [bin], got {time.shape} and {score.shape}")
+    figure, axes = _figure(axes, (9, 3.5))
+    axes.plot(time / 1e3, score, linewidth=0.7, label="score")
+    if threshold is not None:
+        level = checks.static_real("threshold", threshold, -np.inf, np.inf)
+        axes.axhline(level, color="k", linestyle="--", linewidth=0.8, label="threshold")
+    if triggers is not None:
+        found = triggers.trimmed() if hasattr(triggers, "trimmed") else triggers
+        axes.plot(found.time / 1e3, found.score, "v", color="tab:red", label="trigger")
+    axes.set(xlabel="Time (µs)", ylabel="Hits", ylim=(0, None))
+    axes.margins(x=0)
+    axes.grid(alpha=0.3)
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False)
+    return figure
+
+
+def efficiency_scan(
+    curves: Mapping[str, EfficiencyCurve], *, axes: "Axes | None" = None
+) -> "Figure":
+    """Draw efficiency against false-trigger rate, for named curves as from `scan_efficiency`.
+
+    A threshold that gave no false trigger has no rate to draw, and is left out.
+    """
+    checks.instance("curves", curves, Mapping, "pass the result of scan_efficiency")
+    figure, axes = _figure(axes, (6.5, 4.5))
+    for name, curve in curves.items():
+        checks.instance("each of curves", curve, EfficiencyCurve, "use scan_efficiency")
+        seen = curve.num_false > 0
+        rate = curve.false_rate[seen] / 1e3
+        axes.errorbar(
+            rate,
+            100 * curve.efficiency[seen],
+            xerr=rate * (1 - np.exp(-1 / np.sqrt(curve.num_false[seen]))),
+            fmt="o-",
+            markersize=4,
+            elinewidth=0.6,
+            label=_CURVE_LABELS.get(name, name),
+        )
+    axes.set(xscale="log", xlabel="False triggers (kHz)", ylabel="Efficiency (%)", ylim=(-2, 102))
+    axes.grid(alpha=0.3)
+    axes.legend()
+    return figure
+
+
+def _figure(axes: "Axes | None", size: tuple[float, float]) -> tuple[Any, "Axes"]:
+    import matplotlib.pyplot as plt
+
+    return plt.subplots(figsize=size, layout="constrained") if axes is None else (axes.figure, axes)
+
+
+def _unroll(detector: Detector) -> np.ndarray:
+    """`[2, pmt]`. Each cap is hinged to the wall at +x."""
+    x, y, z = np.asarray(detector.positions, np.float64).T
+    radius, half_height = detector.radius, detector.height / 2
+    on_a_cap = half_height - abs(z) < radius - np.hypot(x, y)
+    cap = y, np.sign(z) * (half_height + radius - x)
+    return np.where(on_a_cap, cap, (radius * np.arctan2(y, x), z))
