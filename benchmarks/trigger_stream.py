@@ -24,30 +24,45 @@ def run() -> None:
     print(
         f"{duration / 1e6:g} ms of data: {len(data.pmt):,} hits, {len(data.event_time):,} events.\n"
     )
-    header = ["Chunks", "Times", "Triggers", "Wall time, ms", "Range, ms", "Against real time"]
+    header = [
+        "Chunks",
+        "Times",
+        "Stream",
+        "Triggers",
+        "Wall time, ms",
+        "Range, ms",
+        "Against real time",
+    ]
     print_table(header, _measure(data, duration))
 
 
 def _measure(data: trigger.Simulation, duration: float) -> Iterator[list[Any]]:
     search, _ = hyper_k()
     whole = np.floor(data.time).astype(np.int64)
-    cases = [(1, whole), (1, data.time), (10, whole), (100, whole)]
-    first = None
-    for num_chunks, times in cases:
+    cases = [
+        (1, whole, False),
+        (1, data.time, False),
+        (1, whole, True),
+        (10, whole, False),
+        (100, whole, False),
+    ]
+    first, running = None, trigger.Stream(search)
+    for num_chunks, times, new in cases:
         chunks = list(zip(*(np.array_split(x, num_chunks) for x in (data.pmt, times)), strict=True))
-        found = _run(search, chunks)
+        found = _run(running, chunks)
         if first is None:
             check_against_model(data, first := found)
         require(np.array_equal(_rows(found), _rows(first)), "the triggers depend on the chunks")
         seconds = []
         for _ in range(_REPEATS):
             start = time.perf_counter()
-            _run(search, chunks)
+            _run(trigger.Stream(search) if new else running, chunks)
             seconds.append(time.perf_counter() - start)
         median = statistics.median(seconds)
         yield [
             f"{num_chunks} of {duration / num_chunks / 1e6:g} ms",
             times.dtype,
+            "new" if new else "running",
             f"{len(found):,}",
             f"{1e3 * median:,.0f}",
             f"{1e3 * min(seconds):,.0f} to {1e3 * max(seconds):,.0f}",
@@ -55,8 +70,7 @@ def _measure(data: trigger.Simulation, duration: float) -> Iterator[list[Any]]:
         ]
 
 
-def _run(search: trigger.Search, chunks: list[Any]) -> trigger.StreamTriggers:
-    stream = trigger.Stream(search)
+def _run(stream: trigger.Stream, chunks: list[Any]) -> trigger.StreamTriggers:
     parts = [stream.push(*chunk) for chunk in chunks]
     return functools.reduce(operator.add, parts) + stream.flush()
 

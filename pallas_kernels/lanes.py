@@ -111,7 +111,7 @@ def scatter(ref: Ref, index: Any, value: Array, mask: Mask = None) -> None:
 
 
 def scatter_vector(ref: Ref, index: Any, values: Sequence[Array], mask: Mask = None) -> None:
-    """`scatter` 2 or 4 adjacent 32-bit elements in one store. `index` is a multiple of that."""
+    """`scatter` 1, 2 or 4 adjacent 32-bit elements in one store. `index` is a multiple of that."""
     if interpreted.value:
         _twin_store(ref, [(index + offset, value) for offset, value in enumerate(values)], mask)
     else:

@@ -152,6 +152,14 @@ def varying_like(values: Tree, operands: Any) -> Tree:
     return jax.tree.map(mark, values)
 
 
+# Pallas refuses to update an array that is marked as varying. `run` marks its results again.
+_unmark = Primitive("unmark_varying")
+_unmark.def_abstract_eval(lambda x: jax.core.ShapedArray(x.shape, x.dtype, sharding=x.sharding))
+_unmark.def_impl(lambda x: x)
+batching.defvectorized(_unmark)
+mlir.register_lowering(_unmark, lambda _, x: [x])
+
+
 def share_per_warp(num_items: int, num_warps: int, wanted_blocks: int) -> int:
     """How many of `num_items` each of `num_warps` warps should take, the rest going to more warps.
 
@@ -242,11 +250,12 @@ def run(
     if updated:
         # `jax.new_ref` would leave an effect that `custom_jvp` cannot pass.
         blanks = [lax.empty(result.shape, result.dtype) for result in padded]
-        updated, outputs = _pallas().run_state(start_with_state)((updated, blanks))
+        state = [_unmark.bind(array) for array in updated], blanks
+        changed, outputs = _pallas().run_state(start_with_state)(state)
     else:
-        outputs = kernel(*leaves)
+        changed, outputs = [], kernel(*leaves)
     shaped = tuple(o.reshape(batch + r.shape) for o, r in zip(outputs, results, strict=True))
-    return varying_like((*updated, *shaped), operands)
+    return varying_like((*changed, *shaped), (operands, updated))
 
 
 def unravel(index: jax.Array, shape: Shape) -> list[jax.Array]:

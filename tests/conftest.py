@@ -37,8 +37,8 @@ class Way:
 
     def __init__(self, name):
         self.name = name
-        implementation = "xla" if name == "xla" else "pallas"
-        self.estimate = functools.partial(nr.estimate_channel, implementation=implementation)
+        self.implementation = "xla" if name == "xla" else "pallas"
+        self.estimate = functools.partial(nr.estimate_channel, implementation=self.implementation)
 
     def __call__(self, function, *arguments, **options):
         jitted = jax.jit(functools.partial(function, **options))
@@ -60,7 +60,7 @@ def run_kernel(request):
 
 @pytest.fixture(params=["xla", *KERNEL_WAYS])
 def run(request):
-    """Each implementation of the estimator; `run.estimate` is the public call that selects it."""
+    """Each implementation. `run.implementation` selects it, and `run.estimate` has it selected."""
     return Way(request.param)
 
 

@@ -22,6 +22,7 @@ Ref = Any
 
 _ONE_HIT = 2 * TILE_VERTICES
 _NUM_TEAMS = 16  # of 8 lanes; a team takes a hit, and each of its lanes 8 vertices
+_HITS_PER_TEAM = 4  # in a step; fewer leave the loads' latency exposed
 _QUADS_PER_ROW = TILE_VERTICES // 4
 _NOT_A_MEMBER = -(2**30)
 
@@ -104,11 +105,11 @@ def _block(
     start_time = first_bucket * plan.bucket_duration
 
     team, member = lanes.lane_index() >> 3, lanes.lane_index() & 7
-    hits_per_step = plan.depth * _NUM_TEAMS
+    hits_per_step = _HITS_PER_TEAM * _NUM_TEAMS
     multiplier, shift = plan.reciprocal
 
     def load_hits(step: Any) -> list[Array]:
-        index = start + step * hits_per_step + _NUM_TEAMS * lanes.iota((plan.depth,)) + team
+        index = start + step * hits_per_step + _NUM_TEAMS * lanes.iota((_HITS_PER_TEAM,)) + team
         pmt, time = lanes.gather_vector(hits, 2 * index, 2, index < stop)
         return [pmt, jnp.where(index < stop, time - start_time, -1) * multiplier]
 
@@ -122,7 +123,7 @@ def _block(
         ahead = next_time, load_flight_times(next_pmt), load_hits(step + 2)
         # The four teams of a warp take a lane's vertices in different orders, and so never meet
         # in a bank.
-        which = (lanes.iota((4, plan.depth)) + team) & 3
+        which = (lanes.iota((4, _HITS_PER_TEAM)) + team) & 3
         for half in (0, 1):
             flight_time = lanes.pick_half(words[2 * half], words[2 * half + 1], which)
             row = (time - flight_time * multiplier).astype(jnp.uint32) >> shift
@@ -146,12 +147,10 @@ def _vertex_of(column: Any) -> Any:
     return (column & 7) << 3 | column >> 3
 
 
-def _reset(plan: Plan, counters: Ref, first_member: Array, last_member: Array) -> None:
+def _reset(plan: Plan, counters: Ref, start: Array, stop: Array) -> None:
     lane = lanes.lane_index()
     vertices = [_vertex_of(4 * (lane & (_QUADS_PER_ROW - 1)) + i) for i in range(4)]
-    values = [
-        jnp.where((v >= first_member) & (v < last_member), v, _NOT_A_MEMBER) for v in vertices
-    ]
+    values = [jnp.where((v >= start) & (v < stop), v, _NOT_A_MEMBER) for v in vertices]
     size = (plan.tile_bins + 1) * TILE_VERTICES
     index = 4 * (LANES_PER_BLOCK * lanes.iota((-(-size // (4 * LANES_PER_BLOCK)),)) + lane)
     lanes.scatter_vector(counters, index, values, index < size)
@@ -159,15 +158,14 @@ def _reset(plan: Plan, counters: Ref, first_member: Array, last_member: Array) -
 
 def _store_best_keys(plan: Plan, counters: Ref, keys: Ref, offset: Array) -> None:
     lane = lanes.lane_index()
-    bins_per_lane = -(-plan.tile_bins // LANES_PER_BLOCK)
+    bins_per_lane = plan.tile_bins // LANES_PER_BLOCK
     first_bin = bins_per_lane * lane
-    active = first_bin < plan.tile_bins if plan.tile_bins % LANES_PER_BLOCK else None
 
     def sweep(step: Array, best: list[Array]) -> list[Array]:
         # Each lane starts at another column, which spreads the loads over the banks.
         column = 4 * ((step + lane) & (_QUADS_PER_ROW - 1))
         rows = [
-            lanes.gather_vector(counters, (first_bin + i) * TILE_VERTICES + column, 4, active)
+            lanes.gather_vector(counters, (first_bin + i) * TILE_VERTICES + column, 4)
             for i in range(bins_per_lane + 1)
         ]
         return [
@@ -176,7 +174,7 @@ def _store_best_keys(plan: Plan, counters: Ref, keys: Ref, offset: Array) -> Non
         ]
 
     best = lanes.loop(_QUADS_PER_ROW, sweep, [lanes.spread(jnp.int32(0))] * bins_per_lane)
-    lanes.scatter_vector(keys, offset + first_bin, best, active)
+    lanes.scatter_vector(keys, offset + first_bin, best)
 
 
 def _store_counters(plan: Plan, counters: Ref, result: Ref, offset: Array) -> None:

@@ -10,6 +10,9 @@ from jax import Array, lax
 from pallas_kernels import lanes, launch
 from pallas_kernels.vertex_trigger.plan import Plan
 
+_NUM_COPIES = 8
+_MAX_QUADRATIC_SUM = 2048
+
 
 def group_by_time(plan: Plan, pmt: Array, time: Array) -> tuple[Array, Array]:
     """Return where each bucket starts, the last one's end included, and `[hit, (pmt, time)]`.
@@ -18,8 +21,11 @@ def group_by_time(plan: Plan, pmt: Array, time: Array) -> tuple[Array, Array]:
     """
     wanted = (time >= 0) & (time < plan.num_buckets * plan.bucket_duration)
     bucket = jnp.where(wanted, time // plan.bucket_duration, plan.num_buckets + 1)
-    sizes = jnp.zeros(plan.num_buckets + 1, jnp.int32).at[bucket].add(1, mode="drop")
-    ends = jnp.cumsum(sizes, dtype=jnp.int32)
+    # Warps count into several copies, so that fewer atomics queue at one cache line.
+    copy = jnp.arange(len(bucket), dtype=jnp.int32) // launch.LANES_PER_WARP % _NUM_COPIES
+    copies = jnp.zeros((_NUM_COPIES, plan.num_buckets + 1), jnp.int32)
+    sizes = copies.at[copy, bucket].add(1, mode="drop").sum(0, dtype=jnp.int32)
+    ends = _running_sum(sizes)
 
     def place(batch: launch.Shape, pmt: Array, time: Array, ends: Array) -> tuple[Array, ...]:
         return launch.run(
@@ -34,6 +40,13 @@ def group_by_time(plan: Plan, pmt: Array, time: Array) -> tuple[Array, Array]:
 
     starts, hits = launch.batchable(place)(pmt, time, ends)
     return starts, hits
+
+
+def _running_sum(values: Array) -> Array:
+    if len(values) > _MAX_QUADRATIC_SUM:
+        return jnp.cumsum(values, dtype=jnp.int32)
+    # One kernel, in under half the time of the two that `cumsum` takes.
+    return jnp.tril(jnp.broadcast_to(values, (len(values),) * 2)).sum(1, dtype=jnp.int32)
 
 
 def _place(plan: Plan, block: Array, pmts: Any, times: Any, cursors: Any, hits: Any) -> None:

@@ -2,8 +2,12 @@
 
 from typing import NamedTuple
 
+from pallas_kernels import launch
+
 TILE_VERTICES = 64
 BUCKET_BINS = 8
+_REGISTERS = 96
+_WAVES_FOR_LONG_TILES = 3
 
 
 class Plan(NamedTuple):
@@ -13,8 +17,14 @@ class Plan(NamedTuple):
     max_flight_time: int
     num_bins: int
     classes: tuple[range, ...]  # of vertices; each has a best vertex of its own
-    tile_bins: int = 256
-    depth: int = 4
+
+    @property
+    def tile_bins(self) -> int:
+        """Long tiles read fewer hits twice, and short ones fill the device sooner."""
+        long = 2 * launch.LANES_PER_BLOCK
+        resident = launch.target_gpu().resident_blocks(_REGISTERS, 4 * (long + 2) * TILE_VERTICES)
+        num_blocks = len(self.vertex_tiles) * (self.num_bins // long)
+        return long if num_blocks >= _WAVES_FOR_LONG_TILES * resident else long // 2
 
     @property
     def num_time_tiles(self) -> int:

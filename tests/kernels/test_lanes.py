@@ -57,6 +57,33 @@ def test_gather_and_scatter_skip_masked_lanes(run_kernel):
     np.testing.assert_array_equal(flags, inside)
 
 
+def test_halves_are_loaded_in_eights_and_picked_with_their_sign(run_kernel):
+    def body(_, table, out):
+        lane = lanes.lane_index()
+        words = lanes.gather_halves(table, 8 * (127 - lane))
+        picked = [lanes.pick_half(*words[pair : pair + 2], lane & 3) for pair in (0, 2)]
+        lanes.scatter_vector(out, 2 * lane, picked)
+
+    halves, lane = WORDS.view(np.int16), np.arange(128)[:, None]
+    (out,) = run_kernel(kernel(body, ((128, 2), np.int32)), halves)
+    np.testing.assert_array_equal(out, halves[8 * (127 - lane) + lane % 4 + [0, 4]])
+
+
+def test_fetch_add_gives_each_lane_a_turn_at_an_updated_operand(run_kernel):
+    def body(block, counters, turns):
+        lane = lanes.lane_index()
+        lanes.scatter(turns, 128 * block + lane, lanes.fetch_add(counters, lane & 1, 1, lane < 100))
+
+    def count(counters):
+        turns = jax.ShapeDtypeStruct((2, 128), np.int32)
+        return launch.run(body, [], [turns], updated=[counters], num_blocks=2, name="test")
+
+    counters, turns = run_kernel(count, np.int32([5, 1000, 7]))
+    assert counters.tolist() == [105, 1100, 7]
+    assert sorted(turns[:, :100].ravel()) == [*range(5, 105), *range(1000, 1100)]
+    assert not turns[:, 100:].any()
+
+
 def test_vector_loads_and_bit_counts(run_kernel):
     def body(_, table, out):
         for i, word in enumerate(lanes.gather_vector(table, 4 * every(), 4)):

@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 
 from jaxphy import trigger
+from tests.trigger import model
 from tests.vectors import path_of
 
 SAMPLES = ["sample_default", "sample_parameters_txt", "sample_low_threshold", "sample_cartesian"]
 CASES = [*SAMPLES, "synthetic_events", "bench_100us"]
 WITH_VARIANTS = ["sample_default", "synthetic_events"]
 WITH_NHITS = [*SAMPLES[:3], "synthetic_events"]
+NHITS_KEYS = {"per_hit": "nhits_cpu", "whole_ns": "nhits_cpu_degraded", "stepped": "nhits_gpu"}
 
 
 @functools.cache
@@ -81,6 +83,7 @@ def test_every_stage_matches(name):
     assert_rows(np.stack([found.vertex, found.time, found.score], 1), case["triggers_intended"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_histogram_and_stream_match(name):
     case = Case(name)
@@ -90,6 +93,19 @@ def test_histogram_and_stream_match(name):
     stream = trigger.Stream(case.search, case.rules, tolerance=10**5)
     found = stream.push(case.pmt, case.time) + stream.flush()
     assert_rows(np.stack([found.vertex, found.time, found.score], 1), case["triggers_intended"])
+
+
+@pytest.mark.slow
+def test_the_model_that_the_other_tests_trust_matches():
+    case = Case("synthetic_events")
+    reference = model.Model(hyper_k().positions, case["vertices"], 13, offset=422)
+    found = reference.triggers(case.pmt, case.time, case["thresholds"])
+    assert_rows(np.array(found)[:, [2, 0, 1]], case["triggers_intended"])
+    window = case.pmt, case.time, *case.window.values()
+    assert_rows(reference.cone_scores(*window, 0.2).max(0), case["cone_count"])
+    assert_rows(reference.direction_scores(*window, 3).max((0, 1)), case["dir_count"])
+    for form, key in NHITS_KEYS.items():
+        assert_rows(np.array(model.nhits(case.time, form, 99, 200, 950)), case[key])
 
 
 def assert_nearly_all_equal(actual, expected):
@@ -127,6 +143,6 @@ def test_nhits_matches_in_each_form(name):
     settings = trigger.Parameters(json.loads(case["params"].item())).nhits(hyper_k())
     assert settings.threshold == case["nhits_threshold"]
     hits = trigger.as_hits(case["hit_pmt"] - 1, case["hit_time"])
-    for form, key in {"per_hit": "cpu", "whole_ns": "cpu_degraded", "stepped": "gpu"}.items():
+    for form, key in NHITS_KEYS.items():
         found = trigger.nhits(hits, hyper_k(), settings.replace(form=form)).trimmed()
-        assert_rows(np.stack([found.time + found.fraction, found.score], 1), case[f"nhits_{key}"])
+        assert_rows(np.stack([found.time + found.fraction, found.score], 1), case[key])

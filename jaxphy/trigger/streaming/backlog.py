@@ -22,6 +22,10 @@ class Run(NamedTuple):
         first, last = self.time.searchsorted((start, stop))
         return Run(self.pmt[first:last], self.time[first:last])
 
+    def split(self, size: int) -> list["Run"]:
+        cuts = (slice(first, first + size) for first in range(0, len(self.pmt), size))
+        return [Run(self.pmt[cut], self.time[cut]) for cut in cuts]
+
 
 class Backlog:
     """Runs may overlap in time. They are views of the caller's arrays, until `merged` copies."""
@@ -63,8 +67,8 @@ def admit(
     if pmt.ndim != 1:
         raise ValueError(f"pmt and time must have one axis, got shape {pmt.shape}")
     pmt, time = checks.host_array("pmt", pmt, "iu"), checks.host_array("time", time, "iuf")
-    cuts = [slice(first, first + _HITS_PER_TASK) for first in range(0, len(pmt), _HITS_PER_TASK)]
-    pieces = list(parallel_map(lambda cut: _inspect(pmt[cut], time[cut], num_pmts), cuts))
+    tasks = Run(pmt, time).split(_HITS_PER_TASK)
+    pieces = list(parallel_map(lambda task: _inspect(*task, num_pmts), tasks))
     newest_before = [newest]
     for _, _, latest in pieces:
         newest_before.append(max(newest_before[-1], latest))

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -16,12 +17,13 @@ from jaxphy.trigger.hits import PADDING, Hits, split_time
 from jaxphy.trigger.scoring.best import best_vertices
 from jaxphy.trigger.scoring.methods import Method
 from jaxphy.trigger.selection.candidates import apply_thresholds, peaks
-from jaxphy.trigger.selection.rules import Rules, coalescing_reach
+from jaxphy.trigger.selection.rules import Rules, coalescing_reach, gate_reach
 from jaxphy.trigger.streaming.backlog import Backlog, Run
 
 # The most bins and noise hits in a segment. A CPU does best on what fits its cache.
-_LARGEST = {"gpu": (2**18, 2**20), "other": (2**14, 2**16)}
+_LARGEST = {"gpu": (2**19, 2**21), "other": (2**14, 2**16)}
 _FEWEST_BINS = _FEWEST_HITS = 256
+_SEGMENTS_AT_ONCE = 10
 _MAX_DURATION = 10**8  # ns
 _HITS_TO_PEEK_AT = 2048
 
@@ -40,23 +42,26 @@ class Segmenter:
     def __init__(
         self, search: Search, rules: Rules, method: Method, implementation: Implementation
     ) -> None:
-        device = min(search.vertices.devices(), key=lambda device: device.id)
-        self._operands = jax.device_put((search, rules, method), device)
+        self._device = min(search.vertices.devices(), key=lambda device: device.id)
+        self._operands = jax.device_put((search, rules, method), self._device)
         self._implementation = implementation
         self._width = search.bin_width
-        self.reach = int(coalescing_reach(rules, search.bin_width))
-        self._fewest_to_trigger = int(rules.thresholds(search).min()) + 1
+        self.reach, self.gate_reach, threshold = _whole_numbers(search, rules).tolist()
+        self._fewest_to_trigger = threshold + 1
+        self._buffers = threading.local()
 
         offsets = np.asarray(search.detector.time_offsets, np.float64)
         self._needs_fractions = bool((offsets % 1).any())
         # The score of bin b depends on the hits from b·width + before to b·width + after.
         self._before = math.floor(offsets.min()) - search.max_flight_time
         self._after = math.ceil(offsets.max()) + 2 * search.bin_width
+        self._lead_bins = -(self._before // search.bin_width)
 
         self._noise_per_bin = search.detector.expected_noise(search.bin_width)
-        max_bins, max_hits = _LARGEST.get(device.platform, _LARGEST["other"])
+        max_bins, self._max_hits = _LARGEST.get(self._device.platform, _LARGEST["other"])
         while max_bins > _FEWEST_BINS and (
-            max_bins * self._noise_per_bin > max_hits or max_bins * self._width > _MAX_DURATION
+            max_bins * self._noise_per_bin > self._max_hits
+            or max_bins * self._width > _MAX_DURATION
         ):
             max_bins //= 2
         self._max_bins = max(max_bins, _power_of_two(self.reach + self.reach // 2))
@@ -74,9 +79,10 @@ class Segmenter:
 
     def plan(self, backlog: Backlog, start: int, stop: int) -> Iterator[Segment]:
         """Cover the bins from `start` to `stop`, but for those with too few hits to trigger."""
+        longest = self._longest_segment(stop - self._next_busy_bins(backlog, start, stop)[0])
         while start < stop:
             start, quiet_from = self._next_busy_bins(backlog, start, stop)
-            end = min(quiet_from, stop, start + self._max_bins - self.reach)
+            end = min(quiet_from, stop, start + longest)
             if start < end:
                 latest_needed = (end + self.reach - 1) * self._width + self._after
                 yield Segment(
@@ -89,13 +95,25 @@ class Segmenter:
         num_bins = self._max_bins
         while num_bins // 4 >= max(segment.stop - segment.start + self.reach, _FEWEST_BINS):
             num_bins //= 4
-        hits = self._stage(segment, num_bins)
+        hits = jax.device_put(self._stage(segment, num_bins), self._device)
         found = _search(
-            hits, *self._operands, num_bins, _power_of_two(self.reach), self._implementation
+            hits,
+            *self._operands,
+            self._lead_bins,
+            num_bins,
+            _power_of_two(self.reach),
+            self._implementation,
         )
         score, vertex = np.asarray(found)[:, : segment.stop - segment.start]
         (bins,) = (score > 0).nonzero()
         return np.stack([segment.start + bins, score[bins], vertex[bins]])
+
+    def _longest_segment(self, num_bins: int) -> int:
+        """Several short segments, side by side, beat one or two long ones."""
+        short = self._max_bins // 4
+        if num_bins <= _SEGMENTS_AT_ONCE * short and short >= max(4 * self.reach, _FEWEST_BINS):
+            return short - self.reach
+        return self._max_bins - self.reach
 
     def _first_bin_with(self, time: Any) -> Any:
         return (time - self._after) // self._width + 1
@@ -121,38 +139,60 @@ class Segmenter:
         # With room for the usual noise at least, a steady stream has one size for each length.
         usual = math.ceil(1.05 * self._noise_per_bin * num_bins)
         size = _power_of_two(max(sum(run.pmt.size for run in segment.runs), usual, _FEWEST_HITS))
-        pmt, time = np.empty(size, np.int32), np.zeros(size, np.int32)
-        fraction = np.zeros(size, np.float32) if self._needs_fractions else None
-        filled = 0
+        pmt, time, fraction = self._buffer(size)
+        fraction, filled = fraction.view(np.float32), 0
+        origin = (segment.start - self._lead_bins) * self._width
         for run in segment.runs:
             own = slice(filled, filled := filled + run.pmt.size)
             pmt[own], whole = run.pmt, run.time
-            if whole.dtype.kind == "f" and fraction is not None:
-                whole, fraction[own] = split_time(whole)
-            elif whole.dtype.kind == "f":
-                whole = np.floor(whole)
-            np.subtract(whole, segment.start * self._width, out=time[own], casting="unsafe")
+            # From an origin between 0 and the times, the subtraction is exact and the cast floors.
+            if self._needs_fractions or origin < 0:
+                whole, fraction[own] = split_time(whole) if whole.dtype.kind == "f" else (whole, 0)
+            np.subtract(whole, origin, out=time[own], casting="unsafe")
         pmt[filled:] = PADDING
-        return Hits(pmt, time, fraction)  # type: ignore[arg-type]
+        return Hits(pmt, time, fraction if self._needs_fractions else None)
+
+    def _buffer(self, size: int) -> np.ndarray:
+        """This thread's `[3, size]`. Fresh memory would cost more than filling it does."""
+        buffer = getattr(self._buffers, "buffer", None)
+        if buffer is None or buffer.shape[1] < size:
+            buffer = np.empty((3, size), np.int32)
+            if size <= self._max_hits:  # A burst's is not worth keeping.
+                self._buffers.buffer = buffer
+        return buffer[:, :size]
 
 
-@functools.partial(jax.jit, static_argnames=("num_bins", "max_reach", "implementation"))
+@functools.partial(
+    jax.jit, static_argnames=("first_bin", "num_bins", "max_reach", "implementation")
+)
 def _search(
     hits: Hits,
     search: Search,
     rules: Rules,
     method: Any,
+    first_bin: int,
     num_bins: int,
     max_reach: int,
     implementation: Implementation,
 ) -> Array:
     """Return `[2, bin]`: the score of a peak or else 0, and the vertex."""
     best = best_vertices(
-        hits, search, first_bin=0, num_bins=num_bins, method=method, implementation=implementation
+        hits,
+        search,
+        first_bin=first_bin,
+        num_bins=num_bins,
+        method=method,
+        implementation=implementation,
     )
     candidates = apply_thresholds(best, search, rules)
     is_peak = peaks(candidates, coalescing_reach(rules, search.bin_width), max_reach)
     return jnp.stack([jnp.where(is_peak, candidates.score, 0), candidates.vertex])
+
+
+@jax.jit
+def _whole_numbers(search: Search, rules: Rules) -> Array:
+    reaches = (reach(rules, search.bin_width) for reach in (coalescing_reach, gate_reach))
+    return jnp.stack([*reaches, rules.thresholds(search).min()])
 
 
 def _power_of_two(at_least: int) -> int:

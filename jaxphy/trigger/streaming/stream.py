@@ -15,13 +15,13 @@ from jaxphy._core import checks
 from jaxphy._core.dispatch import Implementation, check_implementation
 from jaxphy.trigger.geometry.search import Search, check_search
 from jaxphy.trigger.scoring.methods import Cone, Directions, check_method
-from jaxphy.trigger.selection.rules import Rules, check_rules, gate_reach
+from jaxphy.trigger.selection.rules import Rules, check_rules
 from jaxphy.trigger.streaming.backlog import LONG_AGO, Backlog, admit
 from jaxphy.trigger.streaming.segments import Segmenter
 from jaxphy.trigger.streaming.state import Position, Saved, load_state, save_state
 
 _MAX_TOLERANCE = 10**12  # ns
-_MAX_THREADS = 12
+_MAX_THREADS = 8
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -85,7 +85,6 @@ class Stream:
         self._search = search
         self._state = Saved(rules, checked_method, tolerance, start, Backlog([]).merged(LONG_AGO))
         self._segmenter = Segmenter(search, rules, checked_method, implementation)
-        self._gate_reach = int(gate_reach(rules, search.bin_width))
         self._pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS), "jaxphy-stream")
 
     @property
@@ -173,7 +172,7 @@ class Stream:
         found = [np.zeros((3, 0), np.int64)]
         for peaks in self._map(self._segmenter.find_peaks, segments):
             leaders, next_group = _thin_out(peaks, next_group, self._segmenter.reach)
-            triggers, next_open = _thin_out(leaders, next_open, self._gate_reach)
+            triggers, next_open = _thin_out(leaders, next_open, self._segmenter.gate_reach)
             found.append(triggers)
         bins, score, vertex = np.concatenate(found, axis=1)
         time = (bins + 1) * self._search.bin_width - self._search.max_flight_time
@@ -190,9 +189,9 @@ class Stream:
 
 def _thin_out(rows: np.ndarray, resume: int, reach: int) -> tuple[np.ndarray, int]:
     """`keep_with_dead_time` for a short list on the host, whose first row holds bins."""
-    kept = []
-    for index, bin_number in enumerate(rows[0].tolist()):
-        if bin_number >= resume:
-            kept.append(index)
-            resume = bin_number + reach + 1
-    return rows[:, kept], resume
+    bins, kept = rows[0], []
+    successor, index = bins.searchsorted(bins + reach + 1).tolist(), int(bins.searchsorted(resume))
+    while index < len(successor):
+        kept.append(index)
+        index = successor[index]
+    return rows[:, kept], int(bins[kept[-1]]) + reach + 1 if kept else resume

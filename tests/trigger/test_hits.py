@@ -1,0 +1,68 @@
+import jax
+import numpy as np
+import pytest
+
+from jaxphy import trigger
+from tests.trigger import small
+
+
+@pytest.mark.parametrize(
+    ("time", "origin", "whole", "fraction"),
+    [
+        (np.int64([2**60 + 1, 2**60 - 3]), 2**60, [1, -3], None),
+        (np.uint64([5, 9]), 7, [-2, 2], None),
+        (np.float64([1e15 + 0.125, 1e15 - 0.25]), 1e15, [0, -1], [0.125, 0.75]),
+        (np.float64([123456789.5, -1e-12]), 0, [123456789, -1], [0.5, 1 - 2**-24]),
+        (np.float16([2.5, -2.5]), 0, [2, -3], [0.5, 0.5]),
+    ],
+)
+def test_times_are_floored_exactly(time, origin, whole, fraction):
+    hits = trigger.as_hits([0, 1], time, origin=origin)
+    assert hits.time.tolist() == whole
+    assert (hits.fraction if fraction is None else hits.fraction.tolist()) == fraction
+
+
+@pytest.mark.parametrize(
+    ("pmt", "time", "message"),
+    [
+        ([-1], [0], "pmt must be a PMT's number"),
+        ([2**32 + 1], [0], "got 4294967297"),
+        ([1.0], [0], "pmt must hold integers"),
+        ([0], [np.nan], "time must be finite"),
+        ([0], [2**32 + 5], "pass another origin, or use Stream"),
+        ([0], np.uint64([2**64 - 1]), "time must be finite and within"),
+        ([0, 1], [0], "must both be"),
+        (0, 0, "must both be"),
+        ([small.NUM_PMTS], [0], "0..299, got 300; PMTs are numbered from 0"),
+    ],
+)
+def test_bad_hits_are_refused(pmt, time, message):
+    with pytest.raises(ValueError, match=message):
+        trigger.best_vertices(trigger.as_hits(pmt, time), small.search())
+
+
+def test_masked_entries_may_hold_anything():
+    hits = trigger.as_hits([4, -9], [1.5, np.nan], mask=[True, False])
+    assert hits.pmt.tolist() == [4, -1]
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_bad_traced_hits_are_counted_and_never_wrap_into_range(x64):
+    @jax.jit
+    def score(pmt, time, search):
+        hits, window = trigger.as_hits(pmt, time), {"first_bin": 0, "num_bins": 50}
+        best = trigger.best_vertices(hits, search, **window)
+        return best.num_missed_hits, best.score.max(), trigger.histogram(hits, search, 3, **window)
+
+    pmt = np.array([0, -1, 300, 2**32 if x64 else 2**31 - 1, 0, 0, 0])
+    time = np.array([10, 10, 10, 10, np.nan, 2**32 + 10, 5000])
+    with jax.enable_x64(x64):
+        missed, top, counts = jax.device_get(score(pmt, time, small.search()))
+    assert (missed, top) == (6, 1)
+    assert (counts == -1).all()
+
+
+def test_events_of_different_lengths_are_padded():
+    events = trigger.stack_hits([trigger.as_hits([3], [0.5]), trigger.as_hits([1, 2], [7, 8])])
+    assert events.pmt.tolist() == [[3, -1], [1, 2]]
+    assert events.fraction.tolist() == [[0.5, 0], [0, 0]]

@@ -1,0 +1,198 @@
+import functools
+import operator
+
+import jax
+import numpy as np
+import pytest
+
+from jaxphy import trigger
+from jaxphy.trigger.streaming import backlog, segments
+from tests.trigger import small
+from tests.trigger.model import Model
+from tests.vectors import ROOT
+
+RULES = trigger.Rules(5, 6, coalesce_time=120, gate_up=300)
+
+
+def expected(pmt, time, coalesce_time=120):
+    return small.model().triggers(pmt, time, (6, 7), coalesce_time, 300)
+
+
+def in_order(duration=30_000, seed=0):
+    pmt, time = small.data(duration, num_events=12, seed=seed)
+    order = np.argsort(time)
+    return pmt[order], np.round(8 * time[order]) / 8
+
+
+def push_all(stream, pmt, time, cuts=()):
+    chunks = zip(np.split(pmt, cuts), np.split(time, cuts), strict=True)
+    return functools.reduce(operator.add, [stream.push(*x) for x in chunks]) + stream.flush()
+
+
+@pytest.fixture(autouse=True)
+def short_segments(monkeypatch):
+    """A few thousand hits then cross every kind of seam."""
+    monkeypatch.setattr(segments, "_LARGEST", {"other": (1024, 1024)})
+    monkeypatch.setattr(segments, "_HITS_TO_PEEK_AT", 40)
+    monkeypatch.setattr(backlog, "_HITS_PER_TASK", 500)
+
+
+@pytest.mark.parametrize("num_cuts", [0, 3, 400])
+@pytest.mark.parametrize("shift", [0, -15_000, 10**15 + 3])
+def test_triggers_do_not_depend_on_the_cuts_or_lose_a_ns(shift, num_cuts):
+    pmt, time = in_order()
+    cuts = np.sort(np.random.default_rng(num_cuts).integers(0, len(pmt), num_cuts))
+    wanted = expected(pmt, time + shift)
+    assert len(wanted) > 30
+    stream = trigger.Stream(small.search(), RULES)
+    for times in (time + shift, np.floor(time).astype(np.int64) + shift):
+        assert small.rows(push_all(stream, pmt, times, cuts)) == wanted
+
+
+@pytest.mark.parametrize("coalesce_time", [0, 9000])
+def test_groups_of_any_length(coalesce_time):
+    pmt, time = in_order()
+    stream = trigger.Stream(small.search(), RULES.replace(coalesce_time=coalesce_time))
+    assert small.rows(push_all(stream, pmt, time, [900, 2000])) == expected(
+        pmt, time, coalesce_time
+    )
+
+
+def test_offsets_masks_and_mixed_types_of_time():
+    rng = np.random.default_rng(0)
+    live, offsets = rng.random(300) < 0.9, np.float32(rng.normal(40, 300, 300))
+    detector = small.search().detector.replace(live=live, time_offsets=offsets)
+    stream = trigger.Stream(small.search().replace(detector=detector), RULES)
+    pmt, time = in_order()
+    time[:1500] = np.floor(time[:1500])
+    found = stream.push(pmt[:1500], np.int32(time[:1500])) + push_all(
+        stream, pmt[1500:], time[1500:]
+    )
+    assert small.rows(found) == expected(pmt[live[pmt]], (time - offsets[pmt])[live[pmt]])
+
+
+@pytest.mark.parametrize("method", [trigger.Directions(), trigger.Cone()])
+def test_the_variants_agree_with_one_call(method):
+    pmt, time = in_order(6000)
+    whole = trigger.find_triggers(trigger.as_hits(pmt, time), small.search(), RULES, method=method)
+    stream = trigger.Stream(small.search(), RULES, method=method)
+    assert small.rows(push_all(stream, pmt, time, [100])) == small.rows(whole) != []
+
+
+@pytest.mark.parametrize("cuts", [(), range(0, 3000, 70)])
+def test_hits_beyond_the_tolerance_are_left_out_and_counted(cuts):
+    pmt, time = in_order()
+    arrival = np.argsort(time + np.random.default_rng(0).exponential(150, len(time)))
+    pmt, time = pmt[arrival], time[arrival]
+    late = np.array([now // 1 < max(time[: i + 1]) // 1 - 400 for i, now in enumerate(time)])
+    stream = trigger.Stream(small.search(), RULES, tolerance=400)
+    with pytest.warns(UserWarning, match="more than 400 ns out of order"):
+        found = push_all(stream, pmt, time, list(cuts))
+    assert small.rows(found) == expected(pmt[~late], time[~late])
+    assert found.num_late_hits == stream.num_late_hits == late.sum() > 0
+    assert stream.num_hits == len(pmt)
+
+
+def test_a_trigger_comes_as_soon_as_it_is_settled_and_only_once():
+    stream = trigger.Stream(small.search(), RULES)
+    assert len(stream.push([7] * 20, [1000] * 20)) == 0
+    assert stream.push([0], [1000 + 120 + 2 * small.model().offset]).score.tolist() == [20]
+    assert len(stream.push([], []) + stream.flush() + stream.flush()) == 0
+
+
+def test_silence_and_lone_hits_cost_no_search(monkeypatch):
+    searched, search = [], segments.Segmenter.find_peaks
+    monkeypatch.setattr(
+        segments.Segmenter, "find_peaks", lambda *x: searched.append(x[1]) or search(*x)
+    )
+    bursts = [-(10**18), 0, 3 * 10**18]
+    time = np.sort(np.concatenate([np.repeat(bursts, 20), np.arange(1, 5000) * 10**9]))
+    found = push_all(trigger.Stream(small.search(), RULES), np.full(len(time), 7), time)
+    ((delay, _, vertex),) = expected(np.full(20, 7), np.zeros(20))
+    assert small.rows(found) == [(burst + delay, 20, vertex) for burst in bursts]
+    assert len(searched) == 3
+
+
+def test_a_burst_is_counted_whole():
+    pmt, time = np.full(100_000, 7), np.full(100_000, 123)
+    found = push_all(trigger.Stream(small.search()), pmt, time, [1, 70_000])
+    assert found.score.tolist() == [100_000]
+
+
+def test_neither_memory_nor_compilations_grow():
+    stream, rng = trigger.Stream(small.search(), RULES), np.random.default_rng(0)
+    pmt, time = in_order(300_000)
+    cuts, held = np.sort(rng.integers(0, len(pmt), 100)), []
+    compiled = segments._search._cache_size()
+    for chunk in zip(np.split(pmt, cuts), np.split(time, cuts), strict=True):
+        stream.push(*chunk)
+        held.append(stream._state.held)
+    assert segments._search._cache_size() - compiled <= 3
+    assert max(len(run.pmt) for run in held) < 100
+    assert not any(np.shares_memory(run.time, time) for run in held)
+
+
+@pytest.mark.parametrize(
+    ("pmt", "time", "message"),
+    [
+        ([0, 300], [4e4, 4e4], "0..299, got 300"),
+        ([0, -1], [4e4, 4e4], "0..299, got -1"),
+        ([0, 0, 0], [4e4, np.nan, 5e4], "must be finite"),
+        ([0], [np.nan], "must be finite"),
+        ([0, 0], [4e4, 1e17], "pass int64"),
+        ([0], np.uint64([2**63]), "within"),
+        ([[0]], [[4e4]], "one axis"),
+    ],
+)
+def test_a_refused_chunk_leaves_the_stream_as_it_was(pmt, time, message):
+    good_pmt, good_time = in_order()
+    stream = trigger.Stream(small.search(), RULES)
+    first = stream.push(good_pmt[:999], good_time[:999])
+    with pytest.raises(ValueError, match=message):
+        stream.push(pmt, time)
+    rest = push_all(stream, good_pmt[999:], good_time[999:])
+    assert small.rows(first + rest) == expected(good_pmt, good_time)
+
+
+def test_a_saved_stream_resumes_at_any_hit(tmp_path):
+    pmt, time = in_order()
+    stream, found = trigger.Stream(small.search(), RULES, tolerance=50), []
+    for first in range(0, len(pmt), 97):
+        found += small.rows(stream.push(pmt[first : first + 97], time[first : first + 97] + 1e15))
+        stream.save(tmp_path / "state")
+        stream = trigger.Stream.load(tmp_path / "state", small.search())
+    assert found + small.rows(stream.flush()) == expected(pmt, time + 1e15)
+    assert stream.num_hits == len(pmt)
+
+
+def test_format_1_keeps_opening():
+    """The file holds Rules(3), Cone(0.25, select=False), a tolerance of 100 and three hits."""
+    pmts, vertices = [[0, 0, 500], [300, 0, 0]], np.array([[0, 0, 0], [0, 0, 250]])
+    search = trigger.Search(trigger.Detector(pmts, dark_rate=0), trigger.Grid(vertices, 500))
+    pmt, time = np.array([0, 0, 1, 1]), 1e12 + np.array([22, 22, 13.5, 13])
+    stream = trigger.Stream.load(ROOT / "tests/data/trigger/stream_v1.npz", search)
+    found = stream.push(pmt[3:], time[3:]) + stream.flush()
+    assert small.rows(found) == Model(pmts, vertices, 9).triggers(pmt, time, (3, 3)) != []
+    assert (stream.num_hits, stream.num_late_hits) == (4, 0)
+
+
+def test_a_wrong_file_or_search_is_refused(tmp_path):
+    search, path = small.search(), tmp_path / "state.npz"
+    trigger.Stream(search).save(path)
+    with pytest.raises(ValueError, match="another search"):
+        trigger.Stream.load(path, search.replace(detector=search.detector.without([3])))
+    saved = dict(np.load(path))
+    for change, message in [({"format_version": 2}, "upgrade"), ({"stream": "{}"}, "damaged")]:
+        np.savez(path, **saved | change)
+        with pytest.raises(ValueError, match=message):
+            trigger.Stream.load(path, search)
+    np.savez(path, h=[1])
+    with pytest.raises(ValueError, match="not a saved Stream"):
+        trigger.Stream.load(path, search)
+
+
+def test_x64_changes_nothing():
+    pmt, time = in_order(3000)
+    with jax.enable_x64(True):
+        found = push_all(trigger.Stream(small.search(), RULES), pmt, time)
+    assert small.rows(found) == expected(pmt, time)
