@@ -193,6 +193,9 @@ def test_a_wrong_file_or_search_is_refused(tmp_path):
 
 def test_x64_changes_nothing():
     pmt, time = in_order(3000)
-    with jax.enable_x64(True):
+    jax.config.update("jax_enable_x64", True)  # A context would not reach the stream's threads.
+    try:
         found = push_all(trigger.Stream(small.search(), RULES), pmt, time)
+    finally:
+        jax.config.update("jax_enable_x64", False)
     assert small.rows(found) == expected(pmt, time)

@@ -1,6 +1,7 @@
 """Hits that wait on the host, as runs sorted by time. Times are int64 or float64."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +10,7 @@ from jaxphy._core import checks
 from jaxphy.trigger.hits import MAX_FLOAT_TIME, MAX_WHOLE_TIME, check_columns, check_pmt_range
 
 LONG_AGO = -(2**62)
-_HITS_PER_TASK = 2**19
-
-Map = Callable[..., Iterable[Any]]
+_HITS_PER_TASK = 2**20
 
 
 class Run(NamedTuple):
@@ -22,18 +21,18 @@ class Run(NamedTuple):
         first, last = self.time.searchsorted((start, stop))
         return Run(self.pmt[first:last], self.time[first:last])
 
-    def split(self, size: int) -> list["Run"]:
-        cuts = (slice(first, first + size) for first in range(0, len(self.pmt), size))
-        return [Run(self.pmt[cut], self.time[cut]) for cut in cuts]
-
 
 class Backlog:
     """Runs may overlap in time. They are views of the caller's arrays, until `merged` copies."""
 
     def __init__(self, runs: Iterable[Run]) -> None:
-        self._runs = [
-            (run, floor(run.time[0]), floor(run.time[-1])) for run in runs if run.pmt.size
-        ]
+        self._runs: list[tuple[Run, int, int]] = []
+        for run in runs:
+            self.add(run)
+
+    def add(self, run: Run) -> None:
+        if run.pmt.size:
+            self._runs.append((run, floor(run.time[0]), floor(run.time[-1])))
 
     def between(self, start: int, stop: int) -> list[Run]:
         runs = (run for run, first, last in self._runs if first < stop and last >= start)
@@ -57,9 +56,9 @@ class Backlog:
 
 
 def admit(
-    pmt: Any, time: Any, num_pmts: int, newest: int, tolerance: int, parallel_map: Map
-) -> tuple[list[Run], int]:
-    """Check a chunk. Return its hits but for the late ones, and the newest time so far.
+    pmt: Any, time: Any, num_pmts: int, newest: int, tolerance: int, pool: Executor | None = None
+) -> Iterator[tuple[Run, int]]:
+    """Check a chunk piece by piece. Yield each without its late hits, and the newest time so far.
 
     A hit is late if it is over `tolerance` ns older than one that arrived before it.
     """
@@ -67,30 +66,20 @@ def admit(
     if pmt.ndim != 1:
         raise ValueError(f"pmt and time must have one axis, got shape {pmt.shape}")
     pmt, time = checks.host_array("pmt", pmt, "iu"), checks.host_array("time", time, "iuf")
-    tasks = Run(pmt, time).split(_HITS_PER_TASK)
-    pieces = list(parallel_map(lambda task: _inspect(*task, num_pmts), tasks))
-    newest_before = [newest]
-    for _, _, latest in pieces:
-        newest_before.append(max(newest_before[-1], latest))
-
-    def keep_timely(piece: tuple[Run, bool, int], newest: int) -> Run:
-        run, in_order, _ = piece
-        if in_order:
-            return run.between(newest - tolerance, -LONG_AGO)
-        whole = _floors(run.time)
-        timely = whole >= np.maximum(np.maximum.accumulate(whole), newest) - tolerance
-        return _sorted(run if timely.all() else Run(run.pmt[timely], run.time[timely]))
-
-    mapper = map if all(in_order for _, in_order, _ in pieces) else parallel_map
-    return list(mapper(keep_timely, pieces, newest_before[:-1])), newest_before[-1]
+    cuts = [slice(first, first + _HITS_PER_TASK) for first in range(0, len(pmt), _HITS_PER_TASK)]
+    each = pool.map if pool and len(cuts) > 1 else map
+    for run in each(lambda cut: _put_in_order(pmt[cut], time[cut], num_pmts, tolerance), cuts):
+        timely = run.between(newest - tolerance, -LONG_AGO)
+        newest = max(newest, floor(run.time[-1]))
+        yield timely, newest
 
 
 def floor(time: Any) -> int:
     return int(time // 1)
 
 
-def _inspect(pmt: np.ndarray, time: np.ndarray, num_pmts: int) -> tuple[Run, bool, int]:
-    """Return checked hits, whether they are in order, and the latest time."""
+def _put_in_order(pmt: np.ndarray, time: np.ndarray, num_pmts: int, tolerance: int) -> Run:
+    """Check hits, drop those that are late among themselves, and sort the rest."""
     check_pmt_range(pmt.min(), pmt.max(), num_pmts)
     in_order = bool((time[1:] >= time[:-1]).all())  # never so with a NaN
     extremes = (time[0], time[-1]) if in_order else (time.min(), time.max())
@@ -101,7 +90,11 @@ def _inspect(pmt: np.ndarray, time: np.ndarray, num_pmts: int) -> tuple[Run, boo
             remedy = "" if whole else "; float64 loses whole ns beyond that, so pass int64"
             raise ValueError(f"time must be finite and within ±{limit:g} ns, got {extreme}{remedy}")
     time = np.ascontiguousarray(time, np.int64 if whole else np.float64)
-    return Run(pmt, time), in_order, floor(extremes[1].item())
+    if in_order:
+        return Run(pmt, time)
+    floors = _floors(time)
+    timely = floors >= np.maximum.accumulate(floors) - tolerance
+    return _sorted(Run(pmt, time) if timely.all() else Run(pmt[timely], time[timely]))
 
 
 def _floors(time: np.ndarray) -> np.ndarray:

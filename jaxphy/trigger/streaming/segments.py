@@ -3,7 +3,6 @@
 import functools
 import math
 import threading
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -23,7 +22,6 @@ from jaxphy.trigger.streaming.backlog import Backlog, Run
 # The most bins and noise hits in a segment. A CPU does best on what fits its cache.
 _LARGEST = {"gpu": (2**19, 2**21), "other": (2**14, 2**16)}
 _FEWEST_BINS = _FEWEST_HITS = 256
-_SEGMENTS_AT_ONCE = 10
 _MAX_DURATION = 10**8  # ns
 _HITS_TO_PEEK_AT = 2048
 
@@ -42,8 +40,8 @@ class Segmenter:
     def __init__(
         self, search: Search, rules: Rules, method: Method, implementation: Implementation
     ) -> None:
-        self._device = min(search.vertices.devices(), key=lambda device: device.id)
-        self._operands = jax.device_put((search, rules, method), self._device)
+        device = min(search.vertices.devices(), key=lambda device: device.id)
+        self._operands = jax.device_put((search, rules, method), device)
         self._implementation = implementation
         self._width = search.bin_width
         self.reach, self.gate_reach, threshold = _whole_numbers(search, rules).tolist()
@@ -58,7 +56,7 @@ class Segmenter:
         self._lead_bins = -(self._before // search.bin_width)
 
         self._noise_per_bin = search.detector.expected_noise(search.bin_width)
-        max_bins, self._max_hits = _LARGEST.get(self._device.platform, _LARGEST["other"])
+        max_bins, self._max_hits = _LARGEST.get(device.platform, _LARGEST["other"])
         while max_bins > _FEWEST_BINS and (
             max_bins * self._noise_per_bin > self._max_hits
             or max_bins * self._width > _MAX_DURATION
@@ -77,27 +75,35 @@ class Segmenter:
         """The first bin whose fate hits from `time` on can change."""
         return self._first_bin_with(time) - self.reach
 
-    def plan(self, backlog: Backlog, start: int, stop: int) -> Iterator[Segment]:
-        """Cover the bins from `start` to `stop`, but for those with too few hits to trigger."""
-        longest = self._longest_segment(stop - self._next_busy_bins(backlog, start, stop)[0])
-        while start < stop:
-            start, quiet_from = self._next_busy_bins(backlog, start, stop)
-            end = min(quiet_from, stop, start + longest)
+    def plan(
+        self, backlog: Backlog, start: int, stop: int, more_follows: bool
+    ) -> tuple[list[Segment], int]:
+        """Cover the bins from `start` to `stop`, but for those with too few hits to trigger.
+
+        Return where the next plan starts. If more follows, a segment that is not full waits for it.
+        """
+        segments: list[Segment] = []
+        length = self._max_bins - self.reach
+        while stop - start > (length if more_follows else 0):
+            busy_from, quiet_from = self._next_busy_bins(backlog, start, stop)
+            start = min(busy_from, stop)
+            end = min(quiet_from, stop, start + length)
+            if more_follows and end == stop:
+                break
             if start < end:
                 latest_needed = (end + self.reach - 1) * self._width + self._after
-                yield Segment(
-                    start, end, backlog.between(self.earliest_needed(start), latest_needed)
-                )
+                runs = backlog.between(self.earliest_needed(start), latest_needed)
+                segments.append(Segment(start, end, runs))
                 start = end
+        return segments, start
 
     def find_peaks(self, segment: Segment) -> np.ndarray:
         """Return rows of bins, scores and vertices. Several threads may call this at once."""
         num_bins = self._max_bins
         while num_bins // 4 >= max(segment.stop - segment.start + self.reach, _FEWEST_BINS):
             num_bins //= 4
-        hits = jax.device_put(self._stage(segment, num_bins), self._device)
         found = _search(
-            hits,
+            self._stage(segment, num_bins),
             *self._operands,
             self._lead_bins,
             num_bins,
@@ -107,13 +113,6 @@ class Segmenter:
         score, vertex = np.asarray(found)[:, : segment.stop - segment.start]
         (bins,) = (score > 0).nonzero()
         return np.stack([segment.start + bins, score[bins], vertex[bins]])
-
-    def _longest_segment(self, num_bins: int) -> int:
-        """Several short segments, side by side, beat one or two long ones."""
-        short = self._max_bins // 4
-        if num_bins <= _SEGMENTS_AT_ONCE * short and short >= max(4 * self.reach, _FEWEST_BINS):
-            return short - self.reach
-        return self._max_bins - self.reach
 
     def _first_bin_with(self, time: Any) -> Any:
         return (time - self._after) // self._width + 1

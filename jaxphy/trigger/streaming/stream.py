@@ -3,10 +3,8 @@
 import dataclasses
 import os
 import warnings
-from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +15,7 @@ from jaxphy.trigger.geometry.search import Search, check_search
 from jaxphy.trigger.scoring.methods import Cone, Directions, check_method
 from jaxphy.trigger.selection.rules import Rules, check_rules
 from jaxphy.trigger.streaming.backlog import LONG_AGO, Backlog, admit
+from jaxphy.trigger.streaming.progress import Progress
 from jaxphy.trigger.streaming.segments import Segmenter
 from jaxphy.trigger.streaming.state import Position, Saved, load_state, save_state
 
@@ -85,7 +84,9 @@ class Stream:
         self._search = search
         self._state = Saved(rules, checked_method, tolerance, start, Backlog([]).merged(LONG_AGO))
         self._segmenter = Segmenter(search, rules, checked_method, implementation)
-        self._pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS), "jaxphy-stream")
+        num_threads = min(os.cpu_count() or 1, _MAX_THREADS)
+        self._checkers = ThreadPoolExecutor(num_threads, "jaxphy-check")
+        self._searchers = ThreadPoolExecutor(num_threads, "jaxphy-search")
 
     @property
     def num_hits(self) -> int:
@@ -107,10 +108,19 @@ class Stream:
             ValueError: A PMT is unknown or a time is unusable. The stream is left as it was.
         """
         _, _, tolerance, position, held = self._state
-        num_pmts = self._search.detector.num_pmts
-        runs, newest = admit(pmt, time, num_pmts, position.newest_time, tolerance, self._map)
-        num_late = np.size(pmt) - sum(run.pmt.size for run in runs)
-        if num_late:
+        backlog, newest, num_kept = Backlog([held]), position.newest_time, 0
+        pieces = admit(pmt, time, self._search.detector.num_pmts, newest, tolerance, self._checkers)
+        # The search starts while the rest is being checked. The state changes only at the end.
+        with Progress(self._segmenter, self._searchers, position) as progress:
+            for run, newest in pieces:
+                backlog.add(run)
+                num_kept += run.pmt.size
+                settled = self._segmenter.first_bin_open_to(newest - tolerance)
+                progress.search(backlog, settled, more_follows=True)
+            progress.search(backlog, self._segmenter.first_bin_open_to(newest - tolerance))
+            rows, position = progress.finish()
+
+        if num_late := np.size(pmt) - num_kept:
             warnings.warn(
                 f"hits more than {tolerance} ns out of order are left out; see num_late_hits, and "
                 "sort the hits or raise the Stream's tolerance",
@@ -121,23 +131,22 @@ class Stream:
             num_hits=position.num_hits + np.size(pmt),
             num_late_hits=position.num_late_hits + num_late,
         )
-        backlog = Backlog([held, *runs])
-        stop = self._segmenter.first_bin_open_to(newest - tolerance)
-        columns, position = self._search_until(stop, backlog, position)
         held = backlog.merged(self._segmenter.earliest_needed(position.next_bin))
         self._state = self._state._replace(position=position, held=held)
-        return StreamTriggers(*columns, num_late)
+        return self._triggers(rows, num_late)
 
     def flush(self) -> StreamTriggers:
         """End the run and return its last triggers. The next hit starts a new run, at any time."""
         position = self._state.position
-        stop = self._segmenter.first_bin_after(position.newest_time)
-        columns, _ = self._search_until(stop, Backlog([self._state.held]), position)
+        end = self._segmenter.first_bin_after(position.newest_time)
+        with Progress(self._segmenter, self._searchers, position) as progress:
+            progress.search(Backlog([self._state.held]), end)
+            rows, _ = progress.finish()
         start = Position.at_start(self._search.bin_width)._replace(
             num_hits=position.num_hits, num_late_hits=position.num_late_hits
         )
         self._state = self._state._replace(position=start, held=Backlog([]).merged(LONG_AGO))
-        return StreamTriggers(*columns, 0)
+        return self._triggers(rows, num_late_hits=0)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the settings and the state, without the search, to an .npz file."""
@@ -164,34 +173,7 @@ class Stream:
         stream._state = saved
         return stream
 
-    def _search_until(
-        self, stop: int, backlog: Backlog, position: Position
-    ) -> tuple[tuple[np.ndarray, np.ndarray, np.ndarray], Position]:
-        segments = list(self._segmenter.plan(backlog, position.next_bin, stop))
-        next_group, next_open = position.next_group_bin, position.next_open_bin
-        found = [np.zeros((3, 0), np.int64)]
-        for peaks in self._map(self._segmenter.find_peaks, segments):
-            leaders, next_group = _thin_out(peaks, next_group, self._segmenter.reach)
-            triggers, next_open = _thin_out(leaders, next_open, self._segmenter.gate_reach)
-            found.append(triggers)
-        bins, score, vertex = np.concatenate(found, axis=1)
+    def _triggers(self, rows: np.ndarray, num_late_hits: int) -> StreamTriggers:
+        bins, score, vertex = rows
         time = (bins + 1) * self._search.bin_width - self._search.max_flight_time
-        position = position._replace(
-            next_bin=max(stop, position.next_bin),
-            next_group_bin=next_group,
-            next_open_bin=next_open,
-        )
-        return (time, score.astype(np.int32), vertex.astype(np.int32)), position
-
-    def _map(self, function: Callable[..., Any], *items: Sequence[Any]) -> Iterable[Any]:
-        return (self._pool.map if len(items[0]) > 1 else map)(function, *items)
-
-
-def _thin_out(rows: np.ndarray, resume: int, reach: int) -> tuple[np.ndarray, int]:
-    """`keep_with_dead_time` for a short list on the host, whose first row holds bins."""
-    bins, kept = rows[0], []
-    successor, index = bins.searchsorted(bins + reach + 1).tolist(), int(bins.searchsorted(resume))
-    while index < len(successor):
-        kept.append(index)
-        index = successor[index]
-    return rows[:, kept], int(bins[kept[-1]]) + reach + 1 if kept else resume
+        return StreamTriggers(time, score.astype(np.int32), vertex.astype(np.int32), num_late_hits)
