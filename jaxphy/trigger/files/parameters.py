@@ -154,6 +154,7 @@ def read_parameters(path: str | os.PathLike[str]) -> Parameters:
     given: dict[str, float] = {}
     first_seen: dict[str, tuple[int, str]] = {}
     for number, text in read_lines(path):
+        text = text.strip()
         if not given and _HEADER.fullmatch(text.replace('"', "")):
             continue
         entry = _ENTRY.fullmatch(text)

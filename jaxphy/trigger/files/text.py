@@ -16,6 +16,9 @@ MAX_TEXT_BYTES = 2**31
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity)", re.IGNORECASE)
+_BLANK_IN_A_TITLE = re.compile(
+    r"(?<=pmt) (?=id|no|num)|(?<=hit) (?=time)|(?<=\w) +(?=[(\[]|[nuµm]s\b|[cm]m\b)"
+)
 _UNIT = re.compile(r"(?:[_ ]|\s*[(\[])(ns|ps|us|µs|ms|s|cm|mm|m)[)\]]?$")
 
 
@@ -37,6 +40,15 @@ class Table(NamedTuple):
             raise error_at(self.path, self.lines[row], problem.format(self.columns[column][row]))
 
 
+class _Layout(NamedTuple):
+    places: Sequence[int]
+    widths: range
+    by_tabs: bool = False
+
+    def split(self, text: str) -> list[str]:
+        return split_fields(text.replace("\t", ";") if self.by_tabs else text)
+
+
 def error_at(path: Path, line: int, problem: str) -> ValueError:
     return ValueError(f"{path}, line {line}: {problem}")
 
@@ -51,7 +63,9 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
         for number, line in enumerate(io.TextIOWrapper(file, encoding, errors="replace"), 1):
             if "\0" in line:
                 raise ValueError(f"{path} is not a text file")
-            text = line.partition("#")[0].lstrip("\ufeff").strip().rstrip(",;\t ")
+            text = (
+                line.partition("#")[0].lstrip("\ufeff ").rstrip().rstrip(",;\t ").replace("−", "-")
+            )
             if text.strip('",; \t'):
                 yield number, text
 
@@ -89,21 +103,25 @@ def read_table(path: Path, columns: Sequence[Column], optional: int = 0) -> Tabl
     """
     lines = array.array("q")
     values: list[array.array] = [array.array("q") for _ in columns]
-    places, widths = list(range(len(columns))), range(len(columns), len(columns) + optional + 1)
+    layout = _Layout(range(len(columns)), range(len(columns), len(columns) + optional + 1))
+    unexplained = None
     for number, text in read_lines(path):
-        fields = split_fields(text)
+        fields = layout.split(text)
         try:
             if not lines and not any(map(_looks_numeric, fields)):
-                if named := _find_columns(text, columns):
-                    places, widths = named
+                named = _read_header(text, columns)
+                layout = named or layout
+                unexplained = None if named or len(fields) in layout.widths else (number, text)
                 continue
-            if len(fields) not in widths:
-                raise ValueError(_wrong_width(columns, widths, text, len(fields)))
-            for index, (column, place) in enumerate(zip(columns, places, strict=True)):
+            if len(fields) not in layout.widths:
+                raise ValueError(_wrong_width(columns, layout.widths, text, len(fields)))
+            for index, (column, place) in enumerate(zip(columns, layout.places, strict=True)):
                 values[index] = _append(values[index], column, fields[place])
         except ValueError as error:
             raise error_at(path, number, str(error)) from None
         lines.append(number)
+    if unexplained and not lines:
+        raise error_at(path, unexplained[0], f"expected numbers, got {unexplained[1][:60]!r}")
     return Table(path, np.array(lines), [np.array(column) for column in values])
 
 
@@ -121,10 +139,11 @@ def _append(values: array.array, column: Column, field: str) -> array.array:
     return values
 
 
-def _find_columns(header: str, columns: Sequence[Column]) -> tuple[list[int], range] | None:
-    """Return where a header puts each column, and a row's widths; None if it names too few."""
-    header = re.sub(r"\s+(?=[(\[])", "", header.lower())
-    titles = header.split("\t") if "\t" in header else split_fields(header)
+def _read_header(header: str, columns: Sequence[Column]) -> _Layout | None:
+    """Return None if it names too few of the columns."""
+    header = _BLANK_IN_A_TITLE.sub("_", header.lower())
+    by_tabs = "\t" in header and not re.search("[,;]", header)
+    titles = header.split("\t") if by_tabs else split_fields(header)
     places: dict[str, int] = {}
     for place, title in enumerate(title.strip('" ') for title in titles):
         unit = _UNIT.search(title)
@@ -140,8 +159,13 @@ def _find_columns(header: str, columns: Sequence[Column]) -> tuple[list[int], ra
                 raise ValueError(f"cannot tell the columns apart; call them {names}")
         return None
     found = [places[column.name] for column in columns]
-    # Empty fields at the end of a row are gone.
-    return found, range(max(found) + 1, len(titles) + 1)
+    if by_tabs and sum(map(bool, titles)) == len(columns):  # The tabs may only be alignment.
+        return _Layout([sorted(found).index(x) for x in found], range(len(found), len(found) + 1))
+    # A delimiter shows which field is empty; those at the end of a row are gone.
+    delimited = by_tabs or re.search("[,;]", header)
+    return _Layout(
+        found, range(max(found) + 1 if delimited else len(titles), len(titles) + 1), by_tabs
+    )
 
 
 def _wrong_width(columns: Sequence[Column], widths: range, text: str, found: int) -> str:
