@@ -35,7 +35,16 @@ def run() -> None:
     print(f"µs of {'device' if timing.on_gpu() else 'wall'} time.\n")
     sizes = ["Data, µs", "Hits", "Vertices", "Method"]
     print_table(
-        [*sizes, "Kernel", "XLA", "G pairs/s", "Upstream on an H100", "Speed-up"], _measure()
+        [
+            *sizes,
+            "Kernel",
+            "XLA",
+            "G pairs/s",
+            "Extra memory, MB",
+            "Upstream on an H100",
+            "Speed-up",
+        ],
+        _measure(),
     )
 
 
@@ -61,7 +70,9 @@ def _measure() -> Iterator[list[Any]]:
             if implementation == "xla":
                 check_against_model(row, inputs[0][0], best)
             seconds[implementation] = timing.seconds(find, inputs)
+        memory = find.lower(*inputs[0]).compile().memory_analysis()
         fastest = min(seconds.values())
+        rate = num_hits * search.num_vertices / fastest / 1e9
         upstream = UPSTREAM.get(row.duration) if row == Row(row.duration) else None
         yield [
             f"{row.duration / 1e3:,.0f}",
@@ -70,7 +81,8 @@ def _measure() -> Iterator[list[Any]]:
             type(row.method).__name__ if row.method else "plain",
             microseconds(seconds["pallas"]) if with_kernel else "",
             microseconds(seconds["xla"]),
-            f"{num_hits * search.num_vertices / fastest / 1e9:,.4g}",
+            f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}",
+            f"{memory.temp_size_in_bytes / 1e6:.1f}",  # type: ignore[union-attr]
             upstream or "",
             f"{upstream / fastest / 1e6:.1f}×" if upstream and timing.on_gpu() else "",
         ]
