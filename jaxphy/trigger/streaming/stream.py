@@ -20,7 +20,7 @@ from jaxphy.trigger.streaming.segments import Segmenter
 from jaxphy.trigger.streaming.state import Position, Saved, load_state, save_state
 
 _MAX_TOLERANCE = 10**12  # ns
-_MAX_THREADS = 8
+_MAX_THREADS = 12
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
