@@ -1,7 +1,5 @@
 """`Stream`, from time-ordered arrays on the host to triggers, against real time."""
 
-import functools
-import operator
 import statistics
 import time
 from collections.abc import Iterator
@@ -71,8 +69,7 @@ def _measure(data: trigger.Simulation, duration: float) -> Iterator[list[Any]]:
 
 
 def _run(stream: trigger.Stream, chunks: list[Any]) -> trigger.StreamTriggers:
-    parts = [stream.push(*chunk) for chunk in chunks]
-    return functools.reduce(operator.add, parts) + stream.flush()
+    return sum(stream.push(*chunk) for chunk in chunks) + stream.flush()
 
 
 def _rows(found: trigger.StreamTriggers) -> np.ndarray:

@@ -75,6 +75,8 @@ def trigger(
         raise ValueError(
             "NHits has no vertices; leave out --grid, --vertices and --threshold-first"
         )
+    if method in (Method.nhits, Method.nhits_stepped) and implementation == "pallas":
+        raise ValueError("there is no kernel for NHits; leave out --implementation")
     if plot:
         inputs = hits, pmts, detector, mask, offsets, parameters, vertices
         check_output("--plot", plot, PLOT_SUFFIXES, inputs)

@@ -37,7 +37,8 @@ class VertexFinder:
         self, search: trigger.Search, rules: trigger.Rules, method: Any, implementation: Any
     ) -> None:
         self.detector, self.readout_window = search.detector, rules.readout_window
-        self.threshold = int(rules.thresholds(search)[0 if search.num_water else 1])
+        present = [search.num_water > 0, search.num_water < search.num_vertices]
+        self.threshold: Any = np.asarray(rules.thresholds(search))[present]
         self._search, self._vertices = search, np.asarray(search.vertices)
         self._options = {"method": method, "implementation": implementation}
         self._stream = trigger.Stream(search, rules, **self._options)
@@ -70,7 +71,7 @@ class VertexFinder:
 class NHitsFinder:
     def __init__(self, detector: trigger.Detector, settings: trigger.NHits) -> None:
         self.detector, self.readout_window = detector, settings.readout_window
-        self.threshold = int(settings.threshold)
+        self.threshold: Any = int(settings.threshold)
         self._settings = settings
 
     def find(self, hits: Event, advance: Callable[[float], None]) -> list[Found]:
@@ -143,7 +144,7 @@ def draw(finder: Finder, highlight: Highlight) -> Any:
 
 def _calibrated(hits: Event, detector: trigger.Detector, origin: int) -> Event:
     pmt, time = (column[np.asarray(detector.live)[hits[0]]] for column in hits)
-    return pmt, time - origin - np.asarray(detector.time_offsets)[pmt]
+    return pmt, time - origin - detector.time_offsets[pmt]
 
 
 def _time(found: Found) -> str:

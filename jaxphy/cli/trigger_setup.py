@@ -101,5 +101,5 @@ def search_from(
 def nhits_from(
     parameters: trigger.Parameters, detector: trigger.Detector, method: Method | None
 ) -> trigger.NHits:
-    settings = parameters.nhits(detector)
+    settings = parameters.nhits_settings(detector)
     return settings.replace(form="stepped") if method == Method.nhits_stepped else settings

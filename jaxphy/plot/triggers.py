@@ -60,7 +60,7 @@ def score_against_time(
     time: ArrayLike,
     score: ArrayLike,
     *,
-    threshold: float | None = None,
+    threshold: ArrayLike | None = None,
     triggers: Any = None,
     axes: "Axes | None" = None,
 ) -> "Figure":
@@ -69,7 +69,7 @@ def score_against_time(
     Args:
         time: `[bin]`, in ns, such as `best.time`.
         score: `[bin]`, such as `best.score`.
-        threshold: Drawn dashed.
+        threshold: One or several, such as `rules.thresholds(search)`; drawn dashed.
         triggers: The `Triggers` or `StreamTriggers` to mark.
         axes: Where to draw. None makes a new figure.
     """
@@ -79,8 +79,9 @@ def score_against_time(
     figure, axes = _figure(axes, (9, 3.5))
     axes.plot(time / 1e3, score, linewidth=0.7, label="score")
     if threshold is not None:
-        level = checks.static_real("threshold", threshold, -np.inf, np.inf)
-        axes.axhline(level, color="k", linestyle="--", linewidth=0.8, label="threshold")
+        for index, level in enumerate(np.unique(checks.reals("threshold", threshold))):
+            label = None if index else "threshold"
+            axes.axhline(level, color="k", linestyle="--", linewidth=0.8, label=label)
     if triggers is not None:
         found = triggers.trimmed() if hasattr(triggers, "trimmed") else triggers
         axes.plot(found.time / 1e3, found.score, "v", color="tab:red", label="trigger")

@@ -14,6 +14,7 @@ from jaxphy.trigger.scoring.best import BestVertices, best_vertices
 from jaxphy.trigger.scoring.methods import Cone, Directions
 from jaxphy.trigger.scoring.pairs import NO_BIN
 from jaxphy.trigger.scoring.stages import histogram, light_vectors, mean_positions, time_bins
+from jaxphy.trigger.scoring.window import covering_bins
 from jaxphy.trigger.selection.candidates import (
     Candidates,
     apply_thresholds,
@@ -53,6 +54,7 @@ __all__ = [
     "best_vertices",
     "cartesian_grid",
     "coalesce",
+    "covering_bins",
     "cylindrical_grid",
     "find_triggers",
     "gate",

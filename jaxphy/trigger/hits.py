@@ -12,13 +12,10 @@ from jaxtyping import Array, Float, Int
 from jaxphy._core import checks
 from jaxphy._core.struct import Struct
 from jaxphy.trigger.geometry.detector import Detector
+from jaxphy.trigger.times import MAX_TIME, MAX_WHOLE_TIME, split_time, subtract_time
 
-MAX_TIME = 10**9  # ns from the origin; any two such times differ by less than 2**31
-MAX_WHOLE_TIME = 4 * 10**18
-MAX_FLOAT_TIME = 9 * 10**15  # float64 holds every whole ns up to 2**53
 PADDING = -1
 INVALID = 2**31 - 1
-_BELOW_ONE = np.nextafter(np.float32(1), np.float32(0))
 
 
 class Hits(Struct):
@@ -52,7 +49,8 @@ def as_hits(
 
     Raises:
         ValueError: A PMT is negative, or a time is not finite or too far from the origin. Traced
-            hits like that are counted in a result's `num_missed_hits` instead.
+            hits like that are counted in a result's `num_missed_hits` instead, as are traced
+            float32 times beyond 16.7 ms.
 
     >>> hits = as_hits([7, 2], [1e15 + 3.25, 1e15 - 0.5], origin=10**15)
     >>> hits.time.tolist(), hits.fraction.tolist()
@@ -137,26 +135,12 @@ def fraction_of(hits: Any) -> Any:
     return np.zeros(hits.time.shape, np.float32) if hits.fraction is None else hits.fraction
 
 
-def split_time(time: Any) -> tuple[Any, Any]:
-    """Floor float times, and return the rest as float32 below 1."""
-    xp = jnp if isinstance(time, jax.Array) else np
-    whole = xp.floor(time)
-    return whole, xp.minimum((time - whole).astype(np.float32), _BELOW_ONE)
-
-
-def add_time(time: Array, fraction: Any, shift: Array) -> tuple[Array, Array]:
-    """Add float ns to times that are split into whole and fraction."""
-    back, rest = split_time(-shift)
-    borrow = fraction < rest
-    fraction = jnp.where(borrow, jnp.minimum(fraction - rest + 1, _BELOW_ONE), fraction - rest)
-    return time - back.astype(time.dtype) - borrow.astype(time.dtype), fraction
-
-
 def calibrate(hits: Hits, detector: Detector) -> Hits:
     """Take off the time offsets. The hits of masked and unknown PMTs become padding."""
     pmt = jnp.clip(hits.pmt, 0, detector.num_pmts - 1)
     used = (hits.pmt == pmt) & detector.live[pmt]
-    time, fraction = add_time(hits.time, fraction_of(hits), -detector.time_offsets[pmt])
+    offset = (part[pmt] for part in detector._offsets)
+    time, fraction = subtract_time(hits.time, fraction_of(hits), *offset)
     return Hits(jnp.where(used, pmt, PADDING), time, fraction)
 
 
@@ -178,8 +162,10 @@ def _split_checked(time: Any, origin: int) -> tuple[Any, Any, Any]:
         whole, usable = _narrow(time, origin - MAX_TIME, origin + MAX_TIME, origin)
         return whole, None, usable
     if checks.is_traced(time):
+        # `jit` rounds float64 to float32 without a word. Beyond 2**24 that loses whole ns.
+        limit = min(MAX_TIME, 2 ** (jnp.finfo(time.dtype).nmant + 1))
         time = time if time.dtype.itemsize > 2 else time.astype(np.float32)
-        usable = abs(time) <= MAX_TIME
+        usable = abs(time) <= limit
         whole, fraction = split_time(jnp.where(usable, time, 0))
         return whole.astype(np.int32), fraction, usable
     time = np.asarray(time, np.float64)

@@ -14,18 +14,11 @@ from jaxphy._core import checks
 from jaxphy._core.batching import common_batch_shape, map_batch_axes
 from jaxphy._core.struct import Struct, static
 from jaxphy.trigger.geometry.detector import Detector, check_detector
-from jaxphy.trigger.hits import (
-    PADDING,
-    Hits,
-    calibrate,
-    check_hits,
-    is_invalid,
-    sort_by_time,
-    split_time,
-)
+from jaxphy.trigger.hits import PADDING, Hits, calibrate, check_hits, is_invalid, sort_by_time
 from jaxphy.trigger.selection.rules import MAX_INTERVAL, MAX_THRESHOLD
 from jaxphy.trigger.selection.sequences import count_before, keep_with_dead_time
 from jaxphy.trigger.selection.triggers import Triggers, check_max_triggers, pack
+from jaxphy.trigger.times import split_time
 from pallas_kernels.launch import varying_like
 
 _RANGES = {
@@ -93,6 +86,7 @@ class NHits(Struct):
         """Raise the threshold by the mean number of dark hits in a window, rounded."""
         check_detector(detector)
         noise = detector.expected_noise(checks.host_array("window", self.window, "iu"))
+        noise = checks.host_array("detector", noise, "f")
         return self.replace(threshold=self.threshold + np.int32(np.floor(noise + 0.5)))
 
 
@@ -109,7 +103,8 @@ def nhits(
         hits: From `as_hits`. Leading axes broadcast with those of `settings`.
         detector: Its masks and time offsets apply.
         settings: Such as `NHits().plus_noise(detector)`.
-        max_triggers: The size of the result; static. None is one for each hit.
+        max_triggers: The size of the result; static. None is one for each hit, which only the
+            "stepped" form can exceed.
     """
     check_detector(detector)
     check_hits(hits, detector)
@@ -140,10 +135,10 @@ def _nhits(hits: Hits, detector: Detector, settings: NHits, num_slots: int) -> T
         clipped = {name: jnp.clip(getattr(settings, name), *_RANGES[name]) for name in _RANGES}
         valid = jnp.stack([clipped[name] == getattr(settings, name) for name in _RANGES]).all()
         settings = settings.replace(**clipped)
-        time = jnp.where(valid, time, jnp.iinfo(time.dtype).max)
-        missed = jnp.where(valid, is_invalid(hits, detector), hits.pmt >= 0).sum(dtype=jnp.int32)
+        missed = is_invalid(hits, detector).sum(dtype=jnp.int32)
         search = _stepped if settings.form == "stepped" else _per_hit
-        return search(time, fraction, settings, num_slots, missed)
+        found = search(time, fraction, settings, num_slots)
+        return found.replace(num_missed_hits=missed, valid=valid)
 
     settings = settings.replace()  # Tree maps bypass the constructor, which broadcasts the leaves.
     return map_batch_axes(
@@ -151,9 +146,7 @@ def _nhits(hits: Hits, detector: Detector, settings: NHits, num_slots: int) -> T
     )
 
 
-def _per_hit(
-    time: Array, fraction: Array, settings: NHits, num_slots: int, missed: Array
-) -> Triggers:
+def _per_hit(time: Array, fraction: Array, settings: NHits, num_slots: int) -> Triggers:
     window, posttrigger = (x.astype(time.dtype) for x in (settings.window, settings.posttrigger))
     floored = settings.form == "whole_ns"
     fraction = jnp.zeros_like(fraction) if floored else fraction
@@ -161,10 +154,10 @@ def _per_hit(
     resume = count_before(time, fraction, (time + posttrigger, fraction))
     in_window = jnp.arange(1, len(time) + 1, dtype=jnp.int32) - first
     kept = keep_with_dead_time(_is_hit(time) & (in_window > settings.threshold), resume)
-    return pack(kept, num_slots, missed, time=time, fraction=fraction, score=resume - first)
+    return pack(kept, num_slots, time=time, fraction=fraction, score=resume - first)
 
 
-def _stepped(time: Array, _: Array, settings: NHits, num_slots: int, missed: Array) -> Triggers:
+def _stepped(time: Array, _: Array, settings: NHits, num_slots: int) -> Triggers:
     """A window is over the threshold N if it holds hits i and i + N, for some i."""
     window, step, posttrigger = (
         x.astype(time.dtype) for x in (settings.window, settings.step, settings.posttrigger)
@@ -197,12 +190,11 @@ def _stepped(time: Array, _: Array, settings: NHits, num_slots: int, missed: Arr
     triggers = pack(
         jnp.arange(len(starts), dtype=jnp.int32) < total,
         num_slots,
-        missed,
         time=starts + window - step,
         fraction=jnp.zeros(len(starts), jnp.float32),
         score=score.astype(jnp.int32),
     )
-    return triggers.replace(num_dropped=total - triggers.count)
+    return triggers.replace(num_dropped=total - triggers.num_triggers)
 
 
 def _is_hit(time: Array) -> Array:

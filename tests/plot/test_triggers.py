@@ -24,7 +24,7 @@ def test_the_wall_is_unrolled_between_the_caps():
 
 
 def test_only_filled_slots_are_marked_on_the_score():
-    found = trigger.Triggers(np.int32([2000, 0]), np.int32([30, 0]), None, None, 1, 0, 0)
+    found = trigger.Triggers(np.int32([2000, 0]), np.int32([30, 0]), None, None, 1, 0, 0, True)
     figure = plot.score_against_time([1000, 2000], [5, 30], threshold=24, triggers=found)
     score, threshold, marks = (line.get_xydata().tolist() for line in figure.axes[0].lines)
     assert (score, threshold[0][1], marks) == ([[1, 5], [2, 30]], 24, [[2, 30]])

@@ -52,6 +52,25 @@ def test_masking_lowers_the_noise_allowance_and_shares_the_table():
     assert search.detector.without([]).live.all()
 
 
+def test_masks_and_offsets_can_be_swept_under_jit():
+    pmt, time = small.data()
+
+    def top_score(search, hits, hot, offset):
+        detector = search.detector.without(hot).replace(time_offsets=offset)
+        changed = search.replace(detector=detector)
+        best = trigger.best_vertices(hits, changed, first_bin=0, num_bins=400)
+        return best.score, changed.noise_allowance
+
+    hot, offsets = np.int32([[3] * 99, range(99)]), np.float32([0.5, -7.25])
+    sweep = jax.jit(jax.vmap(top_score, (None, None, 0, 0)))
+    scores, allowances = sweep(small.search(), trigger.as_hits(pmt, time), hot, offsets)
+    assert allowances.tolist() == [1, 0]
+    for score, masked, offset in zip(scores, hot, offsets, strict=True):
+        kept = ~np.isin(pmt, masked)
+        expected = small.model().scores(pmt[kept], time[kept] - offset, 0, 400)
+        np.testing.assert_array_equal(score, expected.max(0))
+
+
 def test_descriptors_are_pytrees_that_survive_shapes_in_place_of_arrays():
     for descriptor in (small.search(), small.grid(), trigger.Rules(), trigger.NHits()):
         shapes = jax.eval_shape(lambda x: x, descriptor)
@@ -68,10 +87,10 @@ def test_a_tank_is_fitted_to_its_pmts():
     [
         (lambda: trigger.Detector(np.zeros((4, 2)), dark_rate=1), r"shape \[n, 3\]"),
         (lambda: trigger.Detector([[0, 0, np.nan]], dark_rate=1), "positions must be within"),
-        (lambda: TANK.replace(dark_rate=-1), "dark_rate must be a number in 0"),
+        (lambda: TANK.replace(dark_rate=-1), "dark_rate must be in 0"),
         (lambda: TANK.replace(live=[1]), "live must hold booleans"),
         (lambda: TANK.replace(time_offsets=[1, 2]), "each of 1 PMTs"),
-        (lambda: TANK.replace(time_offsets=[np.inf]), "time_offsets must be within"),
+        (lambda: TANK.replace(time_offsets=[np.inf]), "time_offsets must be finite"),
         (lambda: TANK.without([1]), "pmts must be in 0..0, got 1"),
         (lambda: trigger.cylindrical_grid(TANK, 7000), "must fit in the tank"),
         (lambda: trigger.cartesian_grid(TANK, 9000), "no vertex"),
@@ -81,7 +100,7 @@ def test_a_tank_is_fitted_to_its_pmts():
         (lambda: trigger.Search(TANK, np.zeros((1, 3))), "grid must be a Grid"),
         (lambda: small.search().replace(detector=TANK), "make a new Search"),
         (lambda: small.search().replace(bin_width=3), "make a new Search"),
-        (lambda: jax.jit(lambda x: TANK.replace(dark_rate=x))(1.0), "call outside jit"),
+        (lambda: jax.jit(trigger.Search)(TANK, small.grid()), "call outside jit"),
     ],
 )
 def test_a_wrong_set_up_is_refused(make, message):

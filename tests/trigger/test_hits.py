@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -60,6 +62,25 @@ def test_bad_traced_hits_are_counted_and_never_wrap_into_range(x64):
         missed, top, counts = jax.device_get(score(pmt, time, small.search()))
     assert (missed, top) == (6, 1)
     assert (counts == -1).all()
+
+
+def test_float32_under_jit_cannot_pass_for_whole_ns_beyond_its_precision():
+    hits = jax.jit(trigger.as_hits)(np.int32([0, 0]), np.float64([2**24 - 1, 2**24 + 3]))
+    window = {"first_bin": 2**24 // 5 - 10, "num_bins": 50}
+    best = jax.jit(functools.partial(trigger.best_vertices, **window))(hits, small.search())
+    assert (best.num_missed_hits, best.score.max()) == (1, 1)
+
+
+def test_decimal_offsets_cancel_decimal_times_exactly():
+    rng = np.random.default_rng(0)
+    offset_tenths, time_tenths = rng.integers(-9000, 9000, 300), rng.integers(0, 10**5, 3000)
+    pmt = rng.integers(0, 300, 3000)
+    detector = small.search().detector.replace(time_offsets=offset_tenths / 10).without([299])
+    search = trigger.Search(detector, trigger.Grid([[0, 0, 0]], 500), bin_width=1)
+    (bins,) = np.asarray(trigger.time_bins(trigger.as_hits(pmt, time_tenths / 10), search))
+    flight = np.asarray(search.flight_times)[0, pmt] - search.max_flight_time
+    expected = (time_tenths - offset_tenths[pmt]) // 10 - flight
+    np.testing.assert_array_equal(bins[pmt < 299], expected[pmt < 299])
 
 
 def test_events_of_different_lengths_are_padded():

@@ -31,7 +31,7 @@ def test_empty_input_gives_no_triggers(form):
     found = trigger.nhits(
         trigger.as_hits([], []), small.search().detector, trigger.NHits(0, form=form)
     )
-    assert (found.count, found.num_dropped) == (0, 0)
+    assert (found.num_triggers, found.num_dropped) == (0, 0)
 
 
 def test_a_run_may_span_any_time_and_have_more_triggers_than_hits():
@@ -63,4 +63,4 @@ def test_wrong_settings_are_refused_or_flagged():
         settings = trigger.NHits(0, step=step, form="stepped")
         return trigger.nhits(trigger.as_hits([0, 0], [0, 9]), small.search().detector, settings)
 
-    assert (find(0).count, find(0).num_missed_hits) == (0, 2)
+    assert (find(0).valid, find(1).valid) == (False, True)

@@ -104,6 +104,8 @@ def test_the_default_bins_cover_every_hit_from_wherever_they_start():
     pmt, time = small.data()
     best = trigger.best_vertices(trigger.as_hits(pmt, time - 9e8), small.search())
     first = (int(best.time[0]) + small.model().offset) // 5 - 1
+    bins = trigger.covering_bins(trigger.as_hits(pmt, time - 9e8), small.search())
+    assert bins == {"first_bin": first, "num_bins": len(best.time)}
     assert len(best.time) < 450
     assert best.num_missed_hits == 0
     assert_best(best, small.model().scores(pmt, time - 9e8, first, len(best.time)))
@@ -210,7 +212,9 @@ def test_events_can_be_spread_over_a_mesh():
         found = trigger.find_triggers(hits, search, trigger.Rules(9), **WINDOW)
         readout = trigger.read_out(hits, found, search.detector, (0, 0))
         stepped = trigger.nhits(hits, search.detector, trigger.NHits(35, form="stepped"))
-        return jnp.stack([found.count, stepped.count, readout.selected.sum(-1)], axis=-1)
+        return jnp.stack(
+            [found.num_triggers, stepped.num_triggers, readout.selected.sum(-1)], axis=-1
+        )
 
     arguments = trigger.as_hits(pmt[None], time[None]), small.search()
     jax.jit(count).trace(*arguments).lower(lowering_platforms=("cuda",))

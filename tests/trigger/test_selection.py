@@ -32,7 +32,9 @@ def test_coalescing_and_the_gate_follow_the_sequential_rules():
     selected = rng.random(shape) < rng.random((40, 1)) ** 2
     score, vertex = (rng.integers(1, 6, shape, np.int32) for _ in range(2))
     time = np.broadcast_to(np.arange(-500, 1000, 5, dtype=np.int32), shape)
-    candidates = trigger.Candidates(selected, time, vertex, score, np.zeros(40, np.int32), 5)
+    candidates = trigger.Candidates(
+        selected, time, vertex, score, np.zeros(40, np.int32), np.ones(40, bool), 5
+    )
     intervals = [0, 4.5, 5, 5.5, 10, 35, 80, 80.5, 700, 1e7]
     coalesce_time, gate_up = rng.choice(intervals, (2, 40))
     rules = trigger.Rules(coalesce_time=coalesce_time, gate_up=gate_up)
@@ -62,8 +64,11 @@ def test_a_sweep_of_the_rules_compiles_once_and_reports_overflow(data):
         found = find(trigger.as_hits(*data), small.search(), threshold, coalesce_time)
         expected = small.model().triggers(*data, (threshold, threshold), coalesce_time, 50)
         assert small.rows(found) == expected[:6]
-        assert found.count + found.num_dropped == len(expected)
+        assert found.num_triggers + found.num_dropped == len(expected)
         dropped.append(bool(found.num_dropped))
+    assert found.valid
+    for wrong in [(9, np.nan), (9, -1.0)]:
+        assert not find(trigger.as_hits(*data), small.search(), *wrong).valid
     assert (len(traces), dropped) == (1, [True, False])
 
 
@@ -84,7 +89,7 @@ def test_readout_includes_both_ends_and_shares_hits_only_if_asked(overlap, expec
     hits = trigger.as_hits([0, 9, 0, 0, 5, 0, 0], [45, 110, 45.25, -0.5, 12, -0.75, 30])
     zero = np.int32(0)
     times = np.int32([10, 25, 0])
-    triggers = trigger.Triggers(times, times, times, None, np.int32(2), zero, zero)
+    triggers = trigger.Triggers(times, times, times, None, np.int32(2), zero, zero, np.True_)
     readout = trigger.read_out(hits, triggers, detector, (-10.5, 20), overlap=overlap)
     assert [readout.indices(k).tolist() for k in range(3)] == expected
     assert readout.selected.tolist() == [True, True, False, True, False, False, True]

@@ -1,6 +1,3 @@
-import functools
-import operator
-
 import jax
 import numpy as np
 import pytest
@@ -26,7 +23,7 @@ def in_order(duration=30_000, seed=0):
 
 def push_all(stream, pmt, time, cuts=()):
     chunks = zip(np.split(pmt, cuts), np.split(time, cuts), strict=True)
-    return functools.reduce(operator.add, [stream.push(*x) for x in chunks]) + stream.flush()
+    return sum(stream.push(*x) for x in chunks) + stream.flush()
 
 
 @pytest.fixture(autouse=True)
@@ -91,6 +88,26 @@ def test_hits_beyond_the_tolerance_are_left_out_and_counted(cuts):
     assert small.rows(found) == expected(pmt[~late], time[~late])
     assert found.num_late_hits == stream.num_late_hits == late.sum() > 0
     assert stream.num_hits == len(pmt)
+
+
+@pytest.mark.parametrize("cuts", [(), (11,), (10, 11), (2000, 2001)])
+def test_wild_times_on_a_masked_pmt_make_no_hit_late(cuts):
+    search = small.search().replace(detector=small.search().detector.without([5]))
+    pmt, time = in_order()
+    pmt[[10, 2000]], time[[10, 2000]] = 5, [1e9, -1e9]
+    found = push_all(trigger.Stream(search, RULES), pmt, time, list(cuts))
+    assert (small.rows(found), found.num_late_hits) == (expected(pmt[pmt != 5], time[pmt != 5]), 0)
+
+
+def test_a_streams_triggers_can_be_read_out():
+    pmt, time = in_order(3000)
+    found = push_all(trigger.Stream(small.search(), RULES), pmt, time + 1e15)
+    hits, detector = trigger.as_hits(pmt, time + 1e15, origin=1e15), small.search().detector
+    readout = trigger.read_out(hits, found.as_triggers(1e15), detector, (0, 50))
+    delay = time - (found.time[1] - 10**15)
+    assert readout.indices(1).tolist() == np.flatnonzero((delay >= 0) & (delay <= 50)).tolist()
+    with pytest.raises(ValueError, match="each time from the origin"):
+        found.as_triggers()
 
 
 def test_a_trigger_comes_as_soon_as_it_is_settled_and_only_once():

@@ -31,11 +31,16 @@ def search_for(cylindrical, spacing, wall_distance):
     return grid, trigger.Search(hyper_k(), grid)
 
 
+def params_of(case):
+    params = json.loads(case["params"].item())
+    return {name: value for name, value in params.items() if name not in ("height", "radius")}
+
+
 class Case(dict):
     def __init__(self, name):
         with np.load(path_of(f"trigger/{name}.npz")) as file:
             super().__init__(file)
-        self.params = json.loads(self["params"].item())
+        self.params = params_of(self)
         self.parameters = trigger.Parameters(self.params)
         self.rules = self.parameters.rules
         keys = "cylindrical_grid", "distance_between_vertices", "wall_like_distance"
@@ -140,7 +145,7 @@ def test_cones_match(name):
 def test_nhits_matches_in_each_form(name):
     with np.load(path_of(f"trigger/{name}.npz")) as file:
         case = dict(file)
-    settings = trigger.Parameters(json.loads(case["params"].item())).nhits(hyper_k())
+    settings = trigger.Parameters(params_of(case)).nhits_settings(hyper_k())
     assert settings.threshold == case["nhits_threshold"]
     hits = trigger.as_hits(case["hit_pmt"] - 1, case["hit_time"])
     for form, key in NHITS_KEYS.items():

@@ -9,7 +9,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from jaxphy.trigger.files.text import error_at, parse_number, read_lines
+from jaxphy._core import checks
+from jaxphy.trigger.files.text import at_line, parse_number, read_lines
 from jaxphy.trigger.geometry.detector import MAX_DARK_RATE, MAX_LENGTH, Detector
 from jaxphy.trigger.geometry.grids import Grid, cartesian_grid, cylindrical_grid
 from jaxphy.trigger.scoring.methods import Cone, Directions
@@ -74,16 +75,21 @@ _ENTRY = re.compile(r'"?([^\s,;=:"]+)"?\s*[,;=:]?\s*"?(.*?)"?')
 
 
 class Parameters:
-    """A parameter file from `read_parameters`, as the settings that reproduce upstream's results.
+    """TriggerApplication's parameters, as the settings that reproduce its results.
+
+    Args:
+        given: Values by name. `read_parameters` takes them from a file.
 
     Attributes:
         values: Each parameter under upstream's name, with upstream's default where there is one.
     """
 
     def __init__(self, given: Mapping[str, float]) -> None:
+        names = [_check_name(name) for name in given if name not in _WITHOUT_EFFECT]
+        given = {name: _check_value(name, given[name]) for name in names}
         defaults = {name: parameter.default for name, parameter in _PARAMETERS.items()}
         renamed = {_SYNONYMS[name]: value for name, value in given.items() if name in _SYNONYMS}
-        self.values: Mapping[str, Any] = MappingProxyType(defaults | dict(given) | renamed)
+        self.values: Mapping[str, Any] = MappingProxyType(defaults | given | renamed)
 
     def __repr__(self) -> str:
         return f"Parameters({dict(self.values)})"
@@ -125,7 +131,7 @@ class Parameters:
         make = cylindrical_grid if self.values["cylindrical_grid"] else cartesian_grid
         return make(detector, self.spacing, self.wall_margin)
 
-    def nhits(self, detector: Detector) -> NHits:
+    def nhits_settings(self, detector: Detector) -> NHits:
         """`nhits_threshold_min` is used as it is; `trigger_threshold` may get the noise term."""
         values = self.values
         before, after = values["pretrigger_save_window"], values["posttrigger_save_window"]
@@ -161,29 +167,32 @@ def read_parameters(path: str | os.PathLike[str]) -> Parameters:
         name, value = entry.groups() if entry else (text, "")
         if name in _WARNED_OF:
             problem = f"{name} has no effect here; read_out can mask hits for a later trigger"
-            warnings.warn(str(error_at(path, number, problem)), stacklevel=2)
+            warnings.warn(at_line(path, number, problem), stacklevel=2)
         elif name not in _WITHOUT_EFFECT:
             try:
-                parsed = _parse(name, value)
+                _check_name(name)
+                parsed = _check_value(name, parse_number(value, name))
             except ValueError as error:
-                raise error_at(path, number, str(error)) from None
+                raise ValueError(at_line(path, number, error)) from None
             line, earlier = first_seen.setdefault(_SYNONYMS.get(name, name), (number, name))
             if given.get(earlier, parsed) != parsed:
                 problem = f"{name} {value} contradicts {earlier} {given[earlier]} on line {line}"
-                raise error_at(path, number, problem)
+                raise ValueError(at_line(path, number, problem))
             given[name] = parsed
     return Parameters(given)
 
 
-def _parse(name: str, text: str) -> float:
+def _check_name(name: str) -> str:
     if name not in _PARAMETERS:
         known = {known.lower(): known for known in (*_PARAMETERS, *_WITHOUT_EFFECT)}
         close = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.7)
-        hint = f"did you mean {known[close[0]]}?" if close else "start a comment with #"
-        raise ValueError(f"unknown parameter {name[:60]!r}; {hint}")
+        hint = f"; did you mean {known[close[0]]}?" if close else ""
+        raise ValueError(f"unknown parameter {name[:60]!r}{hint}")
+    return name
+
+
+def _check_value(name: str, value: float) -> float:
     _, low, high, whole = _PARAMETERS[name]
-    value = parse_number(text, name)
-    if not low <= value <= high or (whole and isinstance(value, float)):
-        kind = "a whole number" if whole else "a number"
-        raise ValueError(f"{name} must be {kind} in {low:g}..{high:g}, got {text}")
-    return value
+    if whole:
+        return checks.static_int(name, checks.whole(value), int(low), int(high))
+    return checks.whole(checks.static_real(name, value, low, high))

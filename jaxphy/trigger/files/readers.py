@@ -73,6 +73,8 @@ def open_events(path: Path, detector: Detector, event: int | None) -> tuple[rang
 def _choose(path: Path, num_events: int, event: int | None) -> range:
     if event is None:
         return range(num_events)
+    if not num_events:
+        raise ValueError(f"{path} has no events")
     event = checks.static_int(f"the event in {path}", event, 0, num_events - 1)
     return range(event, event + 1)
 

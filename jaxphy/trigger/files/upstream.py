@@ -4,25 +4,28 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxphy.trigger.files.text import Column, Table, error_at, read_table
+from jaxphy.trigger.files.headers import Column
+from jaxphy.trigger.files.tables import Table, read_table
+from jaxphy.trigger.files.text import at_line
 from jaxphy.trigger.geometry.detector import MAX_LENGTH, MAX_TIME_OFFSET
-from jaxphy.trigger.hits import MAX_FLOAT_TIME, MAX_WHOLE_TIME
+from jaxphy.trigger.times import time_limit
 
-_ID = Column("id", r"(hit)?(pmt|tube|channel|sensor)?(id|no|number)?(?<=\w)")
-_TIME = Column("time", r"(hit)?(t|times?|timestamp)", "ns")
-_OFFSET = Column("offset", r"(time)?offset|t0", "ns")
-_XYZ = [Column(axis, rf"(pmt|pos|position)?{axis}", "cm") for axis in "xyz"]
+_NUMBER = "id|no|num|number"
+_ID = Column("id", (f"(digi)?(hit)?(pmt|tube|channel|cable|sensor)({_NUMBER}|index)?", _NUMBER))
+_TIME = Column("time", ("(digi)?(hit|pmt)?(timestamp|times|time|ts|t)",), "ns")
+_OFFSET = Column("offset", ("(time)?offsets?|t0",), "ns")
+_XYZ = [Column(axis, (f"(pmt|vertex|pos|position)?{axis}",), "cm") for axis in "xyz"]
 _TANK = [
-    Column("height", r"(detector|tank)?(l|h|length|height)", "cm"),
-    Column("radius", r"(detector|tank)?(r|radius)", "cm"),
+    Column("height", ("(detector|tank)?(length|height)", "l|h"), "cm"),
+    Column("radius", ("(detector|tank)?radius", "r"), "cm"),
 ]
 
 
 def read_hit_table(path: Path, num_pmts: int) -> tuple[np.ndarray, np.ndarray]:
     table = read_table(path, [_ID, _TIME])
     time = table.columns[1]
-    limit = MAX_WHOLE_TIME if time.dtype.kind == "i" else MAX_FLOAT_TIME
-    table.refuse(abs(time) > limit, 1, f"the time {{}} is beyond ±{limit:g} ns")
+    limit = time_limit(time)
+    table.refuse((time < -limit) | (time > limit), 1, f"the time {{}} is beyond ±{limit:g} ns")
     return _known_pmts(table, num_pmts), time
 
 
@@ -47,7 +50,9 @@ def read_tank(path: Path) -> tuple[float, float]:
     if not len(table.lines):
         raise ValueError(f"{path} has no numbers; expected the tank's height and radius in cm")
     if len(table.lines) > 1:
-        raise error_at(path, table.lines[1], "expected only one line: the height and the radius")
+        raise ValueError(
+            at_line(path, table.lines[1], "expected only one line: the height and the radius")
+        )
     for index, size in enumerate(table.columns):
         problem = f"{_TANK[index].name} must be in 1..{MAX_LENGTH:g} cm, got {{}}"
         table.refuse((size < 1) | (size > MAX_LENGTH), index, problem)

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxphy._core.arrays import MAX_ARRAY_BYTES, open_arrays, parsing
 from jaxphy.trigger.geometry.detector import check_points
-from jaxphy.trigger.hits import MAX_FLOAT_TIME
+from jaxphy.trigger.times import time_limit
 
 _DATASETS = {"hit_pmt": "iu", "hit_time": "iuf", "event_hits_index": "iu"}
 _MAX_LENGTH = MAX_ARRAY_BYTES // 8
@@ -52,11 +52,10 @@ class Events:
                 unknown = (pmt < 0) | (pmt >= self._num_pmts)
                 problem = f"is an unknown PMT; in HDF5 the numbers are 0..{self._num_pmts - 1}"
                 self._refuse(unknown, "hit_pmt", pmt, event, problem)
-                if time.dtype.kind == "f":
-                    time = time.astype(np.float64)
-                    problem = f"is not a finite time within ±{MAX_FLOAT_TIME:g} ns"
-                    self._refuse(~(abs(time) <= MAX_FLOAT_TIME), "hit_time", time, event, problem)
-                yield pmt.astype(np.int32), time
+                limit, wide = time_limit(time), np.float64 if time.dtype.kind == "f" else np.int64
+                problem = f"is not a finite time within ±{limit:g} ns"
+                self._refuse(~(abs(time.astype(float)) <= limit), "hit_time", time, event, problem)
+                yield pmt.astype(np.int32), time.astype(wide)
 
     def _open(self) -> Any:
         import h5py

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
@@ -83,7 +84,9 @@ class Search(Struct):
         """Return a copy whose `detector` has other masks, offsets or noise. The table is shared."""
         detector = changes.pop("detector", self.detector)
         check_detector(detector)
-        if changes or not np.array_equal(detector.positions, self.detector.positions):
+        old, new = self.detector.positions, detector.positions
+        same = old.shape == new.shape if checks.is_traced(old, new) else np.array_equal(old, new)
+        if changes or not same:
             raise ValueError(
                 "only a detector with the same PMT positions can be replaced; make a new Search"
             )
@@ -92,7 +95,13 @@ class Search(Struct):
         return changed
 
     def _set_detector(self, detector: Detector) -> None:
-        allowance = min(int(detector.expected_noise(2 * self.bin_width)), 2**30)
+        noise = detector.expected_noise(2 * self.bin_width)
+        # Traced, it is float32, whose rounding must not take 1 off a whole number.
+        allowance = (
+            jnp.minimum(noise * (1 + 2**-21), 2**30)
+            if checks.is_traced(noise)
+            else min(noise, 2**30)
+        )
         self._set(detector=detector, noise_allowance=checks.leaf(allowance, np.int32, ()))
 
 

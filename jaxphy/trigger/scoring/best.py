@@ -70,7 +70,7 @@ def best_vertices(
         search: The detector and the vertices.
         first_bin: The first bin to score. A hit falls in bin
             `(time - flight_time + search.max_flight_time) // search.bin_width`.
-        num_bins: How many bins to score; static. By default the bins cover every hit. Under `jit`
+        num_bins: How many bins to score; static. Both default to `covering_bins`. Under `jit`
             or `vmap`, pass both.
         method: None counts every hit, like each of TriggerApplication's modes 0 to 8.
         implementation: "auto" takes the Pallas kernel on a GPU that can run it, and XLA elsewhere.

@@ -61,11 +61,13 @@ def histogram(
     search: Search,
     vertex: ArrayLike | None = None,
     *,
-    first_bin: ArrayLike | None = None,
-    num_bins: int | None = None,
+    first_bin: ArrayLike,
+    num_bins: int,
     implementation: Implementation = "auto",
 ) -> Int[Array, "... bin"]:
-    """Count the hits in each bin. Arguments are as for `time_bins` and `best_vertices`.
+    """Count the hits in `num_bins` bins from `first_bin`; see `covering_bins`.
+
+    The other arguments are as for `time_bins` and `best_vertices`.
 
     Returns:
         int32 `[*event, *vertex, bin]`. Hits outside the bins are not counted. It is −1 throughout
@@ -82,8 +84,8 @@ def mean_positions(
     search: Search,
     vertex: ArrayLike | None = None,
     *,
-    first_bin: ArrayLike | None = None,
-    num_bins: int | None = None,
+    first_bin: ArrayLike,
+    num_bins: int,
 ) -> Float[Array, "... bin 3"]:
     """The mean position of the hits in each bin of `histogram`, in cm.
 

@@ -7,8 +7,9 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxphy._core import checks
-from jaxphy.trigger.geometry.search import Search
-from jaxphy.trigger.hits import MAX_TIME, PADDING, Hits
+from jaxphy.trigger.geometry.search import Search, check_search
+from jaxphy.trigger.hits import PADDING, Hits, check_hits
+from jaxphy.trigger.times import MAX_TIME
 
 # Both leave room for time offsets and gates within int32.
 _MAX_START = MAX_TIME + 10**7
@@ -16,10 +17,21 @@ _MAX_DURATION = MAX_TIME + 10**8
 _MAX_BINS = 2**24
 
 
+def covering_bins(hits: Hits, search: Search) -> dict[str, int]:
+    """The `first_bin` and `num_bins` that cover every hit, with an empty bin on each side.
+
+    It runs on the host. Pass the result on as keywords: `histogram(hits, search, **bins)`.
+    """
+    check_search(search)
+    check_hits(hits, search.detector)
+    first_bin, num_bins = choose_window(hits, search, None, None)
+    return {"first_bin": int(first_bin), "num_bins": num_bins}
+
+
 def choose_window(
     hits: Hits, search: Search, first_bin: Any, num_bins: int | None
 ) -> tuple[Array, int]:
-    """Check a window. What is None is chosen to cover every hit, with an empty bin each side."""
+    """Check a window. What is None is chosen as by `covering_bins`."""
     width = search.bin_width
     limit, max_bins = _MAX_START // width, min(_MAX_DURATION // width, _MAX_BINS)
     if checks.is_traced(first_bin):
@@ -53,5 +65,5 @@ def _time_range(hits: Hits, search: Search) -> tuple[int, int]:
     if not used.any():
         return 0, 0
     time = np.asarray(hits.time)[used]
-    offset = np.asarray(search.detector.time_offsets)[pmt[used]].astype(np.float64)
+    offset = search.detector.time_offsets[pmt[used]]
     return int((time - np.ceil(offset)).min()), int((time - np.floor(offset)).max())

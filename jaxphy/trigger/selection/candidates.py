@@ -14,7 +14,13 @@ from jaxphy._core.struct import Struct, static
 from jaxphy.trigger.geometry.search import Search, check_search
 from jaxphy.trigger.scoring.best import BestVertices
 from jaxphy.trigger.scoring.methods import Scores
-from jaxphy.trigger.selection.rules import Rules, check_rules, coalescing_reach, gate_reach
+from jaxphy.trigger.selection.rules import (
+    Rules,
+    check_rules,
+    coalescing_reach,
+    gate_reach,
+    in_range,
+)
 from jaxphy.trigger.selection.sequences import keep_with_dead_time, maximum_ahead
 from jaxphy.trigger.selection.triggers import Triggers, check_max_triggers, pack
 
@@ -27,6 +33,7 @@ class Candidates(Struct):
     Attributes:
         selected: bool `[..., bin]`.
         time, vertex, score, num_missed_hits: As in `BestVertices`.
+        valid: `[...]`, False if traced rules were out of range.
     """
 
     selected: Bool[Array, "*batch bin"]
@@ -34,6 +41,7 @@ class Candidates(Struct):
     vertex: Int[Array, "*batch bin"]
     score: Int[Array, "*batch bin"]
     num_missed_hits: Int[Array, "*batch"]
+    valid: Bool[Array, "*batch"]
     bin_width: int = static()
 
 
@@ -85,8 +93,13 @@ def _each_entry(
     stage: Callable[..., Candidates], bins: PerBin, rules: Rules, *shared: Any
 ) -> Candidates:
     rules = rules.replace()  # Tree maps bypass the constructor, which broadcasts the leaves.
+
+    def one_entry(bins: PerBin, rules: Rules) -> Candidates:
+        candidates = stage(bins, rules, *shared)
+        return candidates.replace(valid=candidates.valid & in_range(rules))
+
     return map_batch_axes(
-        lambda bins, rules: stage(bins, rules, *shared),
+        one_entry,
         events=(bins, bins.num_missed_hits.shape),
         rules=(rules, rules.batch_shape),
     )
@@ -110,6 +123,7 @@ def _apply_thresholds(best: BestVertices, rules: Rules, search: Search) -> Candi
         chosen.vertex,
         chosen.score,
         best.num_missed_hits,
+        jnp.array(True),
         search.bin_width,
     )
 
@@ -132,6 +146,7 @@ def _thin_out(candidates: Candidates, eligible: Array, reach: Array) -> Candidat
 def _list(candidates: Candidates, num_slots: int) -> Triggers:
     def one_event(own: Candidates) -> Triggers:
         columns = {"time": own.time, "score": own.score, "vertex": own.vertex}
-        return pack(own.selected, num_slots, own.num_missed_hits, **columns)
+        found = pack(own.selected, num_slots, **columns)
+        return found.replace(num_missed_hits=own.num_missed_hits, valid=own.valid)
 
     return map_batch_axes(one_event, candidates=(candidates, candidates.num_missed_hits.shape))

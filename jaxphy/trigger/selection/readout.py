@@ -13,10 +13,11 @@ from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.struct import Struct
 from jaxphy.trigger.geometry.detector import Detector, check_detector
-from jaxphy.trigger.hits import Hits, add_time, calibrate, check_hits, fraction_of, sort_by_time
+from jaxphy.trigger.hits import Hits, calibrate, check_hits, fraction_of, sort_by_time
 from jaxphy.trigger.selection.rules import MAX_INTERVAL
 from jaxphy.trigger.selection.sequences import count_before
 from jaxphy.trigger.selection.triggers import Triggers
+from jaxphy.trigger.times import split_time, subtract_time
 
 
 class Readout(Struct):
@@ -78,11 +79,11 @@ def _read_out(
     def one_event(hits: Hits, triggers: Triggers, start: Array, end: Array) -> Readout:
         order, time, fraction = sort_by_time(calibrate(hits, detector))
         at = triggers.time, fraction_of(triggers)
-        first = count_before(time, fraction, add_time(*at, start))
-        stop = count_before(time, fraction, add_time(*at, end), inclusive=True)
+        first = count_before(time, fraction, subtract_time(*at, *split_time(-start)))
+        stop = count_before(time, fraction, subtract_time(*at, *split_time(-end)), inclusive=True)
         if not overlap:
             first = jnp.maximum(first, jnp.pad(stop, (1, 0))[:-1])
-        filled = jnp.arange(len(first), dtype=jnp.int32) < triggers.count
+        filled = jnp.arange(len(first), dtype=jnp.int32) < triggers.num_triggers
         first, stop = (jnp.where(filled, x, 0) for x in (jnp.minimum(first, stop), stop))
 
         opened = jnp.zeros(len(order) + 1, jnp.int32).at[first].add(1).at[stop].add(-1)
@@ -92,7 +93,7 @@ def _read_out(
     return map_batch_axes(
         one_event,
         hits=(hits, hits.batch_shape),
-        triggers=(triggers, triggers.count.shape),
+        triggers=(triggers, triggers.num_triggers.shape),
         window_start=(start, start.shape),
         window_end=(end, end.shape),
     )

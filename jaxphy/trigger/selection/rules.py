@@ -14,6 +14,13 @@ from jaxphy.trigger.geometry.search import Search, check_search
 
 MAX_INTERVAL = 10**7  # ns
 MAX_THRESHOLD = 10**7
+_RANGES = {
+    "threshold": (-MAX_THRESHOLD, MAX_THRESHOLD),
+    "wall_threshold": (-MAX_THRESHOLD, MAX_THRESHOLD),
+    "coalesce_time": (0, MAX_INTERVAL),
+    "gate_down": (-MAX_INTERVAL, 0),
+    "gate_up": (0, MAX_INTERVAL),
+}
 
 
 class Rules(Struct):
@@ -52,15 +59,14 @@ class Rules(Struct):
         order: Literal["threshold_first", "maximum_first"] = "threshold_first",
     ) -> None:
         checks.choice("order", order, ("threshold_first", "maximum_first"))
-        given = {
-            "threshold": (threshold, -MAX_THRESHOLD, MAX_THRESHOLD),
-            "coalesce_time": (coalesce_time, 0, MAX_INTERVAL),
-            "gate_down": (gate_down, -MAX_INTERVAL, 0),
-            "gate_up": (gate_up, 0, MAX_INTERVAL),
+        given = zip(
+            _RANGES, (threshold, wall_threshold, coalesce_time, gate_down, gate_up), strict=True
+        )
+        values = {
+            name: checks.reals_in(name, value, *_RANGES[name])
+            for name, value in given
+            if value is not None or name != "wall_threshold"
         }
-        if wall_threshold is not None:
-            given["wall_threshold"] = (wall_threshold, -MAX_THRESHOLD, MAX_THRESHOLD)
-        values = {name: checks.reals_in(name, *entry) for name, entry in given.items()}
         shape = common_batch_shape(**{name: value.shape for name, value in values.items()})
         self._set(wall_threshold=None, add_noise=checks.flag("add_noise", add_noise), order=order)
         self._set(**{name: checks.leaf(x, np.float32, shape) for name, x in values.items()})
@@ -86,6 +92,11 @@ def check_rules(rules: Any) -> Rules:
         return Rules()
     checks.instance("rules", rules, Rules, "make one, such as Rules(threshold=18)")
     return rules
+
+
+def in_range(rules: Rules) -> Array:
+    values = ((getattr(rules, name), *limits) for name, limits in _RANGES.items())
+    return jnp.stack([(x >= low) & (x <= high) for x, low, high in values if x is not None]).all(0)
 
 
 def coalescing_reach(rules: Rules, bin_width: int) -> Array:

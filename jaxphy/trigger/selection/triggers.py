@@ -5,7 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxphy._core import checks
 from jaxphy._core.struct import Struct
@@ -14,25 +14,27 @@ _EMPTY = {"time": 0, "score": 0, "vertex": -1, "fraction": 0}
 
 
 class Triggers(Struct):
-    """Triggers in order of time. Only the first `count` slots are filled; see `trimmed`.
+    """Triggers in order of time. Only `num_triggers` slots are filled; see `trimmed`.
 
     Attributes:
         time: int32 `[..., slot]`, in whole ns from the hits' origin.
         score: `[..., slot]`, a number of hits; 0 in an empty slot.
         vertex: `[..., slot]`, an index into `search.vertices`; −1 in an empty slot. None for NHits.
         fraction: `[..., slot]`, the rest of the time, for NHits. None for the vertex trigger.
-        count: `[...]`.
+        num_triggers: `[...]`.
         num_dropped: `[...]`, the later triggers that found no slot. Raise `max_triggers`.
         num_missed_hits: `[...]`, as in `BestVertices`.
+        valid: `[...]`, False if traced rules or settings were out of range.
     """
 
     time: Int[Array, "*batch slot"]
     score: Int[Array, "*batch slot"]
     vertex: Int[Array, "*batch slot"] | None
     fraction: Float[Array, "*batch slot"] | None
-    count: Int[Array, "*batch"]
+    num_triggers: Int[Array, "*batch"]
     num_dropped: Int[Array, "*batch"]
     num_missed_hits: Int[Array, "*batch"]
+    valid: Bool[Array, "*batch"]
 
     def trimmed(self, event: Any = ()) -> "Triggers":
         """Return NumPy arrays without the empty slots. `event` indexes the batch axes, if any."""
@@ -42,11 +44,11 @@ class Triggers(Struct):
         own: dict[str, Any] = {
             name: x if x is None else np.asarray(x)[event] for name, x in given.items()
         }
-        if np.ndim(own["count"]):
+        if np.ndim(own["num_triggers"]):
             raise ValueError(
-                f"these triggers have the batch shape {self.count.shape}; pass one event's index"
+                f"the batch has the shape {self.num_triggers.shape}; pass one event's index"
             )
-        cut = {name: own[name][: own["count"]] for name in _EMPTY if own[name] is not None}
+        cut = {name: own[name][: own["num_triggers"]] for name in _EMPTY if own[name] is not None}
         return Triggers(**own | cut)
 
 
@@ -56,7 +58,7 @@ def check_max_triggers(max_triggers: Any, default: int) -> int:
     return checks.static_int("max_triggers", max_triggers, 1, 2**30)
 
 
-def pack(selected: Array, num_slots: int, num_missed_hits: Array, **columns: Array) -> Triggers:
+def pack(selected: Array, num_slots: int, **columns: Array) -> Triggers:
     """List the selected entries of one event's columns."""
     slot = jnp.where(selected, jnp.cumsum(selected, dtype=jnp.int32) - 1, num_slots)
     packed: dict[str, Any] = dict.fromkeys(_EMPTY)
@@ -66,5 +68,9 @@ def pack(selected: Array, num_slots: int, num_missed_hits: Array, **columns: Arr
     total = selected.sum(dtype=jnp.int32)
     count = jnp.minimum(total, num_slots)
     return Triggers(
-        **packed, count=count, num_dropped=total - count, num_missed_hits=num_missed_hits
+        **packed,
+        num_triggers=count,
+        num_dropped=total - count,
+        num_missed_hits=jnp.int32(0),
+        valid=jnp.array(True),
     )

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxphy._core import checks
-from jaxphy.trigger.hits import MAX_FLOAT_TIME, MAX_WHOLE_TIME, check_columns, check_pmt_range
+from jaxphy.trigger.hits import check_columns, check_pmt_range
+from jaxphy.trigger.times import time_limit
 
 LONG_AGO = -(2**62)
 _HITS_PER_TASK = 2**20
@@ -56,11 +57,12 @@ class Backlog:
 
 
 def admit(
-    pmt: Any, time: Any, num_pmts: int, newest: int, tolerance: int, pool: Executor | None = None
-) -> Iterator[tuple[Run, int]]:
-    """Check a chunk piece by piece. Yield each without its late hits, and the newest time so far.
+    pmt: Any, time: Any, live: np.ndarray, newest: int, tolerance: int, pool: Executor | None = None
+) -> Iterator[tuple[Run, int, int]]:
+    """Check a chunk piece by piece. Yield its timely hits, the newest time, and how many are late.
 
-    A hit is late if it is over `tolerance` ns older than one that arrived before it.
+    A hit is late if it is over `tolerance` ns older than one that arrived before it. The hits
+    of masked PMTs, whose times may be wild, are never late and make no other so.
     """
     pmt, time = check_columns(pmt, time)
     if pmt.ndim != 1:
@@ -68,33 +70,42 @@ def admit(
     pmt, time = checks.host_array("pmt", pmt, "iu"), checks.host_array("time", time, "iuf")
     cuts = [slice(first, first + _HITS_PER_TASK) for first in range(0, len(pmt), _HITS_PER_TASK)]
     each = pool.map if pool and len(cuts) > 1 else map
-    for run in each(lambda cut: _put_in_order(pmt[cut], time[cut], num_pmts, tolerance), cuts):
-        timely = run.between(newest - tolerance, -LONG_AGO)
-        newest = max(newest, floor(run.time[-1]))
-        yield timely, newest
+    for run, num_late in each(
+        lambda cut: _put_in_order(pmt[cut], time[cut], live, tolerance), cuts
+    ):
+        late = run.between(LONG_AGO, newest - tolerance)
+        timely = Run(run.pmt[late.pmt.size :], run.time[late.pmt.size :])
+        newest = max(newest, floor(run.time[-1])) if run.pmt.size else newest
+        yield timely, newest, num_late + int(live[late.pmt].sum())
 
 
 def floor(time: Any) -> int:
     return int(time // 1)
 
 
-def _put_in_order(pmt: np.ndarray, time: np.ndarray, num_pmts: int, tolerance: int) -> Run:
-    """Check hits, drop those that are late among themselves, and sort the rest."""
-    check_pmt_range(pmt.min(), pmt.max(), num_pmts)
+def _put_in_order(
+    pmt: np.ndarray, time: np.ndarray, live: np.ndarray, tolerance: int
+) -> tuple[Run, int]:
+    """Check hits, count and drop those that are late among themselves, and sort the rest."""
+    check_pmt_range(pmt.min(), pmt.max(), len(live))
     in_order = bool((time[1:] >= time[:-1]).all())  # never so with a NaN
     extremes = (time[0], time[-1]) if in_order else (time.min(), time.max())
     whole = time.dtype.kind in "iu"
-    limit = MAX_WHOLE_TIME if whole else MAX_FLOAT_TIME
+    limit = time_limit(time)
     for extreme in extremes:
         if not abs(extreme.item()) <= limit:
             remedy = "" if whole else "; float64 loses whole ns beyond that, so pass int64"
             raise ValueError(f"time must be finite and within ±{limit:g} ns, got {extreme}{remedy}")
     time = np.ascontiguousarray(time, np.int64 if whole else np.float64)
+    if in_order and live[pmt[-1]]:
+        return Run(pmt, time), 0
+    if not live.all():
+        pmt, time = pmt[used := live[pmt]], time[used]
     if in_order:
-        return Run(pmt, time)
+        return Run(pmt, time), 0
     floors = _floors(time)
-    timely = floors >= np.maximum.accumulate(floors) - tolerance
-    return _sorted(Run(pmt, time) if timely.all() else Run(pmt[timely], time[timely]))
+    late = floors < np.maximum.accumulate(floors) - tolerance
+    return _sorted(Run(pmt[~late], time[~late]) if late.any() else Run(pmt, time)), int(late.sum())
 
 
 def _floors(time: np.ndarray) -> np.ndarray:

@@ -12,12 +12,13 @@ from jaxtyping import Array
 
 from jaxphy._core.dispatch import Implementation
 from jaxphy.trigger.geometry.search import Search
-from jaxphy.trigger.hits import PADDING, Hits, split_time
+from jaxphy.trigger.hits import PADDING, Hits
 from jaxphy.trigger.scoring.best import best_vertices
 from jaxphy.trigger.scoring.methods import Method
 from jaxphy.trigger.selection.candidates import apply_thresholds, peaks
 from jaxphy.trigger.selection.rules import Rules, coalescing_reach, gate_reach
 from jaxphy.trigger.streaming.backlog import Backlog, Run
+from jaxphy.trigger.times import split_time
 
 # The most bins and noise hits in a segment. A CPU does best on what fits its cache.
 _LARGEST = {"gpu": (2**19, 2**21), "other": (2**14, 2**16)}
@@ -48,7 +49,7 @@ class Segmenter:
         self._fewest_to_trigger = threshold + 1
         self._buffers = threading.local()
 
-        offsets = np.asarray(search.detector.time_offsets, np.float64)
+        offsets = search.detector.time_offsets
         self._needs_fractions = bool((offsets % 1).any())
         # The score of bin b depends on the hits from b·width + before to b·width + after.
         self._before = math.floor(offsets.min()) - search.max_flight_time
@@ -122,7 +123,9 @@ class Segmenter:
         group = self._fewest_to_trigger
         wanted = max(_HITS_TO_PEEK_AT, 2 * group)
         times = backlog.peek(self.earliest_needed(start), wanted)
+        # From this bin on, hits beyond the peek play a part.
         unseen_from = int(self._first_bin_with(times[-1])) if len(times) == wanted else stop
+        # A trigger needs `group` hits in a row that are close enough to reach one bin.
         firsts, lasts = times[: max(len(times) - group + 1, 0)], times[group - 1 :]
         close = lasts - firsts < self._after - self._before
         if not close.any():
@@ -142,7 +145,8 @@ class Segmenter:
         fraction, filled = fraction.view(np.float32), 0
         origin = (segment.start - self._lead_bins) * self._width
         for run in segment.runs:
-            own = slice(filled, filled := filled + run.pmt.size)
+            own = slice(filled, filled + run.pmt.size)
+            filled = own.stop
             pmt[own], whole = run.pmt, run.time
             # From an origin between 0 and the times, the subtraction is exact and the cast floors.
             if self._needs_fractions or origin < 0:

@@ -77,8 +77,8 @@ def load_state(path: Path, search: Search) -> Saved:
         settings = Rules(**record["rules"]), _METHODS[record["method"]](**record["method_settings"])
         position = Position(**{name: int(value) for name, value in record["position"].items()})
         if same_search:
-            pieces = admit(pmt, time, search.detector.num_pmts, LONG_AGO, -LONG_AGO)
-            held = Backlog(run for run, _ in pieces).merged(LONG_AGO)
+            pieces = admit(pmt, time, np.asarray(search.detector.live), LONG_AGO, -LONG_AGO)
+            held = Backlog(run for run, *_ in pieces).merged(LONG_AGO)
             return Saved(*settings, record["tolerance"], position, held)
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise ValueError(f"{path} is damaged: {error!r}") from error

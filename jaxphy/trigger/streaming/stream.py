@@ -6,6 +6,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -14,10 +15,12 @@ from jaxphy._core.dispatch import Implementation, check_implementation
 from jaxphy.trigger.geometry.search import Search, check_search
 from jaxphy.trigger.scoring.methods import Cone, Directions, check_method
 from jaxphy.trigger.selection.rules import Rules, check_rules
+from jaxphy.trigger.selection.triggers import Triggers, pack
 from jaxphy.trigger.streaming.backlog import LONG_AGO, Backlog, admit
-from jaxphy.trigger.streaming.progress import Progress
+from jaxphy.trigger.streaming.pending import PendingSearch
 from jaxphy.trigger.streaming.segments import Segmenter
 from jaxphy.trigger.streaming.state import Position, Saved, load_state, save_state
+from jaxphy.trigger.times import MAX_TIME, MAX_WHOLE_TIME
 
 _MAX_TOLERANCE = 10**12  # ns
 _MAX_THREADS = 12
@@ -52,6 +55,18 @@ class StreamTriggers:
             self.num_late_hits + later.num_late_hits,
         )
 
+    def __radd__(self, zero: int) -> "StreamTriggers":
+        """For `sum`."""
+        return self if zero == 0 else NotImplemented
+
+    def as_triggers(self, origin: int = 0) -> Triggers:
+        """Convert for `read_out`, beside hits from `as_hits` with the same origin."""
+        origin = checks.static_int("origin", checks.whole(origin), -MAX_WHOLE_TIME, MAX_WHOLE_TIME)
+        time = checks.integers("each time from the origin", self.time - origin, -MAX_TIME, MAX_TIME)
+        columns = {"time": time, "score": self.score, "vertex": self.vertex}
+        every = jnp.ones(len(self), bool)
+        return pack(every, len(self), **{name: jnp.asarray(x) for name, x in columns.items()})
+
 
 class Stream:
     """Finds the triggers in a run of any length. They do not depend on how it is cut into chunks.
@@ -81,7 +96,7 @@ class Stream:
             raise ValueError("a Stream takes one set of rules, and runs outside jit and vmap")
         tolerance = checks.static_int("tolerance", checks.whole(tolerance), 0, _MAX_TOLERANCE)
         start = Position.at_start(search.bin_width)
-        self._search = search
+        self._search, self._live = search, np.asarray(search.detector.live)
         self._state = Saved(rules, checked_method, tolerance, start, Backlog([]).merged(LONG_AGO))
         self._segmenter = Segmenter(search, rules, checked_method, implementation)
         num_threads = min(os.cpu_count() or 1, _MAX_THREADS)
@@ -108,19 +123,19 @@ class Stream:
             ValueError: A PMT is unknown or a time is unusable. The stream is left as it was.
         """
         _, _, tolerance, position, held = self._state
-        backlog, newest, num_kept = Backlog([held]), position.newest_time, 0
-        pieces = admit(pmt, time, self._search.detector.num_pmts, newest, tolerance, self._checkers)
+        backlog, newest, num_late = Backlog([held]), position.newest_time, 0
+        pieces = admit(pmt, time, self._live, newest, tolerance, self._checkers)
         # The search starts while the rest is being checked. The state changes only at the end.
-        with Progress(self._segmenter, self._searchers, position) as progress:
-            for run, newest in pieces:
+        with PendingSearch(self._segmenter, self._searchers, position) as pending:
+            for run, newest, num_left_out in pieces:
                 backlog.add(run)
-                num_kept += run.pmt.size
+                num_late += num_left_out
                 settled = self._segmenter.first_bin_open_to(newest - tolerance)
-                progress.search(backlog, settled, more_follows=True)
-            progress.search(backlog, self._segmenter.first_bin_open_to(newest - tolerance))
-            rows, position = progress.finish()
+                pending.search(backlog, settled, more_follows=True)
+            pending.search(backlog, self._segmenter.first_bin_open_to(newest - tolerance))
+            rows, position = pending.finish()
 
-        if num_late := np.size(pmt) - num_kept:
+        if num_late:
             warnings.warn(
                 f"hits more than {tolerance} ns out of order are left out; see num_late_hits, and "
                 "sort the hits or raise the Stream's tolerance",
@@ -139,9 +154,9 @@ class Stream:
         """End the run and return its last triggers. The next hit starts a new run, at any time."""
         position = self._state.position
         end = self._segmenter.first_bin_after(position.newest_time)
-        with Progress(self._segmenter, self._searchers, position) as progress:
-            progress.search(Backlog([self._state.held]), end)
-            rows, _ = progress.finish()
+        with PendingSearch(self._segmenter, self._searchers, position) as pending:
+            pending.search(Backlog([self._state.held]), end)
+            rows, _ = pending.finish()
         start = Position.at_start(self._search.bin_width)._replace(
             num_hits=position.num_hits, num_late_hits=position.num_late_hits
         )

@@ -101,7 +101,7 @@ def scan_efficiency(
             data = simulate(
                 detector, duration, num_events=events_each, hits_per_event=hits_per_event, seed=rng
             )
-            calibrated = data.time - np.asarray(detector.time_offsets)[data.pmt]
+            calibrated = data.time - detector.time_offsets[data.pmt]
             medians = np.zeros(_EVENTS_PER_SLICE, np.float32)
             medians[:events_each] = [
                 np.median(calibrated[data.event == i]) for i in range(events_each)
@@ -169,7 +169,7 @@ def _scan_slice(
         start, end = (edge.astype(jnp.float32) for edge in window)
         delay = medians[:, None] - triggers.time[None].astype(jnp.float32)
         found = ((delay >= start) & (delay <= end) & (triggers.score[None] > 0)).any(axis=1)
-        return jnp.stack([triggers.count + triggers.num_dropped, found.sum(dtype=jnp.int32)])
+        return jnp.stack([triggers.num_triggers + triggers.num_dropped, found.sum(dtype=jnp.int32)])
 
     return (
         lax.map(functools.partial(tally, by_vertices, rules.readout_window), levels[0]),

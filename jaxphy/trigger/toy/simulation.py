@@ -104,7 +104,7 @@ def simulate(
     signal_time = event_time[event] + flight_time + rng.normal(0, time_spread, len(event))
 
     pmt = np.concatenate([noise_pmt, signal_pmt])
-    time = np.concatenate([noise_time, signal_time]) + np.asarray(detector.time_offsets)[pmt]
+    time = np.concatenate([noise_time, signal_time]) + detector.time_offsets[pmt]
     cause = np.concatenate([np.full(num_noise, -1, np.int32), event])
     order = np.argsort(time, kind="stable")
     return Simulation(pmt[order], time[order], cause[order], event_time, position, direction)

@@ -10,7 +10,7 @@ from jaxphy.trigger.streaming.segments import Segmenter
 from jaxphy.trigger.streaming.state import Position
 
 
-class Progress:
+class PendingSearch:
     def __init__(self, segmenter: Segmenter, pool: Executor, position: Position) -> None:
         self._segmenter, self._pool, self._position = segmenter, pool, position
         self._in_flight: list[Future[np.ndarray]] = []

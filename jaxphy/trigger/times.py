@@ -1,0 +1,32 @@
+"""Times as whole ns and a float32 fraction, which together are exact enough for 32 bits."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+MAX_TIME = 10**9  # ns from the origin; any two such times differ by less than 2**31
+MAX_WHOLE_TIME = 4 * 10**18
+MAX_FLOAT_TIME = 9 * 10**15  # float64 holds every whole ns up to 2**53
+_BELOW_ONE = np.nextafter(np.float32(1), np.float32(0))
+
+
+def time_limit(time: np.ndarray) -> int:
+    """How far from 0 the times of a run may be."""
+    return MAX_FLOAT_TIME if time.dtype.kind == "f" else MAX_WHOLE_TIME
+
+
+def split_time(time: Any) -> tuple[Any, Any]:
+    """Floor float times, and return the rest as float32 below 1."""
+    xp = jnp if isinstance(time, jax.Array) else np
+    whole = xp.floor(time)
+    return whole, xp.minimum((time - whole).astype(np.float32), _BELOW_ONE)
+
+
+def subtract_time(time: Array, fraction: Any, whole: Array, rest: Array) -> tuple[Array, Array]:
+    """Take one split time off another."""
+    borrow = fraction < rest
+    fraction = jnp.where(borrow, jnp.minimum(fraction - rest + 1, _BELOW_ONE), fraction - rest)
+    return time - whole.astype(time.dtype) - borrow.astype(time.dtype), fraction
