@@ -8,7 +8,8 @@ import sys
 
 import pytest
 
-from benchmarks import estimation, workloads
+from benchmarks import estimation, trigger_search, trigger_stream, trigger_workloads, workloads
+from jaxphy import trigger
 from tests.vectors import ROOT
 
 # A package may import from the layers after its own.
@@ -100,3 +101,17 @@ def test_benchmark_prints_a_row_and_refuses_a_wrong_result(monkeypatch, capsys):
     h = workloads.estimator("fixed", "xla")(*arguments[0]).h
     with pytest.raises(SystemExit, match="wrong result"):
         workloads.check_against_channel(h[::-1], channel)
+
+
+@pytest.mark.slow
+def test_trigger_benchmarks_print_a_row_and_refuse_a_wrong_result(monkeypatch, capsys):
+    monkeypatch.setattr(trigger_search, "rows", lambda: [trigger_search.Row(10e3)])
+    trigger_search.run()
+    assert "| 2,184 | plain |" in capsys.readouterr().out
+
+    data, stream = trigger_workloads.simulate(40e3), trigger.Stream(trigger_workloads.hyper_k()[0])
+    found = stream.push(data.pmt, data.time) + stream.flush()
+    trigger_stream.check_against_model(data, found)
+    found.score[0] += 1
+    with pytest.raises(SystemExit, match="wrong result"):
+        trigger_stream.check_against_model(data, found)
