@@ -198,6 +198,7 @@ def test_the_mean_of_a_burst_is_exact_in_any_order_and_has_a_gradient():
     np.testing.assert_allclose(gradient.detector.positions[:, 0], np.bincount(pmt) / 1e5, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_events_can_be_spread_over_a_mesh():
     pmt, time = small.data()
     mesh = jax.make_mesh((1,), ("event",), axis_types=(jax.sharding.AxisType.Auto,))

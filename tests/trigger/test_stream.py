@@ -68,6 +68,7 @@ def test_offsets_masks_and_mixed_types_of_time():
     assert small.rows(found) == expected(pmt[live[pmt]], (time - offsets[pmt])[live[pmt]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [trigger.Directions(), trigger.Cone()])
 def test_the_variants_agree_with_one_call(method):
     pmt, time = in_order(6000)

@@ -35,6 +35,7 @@ def test_a_seed_repeats_and_nothing_is_a_valid_amount():
     assert len(trigger.simulate(detector, 0).pmt) == 0
 
 
+@pytest.mark.slow
 def test_the_scan_spans_from_dead_time_limited_to_silent():
     curves = trigger.scan_efficiency(
         small.search(),

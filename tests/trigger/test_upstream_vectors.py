@@ -118,6 +118,7 @@ def assert_nearly_all_equal(actual, expected):
     assert np.count_nonzero(actual != expected) <= 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WITH_VARIANTS)
 def test_directions_match(name):
     case = Case(name)
@@ -127,6 +128,7 @@ def test_directions_match(name):
     assert_rows(case.coalesced(best), case["dir_coalesced"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WITH_VARIANTS)
 def test_cones_match(name):
     case = Case(name)
@@ -141,6 +143,7 @@ def test_cones_match(name):
     assert_nearly_all_equal(best.cone_score, case["cone_count_at_best_vertex"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WITH_NHITS)
 def test_nhits_matches_in_each_form(name):
     with np.load(path_of(f"trigger/{name}.npz")) as file:
