@@ -61,6 +61,7 @@ def trigger(
 
     With TriggerApplication's files and no other flags, it gives that program's intended triggers.
     """
+    by_nhits = method in (Method.nhits, Method.nhits_stepped)
     if demo and hits:
         raise ValueError("--demo simulates its own hits; leave out either it or HITS")
     if not demo and not (hits and pmts):
@@ -71,11 +72,11 @@ def trigger(
         raise ValueError("--detector needs --pmts")
     if grid and vertices:
         raise ValueError("--vertices takes the place of --grid; give only one")
-    if method in (Method.nhits, Method.nhits_stepped) and (grid or vertices or threshold_first):
+    if by_nhits and (grid or vertices or threshold_first):
         raise ValueError(
             "NHits has no vertices; leave out --grid, --vertices and --threshold-first"
         )
-    if method in (Method.nhits, Method.nhits_stepped) and implementation == "pallas":
+    if by_nhits and implementation == "pallas":
         raise ValueError("there is no kernel for NHits; leave out --implementation")
     if plot:
         inputs = hits, pmts, detector, mask, offsets, parameters, vertices
@@ -90,7 +91,7 @@ def trigger(
     tank = setup.detector_from(pmts, detector, mask, offsets, settings, dark_rate)
     numbers, events = setup.events_from(hits, tank, event)
     finder: job.Finder
-    if method in (Method.nhits, Method.nhits_stepped):
+    if by_nhits:
         finder = job.NHitsFinder(tank, setup.nhits_from(settings, tank, method))
     else:
         rules = (

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 from jaxphy._core import checks
 from jaxphy._core.struct import Struct
 from jaxphy.trigger.geometry.detector import Detector
-from jaxphy.trigger.times import MAX_TIME, MAX_WHOLE_TIME, split_time, subtract_time
+from jaxphy.trigger.times import MAX_TIME, MAX_WHOLE_TIME, check_origin, split_time, subtract_time
 
 PADDING = -1
 INVALID = 2**31 - 1
@@ -57,7 +57,7 @@ def as_hits(
     ([3, -1], [0.25, 0.5])
     """
     pmt, time = check_columns(pmt, time)
-    origin = checks.static_int("origin", checks.whole(origin), -MAX_WHOLE_TIME, MAX_WHOLE_TIME)
+    origin = check_origin(origin)
     mask = np.True_ if mask is None else checks.array("mask", mask, "b")
     if mask.shape not in ((), pmt.shape):
         raise ValueError(f"mask must have the hits' shape {pmt.shape}, got {mask.shape}")

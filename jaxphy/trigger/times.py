@@ -7,10 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxphy._core import checks
+
 MAX_TIME = 10**9  # ns from the origin; any two such times differ by less than 2**31
 MAX_WHOLE_TIME = 4 * 10**18
 MAX_FLOAT_TIME = 9 * 10**15  # float64 holds every whole ns up to 2**53
 _BELOW_ONE = np.nextafter(np.float32(1), np.float32(0))
+
+
+def check_origin(origin: Any) -> int:
+    return checks.static_int("origin", checks.whole(origin), -MAX_WHOLE_TIME, MAX_WHOLE_TIME)
 
 
 def time_limit(time: np.ndarray) -> int:

@@ -1,8 +1,8 @@
 """A list of triggers in a buffer of fixed size."""
 
-import dataclasses
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -40,10 +40,7 @@ class Triggers(Struct):
         """Return NumPy arrays without the empty slots. `event` indexes the batch axes, if any."""
         if checks.is_traced(self):
             raise ValueError("trimmed needs the count on the host; call it outside jit")
-        given = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        own: dict[str, Any] = {
-            name: x if x is None else np.asarray(x)[event] for name, x in given.items()
-        }
+        own = vars(jax.tree.map(lambda leaf: np.asarray(leaf)[event], self))
         if np.ndim(own["num_triggers"]):
             raise ValueError(
                 f"the batch has the shape {self.num_triggers.shape}; pass one event's index"

@@ -18,6 +18,10 @@ class Run(NamedTuple):
     pmt: np.ndarray
     time: np.ndarray
 
+    @classmethod
+    def empty(cls) -> "Run":
+        return cls(np.zeros(0, np.int32), np.zeros(0, np.int64))
+
     def between(self, start: int, stop: int) -> "Run":
         first, last = self.time.searchsorted((start, stop))
         return Run(self.pmt[first:last], self.time[first:last])
@@ -51,7 +55,7 @@ class Backlog:
     def merged(self, start: int) -> Run:
         """A copy of the hits from `start` on, as one run."""
         if not (runs := self.between(start, -LONG_AGO)):
-            return Run(np.zeros(0, np.int32), np.zeros(0, np.int64))
+            return Run.empty()
         pmt = np.concatenate([run.pmt for run in runs], dtype=np.int32, casting="unsafe")
         return _sorted(Run(pmt, np.concatenate([run.time for run in runs])))
 

@@ -68,7 +68,7 @@ class Segmenter:
     def earliest_needed(self, first_bin: int) -> int:
         return first_bin * self._width + self._before
 
-    def first_bin_after(self, time: int) -> int:
+    def first_bin_after(self, time: Any) -> Any:
         """The first bin that hits up to `time` cannot reach."""
         return (time - self._before) // self._width + 1
 
@@ -131,7 +131,7 @@ class Segmenter:
         if not close.any():
             return unseen_from, unseen_from
         busy_from = np.append(self._first_bin_with(lasts[close]), unseen_from)
-        busy_until = (firsts[close] - self._before) // self._width + 1
+        busy_until = self.first_bin_after(firsts[close])
         start = max(start, int(busy_from[0]))
         # A shorter quiet costs less to search than another call does.
         ends = busy_until[busy_from[1:] - busy_until > self._max_bins // 16]

@@ -16,11 +16,11 @@ from jaxphy.trigger.geometry.search import Search, check_search
 from jaxphy.trigger.scoring.methods import Cone, Directions, check_method
 from jaxphy.trigger.selection.rules import Rules, check_rules
 from jaxphy.trigger.selection.triggers import Triggers, pack
-from jaxphy.trigger.streaming.backlog import LONG_AGO, Backlog, admit
+from jaxphy.trigger.streaming.backlog import Backlog, Run, admit
 from jaxphy.trigger.streaming.pending import PendingSearch
 from jaxphy.trigger.streaming.segments import Segmenter
 from jaxphy.trigger.streaming.state import Position, Saved, load_state, save_state
-from jaxphy.trigger.times import MAX_TIME, MAX_WHOLE_TIME
+from jaxphy.trigger.times import MAX_TIME, check_origin
 
 _MAX_TOLERANCE = 10**12  # ns
 _MAX_THREADS = 12
@@ -61,7 +61,7 @@ class StreamTriggers:
 
     def as_triggers(self, origin: int = 0) -> Triggers:
         """Convert for `read_out`, beside hits from `as_hits` with the same origin."""
-        origin = checks.static_int("origin", checks.whole(origin), -MAX_WHOLE_TIME, MAX_WHOLE_TIME)
+        origin = check_origin(origin)
         time = checks.integers("each time from the origin", self.time - origin, -MAX_TIME, MAX_TIME)
         columns = {"time": time, "score": self.score, "vertex": self.vertex}
         every = jnp.ones(len(self), bool)
@@ -97,7 +97,7 @@ class Stream:
         tolerance = checks.static_int("tolerance", checks.whole(tolerance), 0, _MAX_TOLERANCE)
         start = Position.at_start(search.bin_width)
         self._search, self._live = search, np.asarray(search.detector.live)
-        self._state = Saved(rules, checked_method, tolerance, start, Backlog([]).merged(LONG_AGO))
+        self._state = Saved(rules, checked_method, tolerance, start, Run.empty())
         self._segmenter = Segmenter(search, rules, checked_method, implementation)
         num_threads = min(os.cpu_count() or 1, _MAX_THREADS)
         self._checkers = ThreadPoolExecutor(num_threads, "jaxphy-check")
@@ -160,7 +160,7 @@ class Stream:
         start = Position.at_start(self._search.bin_width)._replace(
             num_hits=position.num_hits, num_late_hits=position.num_late_hits
         )
-        self._state = self._state._replace(position=start, held=Backlog([]).merged(LONG_AGO))
+        self._state = self._state._replace(position=start, held=Run.empty())
         return self._triggers(rows, num_late_hits=0)
 
     def save(self, path: str | os.PathLike[str]) -> None:
