@@ -1,7 +1,7 @@
 """Signal processing as pure JAX functions over pytrees, with Pallas GPU kernels.
 
 `jaxphy.nr` estimates 5G uplink channels, `jaxphy.trigger` finds particle events in photosensor
-hits, and `jaxphy.plot` draws the results of both.
+hits, `jaxphy.cuckoo` keeps approximate sets, and `jaxphy.plot` draws results.
 """
 
 import importlib
@@ -9,10 +9,10 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from jaxphy import nr, plot, trigger
+    from jaxphy import cuckoo, nr, plot, trigger
 
 __version__ = "0.1.0"
-__all__ = ["nr", "plot", "trigger"]
+__all__ = ["cuckoo", "nr", "plot", "trigger"]
 
 
 def __getattr__(name: str) -> ModuleType:

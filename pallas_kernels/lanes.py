@@ -85,11 +85,46 @@ def loop(count: int | Array, step: Callable[[Array, Carry], Carry], carry: Carry
     return lax.fori_loop(0, count, lambda i, carry: step(jnp.asarray(i, jnp.int32), carry), carry)
 
 
+def while_any(
+    active: Callable[[Carry], Array], step: Callable[[Carry], Carry], carry: Carry
+) -> Carry:
+    """Repeat `step` while any lane of the warp is `active`, in any register.
+
+    It must change nothing for the others, and cannot hold a `barrier`.
+    """
+    if interpreted.value:
+        return lax.while_loop(lambda carry: active(carry).any(), step, carry)
+
+    def any_in_warp(carry: Carry) -> Array:
+        flags = active(carry)
+
+        # Mosaic takes a scalar to be the same in the whole block, but a warp can branch by itself.
+        @plgpu.inline_mgpu(
+            arg_types=(_layout(flags.shape),),
+            return_type=plgpu.ShapeDtypeStruct((), jnp.bool_, layout=plgpu.Layout.WG_SPLAT(())),
+        )
+        def vote(_: Any, flags: mgpu.FragmentedArray) -> mgpu.FragmentedArray:
+            own = functools.reduce(arith.ori, _registers(flags))
+            instruction = f"vote.sync.any.pred $0, $1, {_WHOLE_WARP};"
+            (voted,) = _assemble(instruction, [own], [jnp.bool_], pure=False)
+            return mgpu.FragmentedArray.splat(voted, (), is_signed=False)
+
+        return vote(flags)
+
+    return lax.while_loop(any_in_warp, step, carry)
+
+
 # Memory
 
 
 def gather(ref: Ref, index: Any, mask: Mask = None) -> Array:
-    """Load 32-bit `ref[index]`, or zero where masked. Global memory must not change meanwhile."""
+    """Load 32-bit or boolean `ref[index]`, or zero where masked.
+
+    From global memory that changes meanwhile, it may give any value that the kernel has seen there.
+    """
+    if ref.dtype == jnp.bool_ and not interpreted.value:
+        load = "ld.{space}.u8 $0, [$1];"
+        return _access(load, ref, index, mask, [], [jnp.int32], writes=False)[0] != 0
     return gather_vector(ref, index, 1, mask)[0]
 
 
@@ -98,6 +133,14 @@ def gather_vector(ref: Ref, index: Any, width: int, mask: Mask = None) -> list[A
     if interpreted.value:
         return [_twin_load(ref, index + offset, mask) for offset in range(width)]
     return _load(ref, index, mask, [ref.dtype] * width)
+
+
+def gather_changing(ref: Ref, index: Any, width: int, mask: Mask = None) -> list[Array]:
+    """`gather_vector` from global memory that other lanes update: each element is up to date."""
+    if interpreted.value:
+        return gather_vector(ref, index, width, mask)
+    load = f"ld.relaxed.gpu.global{_vector(width)}.b32 {_operands(0, width)}, [${width}];"
+    return _access(load, ref, index, mask, [], [ref.dtype] * width)
 
 
 def scatter(ref: Ref, index: Any, value: Array, mask: Mask = None) -> None:
@@ -151,16 +194,23 @@ def store_complex(ref: Ref, index: Any, values: Sequence[Complex], mask: Mask = 
 
 
 def atomic(
-    operation: Literal["add", "min", "max"], ref: Ref, index: Any, value: Any, mask: Mask = None
+    operation: Literal["add", "min", "max", "or"],
+    ref: Ref,
+    index: Any,
+    value: Any,
+    mask: Mask = None,
 ) -> None:
-    """Combine int32 `value` into `ref[index]`. Any number of lanes may meet at one element."""
-    value = jnp.asarray(value, jnp.int32)
-    if interpreted.value:
+    """Combine `value` into `ref[index]`: int32, or any 32 bits for "or". Lanes may meet there."""
+    value = jnp.asarray(value, ref.dtype)
+    if not interpreted.value:
+        kind = "b32" if operation == "or" else "s32"
+        _access(f"red.{{space}}.{operation}.{kind} [$0], $1;", ref, index, mask, [value])
+    elif operation == "or":
+        _twin_exchange(jnp.bitwise_or, ref, index, mask, value)
+    else:
         index, value = jnp.broadcast_arrays(_twin_index(ref, index, mask), value)
         combine = getattr(ref[...].reshape(-1).at[index], operation)
         ref[...] = combine(value, mode="drop").reshape(ref.shape)
-    else:
-        _access(f"red.{{space}}.{operation}.s32 [$0], $1;", ref, index, mask, [value])
 
 
 def fetch_add(ref: Ref, index: Any, value: Any, mask: Mask = None) -> Array:
@@ -205,6 +255,15 @@ def warp_reduce(combine: Callable[[Array, Array], Array], value: Array) -> Array
     for distance in (16, 8, 4, 2, 1):
         value = combine(value, shuffle(value, lane ^ distance))
     return value
+
+
+def warp_sum_before(value: Array) -> Array:
+    """The sum of `value` over the warp's lower lanes."""
+    lane, total = lane_in_warp(), value
+    for distance in (1, 2, 4, 8, 16):
+        lower = shuffle(total, (lane - distance) & (LANES_PER_WARP - 1))
+        total = jnp.where(lane >= distance, total + lower, total)
+    return total - value
 
 
 def warp_all(condition: Array) -> Array:
@@ -271,6 +330,14 @@ def count_ones(value: Array) -> Array:
     if interpreted.value:
         return lax.population_count(value)
     return _ptx("popc.b32 $0, $1;", [value], [value.dtype])[0]
+
+
+def multiply_high(value: Array, factor: Any) -> Array:
+    """The upper 32 bits of a product of uint32s."""
+    factor = jnp.asarray(factor, jnp.uint32)
+    if interpreted.value:
+        return lax.mulhi(value, factor)
+    return _ptx("mul.hi.u32 $0, $1, $2;", [value, factor], [jnp.uint32])[0]
 
 
 def pick_half(first: Array, second: Array, which: Array) -> Array:
@@ -502,14 +569,14 @@ def _emit(
         return_type=types or None,
     )
     def lower(_: Any, *arguments: Any) -> list[mgpu.FragmentedArray] | None:
-        registers = [
-            [vector.extract(register, [], [0]) for register in array.registers.flat]
-            for array in arguments[len(refs) :]
-        ]
-        built = build(*arguments[: len(refs)], *registers)
+        built = build(*arguments[: len(refs)], *map(_registers, arguments[len(refs) :]))
         return [_fragmented(*pair) for pair in zip(built, types, strict=True)] or None
 
     return lower(*refs, *(spread(x, x.shape) for x in operands)) or []
+
+
+def _registers(array: mgpu.FragmentedArray) -> list[ir.Value]:
+    return [vector.extract(register, [], [0]) for register in array.registers.flat]
 
 
 def _fragmented(scalars: Sequence[ir.Value], kind: Any) -> mgpu.FragmentedArray:

@@ -1,0 +1,29 @@
+"""Approximate sets with deletion: a cuckoo filter that never loses a key.
+
+>>> from jaxphy import cuckoo
+>>> table, info = cuckoo.insert(cuckoo.create(1000), cuckoo.as_keys(["ACGT", "TTAG"]))
+>>> cuckoo.contains(table, cuckoo.as_keys(["TTAG", "GGCA"])).tolist()
+[True, False]
+"""
+
+from jaxphy.cuckoo.columns import as_keys
+from jaxphy.cuckoo.files import load, save
+from jaxphy.cuckoo.keys import Keys
+from jaxphy.cuckoo.operations import InsertInfo, clear, contains, delete, insert, insert_unique
+from jaxphy.cuckoo.sizing import create
+from jaxphy.cuckoo.table import Filter
+
+__all__ = [
+    "Filter",
+    "InsertInfo",
+    "Keys",
+    "as_keys",
+    "clear",
+    "contains",
+    "create",
+    "delete",
+    "insert",
+    "insert_unique",
+    "load",
+    "save",
+]

@@ -1,0 +1,170 @@
+"""The public calls: checks, batch axes, donation and the choice of implementation."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool
+
+from jaxphy._core import checks
+from jaxphy._core.batching import map_batch_axes
+from jaxphy._core.dispatch import Implementation, check_implementation, dispatch
+from jaxphy.cuckoo import single, with_xla
+from jaxphy.cuckoo.keys import Keys
+from jaxphy.cuckoo.single import InsertInfo
+from jaxphy.cuckoo.table import Filter, check_filter
+from pallas_kernels.cuckoo_filter.layout import KeyWords
+
+MAX_KEYS = 2**29  # Twice as many must have an int32 index.
+
+
+def contains(
+    table: Filter, keys: Keys, *, implementation: Implementation = "auto"
+) -> Bool[Array, "..."]:
+    """Whether each key may be in the filter. False is certain; True is wrong at a known rate."""
+    return _call(single.contains, table, keys, None, implementation, donate=False)
+
+
+def insert(
+    table: Filter,
+    keys: Keys,
+    mask: Any = None,
+    *,
+    donate: bool = False,
+    implementation: Implementation = "auto",
+) -> tuple[Filter, InsertInfo]:
+    """Add one copy of each key. Every one is found afterwards, however full the filter is.
+
+    Args:
+        table: A filter, which takes keys of any shape. In a batch of filters each takes a row.
+        keys: From `as_keys` or `Keys`.
+        mask: Booleans that broadcast to the keys' shape. False marks padding, which is skipped.
+        donate: Update `table` in place, after which only the returned filter can be used.
+            Inside `jit` or `scan`, XLA decides that itself.
+        implementation: "auto", "xla" or "pallas".
+    """
+    return _call(single.insert, table, keys, mask, implementation, donate)
+
+
+def insert_unique(
+    table: Filter,
+    keys: Keys,
+    mask: Any = None,
+    *,
+    donate: bool = False,
+    implementation: Implementation = "auto",
+) -> tuple[Filter, Bool[Array, "..."]]:
+    """Add the keys that are not found, and say which those were. Arguments are as for `insert`.
+
+    Of a key's copies in one call, only the first is new. A false positive makes a new key look
+    old; an old one never looks new. Delete only keys that were reported as new, once each.
+    """
+    return _call(single.insert_unique, table, keys, mask, implementation, donate)
+
+
+def delete(
+    table: Filter,
+    keys: Keys,
+    mask: Any = None,
+    *,
+    donate: bool = False,
+    implementation: Implementation = "auto",
+) -> tuple[Filter, Bool[Array, "..."]]:
+    """Remove one copy of each key, and say for which there was one. Arguments are as for `insert`.
+
+    Delete only what was inserted: any other key that is a false positive removes a member.
+    """
+    return _call(single.delete, table, keys, mask, implementation, donate)
+
+
+def clear(table: Filter, *, donate: bool = False) -> Filter:
+    """Return an empty filter of the same size, with its overflow forgotten."""
+    check_filter(table)
+    return _jitted(_zeros, checks.flag("donate", donate))(table)
+
+
+def _call(
+    operation: Callable[..., Any],
+    table: Filter,
+    keys: Keys,
+    mask: Any,
+    implementation: Implementation,
+    donate: bool,
+) -> Any:
+    check_filter(table)
+    check_implementation(implementation)
+    remedy = "wrap it with cuckoo.as_keys outside jit, as JAX cuts 64-bit integers to 32"
+    checks.instance("keys", keys, Keys, remedy)
+    if jnp.shape(keys.low) != jnp.shape(keys.high):
+        raise ValueError("the low and high words of keys must have the same shape")
+    if mask is not None:
+        mask = _checked_mask(mask, keys)
+    run = _jitted(_over_batch, checks.flag("donate", donate), "operation", "implementation")
+    return run(table, keys, mask, operation=operation, implementation=implementation)
+
+
+def _checked_mask(mask: Any, keys: Keys) -> Any:
+    mask = checks.array("mask", mask, "b")
+    pairs = zip(reversed(mask.shape), reversed(keys.shape), strict=False)
+    if mask.ndim > len(keys.shape) or any(size not in (1, full) for size, full in pairs):
+        raise ValueError(f"mask must broadcast to the keys' shape {keys.shape}, got {mask.shape}")
+    return mask
+
+
+@functools.cache
+def _jitted(function: Callable[..., Any], donate: bool, *static: str) -> Callable[..., Any]:
+    donated = (0,) if donate else ()
+    return jax.jit(function, static_argnames=static, donate_argnums=donated, keep_unused=donate)
+
+
+def _zeros(table: Filter) -> Filter:
+    return jax.tree.map(jnp.zeros_like, table)
+
+
+def _over_batch(
+    table: Filter,
+    keys: Keys,
+    mask: Array | None,
+    *,
+    operation: Callable[..., Any],
+    implementation: Implementation,
+) -> Any:
+    words = KeyWords(
+        keys.low, keys.high, None if mask is None else jnp.broadcast_to(mask, keys.shape)
+    )
+    batch = table.num_stored.shape
+    return map_batch_axes(
+        functools.partial(_on_one_filter, operation, implementation),
+        table=(table, batch),
+        keys=(words, keys.shape[:-1] if batch else ()),
+    )
+
+
+def _on_one_filter(
+    operation: Callable[..., Any], implementation: Implementation, table: Filter, keys: KeyWords
+) -> Any:
+    shape = keys.low.shape
+    num_keys = math.prod(shape)
+    if num_keys > MAX_KEYS:
+        raise ValueError(f"a call takes at most {MAX_KEYS} keys, got {num_keys}; split them")
+    row = jax.tree.map(jnp.ravel, keys)
+    if num_keys == 0:  # One key of padding spares everything else the empty case.
+        row = KeyWords(*[jnp.zeros(1, jnp.uint32)] * 2, jnp.zeros(1, jnp.bool_))
+
+    def with_kernels(table: Filter, row: KeyWords) -> Any:
+        from pallas_kernels.cuckoo_filter import calls
+
+        return operation(calls, table, row)
+
+    results = dispatch(
+        implementation, table, row, xla=functools.partial(operation, with_xla), kernel=with_kernels
+    )
+    return jax.tree.map(
+        lambda result: result[:num_keys].reshape(shape) if isinstance(result, Array) else result,
+        results,
+        is_leaf=lambda result: isinstance(result, Filter | InsertInfo),
+    )

@@ -1,0 +1,78 @@
+"""Delete keys, one to a lane, and wipe the hints from a table that is left empty."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pallas_kernels import lanes, launch
+from pallas_kernels.cuckoo_filter import sorting, steps
+from pallas_kernels.cuckoo_filter.layout import Entry, KeyWords, Layout
+from pallas_kernels.cuckoo_filter.memory import Source, Table, for_lanes, own_index
+from pallas_kernels.launch import LANES_PER_BLOCK
+from pallas_kernels.sizes import ceil_div
+
+_KEYS_PER_LANE = 1
+_WORDS_PER_WIPING_LANE = 4
+
+
+def delete(layout: Layout, words: Array, has_hints: Array, keys: KeyWords) -> tuple[Array, Array]:
+    def start(batch: launch.Shape, source: Source, flag: Array, words: Array) -> tuple[Array, ...]:
+        return launch.run(
+            functools.partial(_delete, for_lanes(layout)),
+            [source, flag],
+            [jax.ShapeDtypeStruct((source.size,), jnp.bool_)],
+            updated=[words],
+            batch=batch,
+            num_blocks=ceil_div(source.size, _KEYS_PER_LANE * LANES_PER_BLOCK),
+            name="delete_keys",
+        )
+
+    source, places = sorting.arrange(layout, keys, restorable=True)
+    words, removed = launch.batchable(start)(source, has_hints, words)
+    return words, sorting.restore(removed, places)
+
+
+def wipe(words: Array, wanted: Array) -> Array:
+    """Zero `words` if `wanted`. Unlike `lax.cond`, it does not make the host wait for the GPU."""
+    num_pieces = ceil_div(words.size, _WORDS_PER_WIPING_LANE * LANES_PER_BLOCK)
+    num_blocks = min(num_pieces, launch.target_gpu().resident_blocks(registers_per_lane=64))
+
+    def start(batch: launch.Shape, num_turns: Array, words: Array) -> tuple[Array, ...]:
+        return launch.run(
+            functools.partial(_wipe, num_blocks),
+            [num_turns],
+            [],
+            updated=[words],
+            batch=batch,
+            num_blocks=num_blocks,
+            name="wipe_hints",
+        )
+
+    num_turns = jnp.where(wanted, jnp.int32(ceil_div(num_pieces, num_blocks)), jnp.int32(0))
+    return launch.batchable(start)(num_turns, words)[0]
+
+
+def _delete(
+    layout: Layout, block: Array, source: Source, has_hints: Any, words: Any, results: Any
+) -> None:
+    table, index = Table(layout, words), own_index(block, _KEYS_PER_LANE)
+    entry, keep_hints = source.read(layout, index), lanes.gather(has_hints, 0)
+
+    def step(state: tuple[Entry, Array]) -> tuple[Entry, Array]:
+        left, removed = steps.remove(table, state[0], keep_hints)
+        return left, state[1] | removed
+
+    _, removed = lanes.while_any(lambda state: state[0].exists, step, (entry, index < 0))
+    lanes.scatter(results, index, removed, index < source.size)
+
+
+def _wipe(num_blocks: int, block: Array, num_turns: Any, words: Any) -> None:
+    def take_turn(turn: Array, _: None) -> None:
+        index = own_index(turn * num_blocks + block, _WORDS_PER_WIPING_LANE)
+        lanes.scatter(words, index, jnp.uint32(0), index < math.prod(words.shape))
+
+    lanes.loop(num_turns[0], take_turn, None)

@@ -1,0 +1,97 @@
+"""Put a large batch roughly in order of bucket, so that the table is worked through the L2 cache.
+
+Each tile of keys is sorted by itself. As buckets are uniformly random, the k-th run of every tile
+falls in about the same hundredth of the table, and these runs are written side by side. That takes
+one pass, and no count of the whole batch. The order affects speed alone.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pallas_kernels import lanes, launch
+from pallas_kernels.cuckoo_filter.layout import KeyWords, Layout
+from pallas_kernels.cuckoo_filter.memory import Entries, Keys, Source, for_lanes, own_index
+from pallas_kernels.launch import LANES_PER_BLOCK, LANES_PER_WARP
+from pallas_kernels.sizes import ceil_div
+
+_KEYS_PER_LANE = 32
+_TILE = _KEYS_PER_LANE * LANES_PER_BLOCK
+_RUN = 32
+_NUM_REGIONS = LANES_PER_BLOCK
+
+CACHED_BYTES = 32 * 2**20
+KEYS_PER_BUCKET = 1.0
+
+
+def arrange(layout: Layout, words: KeyWords, *, restorable: bool) -> tuple[Source, Array | None]:
+    """Sort the keys if that pays. If so and `restorable`, also return where each one went."""
+    keys = Keys(*words)
+    table_bytes = 4 * layout.num_buckets * layout.words_per_bucket
+    if table_bytes <= CACHED_BYTES or keys.size < KEYS_PER_BUCKET * layout.num_buckets:
+        return keys, None
+    num_tiles = ceil_div(keys.size, _TILE)
+    places = [jax.ShapeDtypeStruct((keys.size,), jnp.int32)] if restorable else []
+
+    def start(batch: launch.Shape, keys: Keys) -> tuple[Array, ...]:
+        return launch.run(
+            functools.partial(_sort_tile, for_lanes(layout), num_tiles),
+            [keys],
+            [Entries.buffer(num_tiles * _TILE), *places],
+            batch=batch,
+            num_blocks=num_tiles,
+            shared=[jax.ShapeDtypeStruct((_NUM_REGIONS,), jnp.int32), Entries.buffer(_TILE)],
+            name="sort_keys",
+        )
+
+    pairs, *found = launch.batchable(start)(keys)
+    return Entries(pairs), found[0] if found else None
+
+
+def restore(results: Array, places: Array | None) -> Array:
+    """Undo `arrange`."""
+    if places is None:
+        return results
+    return results.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _sort_tile(layout: Layout, num_tiles: int, tile: Array, keys: Keys, *refs: Any) -> None:
+    pairs, *places, counts, staging = refs
+    lane, index = lanes.lane_index(), own_index(tile, _KEYS_PER_LANE)
+    lanes.scatter(counts, lane, jnp.int32(0))
+    entry = keys.read(layout, index)
+    region = layout.below((_NUM_REGIONS << 32) // layout.num_buckets, entry.bucket.astype("uint32"))
+    # Padding is spread evenly, or it would push the tile's keys out of step with other tiles'.
+    region = jnp.where(entry.exists, region, (lane + 37 * (index >> 7)) & (_NUM_REGIONS - 1))
+    lanes.barrier()
+    rank = lanes.fetch_add(counts, region, 1)
+    _counts_to_starts(counts)
+    rank += lanes.gather(counts, region)
+    Entries(staging).write(rank, entry)
+
+    def place_of(rank: Array) -> Array:
+        within = rank & (_RUN - 1)
+        return (rank - within) * num_tiles + tile * _RUN + within
+
+    for ref in places:
+        lanes.scatter(ref, index, place_of(rank), index < keys.size)
+    lanes.barrier()
+    rank = index & (_TILE - 1)
+    Entries(pairs).write(place_of(rank), Entries(staging).read(layout, rank))
+
+
+def _counts_to_starts(counts: Any) -> None:
+    """Every warp sums all the counts, four to a lane, and the first writes the result."""
+    per_lane = _NUM_REGIONS // LANES_PER_WARP
+    first = per_lane * lanes.lane_in_warp()
+    lanes.barrier()
+    own = lanes.gather_vector(counts, first, per_lane)
+    starts = [lanes.warp_sum_before(sum(own[1:], own[0]))]
+    for count in own[:-1]:
+        starts.append(starts[-1] + count)
+    lanes.barrier()
+    lanes.scatter_vector(counts, first, starts, lanes.warp_index() == 0)
+    lanes.barrier()
