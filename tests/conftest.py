@@ -41,16 +41,29 @@ class Way:
         self.estimate = functools.partial(nr.estimate_channel, implementation=self.implementation)
 
     def __call__(self, function, *arguments, **options):
+        return jax.device_get(self.compile(function, *arguments, **options)(*arguments))
+
+    def compile(self, function, *arguments, **options):
         jitted = jax.jit(functools.partial(function, **options))
         if self.name != "interpreter":
-            return jax.device_get(jitted(*arguments))
+            return jitted
         lowered = jitted.trace(*arguments).lower(lowering_platforms=("cuda",))
         assert "mosaic_gpu" in lowered.as_text()
-        with launch.interpreted(True), jax.default_device(jax.devices("cpu")[0]):
+        on_cpu = functools.partial(jax.default_device, jax.devices("cpu")[0])
+        with (
+            launch.interpreted(True),
+            on_cpu(),
             # The interpreter's own code promotes implicitly.
-            with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-                compiled = jitted.lower(*arguments).compile({"xla_backend_optimization_level": 0})
-            return jax.device_get(compiled(*arguments))
+            jax.numpy_rank_promotion("allow"),
+            jax.numpy_dtype_promotion("standard"),
+        ):
+            compiled = jitted.lower(*arguments).compile({"xla_backend_optimization_level": 0})
+
+        def interpret(*arguments):
+            with launch.interpreted(True), on_cpu():
+                return jax.device_get(compiled(*arguments))
+
+        return interpret
 
 
 @pytest.fixture(params=KERNEL_WAYS)

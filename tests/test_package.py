@@ -16,7 +16,7 @@ from tests.vectors import ROOT
 LAYERS = [
     ["jaxphy.cli"],
     ["jaxphy.plot"],
-    ["jaxphy.nr", "jaxphy.trigger"],
+    ["jaxphy.nr", "jaxphy.trigger", "jaxphy.cuckoo"],
     ["jaxphy._core"],
     ["pallas_kernels"],
 ]
@@ -51,7 +51,7 @@ def test_importing_touches_no_device_and_no_heavy_library():
 import sys
 import jaxphy
 assert "jax" not in sys.modules
-from jaxphy import nr, plot, trigger
+from jaxphy import cuckoo, nr, plot, trigger
 heavy = {"matplotlib", "h5py", "flax.nnx", "jax.experimental.mosaic.gpu"} & set(sys.modules)
 assert not heavy, heavy
 """

@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxphy._core import checks
 from jaxphy.cuckoo.keys import Keys
 from pallas_kernels.cuckoo_filter.hashing import xxh64
 
@@ -52,17 +51,18 @@ def _split(given: Any) -> list[Any]:
 def _to_uint64(column: Any) -> np.ndarray:
     if isinstance(column, Keys):
         return column.to_numpy()
-    if isinstance(column, jax.core.Tracer):
-        raise ValueError(
-            "as_keys cannot take a traced array, which jit may have cut to 32 bits; call it "
-            "outside jit, or build Keys(low, high) from 32-bit words"
-        )
     if np.ma.is_masked(column):
         raise ValueError("a masked array has no key where masked; pass .filled(0), and use mask=")
     if isinstance(column, bytearray | memoryview):
         column = bytes(column)
     # Left to guess, NumPy makes floats of large integers and drops the zeros that end bytes.
-    array = np.asarray(column, None if hasattr(column, "dtype") else object)
+    try:
+        array = np.asarray(column, None if hasattr(column, "dtype") else object)
+    except jax.errors.TracerArrayConversionError:
+        raise ValueError(
+            "as_keys cannot take a traced array, which jit may have cut to 32 bits; call it "
+            "outside jit, or build Keys(low, high) from 32-bit words"
+        ) from None
     if array.dtype.kind in "iu":
         return array.astype(np.uint64, copy=False)
     if array.dtype.kind not in "OSUT":
@@ -77,11 +77,9 @@ def _key_of(value: Any) -> int:
     if isinstance(value, bytes | bytearray):
         return int.from_bytes(hashlib.blake2b(value, digest_size=8).digest(), "little")
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        if checks.is_traced(value):
-            return int(_to_uint64(jax.tree.leaves(value)[0]))
         kind = "f" if isinstance(value, float | np.floating) else ""
         raise _refusal(f"{type(value).__name__} ({value!r:.40})", kind)
-    if not -(2**63) <= value < 2**64:
+    if not -(2**63) <= int(value) < 2**64:
         raise ValueError(f"an integer key must fit in 64 bits, got {value}; pass it as bytes")
     return int(value) % 2**64
 

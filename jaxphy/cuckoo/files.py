@@ -1,5 +1,6 @@
 """Saved filters: a header, the words, and a SHA-256 of both. See `docs/cuckoo-filter.md`."""
 
+import functools
 import hashlib
 import os
 import struct
@@ -14,7 +15,8 @@ from jaxphy._core import checks
 from jaxphy._core.atomic import atomic_write
 from jaxphy.cuckoo.sizing import MAX_CAPACITY, MAX_SLOTS
 from jaxphy.cuckoo.table import Filter, check_filter, layout_of
-from pallas_kernels.cuckoo_filter.layout import Layout
+from pallas_kernels.cuckoo_filter import packed
+from pallas_kernels.cuckoo_filter.layout import AWAY, Layout
 
 FORMAT_VERSION = 1
 _MAGIC = b"jaxphy-cuckoo\r\n\x1a"
@@ -48,7 +50,7 @@ def save(path: str | os.PathLike[str], table: Filter) -> None:
             f"table is a batch of shape {batch}, and a file holds one filter; save each "
             "jax.tree.map(lambda x: x[i], table)"
         )
-    counts = map(int, (table.capacity, table.num_stored, table.num_overflowed, table._has_hints))
+    counts = table.capacity, int(table.num_stored), int(table.num_overflowed), int(table._has_hints)
     header = _HEADER.pack(_MAGIC, FORMAT_VERSION, _HASH_NAME, *layout_of(table)[:4], *counts)
     arrays = [np.ascontiguousarray(words, "<u4") for words in (table._words, table._overflow)]
     with atomic_write(path) as file:
@@ -72,6 +74,8 @@ def load(path: str | os.PathLike[str]) -> Filter:
         if file.read() != _checksum(start, arrays):
             raise ValueError(f"{path} is damaged: its contents do not match their checksum")
     words, overflow = jax.device_put([words.astype(np.uint32, copy=False) for words in arrays])
+    if _count_tags(words, header.tag_bits) != header.num_stored:
+        raise ValueError(f"{path} is damaged: its count of keys does not match its slots")
     return Filter(
         num_stored=jnp.int32(header.num_stored),
         num_overflowed=jnp.int32(header.num_overflowed),
@@ -111,6 +115,12 @@ def _parse(path: Path, start: bytes) -> tuple[_Header, Layout]:
     ):
         raise ValueError(f"{path} is damaged: its header has sizes that no filter has")
     return header, layout
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _count_tags(words: jax.Array, tag_bits: int) -> jax.Array:
+    fingerprints = words & ~packed.replicate(jnp.uint32(AWAY), tag_bits)
+    return packed.count_occupied(fingerprints, tag_bits).sum(dtype=jnp.int32)
 
 
 def _checksum(header: bytes, arrays: list[np.ndarray]) -> bytes:

@@ -118,7 +118,7 @@ def _checked_mask(mask: Any, keys: Keys) -> Any:
 @functools.cache
 def _jitted(function: Callable[..., Any], donate: bool, *static: str) -> Callable[..., Any]:
     donated = (0,) if donate else ()
-    return jax.jit(function, static_argnames=static, donate_argnums=donated, keep_unused=donate)
+    return jax.jit(function, static_argnames=static, donate_argnums=donated, keep_unused=True)
 
 
 def _zeros(table: Filter) -> Filter:
@@ -153,7 +153,7 @@ def _on_one_filter(
         raise ValueError(f"a call takes at most {MAX_KEYS} keys, got {num_keys}; split them")
     row = jax.tree.map(jnp.ravel, keys)
     if num_keys == 0:  # One key of padding spares everything else the empty case.
-        row = KeyWords(*[jnp.zeros(1, jnp.uint32)] * 2, jnp.zeros(1, jnp.bool_))
+        row = KeyWords(jnp.zeros(1, jnp.uint32), jnp.zeros(1, jnp.uint32), jnp.zeros(1, jnp.bool_))
 
     def with_kernels(table: Filter, row: KeyWords) -> Any:
         from pallas_kernels.cuckoo_filter import calls

@@ -21,7 +21,7 @@ _FEWEST_LANES = 128
 
 
 class Lanes(NamedTuple):
-    index: Array  # of each lane's key
+    key_index: Array
     entry: Entry
     num_tries: Array
 
@@ -40,10 +40,13 @@ class Table:
     glance = read
 
     def apply(self, bucket: Array, edit: Edit, mask: Array) -> Array:
-        index = bucket * self.layout.words_per_bucket + edit.index
+        index = bucket * self.layout.words_per_bucket + edit.word
         flat, made = compare_and_swap(self.words.reshape(-1), index, edit.old, edit.new, mask)
         self.words = flat.reshape(self.words.shape)
         return made
+
+    def persist(self, _: Any, step: Callable[[State], State], state: State) -> State:
+        return step(state)  # The whole pool would wait for the last lane.
 
 
 def take(values: Array, index: Array) -> Array:
@@ -80,7 +83,7 @@ def drain(
         idle = ~lanes.entry.exists
         ends = jnp.minimum(num_started + jnp.cumsum(idle, dtype=jnp.int32), num_keys + 1)
         starting = idle & (ends <= num_keys)
-        index = jnp.where(starting, ends - 1, lanes.index)
+        index = jnp.where(starting, ends - 1, lanes.key_index)
         entry = lanes.entry.replaced_if(starting, Entry(*(take(x, index) for x in entries)))
         return ends[-1], *step(state, Lanes(index, entry, jnp.where(idle, 0, lanes.num_tries)))
 

@@ -7,8 +7,7 @@ from jax import Array, lax
 
 from jaxphy.cuckoo import pool
 from pallas_kernels import launch
-from pallas_kernels.cuckoo_filter import steps
-from pallas_kernels.cuckoo_filter.buckets import Bucket
+from pallas_kernels.cuckoo_filter import packed, steps
 from pallas_kernels.cuckoo_filter.hashing import xxh64
 from pallas_kernels.cuckoo_filter.layout import Entry, KeyWords, Layout
 from pallas_kernels.sizes import next_power_of_two
@@ -27,8 +26,9 @@ def contains(
     home = _locate(layout, keys)
 
     def holds(entry: Entry) -> Array:
-        rows = pool.take(words, entry.bucket)
-        return Bucket(jnp.unstack(rows, axis=1), layout.tag_bits).holds(entry.tag)
+        # Whole rows at once, and no hints: on a CPU that takes a third of the time.
+        everywhere = packed.replicate(entry.tag, layout.tag_bits)[:, None]
+        return packed.has_zero(pool.take(words, entry.bucket) ^ everywhere, layout.tag_bits).any(1)
 
     def or_overflowed(found: Array) -> Array:
         word, bits = layout.overflow_bits(home)
@@ -61,7 +61,7 @@ def insert(
                 state.num_overflowed + recorded.sum(dtype=jnp.int32),
                 state.found_full | (num_tries > 0).any(),
             ),
-            pool.Lanes(lanes.index, entry.only_if(~recorded), num_tries),
+            pool.Lanes(lanes.key_index, entry.only_if(~recorded), num_tries),
         )
 
     start = Inserting(words, overflow, jnp.zeros_like(num_excess), jnp.bool_(False))
@@ -76,7 +76,7 @@ def delete(layout: Layout, words: Array, has_hints: Array, keys: KeyWords) -> tu
     ) -> tuple[tuple[Array, Array], pool.Lanes]:
         table = pool.Table(layout, state[0])
         entry, removed = steps.remove(table, lanes.entry, has_hints)
-        results = state[1].at[jnp.where(removed, lanes.index, num_keys)].set(True, mode="drop")
+        results = state[1].at[jnp.where(removed, lanes.key_index, num_keys)].set(True, mode="drop")
         return (table.words, results), lanes._replace(entry=entry)
 
     return pool.drain(_locate(layout, keys), step, (words, jnp.zeros(num_keys, jnp.bool_)))

@@ -20,6 +20,7 @@ from jaxphy.trigger.selection.sequences import count_before, keep_with_dead_time
 from jaxphy.trigger.selection.triggers import Triggers, check_max_triggers, pack
 from jaxphy.trigger.times import split_time
 from pallas_kernels.launch import varying_like
+from pallas_kernels.sizes import next_power_of_two
 
 _RANGES = {
     "threshold": (0, MAX_THRESHOLD),
@@ -118,7 +119,7 @@ def nhits_of_run(
     """`nhits` in 64 bits, for checked hits that may span any time. The result is trimmed."""
     whole, fraction = split_time(time) if time.dtype.kind == "f" else (time, np.zeros(len(time)))
     # Padding to a power of two lets runs of different lengths share a compilation.
-    size = 1 << len(pmt).bit_length()
+    size = next_power_of_two(len(pmt) + 1)
     columns = np.int32(pmt), np.int64(whole), np.float32(fraction)
     padded: list[Any] = [np.pad(x, (0, size - len(pmt)), constant_values=PADDING) for x in columns]
     with jax.enable_x64(True):

@@ -27,6 +27,7 @@ from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan, Sl
 from pallas_kernels.channel_estimation.tracking import slope_of, tracked_slope
 from pallas_kernels.channel_estimation.work import Split, split_work
 from pallas_kernels.complex_pair import Complex
+from pallas_kernels.sizes import ceil_div
 
 _TILE_WIDTH = 24
 _TILES_PER_STRIP = 8
@@ -117,7 +118,7 @@ def _filter_block(
     # These follow the layout of `lanes.WarpMatrix`.
     _, tile, quarter = launch.unravel(lanes.lane_index(), (-1, _TILES_PER_STRIP, 4))
     num_taps = plan.pilots_per_prb * plan.window_prb
-    depth = 2 * -(-num_taps // 8)
+    depth = 2 * ceil_div(num_taps, 8)
     tap = 4 * lanes.iota((depth,)) + quarter
     if 4 * depth > num_taps:
         tap = jnp.minimum(tap, num_taps - 1)  # Padding repeats a pilot, with no weight.

@@ -21,6 +21,7 @@ from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan, Sl
 from pallas_kernels.channel_estimation.work import Split, split_work
 from pallas_kernels.complex_pair import Complex
 from pallas_kernels.launch import LANES_PER_WARP
+from pallas_kernels.sizes import ceil_div
 
 _PRODUCTS_PER_WARP = LANES_PER_WARP - 1  # The last lane has no neighbour.
 _ANTENNAS_AT_ONCE = 4
@@ -40,7 +41,7 @@ class Scaled(NamedTuple):
 
 def sum_lag_products(plan: Plan, batch: launch.Shape, slot: Slot) -> Array:
     """Return `[*batch, block, 4]` partial sums for `tracked_slope`."""
-    num_stretches = -(-(_num_samples(plan) - 1) // _PRODUCTS_PER_WARP)
+    num_stretches = ceil_div(_num_samples(plan) - 1, _PRODUCTS_PER_WARP)
     # A warp takes every antenna: fewer blocks leave fewer sums for each filtering warp to read.
     split = split_work(plan, num_stretches, plan.num_antennas, _ANTENNAS_AT_ONCE)
     (partial_sums,) = launch.run(
@@ -57,7 +58,9 @@ def sum_lag_products(plan: Plan, batch: launch.Shape, slot: Slot) -> Array:
 def tracked_slope(plan: Plan, partial_sums: Any) -> Array:
     """The group's delay in turns per subcarrier. Every warp adds up the partial sums itself."""
     num_sums = partial_sums.shape[0]
-    block = LANES_PER_WARP * lanes.iota((-(-num_sums // LANES_PER_WARP),)) + lanes.lane_in_warp()
+    block = (
+        LANES_PER_WARP * lanes.iota((ceil_div(num_sums, LANES_PER_WARP),)) + lanes.lane_in_warp()
+    )
     re, im, peak, _ = lanes.gather_vector(partial_sums, 4 * block, 4, mask=block < num_sums)
     highest = lanes.warp_reduce(jnp.maximum, _fold(jnp.maximum, peak))
     terms = Scaled(Complex(re, im), peak).rescaled(highest)

@@ -8,6 +8,7 @@ from jax import Array
 
 from pallas_kernels import lanes, launch
 from pallas_kernels.channel_estimation.plan import Plan
+from pallas_kernels.sizes import ceil_div
 
 
 class Task(NamedTuple):
@@ -27,7 +28,7 @@ class Split(NamedTuple):
 
     @property
     def num_blocks(self) -> int:
-        return -(-math.prod(self.shape) // launch.WARPS_PER_BLOCK)
+        return ceil_div(math.prod(self.shape), launch.WARPS_PER_BLOCK)
 
     def task(self, block: Array) -> Task:
         # Layers come last, so that a block's warps find each other's pilots in the L1 cache.

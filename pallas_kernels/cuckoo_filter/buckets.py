@@ -23,7 +23,7 @@ _BARE_HINT = np.uint32(AWAY << 16)
 
 
 class Edit(NamedTuple):
-    index: Array  # of a word in its bucket
+    word: Array  # its index in the bucket
     old: Array
     new: Array
 

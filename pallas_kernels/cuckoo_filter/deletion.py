@@ -15,7 +15,6 @@ from pallas_kernels.cuckoo_filter.memory import Source, Table, for_lanes, own_in
 from pallas_kernels.launch import LANES_PER_BLOCK
 from pallas_kernels.sizes import ceil_div
 
-_KEYS_PER_LANE = 1
 _WORDS_PER_WIPING_LANE = 4
 
 
@@ -27,7 +26,7 @@ def delete(layout: Layout, words: Array, has_hints: Array, keys: KeyWords) -> tu
             [jax.ShapeDtypeStruct((source.size,), jnp.bool_)],
             updated=[words],
             batch=batch,
-            num_blocks=ceil_div(source.size, _KEYS_PER_LANE * LANES_PER_BLOCK),
+            num_blocks=ceil_div(source.size, LANES_PER_BLOCK),
             name="delete_keys",
         )
 
@@ -59,7 +58,7 @@ def wipe(words: Array, wanted: Array) -> Array:
 def _delete(
     layout: Layout, block: Array, source: Source, has_hints: Any, words: Any, results: Any
 ) -> None:
-    table, index = Table(layout, words), own_index(block, _KEYS_PER_LANE)
+    table, index = Table(layout, words), own_index(block, 1)
     entry, keep_hints = source.read(layout, index), lanes.gather(has_hints, 0)
 
     def step(state: tuple[Entry, Array]) -> tuple[Entry, Array]:

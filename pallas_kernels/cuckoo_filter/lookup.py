@@ -13,7 +13,7 @@ from pallas_kernels.cuckoo_filter.layout import KeyWords, Layout
 from pallas_kernels.cuckoo_filter.memory import Source, Table, for_lanes, own_index
 from pallas_kernels.sizes import ceil_div
 
-_KEYS_PER_LANE = 1
+_KEYS_PER_LANE = 2
 
 
 def contains(

@@ -11,6 +11,8 @@ from pallas_kernels.cuckoo_filter.buckets import Bucket, Edit
 from pallas_kernels.cuckoo_filter.layout import Entry, KeyWords, Layout
 from pallas_kernels.launch import LANES_PER_BLOCK
 
+CLAMP = False
+
 
 def for_lanes(layout: Layout) -> Layout:
     return layout._replace(multiply_high=lanes.multiply_high)
@@ -34,9 +36,11 @@ class Table:
         return self._load(lanes.gather_vector, bucket, mask)
 
     def apply(self, bucket: Array, edit: Edit, mask: Array) -> Array:
-        index = bucket * self.layout.words_per_bucket + edit.index
+        index = bucket * self.layout.words_per_bucket + edit.word
         found = lanes.compare_and_swap(self._words, index, edit.old, edit.new, mask)
         return mask & (found == edit.old)
+
+    persist = staticmethod(lanes.while_any)
 
     def _load(self, gather: Any, bucket: Array, mask: Array) -> Bucket:
         size = self.layout.words_per_bucket
@@ -55,6 +59,10 @@ class Keys(KeyWords):
     def words(self, index: Array) -> tuple[Array, Array, Array]:
         """Each key's two words, and whether there is such a key."""
         inside = index < self.size
+        if CLAMP:
+            index = jnp.minimum(index, self.size - 1)
+            wanted = inside if self.mask is None else inside & lanes.gather(self.mask, index)
+            return lanes.gather(self.low, index), lanes.gather(self.high, index), wanted
         wanted = inside if self.mask is None else lanes.gather(self.mask, index, inside)
         return lanes.gather(self.low, index, inside), lanes.gather(self.high, index, inside), wanted
 

@@ -18,23 +18,24 @@ from pallas_kernels.cuckoo_filter.memory import Entries, Keys, Source, for_lanes
 from pallas_kernels.launch import LANES_PER_BLOCK, LANES_PER_WARP
 from pallas_kernels.sizes import ceil_div
 
-_KEYS_PER_LANE = 32
+_KEYS_PER_LANE = 16
 _TILE = _KEYS_PER_LANE * LANES_PER_BLOCK
 _RUN = 32
 _NUM_REGIONS = LANES_PER_BLOCK
 
-CACHED_BYTES = 32 * 2**20
-KEYS_PER_BUCKET = 1.0
+# Measured on an H100, whose L2 cache has 50 MB.
+_LARGEST_CACHED_TABLE = 48 * 2**20
+_MOST_TABLE_BYTES_PER_KEY = 64
 
 
 def arrange(layout: Layout, words: KeyWords, *, restorable: bool) -> tuple[Source, Array | None]:
     """Sort the keys if that pays. If so and `restorable`, also return where each one went."""
     keys = Keys(*words)
     table_bytes = 4 * layout.num_buckets * layout.words_per_bucket
-    if table_bytes <= CACHED_BYTES or keys.size < KEYS_PER_BUCKET * layout.num_buckets:
+    if not _LARGEST_CACHED_TABLE < table_bytes <= _MOST_TABLE_BYTES_PER_KEY * keys.size:
         return keys, None
     num_tiles = ceil_div(keys.size, _TILE)
-    places = [jax.ShapeDtypeStruct((keys.size,), jnp.int32)] if restorable else []
+    places = [jax.ShapeDtypeStruct((num_tiles * _TILE,), jnp.int32)] if restorable else []
 
     def start(batch: launch.Shape, keys: Keys) -> tuple[Array, ...]:
         return launch.run(
@@ -48,7 +49,7 @@ def arrange(layout: Layout, words: KeyWords, *, restorable: bool) -> tuple[Sourc
         )
 
     pairs, *found = launch.batchable(start)(keys)
-    return Entries(pairs), found[0] if found else None
+    return Entries(pairs), found[0][: keys.size] if found else None
 
 
 def restore(results: Array, places: Array | None) -> Array:
@@ -77,7 +78,7 @@ def _sort_tile(layout: Layout, num_tiles: int, tile: Array, keys: Keys, *refs: A
         return (rank - within) * num_tiles + tile * _RUN + within
 
     for ref in places:
-        lanes.scatter(ref, index, place_of(rank), index < keys.size)
+        lanes.scatter(ref, index, place_of(rank))
     lanes.barrier()
     rank = index & (_TILE - 1)
     Entries(pairs).write(place_of(rank), Entries(staging).read(layout, rank))

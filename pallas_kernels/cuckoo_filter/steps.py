@@ -3,7 +3,8 @@
 A tag is always either in the table or in exactly one lane's hands, so none can be lost.
 """
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +13,8 @@ from jax import Array
 from pallas_kernels.cuckoo_filter.buckets import Bucket, Edit
 from pallas_kernels.cuckoo_filter.hashing import scramble
 from pallas_kernels.cuckoo_filter.layout import Entry, Layout
+
+State = TypeVar("State")
 
 _FEWEST_TRIES = 4
 _MOST_TRIES = 512
@@ -28,6 +31,11 @@ class Table(Protocol):
 
     def apply(self, bucket: Array, edit: Edit, mask: Array) -> Array:
         """Make the edit unless another lane changed that word first. Return whether it was made."""
+
+    def persist(
+        self, active: Callable[[State], Array], step: Callable[[State], State], state: State
+    ) -> State:
+        """Take `step` at least once, and as often as pays while some lane is `active`."""
 
 
 class Walker(NamedTuple):
@@ -47,20 +55,12 @@ def settle(table: Table, entry: Entry, active: Array) -> tuple[Entry, Array]:
 
 
 def walk(table: Table, walker: Walker, max_tries: Array) -> Walker:
-    """Take a free slot, or else try one resident: take its slot, and walk on with its tag."""
-    layout, (entry, num_tries, active) = table.layout, walker
+    """Take a free slot, or else a resident's, and walk on with its tag."""
+    entry, num_tries, active = walker
     here = table.read(entry.bucket, active)
     fits = active & here.has_room()
     searching = active & ~fits & (num_tries < max_tries)
-
-    # Holding out for a resident with somewhere to go keeps most tags at home. In the end any goes.
-    patience = layout.bucket_size // 2
-    salt = entry.bucket + (num_tries & -patience) * 0x10001
-    start = layout.below(layout.bucket_size, scramble(scramble(entry.tag) + salt.astype(np.uint32)))
-    slot = (start + num_tries) & (layout.bucket_size - 1)
-    victim = layout.move(Entry(entry.bucket, here.tag_at(slot)))
-    impatient = (num_tries + 1) & (patience - 1) == 0
-    evicting = searching & (impatient | table.glance(victim.bucket, searching).has_room())
+    slot, num_tries, evicting = _choose_victim(table, here, Walker(entry, num_tries, searching))
 
     hint, exchange = here.eviction(slot, entry.tag)
     unhinted = evicting & (hint.new != hint.old)
@@ -68,11 +68,32 @@ def walk(table: Table, walker: Walker, max_tries: Array) -> Walker:
     pairs = zip(here.insertion(entry.tag), exchange, strict=True)
     edit = Edit(*(jnp.where(fits, *pair) for pair in pairs))
     stored = table.apply(entry.bucket, edit, fits | evicting)
-    return Walker(
-        entry.replaced_if(stored, victim.only_if(evicting)),
-        jnp.where(searching, num_tries + 1, num_tries),
-        searching | fits & ~stored,
-    )
+    victim = table.layout.move(Entry(entry.bucket, here.tag_at(slot))).only_if(evicting)
+    return Walker(entry.replaced_if(stored, victim), num_tries, searching | fits & ~stored)
+
+
+def _choose_victim(table: Table, here: Bucket, walker: Walker) -> tuple[Array, Array, Array]:
+    """Look for a resident whose other bucket has room, which keeps most tags at home.
+
+    After half a bucket any will do. Return the last slot tried, the tries, and whether it will do.
+    """
+    layout, (entry, num_tries, searching) = table.layout, walker
+    patience = layout.bucket_size // 2
+    salt = (entry.bucket + (num_tries & -patience) * 0x10001).astype(jnp.uint32)
+    start = layout.below(layout.bucket_size, scramble(scramble(entry.tag) + salt))
+
+    def slot_of(num_tries: Array) -> Array:
+        return (start + num_tries) & (layout.bucket_size - 1)
+
+    def try_next(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        looking, num_tries = state
+        num_tries = jnp.where(looking, num_tries + 1, num_tries)
+        victim = layout.move(Entry(entry.bucket, here.tag_at(slot_of(num_tries))))
+        looking &= num_tries & (patience - 1) != 0
+        return looking & ~table.glance(victim.bucket, looking).has_room(), num_tries
+
+    looking, num_tries = table.persist(lambda state: state[0], try_next, (searching, num_tries))
+    return slot_of(num_tries), num_tries, searching & ~looking
 
 
 def allowed_tries(num_keys: int, num_doomed: Array) -> Array:

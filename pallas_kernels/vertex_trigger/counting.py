@@ -15,6 +15,7 @@ from jax import Array, lax
 
 from pallas_kernels import lanes, launch
 from pallas_kernels.launch import LANES_PER_BLOCK
+from pallas_kernels.sizes import ceil_div
 from pallas_kernels.vertex_trigger.grouping import group_by_time
 from pallas_kernels.vertex_trigger.plan import TILE_VERTICES, Plan
 
@@ -152,7 +153,7 @@ def _reset(plan: Plan, counters: Ref, start: Array, stop: Array) -> None:
     vertices = [_vertex_of(4 * (lane & (_QUADS_PER_ROW - 1)) + i) for i in range(4)]
     values = [jnp.where((v >= start) & (v < stop), v, _NOT_A_MEMBER) for v in vertices]
     size = (plan.tile_bins + 1) * TILE_VERTICES
-    index = 4 * (LANES_PER_BLOCK * lanes.iota((-(-size // (4 * LANES_PER_BLOCK)),)) + lane)
+    index = 4 * (LANES_PER_BLOCK * lanes.iota((ceil_div(size, 4 * LANES_PER_BLOCK),)) + lane)
     lanes.scatter_vector(counters, index, values, index < size)
 
 

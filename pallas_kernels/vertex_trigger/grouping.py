@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from pallas_kernels import lanes, launch
+from pallas_kernels.sizes import ceil_div
 from pallas_kernels.vertex_trigger.plan import Plan
 
 _NUM_COPIES = 8
@@ -34,7 +35,7 @@ def group_by_time(plan: Plan, pmt: Array, time: Array) -> tuple[Array, Array]:
             [jax.ShapeDtypeStruct((pmt.shape[-1], 2), jnp.int32)],
             updated=[ends],
             batch=batch,
-            num_blocks=-(-pmt.shape[-1] // launch.LANES_PER_BLOCK),
+            num_blocks=ceil_div(pmt.shape[-1], launch.LANES_PER_BLOCK),
             name="group_hits",
         )
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from pallas_kernels import launch
+from pallas_kernels.sizes import ceil_div
 
 TILE_VERTICES = 64
 BUCKET_BINS = 8
@@ -28,7 +29,7 @@ class Plan(NamedTuple):
 
     @property
     def num_time_tiles(self) -> int:
-        return -(-self.num_bins // self.tile_bins)
+        return ceil_div(self.num_bins, self.tile_bins)
 
     @property
     def tile_duration(self) -> int:
@@ -46,7 +47,7 @@ class Plan(NamedTuple):
 
     @property
     def buckets_per_tile(self) -> int:
-        return -(-self.tile_duration // self.bucket_duration)
+        return ceil_div(self.tile_duration, self.bucket_duration)
 
     @property
     def num_buckets(self) -> int:
@@ -56,7 +57,7 @@ class Plan(NamedTuple):
     def reciprocal(self) -> tuple[int, int]:
         """`(m, s)` such that `t * m >> s` is `t // bin_width` for each time in a tile's bins."""
         shift = ((self.tile_bins + 1) * self.bin_width**2).bit_length()
-        return -(-(1 << shift) // self.bin_width), shift
+        return ceil_div(1 << shift, self.bin_width), shift
 
     @property
     def vertex_tiles(self) -> list[tuple[int, range]]:

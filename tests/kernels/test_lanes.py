@@ -205,3 +205,50 @@ def test_the_interpreter_catches_an_index_out_of_bounds(offset):
 
     with launch.interpreted(True), pytest.raises(Exception, match=r"reached element (-1|512) of"):
         jax.block_until_ready(jax.jit(kernel(body, ((128,), np.complex64)))(WORDS))
+
+
+def test_lanes_loop_until_their_warp_is_done(run_kernel):
+    def body(_, limits, out):
+        limit = lanes.gather(limits, every(2))
+
+        def step(state):
+            count, total = state
+            return count + 1, jnp.where(count < limit, total + count, total)
+
+        _, total = lanes.while_any(lambda state: state[0] < limit, step, (0 * limit, 0 * limit))
+        lanes.scatter(out, every(2), total)
+
+    limits = (RNG.integers(0, 9, 256) * (np.arange(256) // 32 % 4)).astype(np.int32)
+    (out,) = run_kernel(kernel(body, ((256,), np.int32)), limits)
+    np.testing.assert_array_equal(out, limits * (limits - 1) // 2)
+
+
+def test_high_products_running_sums_and_flags(run_kernel):
+    def body(_, words, flags, products, sums):
+        lane = lanes.lane_index()
+        product = lanes.multiply_high(lanes.gather(words, lane), np.uint32(0xF1234567))
+        lanes.scatter(products, lane, product)
+        lanes.scatter(
+            sums, lane, lanes.warp_sum_before(jnp.where(lanes.gather(flags, lane), lane, 0))
+        )
+
+    words, flags = WORDS[:128].view(np.uint32), WORDS[:128] > 0
+    products, sums = run_kernel(kernel(body, ((128,), np.uint32), ((128,), np.int32)), words, flags)
+    np.testing.assert_array_equal(products, words.astype(np.uint64) * 0xF1234567 >> 32)
+    terms = (flags * np.arange(128)).reshape(4, 32)
+    np.testing.assert_array_equal(sums.reshape(4, 32), terms.cumsum(1) - terms)
+
+
+def test_bits_set_by_every_lane_are_seen_after_a_barrier(run_kernel):
+    def body(_, bits, seen):
+        lane = lanes.lane_index()
+        lanes.atomic("or", bits, lane & 1, jnp.uint32(1) << (lane & 31).astype(jnp.uint32))
+        lanes.barrier()
+        lanes.scatter_vector(seen, 2 * lane, lanes.gather_changing(bits, 0, 2))
+
+    def call(bits):
+        seen = jax.ShapeDtypeStruct((128, 2), np.uint32)
+        return launch.run(body, [], [seen], updated=[bits], num_blocks=1, name="test")
+
+    _, seen = run_kernel(call, np.array([2, 0], np.uint32))
+    np.testing.assert_array_equal(seen, [[0x55555557, 0xAAAAAAAA]] * 128)

@@ -15,6 +15,7 @@ from jaxphy._core.struct import Struct, static
 from jaxphy.trigger.geometry.detector import Detector, check_detector
 from jaxphy.trigger.geometry.grids import Grid
 from jaxphy.trigger.geometry.water import LIGHT_SPEED
+from pallas_kernels.sizes import ceil_div
 from pallas_kernels.vertex_trigger.plan import TILE_VERTICES
 
 MAX_BIN_WIDTH = 10_000  # ns
@@ -113,7 +114,7 @@ def _flight_times(pmts: np.ndarray, vertices: np.ndarray) -> np.ndarray:
     """In float64: float32 distances truncate to another ns once in 100,000."""
     from scipy.spatial.distance import cdist
 
-    num_columns = -(-len(vertices) // TILE_VERTICES) * TILE_VERTICES
+    num_columns = ceil_div(len(vertices), TILE_VERTICES) * TILE_VERTICES
     if len(pmts) * num_columns > _MAX_TABLE_ENTRIES:
         raise ValueError(
             f"{len(pmts)} PMTs and {len(vertices)} vertices need a table of over 4 GiB; use a "

@@ -15,6 +15,7 @@ from jaxphy._core.struct import Struct, static
 from jaxphy.trigger.geometry.search import Search
 from jaxphy.trigger.geometry.water import LIGHT_SPEED
 from jaxphy.trigger.hits import PADDING, Hits
+from pallas_kernels.sizes import ceil_div
 
 NO_BIN = -(2**31)
 _VALUES_PER_CHUNK = 2**23
@@ -23,8 +24,8 @@ _VALUES_PER_CHUNK = 2**23
 def chunk_size(hits: Hits, num_vertices: int, num_bins: int, values_per_pair: int) -> int:
     """How many vertices to take at once, so that memory stays bounded."""
     per_vertex = max(hits.pmt.shape[-1], num_bins) * values_per_pair
-    num_chunks = -(-num_vertices // max(_VALUES_PER_CHUNK // per_vertex, 1))
-    return -(-num_vertices // num_chunks)
+    num_chunks = ceil_div(num_vertices, max(_VALUES_PER_CHUNK // per_vertex, 1))
+    return ceil_div(num_vertices, num_chunks)
 
 
 def bins_of(hits: Hits, search: Search, vertex: Int[Array, " vertex"]) -> Int[Array, "hit vertex"]:

@@ -19,6 +19,7 @@ from jaxphy.trigger.selection.candidates import apply_thresholds, peaks
 from jaxphy.trigger.selection.rules import Rules, coalescing_reach, gate_reach
 from jaxphy.trigger.streaming.backlog import Backlog, Run
 from jaxphy.trigger.times import split_time
+from pallas_kernels.sizes import next_power_of_two
 
 # The most bins and noise hits in a segment. A CPU does best on what fits its cache.
 _LARGEST = {"gpu": (2**19, 2**21), "other": (2**14, 2**16)}
@@ -63,7 +64,7 @@ class Segmenter:
             or max_bins * self._width > _MAX_DURATION
         ):
             max_bins //= 2
-        self._max_bins = max(max_bins, _power_of_two(self.reach + self.reach // 2))
+        self._max_bins = max(max_bins, next_power_of_two(self.reach + self.reach // 2))
 
     def earliest_needed(self, first_bin: int) -> int:
         return first_bin * self._width + self._before
@@ -108,7 +109,7 @@ class Segmenter:
             *self._operands,
             self._lead_bins,
             num_bins,
-            _power_of_two(self.reach),
+            next_power_of_two(self.reach),
             self._implementation,
         )
         score, vertex = np.asarray(found)[:, : segment.stop - segment.start]
@@ -140,7 +141,9 @@ class Segmenter:
     def _stage(self, segment: Segment, num_bins: int) -> Hits:
         # With room for the usual noise at least, a steady stream has one size for each length.
         usual = math.ceil(1.05 * self._noise_per_bin * num_bins)
-        size = _power_of_two(max(sum(run.pmt.size for run in segment.runs), usual, _FEWEST_HITS))
+        size = next_power_of_two(
+            max(sum(run.pmt.size for run in segment.runs), usual, _FEWEST_HITS)
+        )
         pmt, time, fraction = self._buffer(size)
         fraction, filled = fraction.view(np.float32), 0
         origin = (segment.start - self._lead_bins) * self._width
@@ -196,7 +199,3 @@ def _search(
 def _whole_numbers(search: Search, rules: Rules) -> Array:
     reaches = (reach(rules, search.bin_width) for reach in (coalescing_reach, gate_reach))
     return jnp.stack([*reaches, rules.thresholds(search).min()])
-
-
-def _power_of_two(at_least: int) -> int:
-    return 1 << max(at_least - 1, 0).bit_length()

@@ -23,6 +23,7 @@ from jaxphy.trigger.selection.rules import MAX_THRESHOLD, Rules, check_rules
 from jaxphy.trigger.selection.triggers import Triggers
 from jaxphy.trigger.sliding_window import NHits, nhits
 from jaxphy.trigger.toy.simulation import Seed, random_generator, simulate
+from pallas_kernels.sizes import ceil_div
 
 _EVENTS_PER_SLICE = 25
 
@@ -114,7 +115,7 @@ def scan_efficiency(
         return [np.sum(each, axis=0) for each in zip(*results, strict=True)]
 
     event_slices, noise_slices = (
-        -(-num_events // _EVENTS_PER_SLICE),
+        ceil_div(num_events, _EVENTS_PER_SLICE),
         math.ceil(noise_duration / duration),
     )
     on_events, on_noise = run_slices(event_slices, _EVENTS_PER_SLICE), run_slices(noise_slices, 0)

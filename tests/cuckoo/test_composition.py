@@ -1,0 +1,175 @@
+"""The filter under `jit`, `vmap`, `scan`, `grad` and `shard_map`, and updates in place."""
+
+import functools
+import os
+import subprocess
+import sys
+from collections import Counter
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from jaxphy import cuckoo
+from pallas_kernels import launch
+from tests.cuckoo import model
+from tests.vectors import ROOT
+
+UPDATES = [cuckoo.insert, cuckoo.insert_unique, cuckoo.delete]
+
+
+def entry(tree, index):
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def stacked(table, count):
+    return jax.tree.map(lambda leaf: jnp.stack([leaf] * count), table)
+
+
+@pytest.mark.thorough
+def test_a_stream_is_deduplicated_in_a_scan(run):
+    values = model.random_keys(400)[np.random.default_rng(0).integers(0, 400, (5, 200))]
+    step = functools.partial(cuckoo.insert_unique, implementation=run.implementation)
+    table, is_new = run(
+        functools.partial(lax.scan, step), cuckoo.create(400, 32), cuckoo.as_keys(values)
+    )
+    np.testing.assert_array_equal(
+        is_new.ravel(), model.first_copies(values.ravel(), np.full(1000, True))
+    )
+    assert table.num_stored == np.unique(values).size
+
+
+@pytest.mark.slow
+def test_vmap_treats_each_filter_and_each_batch_of_keys_alone(run):
+    way = {"implementation": run.implementation}
+    values = model.random_keys((3, 401))
+    mask = np.arange(401) < np.array([[200], [401], [37]])
+
+    def fill_and_empty(empty, keys, mask):
+        tables, info = jax.vmap(functools.partial(cuckoo.insert, **way), (None, 0, 0))(
+            empty, keys, mask
+        )
+        contains = jax.vmap(functools.partial(cuckoo.contains, **way), (None, 0))
+        found = jax.vmap(contains, (0, None))(tables, keys)
+        return tables, info, found, *cuckoo.delete(tables, keys, mask, **way)
+
+    tables, info, found, emptied, removed = run(
+        fill_and_empty, cuckoo.create(200), cuckoo.as_keys(values), mask
+    )
+    np.testing.assert_array_equal(info.num_inserted + info.num_overflowed, [200, 401, 37])
+    np.testing.assert_array_equal(tables.num_overflowed > 0, [False, True, False])
+    assert found[1, 1].all()
+    for i in (0, 2):
+        table, members = entry(tables, i), values[i][mask[i]]
+        assert model.contents(table) == Counter(model.classes(table, members))
+        np.testing.assert_array_equal(
+            found[i].ravel(), model.expected_answers(table, members, values.ravel())
+        )
+        np.testing.assert_array_equal(removed[i], mask[i])
+        assert not emptied._words[i].any()
+
+
+def test_one_filter_takes_keys_of_any_shape():
+    keys = cuckoo.as_keys([[1, 2, 3], [3, 4, 1]])
+    table, is_new = cuckoo.insert_unique(cuckoo.create(100), keys, [True, False, True])
+    assert is_new.tolist() == [[True, False, True], [False, False, False]]
+    assert cuckoo.contains(table, cuckoo.as_keys(3)).tolist() is True
+    same, removed = cuckoo.delete(table, keys[:, :0])
+    assert (removed.shape, same.num_stored) == ((2, 0), 2)
+
+
+@pytest.mark.slow
+def test_a_batch_of_filters_broadcasts_against_rows_of_keys():
+    tables, _ = cuckoo.insert(stacked(cuckoo.create(100), 2), cuckoo.as_keys([[1, 2], [2, 3]]))
+    found = cuckoo.contains(tables, cuckoo.as_keys([1, 2, 3]))
+    assert found.tolist() == [[True, True, False], [False, True, True]]
+    assert tables.load.shape == tables.false_positive_rate.shape == (2,)
+    with pytest.raises(ValueError, match=r"table has \(2,\), keys has \(3,\)"):
+        cuckoo.contains(tables, cuckoo.as_keys([[1], [2], [3]]))
+
+
+def test_a_filter_is_given_up_only_when_donated():
+    keys, empty = cuckoo.as_keys([1, 2, 3]), cuckoo.create(100)
+    table, _ = cuckoo.insert(empty, keys)
+    assert not cuckoo.contains(cuckoo.clear(table), keys).any()
+    assert not cuckoo.contains(empty, keys).any()
+    for update in (cuckoo.clear, lambda *a, **k: cuckoo.delete(*a, keys, **k)[0]):
+        old, address = table, table._words.unsafe_buffer_pointer()
+        table = update(table, donate=True)
+        assert old._words.is_deleted()
+        assert table._words.unsafe_buffer_pointer() == address
+
+
+@pytest.mark.parametrize("update", [pytest.param(u, marks=pytest.mark.slow) for u in UPDATES])
+@pytest.mark.parametrize("implementation", ["xla", "auto"])
+@pytest.mark.parametrize("form", ["call", "scan", "vmap"])
+def test_a_small_update_does_not_copy_a_large_table(update, implementation, form):
+    step = functools.partial(update, implementation=implementation)
+    table, keys = (
+        jax.eval_shape(lambda: cuckoo.create(2**26)),
+        cuckoo.as_keys(model.random_keys((2, 500))),
+    )
+    function = {"call": step, "scan": functools.partial(lax.scan, step), "vmap": jax.vmap(step)}[
+        form
+    ]
+    if form == "vmap":
+        table = jax.eval_shape(lambda: stacked(cuckoo.create(2**26), 2))
+    memory = jax.jit(function, donate_argnums=0).lower(table, keys).compile().memory_analysis()
+    assert memory.alias_size_in_bytes >= table.num_bytes
+    assert memory.temp_size_in_bytes < table.num_bytes / 200
+
+
+@pytest.mark.slow
+def test_results_do_not_depend_on_x64(run):
+    values = model.random_keys(500)
+
+    def use(table, keys):
+        way = {"implementation": run.implementation}
+        table, is_new = cuckoo.insert_unique(table, keys[:300], **way)
+        table, removed = cuckoo.delete(table, keys[:100], **way)
+        return table, is_new, removed, cuckoo.contains(table, keys, **way)
+
+    with jax.enable_x64(True):
+        table, is_new, removed, found = run(use, cuckoo.create(300, 8), cuckoo.as_keys(values))
+        assert (table.num_stored.dtype, table.false_positive_rate.dtype) == (np.int32, np.float32)
+    assert is_new.all()
+    assert removed.all()
+    np.testing.assert_array_equal(found, model.expected_answers(table, values[100:300], values))
+
+
+@pytest.mark.slow
+def test_gradients_pass_beside_a_filter():
+    def loss(weights):
+        _, is_new = cuckoo.insert_unique(cuckoo.create(10), cuckoo.Keys(weights.astype(jnp.int32)))
+        return jnp.where(is_new, weights**2, 0).sum()
+
+    assert jax.grad(loss)(jnp.array([1.0, 2.0, 1.5])).tolist() == [2, 4, 0]
+
+
+@pytest.mark.slow
+def test_each_device_keeps_a_filter_under_shard_map():
+    program = """
+import jax, numpy as np
+from jax.sharding import PartitionSpec as P
+from jaxphy import cuckoo
+
+def on_device(keys):
+    table, is_new = cuckoo.insert_unique(cuckoo.create(10), keys)
+    return is_new, cuckoo.contains(cuckoo.delete(table, keys[:1])[0], keys)
+
+mesh = jax.sharding.Mesh(np.array(jax.devices()), ("x",))
+sharded = jax.shard_map(on_device, mesh=mesh, in_specs=P("x"), out_specs=P("x"))
+is_new, found = jax.jit(sharded)(cuckoo.as_keys([1, 1, 2, 2, 3, 4]))
+assert is_new.tolist() == [1, 0, 1, 1, 1, 1] and found.tolist() == [0, 0, 1, 0, 1, 1]
+"""
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    result = subprocess.run([sys.executable, "-c", program], cwd=ROOT, env=environment, check=False)
+    assert result.returncode == 0
+
+
+@pytest.mark.skipif(bool(launch.visible_gpus()), reason="there is a GPU")
+def test_asking_for_the_kernel_without_a_gpu_says_so():
+    with pytest.raises(NotImplementedError, match="implementation='xla'"):
+        cuckoo.contains(cuckoo.create(10), cuckoo.as_keys([1]), implementation="pallas")

@@ -1,0 +1,99 @@
+import hashlib
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxphy import cuckoo
+from tests.cuckoo import model
+
+
+def values_of(*columns):
+    return cuckoo.as_keys(*columns).to_numpy().tolist()
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_integers_keep_all_64_bits(x64):
+    values = [0, 5, 2**32 + 5, 2**63, 2**64 - 1]
+    with jax.enable_x64(x64):
+        assert values_of(np.array(values, np.uint64)) == values
+        assert values_of(values) == values
+        assert values_of([-1, 2**63 + 1]) == [2**64 - 1, 2**63 + 1]
+        assert jax.jit(lambda k: k)(cuckoo.as_keys(values)).to_numpy().tolist() == values
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i2", ">i4", "i8"])
+def test_a_key_is_its_value_whatever_the_type(dtype):
+    assert values_of(np.array([-128, -1, 127], dtype)) == [2**64 - 128, 2**64 - 1, 127]
+
+
+def test_strings_and_bytes_are_hashed_alike_in_any_container():
+    texts = ["", "a", "Größe", "ACGT" * 100]
+    digests = [hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts]
+    expected = [int.from_bytes(digest, "little") for digest in digests]
+    encoded = [text.encode() for text in texts]
+    for column in (texts, encoded, np.array(texts), np.array(encoded), np.array(texts, "T")):
+        assert values_of(column) == expected
+    assert values_of("Größe") == values_of(bytearray(encoded[2])) == expected[2]
+    assert len(set(values_of([b"a", b"a\0", "1", 1]))) == 4
+
+
+def test_columns_make_one_key_a_row():
+    a, b, c = (model.random_keys(50, seed) for seed in range(3))
+    expected = (model.xxh64(model.xxh64(a) ^ b) ^ c).tolist()
+    assert values_of(a, b, c) == values_of((a, b, c)) == expected
+    assert values_of(np.rec.fromarrays([a, b, c])) == expected
+    rows, columns = np.indices((300, 300))
+    assert np.unique(cuckoo.as_keys(rows, columns).to_numpy()).size == 300 * 300
+
+
+def test_keys_are_built_from_traced_words():
+    signed = np.array([-2, 7], np.int32)
+    assert jax.jit(cuckoo.Keys)(signed).to_numpy().tolist() == [2**64 - 2, 7]
+    assert jax.jit(cuckoo.Keys)(signed.view(np.uint32)).to_numpy().tolist() == [2**32 - 2, 7]
+    assert jax.jit(cuckoo.Keys)(signed, 3).to_numpy().tolist() == [4 * 2**32 - 2, 3 * 2**32 + 7]
+
+
+def test_keys_are_indexed_like_an_array():
+    values = model.random_keys((3, 4))
+    keys = cuckoo.as_keys(values)
+    for index in (1, np.s_[:, ::2], np.s_[..., None], values > 2**63, [2, 0], np.s_[-1, -1]):
+        np.testing.assert_array_equal(keys[index].to_numpy(), values[index])
+    assert (len(keys), keys.reshape(-1).shape, len(list(keys))) == (3, (12,), 3)
+    assert cuckoo.as_keys([]).shape == (0,)
+    for index in (3, jnp.array([0, 5])):
+        with pytest.raises(IndexError):
+            keys[index]
+    with pytest.raises(TypeError, match="to_numpy"):
+        np.asarray(keys)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: cuckoo.as_keys(np.arange(3.0)), "got float64; .* round"),
+        (lambda: cuckoo.as_keys(jnp.zeros(3, jnp.bfloat16)), "got bfloat16"),
+        (lambda: cuckoo.as_keys([1, 2.0]), r"got float \(2.0\)"),
+        (lambda: cuckoo.as_keys(["a", None]), "got NoneType"),
+        (lambda: cuckoo.as_keys([True]), "got bool"),
+        (lambda: cuckoo.as_keys(np.zeros(2, "M8[s]")), "astype"),
+        (lambda: cuckoo.as_keys([2**64]), "fit in 64 bits"),
+        (lambda: cuckoo.as_keys(np.ma.masked_equal([1, 2], 2)), "masked"),
+        (lambda: cuckoo.as_keys([1, 2], [1]), r"same shape, got \(2,\), \(1,\)"),
+        (cuckoo.as_keys, "at least one column"),
+        (lambda: jax.jit(cuckoo.as_keys)(np.arange(3)), "outside jit"),
+        (lambda: jax.jit(lambda x: cuckoo.as_keys([x, x]))(1), "outside jit"),
+        (lambda: cuckoo.Keys(np.array([2**32 + 5], np.uint64)), "fit in 32 bits"),
+        (lambda: cuckoo.Keys([0.5]), "must hold integers"),
+        (lambda: cuckoo.Keys([1, 2], [1, 2, 3]), "broadcast together"),
+    ],
+)
+def test_what_cannot_be_a_key_is_refused(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()
+
+
+def test_traced_64_bit_words_are_not_cut():
+    with jax.enable_x64(True), pytest.raises(ValueError, match="at most 32 bits"):
+        jax.jit(cuckoo.Keys)(np.arange(3))
