@@ -6,7 +6,15 @@ import platform
 
 import jax
 
-from benchmarks import against_sionna, estimation, scaling, trigger_search, trigger_stream
+from benchmarks import (
+    against_fastbloom,
+    against_sionna,
+    cuckoo_filter,
+    estimation,
+    scaling,
+    trigger_search,
+    trigger_stream,
+)
 
 BENCHMARKS = {
     "estimation": estimation,
@@ -14,6 +22,8 @@ BENCHMARKS = {
     "sionna": against_sionna,
     "trigger": trigger_search,
     "stream": trigger_stream,
+    "cuckoo": cuckoo_filter,
+    "fastbloom": against_fastbloom,
 }
 
 

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from benchmarks import timing, workloads
+from benchmarks.checks import require
 from benchmarks.tables import print_table
 from jaxphy import nr
 from jaxphy.nr.channels.multipath import simulate_slot
@@ -37,8 +38,7 @@ def _rows() -> Iterator[list[str]]:
     def measure(function: Callable[..., Any], *arguments: Any) -> tuple[float, str]:
         h = np.asarray(function(*arguments)).reshape(*truth.shape[:2], 14, -1)
         error_db = 10 * np.log10(np.mean(abs(h - truth) ** 2) / np.mean(abs(truth) ** 2))
-        if not error_db < _MAX_ERROR_DB:
-            raise SystemExit(f"wrong result: {error_db:.1f} dB from the true channel")
+        require(error_db < _MAX_ERROR_DB, f"{error_db:.1f} dB from the true channel")
         return timing.wall_seconds(function, [arguments]), f"{error_db:.1f}"
 
     received = torch.from_numpy(np.array(rx_grid))[None, None]

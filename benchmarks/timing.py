@@ -19,6 +19,8 @@ Arguments = Sequence[tuple[Any, ...]]
 _BYTES_BETWEEN_USES = 150e6
 _MIN_REPEATS = 21
 _MAX_SECONDS = 2.0
+# With this many sets of arguments, warming up included, none need be `reusable`.
+NUM_CALLS = _MIN_REPEATS + 1
 
 
 def on_gpu() -> bool:
@@ -34,11 +36,13 @@ def num_input_sets(bytes_per_call: float) -> int:
     return 1 + math.ceil(_BYTES_BETWEEN_USES / bytes_per_call) if on_gpu() else 1
 
 
-def wall_seconds(function: Callable[..., Any], arguments: Arguments) -> float:
+def wall_seconds(
+    function: Callable[..., Any], arguments: Arguments, reusable: bool = True
+) -> float:
     """The median time from a call to its finished result."""
     jax.block_until_ready(function(*arguments[-1]))
     times: list[float] = []
-    for inputs in itertools.cycle(arguments):
+    for inputs in itertools.cycle(arguments) if reusable else arguments[:-1]:
         start = time.perf_counter()
         jax.block_until_ready(function(*inputs))
         times.append(time.perf_counter() - start)
@@ -47,11 +51,13 @@ def wall_seconds(function: Callable[..., Any], arguments: Arguments) -> float:
     return statistics.median(times)
 
 
-def kernel_seconds(function: Any, arguments: Arguments) -> list[tuple[str, float]]:
+def kernel_seconds(
+    function: Any, arguments: Arguments, reusable: bool = True
+) -> list[tuple[str, float]]:
     """The median device time of each kernel that a call of a jitted function launches."""
     from jax.experimental.mosaic.gpu import profiler
 
-    repeats = max(_MIN_REPEATS, len(arguments))
+    repeats = max(_MIN_REPEATS, len(arguments)) if reusable else len(arguments) - 1
     _, runs = profiler.measure(
         _Rotating(function, arguments), aggregate=False, iterations=repeats
     )()
@@ -61,11 +67,11 @@ def kernel_seconds(function: Any, arguments: Arguments) -> list[tuple[str, float
     ]
 
 
-def seconds(function: Any, arguments: Arguments) -> float:
+def seconds(function: Any, arguments: Arguments, reusable: bool = True) -> float:
     """Device time summed over every kernel on a GPU, and wall time on a CPU."""
     if on_gpu():
-        return sum(duration for _, duration in kernel_seconds(function, arguments))
-    return wall_seconds(function, arguments)
+        return sum(duration for _, duration in kernel_seconds(function, arguments, reusable))
+    return wall_seconds(function, arguments, reusable)
 
 
 @functools.cache

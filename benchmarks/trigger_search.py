@@ -8,8 +8,9 @@ import jax
 import numpy as np
 
 from benchmarks import timing
+from benchmarks.checks import require
 from benchmarks.tables import microseconds, print_table
-from benchmarks.trigger_workloads import hyper_k, require, simulate
+from benchmarks.trigger_workloads import hyper_k, simulate
 from jaxphy import trigger
 from tests.trigger import model
 

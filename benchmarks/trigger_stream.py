@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks import timing
+from benchmarks.checks import require
 from benchmarks.tables import print_table
-from benchmarks.trigger_workloads import hyper_k, require, simulate
+from benchmarks.trigger_workloads import hyper_k, simulate
 from jaxphy import trigger
 
 _CHECKED_DURATION = 30e3  # ns

@@ -3,8 +3,6 @@
 import functools
 from typing import Any
 
-import numpy as np
-
 from jaxphy import trigger
 from tests.trigger import model
 
@@ -28,8 +26,3 @@ def simulate(duration: float, seed: int = 0) -> trigger.Simulation:
     return trigger.simulate(
         detector, duration, num_events=num_events, hits_per_event=HITS_PER_EVENT, seed=seed
     )
-
-
-def require(right: Any, what: str) -> None:
-    if not np.all(right):
-        raise SystemExit(f"wrong result: {what}")

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks import timing
+from benchmarks.checks import require
 from jaxphy import nr
 from jaxphy.nr.channels.multipath import simulate_slot
 
@@ -82,8 +83,7 @@ def check_against_xla(h: jax.Array, expected: jax.Array) -> None:
 
 def _check(name: str, h: jax.Array, expected: jax.Array, limit_db: float) -> None:
     worst = float(_worst_error_db(h, expected))
-    if not worst <= limit_db:
-        raise SystemExit(f"wrong result: {worst:.1f} dB from {name}, and the limit is {limit_db}")
+    require(worst <= limit_db, f"{worst:.1f} dB from {name}, and the limit is {limit_db}")
 
 
 @jax.jit

@@ -8,7 +8,14 @@ import sys
 
 import pytest
 
-from benchmarks import estimation, trigger_search, trigger_stream, trigger_workloads, workloads
+from benchmarks import (
+    cuckoo_filter,
+    estimation,
+    trigger_search,
+    trigger_stream,
+    trigger_workloads,
+    workloads,
+)
 from jaxphy import trigger
 from tests.vectors import ROOT
 
@@ -115,3 +122,12 @@ def test_trigger_benchmarks_print_a_row_and_refuse_a_wrong_result(monkeypatch, c
     found.score[0] += 1
     with pytest.raises(SystemExit, match="wrong result"):
         trigger_stream.check_against_model(data, found)
+
+
+@pytest.mark.slow
+def test_cuckoo_benchmark_prints_rows_and_refuses_a_wrong_result(monkeypatch):
+    rows = list(cuckoo_filter.bulk_rows(2**21))
+    assert [row[1] for row in rows] == ["insert", "hit", "miss", "delete"]
+    monkeypatch.setattr(cuckoo_filter, "CUCKOO_GPU_FALSE_POSITIVES", 3e-4)
+    with pytest.raises(SystemExit, match="wrong result"):
+        next(cuckoo_filter.bulk_rows(2**21))
