@@ -5,7 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 MultiplyHigh = Callable[[Array, Any], Array]
 Wide = tuple[Array, Array]  # low word, high word
@@ -17,7 +17,14 @@ _PRIME_4 = 0x85EBCA77C2B2AE63
 _PRIME_5 = 0x27D4EB2F165667C5
 
 
-def xxh64(low: Array, high: Array, multiply_high: MultiplyHigh = lax.mulhi) -> Wide:
+def multiply_by_halves(value: Array, factor: np.uint32) -> Array:
+    """The high word of a product. `lax.mulhi` fails on sharded arrays before JAX 0.12."""
+    low, high, bottom, top = value & 0xFFFF, value >> 16, factor & 0xFFFF, factor >> 16
+    middle = high * bottom + (low * bottom >> 16)
+    return high * top + (middle >> 16) + (low * top + (middle & 0xFFFF) >> 16)
+
+
+def xxh64(low: Array, high: Array, multiply_high: MultiplyHigh = multiply_by_halves) -> Wide:
     """Hash 8 little-endian bytes with seed 0. No two values have the same hash."""
 
     def times(low: Array, high: Array, factor: int) -> Wide:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from pallas_kernels.cuckoo_filter.hashing import MultiplyHigh, scramble, xxh64
+from pallas_kernels.cuckoo_filter.hashing import MultiplyHigh, multiply_by_halves, scramble, xxh64
 
 AWAY = 1
 BITS_PER_OVERFLOW = 3
@@ -54,7 +54,7 @@ class Layout(NamedTuple):
     bucket_size: int
     tag_bits: int
     num_overflow_words: int
-    multiply_high: MultiplyHigh = lax.mulhi  # Mosaic GPU needs another
+    multiply_high: MultiplyHigh = multiply_by_halves  # A kernel has one instruction for it.
 
     @property
     def words_per_bucket(self) -> int:

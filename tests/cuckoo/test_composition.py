@@ -149,7 +149,7 @@ def test_gradients_pass_beside_a_filter():
 
 
 @pytest.mark.slow
-def test_each_device_keeps_a_filter_under_shard_map():
+def test_filters_and_keys_can_be_spread_over_devices():
     program = """
 import jax, numpy as np
 from jax.sharding import PartitionSpec as P
@@ -163,6 +163,10 @@ mesh = jax.sharding.Mesh(np.array(jax.devices()), ("x",))
 sharded = jax.shard_map(on_device, mesh=mesh, in_specs=P("x"), out_specs=P("x"))
 is_new, found = jax.jit(sharded)(cuckoo.as_keys([1, 1, 2, 2, 3, 4]))
 assert is_new.tolist() == [1, 0, 1, 1, 1, 1] and found.tolist() == [0, 0, 1, 0, 1, 1]
+
+keys = jax.device_put(cuckoo.as_keys([1, 1, 2, 2, 3, 4]), jax.sharding.NamedSharding(mesh, P("x")))
+table, _ = cuckoo.insert(cuckoo.create(10), keys, np.arange(6) > 2)
+assert cuckoo.contains(table, keys).tolist() == [0, 0, 1, 1, 1, 1]
 """
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
     result = subprocess.run([sys.executable, "-c", program], cwd=ROOT, env=environment, check=False)
