@@ -50,7 +50,7 @@ def bulk_rows(num_slots: int) -> Iterator[list[str]]:
     require(removed.all() & ~emptied._words.any(), "keys were left")
     del emptied, removed, found
 
-    cases = [
+    cases: list[tuple[str, Callable[..., Any], cuckoo.Filter, cuckoo.Keys, str]] = [
         ("insert", cuckoo.insert, empty, members, ""),
         ("hit", cuckoo.contains, full, members, "100%"),
         ("miss", cuckoo.contains, full, others, f"{rate:.4%}"),

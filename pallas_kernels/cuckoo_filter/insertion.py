@@ -113,7 +113,9 @@ def _walk(
             steps.Walker(entry, lanes.spread(jnp.int32(0)), entry.exists),
         ).entry
         word, bits = layout.overflow_bits(steps.at_home(layout, left))
-        lanes.atomic("or", overflow, word, bits, left.exists)
+        # Copies of one key would queue up to set the same bits.
+        (known,) = lanes.gather_changing(overflow, word, 1, left.exists)
+        lanes.atomic("or", overflow, word, bits, left.exists & (known & bits != bits))
         num_left = lanes.warp_reduce(jnp.add, jnp.where(left.exists, jnp.int32(1), jnp.int32(0)))
         lanes.atomic("add", num_doomed, 0, num_left, (lanes.lane_in_warp() == 0) & (num_left > 0))
         return index + LANES_PER_BLOCK

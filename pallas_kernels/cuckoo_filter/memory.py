@@ -11,8 +11,6 @@ from pallas_kernels.cuckoo_filter.buckets import Bucket, Edit
 from pallas_kernels.cuckoo_filter.layout import Entry, KeyWords, Layout
 from pallas_kernels.launch import LANES_PER_BLOCK
 
-CLAMP = False
-
 
 def for_lanes(layout: Layout) -> Layout:
     return layout._replace(multiply_high=lanes.multiply_high)
@@ -59,12 +57,9 @@ class Keys(KeyWords):
     def words(self, index: Array) -> tuple[Array, Array, Array]:
         """Each key's two words, and whether there is such a key."""
         inside = index < self.size
-        if CLAMP:
-            index = jnp.minimum(index, self.size - 1)
-            wanted = inside if self.mask is None else inside & lanes.gather(self.mask, index)
-            return lanes.gather(self.low, index), lanes.gather(self.high, index), wanted
-        wanted = inside if self.mask is None else lanes.gather(self.mask, index, inside)
-        return lanes.gather(self.low, index, inside), lanes.gather(self.high, index, inside), wanted
+        index = jnp.minimum(index, self.size - 1)  # Cheaper than masking the loads.
+        wanted = inside if self.mask is None else inside & lanes.gather(self.mask, index)
+        return lanes.gather(self.low, index), lanes.gather(self.high, index), wanted
 
     def read(self, layout: Layout, index: Array) -> Entry:
         low, high, wanted = self.words(index)
