@@ -194,23 +194,16 @@ def store_complex(ref: Ref, index: Any, values: Sequence[Complex], mask: Mask = 
 
 
 def atomic(
-    operation: Literal["add", "min", "max", "or"],
-    ref: Ref,
-    index: Any,
-    value: Any,
-    mask: Mask = None,
+    operation: Literal["add", "min", "max"], ref: Ref, index: Any, value: Any, mask: Mask = None
 ) -> None:
-    """Combine `value` into `ref[index]`: int32, or any 32 bits for "or". Lanes may meet there."""
-    value = jnp.asarray(value, ref.dtype)
-    if not interpreted.value:
-        kind = "b32" if operation == "or" else "s32"
-        _access(f"red.{{space}}.{operation}.{kind} [$0], $1;", ref, index, mask, [value])
-    elif operation == "or":
-        _twin_exchange(jnp.bitwise_or, ref, index, mask, value)
-    else:
+    """Combine int32 `value` into `ref[index]`. Any number of lanes may meet at one element."""
+    value = jnp.asarray(value, jnp.int32)
+    if interpreted.value:
         index, value = jnp.broadcast_arrays(_twin_index(ref, index, mask), value)
         combine = getattr(ref[...].reshape(-1).at[index], operation)
         ref[...] = combine(value, mode="drop").reshape(ref.shape)
+    else:
+        _access(f"red.{{space}}.{operation}.s32 [$0], $1;", ref, index, mask, [value])
 
 
 def fetch_add(ref: Ref, index: Any, value: Any, mask: Mask = None) -> Array:
@@ -219,6 +212,14 @@ def fetch_add(ref: Ref, index: Any, value: Any, mask: Mask = None) -> Array:
     if interpreted.value:
         return _twin_exchange(jnp.add, ref, index, mask, value)
     return _access("atom.{space}.add.s32 $0, [$1], $2;", ref, index, mask, [value], [jnp.int32])[0]
+
+
+def fetch_or(ref: Ref, index: Any, bits: Any, mask: Mask = None) -> Array:
+    """Atomically set `bits` in `ref[index]`. Return what was there, 0 if masked."""
+    bits = jnp.asarray(bits, ref.dtype)
+    if interpreted.value:
+        return _twin_exchange(jnp.bitwise_or, ref, index, mask, bits)
+    return _access("atom.{space}.or.b32 $0, [$1], $2;", ref, index, mask, [bits], [ref.dtype])[0]
 
 
 def compare_and_swap(ref: Ref, index: Any, expected: Any, new: Any, mask: Mask = None) -> Array:

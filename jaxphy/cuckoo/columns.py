@@ -2,7 +2,9 @@
 
 import functools
 import hashlib
+import math
 import numbers
+from collections.abc import Iterator, Set
 from typing import Any
 
 import jax
@@ -14,61 +16,80 @@ from pallas_kernels.cuckoo_filter.hashing import xxh64
 _REMEDIES = {
     "f": "equal floats can differ in their bits, so round to integers first",
     "M": "pick a unit and use .astype('int64')",
+    "m": "pick a unit and use .astype('int64')",
 }
 
 
 def as_keys(*columns: Any) -> Keys:
-    """Make a key of each element of an array or list. Call it outside `jit`.
+    """Make a key of each element of an array or list.
 
     An integer from −2⁶³ to 2⁶⁴ − 1 is its own key, modulo 2⁶⁴, whatever its type. Bytes, and
     strings as UTF-8, are hashed to 64 bits. Several columns of one shape, or the fields of a
-    structured array or data frame, are hashed to one key a row.
+    structured array or data frame, are hashed to one key a row. Inside `jit`, a traced column
+    must be `Keys` already.
 
     >>> as_keys([7, 2**40, -1]).to_numpy().tolist()
     [7, 1099511627776, 18446744073709551615]
     >>> as_keys(["chr1", "chr2"], [1500, 1500]).shape
     (2,)
     """
-    values = [_to_uint64(column) for given in columns for column in _split(given)]
-    if not values:
+    keys = [_to_keys(column) for given in columns for column in _split(given)]
+    if not keys:
         raise ValueError("as_keys needs at least one column of values")
-    if len({column.shape for column in values}) > 1:
-        shapes = ", ".join(str(column.shape) for column in values)
+    if len({column.shape for column in keys}) > 1:
+        shapes = ", ".join(str(column.shape) for column in keys)
         raise ValueError(f"columns must have the same shape, got {shapes}")
-    return functools.reduce(_extend, map(_from_uint64, values))
+    return functools.reduce(_extend, keys)
 
 
 def _split(given: Any) -> list[Any]:
     """The columns of something that may be a table."""
-    if isinstance(given, tuple) and given and all(np.ndim(part) for part in given):
-        return list(given)
     names = getattr(getattr(given, "dtype", None), "names", None)
-    if names is None and hasattr(given, "columns"):
-        names = list(given.columns)
-    return [given] if names is None else [given[name] for name in names]
+    for attribute in ("column_names", "columns"):
+        if names is None and hasattr(type(given), attribute):
+            names = list(getattr(given, attribute))
+    if names is None:
+        return [given]
+    if len(set(names)) < len(names):
+        raise ValueError(f"columns must have different names, got {names}")
+    return [given[name] for name in names]
+
+
+def _to_keys(column: Any) -> Keys:
+    return column if isinstance(column, Keys) else _from_uint64(_to_uint64(column))
 
 
 def _to_uint64(column: Any) -> np.ndarray:
-    if isinstance(column, Keys):
-        return column.to_numpy()
+    array = _to_array(column)
+    if array.dtype.kind in "iu":
+        return array.astype(np.uint64, copy=False)
+    if array.dtype.kind == "f" and np.isnan(array).any():
+        raise _missing(np.nan)
+    is_raw_bytes = array.dtype.type is np.void and array.dtype.names is None
+    if array.dtype.kind not in "OSUT" and not is_raw_bytes:
+        raise _refusal(array.dtype.name, array.dtype.kind)
+    keys = np.fromiter(map(_key_of, array.ravel().tolist()), np.uint64, array.size)
+    return keys.reshape(array.shape)
+
+
+def _to_array(column: Any) -> np.ndarray:
     if np.ma.is_masked(column):
-        raise ValueError("a masked array has no key where masked; pass .filled(0), and use mask=")
-    if isinstance(column, bytearray | memoryview):
-        column = bytes(column)
+        raise _missing("a masked element")
+    if isinstance(column[0] if isinstance(column, list) and column else column, tuple):
+        raise ValueError(
+            "a tuple could be a row or a column; pass a list for a key an element, and "
+            "as_keys(*columns) or as_keys(*map(list, zip(*rows))) for a key a row"
+        )
+    if isinstance(column, bytes | bytearray | memoryview):
+        return np.array(bytes(column), object)
     # Left to guess, NumPy makes floats of large integers and drops the zeros that end bytes.
     try:
-        array = np.asarray(column, None if hasattr(column, "dtype") else object)
+        return np.asarray(column, None if hasattr(column, "__array__") else object)
     except jax.errors.TracerArrayConversionError:
         raise ValueError(
             "as_keys cannot take a traced array, which jit may have cut to 32 bits; call it "
             "outside jit, or build Keys(low, high) from 32-bit words"
         ) from None
-    if array.dtype.kind in "iu":
-        return array.astype(np.uint64, copy=False)
-    if array.dtype.kind not in "OSUT":
-        raise _refusal(array.dtype.name, array.dtype.kind)
-    keys = np.fromiter(map(_key_of, array.ravel().tolist()), np.uint64, array.size)
-    return keys.reshape(array.shape)
 
 
 def _key_of(value: Any) -> int:
@@ -76,12 +97,31 @@ def _key_of(value: Any) -> int:
         value = value.encode("utf-8", "surrogatepass")
     if isinstance(value, bytes | bytearray):
         return int.from_bytes(hashlib.blake2b(value, digest_size=8).digest(), "little")
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        kind = "f" if isinstance(value, float | np.floating) else ""
-        raise _refusal(f"{type(value).__name__} ({value!r:.40})", kind)
-    if not -(2**63) <= int(value) < 2**64:
+    if type(value) is not int:
+        value = _as_int(value)
+    if not -(2**63) <= value < 2**64:
         raise ValueError(f"an integer key must fit in 64 bits, got {value}; pass it as bytes")
-    return int(value) % 2**64
+    return value % 2**64
+
+
+def _as_int(value: Any) -> int:
+    if isinstance(value, np.generic | np.ndarray | jax.Array) and value.ndim == 0:
+        return int(_to_uint64(value))
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        return int(value)
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        raise _missing(value)
+    if isinstance(value, Set | Iterator):
+        raise ValueError(f"keys must be in order, got a {type(value).__name__}; make it a list")
+    kind = "f" if isinstance(value, float) else ""
+    raise _refusal(f"{type(value).__name__} ({value!r:.40})", kind)
+
+
+def _missing(found: Any) -> ValueError:
+    return ValueError(
+        f"a missing value has no key, got {found}; fill it in before a column of integers becomes "
+        "floats, and skip it with mask="
+    )
 
 
 def _refusal(found: str, kind: str) -> ValueError:

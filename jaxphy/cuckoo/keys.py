@@ -16,7 +16,8 @@ from jaxphy._core.struct import Struct
 class Keys(Struct):
     """An array of 64-bit keys, of any shape. It can be indexed, reshaped and scanned over.
 
-    `as_keys` makes them on the host. Inside `jit`, build them from integers of up to 32 bits:
+    `as_keys` makes them on the host. Inside `jit`, build them from words of up to 32 bits. Pass
+    those in as uint32: `jit` cuts int64 to int32, which makes 2³¹ and above negative.
 
     Args:
         low: The lower 32 bits.
@@ -57,8 +58,13 @@ class Keys(Struct):
     def __iter__(self) -> Iterator["Keys"]:
         return (self[i] for i in range(len(self)))
 
+    def __contains__(self, _: Any) -> bool:
+        raise TypeError("`in` does not search Keys; use cuckoo.contains, or compare .to_numpy()")
+
     def __getitem__(self, index: Any) -> "Keys":
         if isinstance(index, list):
+            index = np.asarray(index, None if index else int)
+        elif hasattr(index, "__array__") and not isinstance(index, Array):
             index = np.asarray(index)
         if not checks.is_traced(index):
             # NumPy refuses an index out of range, for which JAX would give another key.

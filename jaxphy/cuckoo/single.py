@@ -34,12 +34,11 @@ def contains(calls: Calls, table: Filter, keys: KeyWords) -> Array:
 
 
 def insert(calls: Calls, table: Filter, keys: KeyWords) -> tuple[Filter, InsertInfo]:
-    num_keys = len(keys.low) if keys.mask is None else keys.mask.sum(dtype=jnp.int32)
-    room = jnp.maximum(comfortable_count(table) - table.num_stored, 0)
+    room = comfortable_count(table) - table.num_stored
     words, overflow, num_overflowed, found_full = calls.insert(
-        layout_of(table), table._words, table._overflow, jnp.maximum(num_keys - room, 0), keys
+        layout_of(table), table._words, table._overflow, room, keys
     )
-    info = InsertInfo(num_keys - num_overflowed, num_overflowed)
+    info = InsertInfo(keys.num_wanted() - num_overflowed, num_overflowed)
     counted = jnp.minimum(num_overflowed, _MAX_COUNT - table.num_overflowed)
     return table.replace(
         num_stored=table.num_stored + info.num_inserted,

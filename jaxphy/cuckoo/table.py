@@ -56,6 +56,8 @@ class Filter(Struct):
         )
         if checks.is_traced(self) or not hasattr(self.num_stored, "tolist"):
             return f"Filter({sizes})"
+        if isinstance(self.num_stored, Array) and self.num_stored.is_deleted():
+            return f"Filter(<donated>, {sizes})"
         stored, overflowed = self.num_stored.tolist(), self.num_overflowed.tolist()
         return f"Filter(num_stored={stored}, num_overflowed={overflowed}, {sizes})"
 
@@ -66,7 +68,9 @@ def layout_of(table: Filter) -> Layout:
 
 
 def check_filter(table: Filter) -> None:
-    checks.instance("table", table, Filter, "make one with cuckoo.create")
+    unpack = "an update returns a pair, as in `table, info = insert(...)`"
+    remedy = unpack if isinstance(table, tuple) else "make one with cuckoo.create"
+    checks.instance("table", table, Filter, remedy)
     batch, layout = jnp.shape(table.num_stored), layout_of(table)
     shapes = [jnp.shape(leaf) for leaf in jax.tree.leaves(table)]
     words = (*batch, layout.num_buckets, layout.words_per_bucket)

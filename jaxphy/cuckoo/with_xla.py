@@ -18,6 +18,8 @@ class Inserting(NamedTuple):
     overflow: Array
     num_overflowed: Array
     found_full: Array
+    num_failures: Array
+    num_placed: Array
 
 
 def contains(
@@ -39,33 +41,45 @@ def contains(
 
 
 def insert(
-    layout: Layout, words: Array, overflow: Array, num_excess: Array, keys: KeyWords
+    layout: Layout, words: Array, overflow: Array, room: Array, keys: KeyWords
 ) -> tuple[Array, ...]:
-    def step(state: Inserting, lanes: pool.Lanes) -> tuple[Inserting, pool.Lanes]:
-        table = pool.Table(layout, state.words)
-        max_tries = steps.allowed_tries(len(keys.low), num_excess + state.num_overflowed)
-        walker = steps.Walker(lanes.entry, lanes.num_tries, lanes.entry.exists)
-        entry, num_tries, active = steps.walk(table, walker, max_tries)
+    num_excess = keys.num_wanted() - jnp.maximum(room, 0)
 
-        word, bits = layout.overflow_bits(steps.at_home(layout, entry))
+    def step(state: Inserting, lanes: pool.Lanes) -> tuple[Inserting, pool.Lanes]:
+        # A walker that gives up in this step still has this entry.
+        word, bits = layout.overflow_bits(steps.at_home(layout, lanes.entry))
         old = lax.optimization_barrier(pool.take(state.overflow, word))
-        homeless, known = entry.exists & ~active, old & bits == bits
-        overflow, made = pool.compare_and_swap(
-            state.overflow, word, old, old | bits, homeless & ~known
+        is_recorded = old & bits == bits
+        # Once the room is used up, expect every further walk to fail.
+        expected = jnp.where(state.num_placed >= room, num_excess, 0)
+        max_tries = steps.allowed_tries(len(keys.low), state.num_failures + expected)
+
+        table = pool.Table(layout, state.words)
+        entry, num_tries, active = steps.walk(
+            table,
+            steps.Walker(lanes.entry, lanes.num_tries, lanes.entry.exists),
+            jnp.where(is_recorded, steps.FEWEST_TRIES, max_tries),
         )
-        recorded = made | homeless & known
+        homeless = entry.exists & ~active
+        overflow, is_first = pool.compare_and_swap(
+            state.overflow, word, old, old | bits, homeless & ~is_recorded
+        )
+        done = is_first | homeless & is_recorded
         return (
             Inserting(
                 table.words,
                 overflow,
-                state.num_overflowed + recorded.sum(dtype=jnp.int32),
+                state.num_overflowed + done.sum(dtype=jnp.int32),
                 state.found_full | (num_tries > 0).any(),
+                state.num_failures + is_first.sum(dtype=jnp.int32),
+                state.num_placed + (lanes.entry.exists & ~entry.exists).sum(dtype=jnp.int32),
             ),
-            pool.Lanes(lanes.key_index, entry.only_if(~recorded), num_tries),
+            pool.Lanes(lanes.key_index, entry.only_if(~done), num_tries),
         )
 
-    start = Inserting(words, overflow, jnp.zeros_like(num_excess), jnp.bool_(False))
-    return tuple(pool.drain(_locate(layout, keys), step, start))
+    zero = jnp.int32(0)
+    start = Inserting(words, overflow, zero, jnp.bool_(False), zero, zero)
+    return pool.drain(_locate(layout, keys), step, start)[:4]
 
 
 def delete(layout: Layout, words: Array, has_hints: Array, keys: KeyWords) -> tuple[Array, Array]:

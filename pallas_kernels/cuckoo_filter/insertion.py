@@ -20,10 +20,12 @@ from pallas_kernels.sizes import ceil_div
 
 _MOST_TURNS = 24  # With more, blocks that run together reach over more than the cache holds.
 _FEWEST_WAVES = 8  # With fewer, the last blocks leave much of the GPU idle.
+_TRIES_PER_STRETCH = 32  # Most walks are shorter, and look at the overflow set only once.
+_FAILURES, _OVERFLOWED = range(2)
 
 
 def insert(
-    layout: Layout, words: Array, overflow: Array, num_excess: Array, keys: KeyWords
+    layout: Layout, words: Array, overflow: Array, room: Array, keys: KeyWords
 ) -> tuple[Array, Array, Array, Array]:
     """Return the words, the overflow set, how many overflowed, and whether any home was full."""
     source, _ = sorting.arrange(layout, keys, restorable=False)
@@ -58,10 +60,14 @@ def insert(
         )
 
     words, walkers, num_walkers = launch.batchable(start_settling)(source, words)
-    words, overflow, num_doomed = launch.batchable(start_walking)(
-        (Entries(walkers), num_walkers), words, overflow, num_excess[None]
+    num_left = num_walkers.sum(dtype=jnp.int32)
+    # If the keys at home have used up the room, expect every walk to fail.
+    num_failures = jnp.where(keys.num_wanted() - num_left >= room, num_left, 0)
+    counts = jnp.zeros(2, jnp.int32).at[_FAILURES].set(num_failures)
+    words, overflow, counts = launch.batchable(start_walking)(
+        (Entries(walkers), num_walkers), words, overflow, counts
     )
-    return words, overflow, num_doomed[0] - num_excess, (num_walkers > 0).any()
+    return words, overflow, counts[_OVERFLOWED], num_left > 0
 
 
 def _settle(
@@ -99,25 +105,35 @@ def _walk(
     num_walkers: Any,
     words: Any,
     overflow: Any,
-    num_doomed: Any,
+    counts: Any,
 ) -> None:
     table, end = Table(layout, words), block * span + lanes.gather(num_walkers, block)
 
+    def walk_a_stretch(walker: steps.Walker) -> steps.Walker:
+        (num_failures,) = lanes.gather_changing(counts, _FAILURES, 1, walker.active)
+        max_tries = steps.allowed_tries(walkers.size, num_failures)
+        pause = jnp.minimum(max_tries, walker.num_tries + _TRIES_PER_STRETCH)
+        left, num_tries, _ = lanes.while_any(
+            lambda walker: walker.active, lambda walker: steps.walk(table, walker, pause), walker
+        )
+        word, bits = layout.overflow_bits(steps.at_home(layout, left))
+        is_recorded = lanes.gather_changing(overflow, word, 1, left.exists)[0] & bits == bits
+        onward = left.exists & ~is_recorded & (num_tries < max_tries)
+        recording = left.exists & ~is_recorded & ~onward
+        is_first = recording & (lanes.fetch_or(overflow, word, bits, recording) & bits != bits)
+        _count(counts, _FAILURES, is_first)
+        _count(counts, _OVERFLOWED, left.exists & ~onward)
+        return steps.Walker(left.only_if(onward), num_tries, onward)
+
     def take_turn(index: Array) -> Array:
         entry = walkers.read(layout, index, end)
-        (doomed,) = lanes.gather_changing(num_doomed, 0, 1, entry.exists)
-        max_tries = steps.allowed_tries(walkers.size, doomed)
-        left = lanes.while_any(
-            lambda walker: walker.active,
-            lambda walker: steps.walk(table, walker, max_tries),
-            steps.Walker(entry, lanes.spread(jnp.int32(0)), entry.exists),
-        ).entry
-        word, bits = layout.overflow_bits(steps.at_home(layout, left))
-        # Copies of one key would queue up to set the same bits.
-        (known,) = lanes.gather_changing(overflow, word, 1, left.exists)
-        lanes.atomic("or", overflow, word, bits, left.exists & (known & bits != bits))
-        num_left = lanes.warp_reduce(jnp.add, jnp.where(left.exists, jnp.int32(1), jnp.int32(0)))
-        lanes.atomic("add", num_doomed, 0, num_left, (lanes.lane_in_warp() == 0) & (num_left > 0))
+        walker = steps.Walker(entry, lanes.spread(jnp.int32(0)), entry.exists)
+        lanes.while_any(lambda walker: walker.active, walk_a_stretch, walker)
         return index + LANES_PER_BLOCK
 
     lanes.while_any(lambda index: index < end, take_turn, block * span + lanes.lane_index())
+
+
+def _count(counts: Any, which: int, condition: Array) -> None:
+    total = lanes.warp_reduce(jnp.add, jnp.where(condition, jnp.int32(1), jnp.int32(0)))
+    lanes.atomic("add", counts, which, total, (lanes.lane_in_warp() == 0) & (total > 0))

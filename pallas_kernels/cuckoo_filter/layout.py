@@ -27,6 +27,9 @@ class KeyWords(NamedTuple):
     high: Any
     mask: Any
 
+    def num_wanted(self) -> Array | int:
+        return len(self.low) if self.mask is None else self.mask.sum(dtype=jnp.int32)
+
 
 class Entry(NamedTuple):
     """A tag at a bucket. Tag 0 stands for no key."""

@@ -47,7 +47,7 @@ class Table:
         return Bucket([word for part in parts for word in part], self.layout.tag_bits)
 
 
-class Keys(KeyWords):
+class RawKeys(KeyWords):
     """Keys as the caller has them. Like `Entries`, it holds arrays outside a kernel and refs in."""
 
     @property
@@ -89,4 +89,4 @@ class Entries(NamedTuple):
         lanes.scatter_vector(self.pairs, 2 * index, pair, mask)
 
 
-Source = Keys | Entries
+Source = RawKeys | Entries

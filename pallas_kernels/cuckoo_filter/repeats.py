@@ -10,17 +10,17 @@ from jax import Array
 from pallas_kernels import lanes, launch
 from pallas_kernels.cuckoo_filter.hashing import xxh64
 from pallas_kernels.cuckoo_filter.layout import KeyWords
-from pallas_kernels.cuckoo_filter.memory import Keys, own_index
+from pallas_kernels.cuckoo_filter.memory import RawKeys, own_index
 from pallas_kernels.sizes import ceil_div, next_power_of_two
 
 _NOBODY = -1
 
 
 def first_copies(words: KeyWords) -> Array:
-    keys = Keys(*words)
+    keys = RawKeys(*words)
     num_cells = next_power_of_two(2 * keys.size)
 
-    def start(batch: launch.Shape, keys: Keys, owners: Array) -> tuple[Array, ...]:
+    def start(batch: launch.Shape, keys: RawKeys, owners: Array) -> tuple[Array, ...]:
         return launch.run(
             functools.partial(_claim_cells, num_cells),
             [keys],
@@ -35,7 +35,7 @@ def first_copies(words: KeyWords) -> Array:
     return owners[cells] == jnp.arange(keys.size, dtype=jnp.int32)
 
 
-def _claim_cells(num_cells: int, block: Array, keys: Keys, owners: Any, cells: Any) -> None:
+def _claim_cells(num_cells: int, block: Array, keys: RawKeys, owners: Any, cells: Any) -> None:
     """A cell belongs to one key for good, and ends up with that key's lowest index."""
     index = own_index(block, 1)
     low, high, wanted = keys.words(index)

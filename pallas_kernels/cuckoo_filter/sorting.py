@@ -14,7 +14,7 @@ from jax import Array
 
 from pallas_kernels import lanes, launch
 from pallas_kernels.cuckoo_filter.layout import KeyWords, Layout
-from pallas_kernels.cuckoo_filter.memory import Entries, Keys, Source, for_lanes, own_index
+from pallas_kernels.cuckoo_filter.memory import Entries, RawKeys, Source, for_lanes, own_index
 from pallas_kernels.launch import LANES_PER_BLOCK, LANES_PER_WARP
 from pallas_kernels.sizes import ceil_div
 
@@ -30,14 +30,14 @@ _MOST_TABLE_BYTES_PER_KEY = 64
 
 def arrange(layout: Layout, words: KeyWords, *, restorable: bool) -> tuple[Source, Array | None]:
     """Sort the keys if that pays. If so and `restorable`, also return where each one went."""
-    keys = Keys(*words)
+    keys = RawKeys(*words)
     table_bytes = 4 * layout.num_buckets * layout.words_per_bucket
     if not _LARGEST_CACHED_TABLE < table_bytes <= _MOST_TABLE_BYTES_PER_KEY * keys.size:
         return keys, None
     num_tiles = ceil_div(keys.size, _TILE)
     places = [jax.ShapeDtypeStruct((num_tiles * _TILE,), jnp.int32)] if restorable else []
 
-    def start(batch: launch.Shape, keys: Keys) -> tuple[Array, ...]:
+    def start(batch: launch.Shape, keys: RawKeys) -> tuple[Array, ...]:
         return launch.run(
             functools.partial(_sort_tile, for_lanes(layout), num_tiles),
             [keys],
@@ -59,7 +59,7 @@ def restore(results: Array, places: Array | None) -> Array:
     return results.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def _sort_tile(layout: Layout, num_tiles: int, tile: Array, keys: Keys, *refs: Any) -> None:
+def _sort_tile(layout: Layout, num_tiles: int, tile: Array, keys: RawKeys, *refs: Any) -> None:
     pairs, *places, counts, staging = refs
     lane, index = lanes.lane_index(), own_index(tile, _KEYS_PER_LANE)
     lanes.scatter(counts, lane, jnp.int32(0))

@@ -16,7 +16,7 @@ from pallas_kernels.cuckoo_filter.layout import Entry, Layout
 
 State = TypeVar("State")
 
-_FEWEST_TRIES = 4
+FEWEST_TRIES = 4
 _MOST_TRIES = 512
 
 
@@ -67,7 +67,9 @@ def walk(table: Table, walker: Walker, max_tries: Array) -> Walker:
     evicting &= ~unhinted | table.apply(entry.bucket, hint, unhinted)
     pairs = zip(here.insertion(entry.tag), exchange, strict=True)
     edit = Edit(*(jnp.where(fits, *pair) for pair in pairs))
-    stored = table.apply(entry.bucket, edit, fits | evicting)
+    # Copies of one key would queue up to swap a tag for itself.
+    needless = evicting & (edit.new == edit.old)
+    stored = needless | table.apply(entry.bucket, edit, (fits | evicting) & ~needless)
     victim = table.layout.move(Entry(entry.bucket, here.tag_at(slot))).only_if(evicting)
     return Walker(entry.replaced_if(stored, victim), num_tries, searching | fits & ~stored)
 
@@ -96,10 +98,14 @@ def _choose_victim(table: Table, here: Bucket, walker: Walker) -> tuple[Array, A
     return slot_of(num_tries), num_tries, searching & ~looking
 
 
-def allowed_tries(num_keys: int, num_doomed: Array) -> Array:
-    """Give up sooner the more keys overflow, so that a call wastes only a few tries a key."""
-    share = np.float32(4 * num_keys) / (num_doomed.astype(jnp.float32) + np.float32(1e-3))
-    return jnp.minimum(jnp.maximum(share, _FEWEST_TRIES), _MOST_TRIES).astype(jnp.int32)
+def allowed_tries(num_keys: int, num_failures: Array) -> Array:
+    """Give up sooner the more searches have failed, so that a call wastes only a few tries a key.
+
+    A key fails only once. When it is in the overflow set its further copies have little to gain
+    by searching, and must not cut short the searches of other keys.
+    """
+    share = np.float32(4 * num_keys) / (num_failures.astype(jnp.float32) + np.float32(1e-3))
+    return jnp.minimum(jnp.maximum(share, FEWEST_TRIES), _MOST_TRIES).astype(jnp.int32)
 
 
 def at_home(layout: Layout, entry: Entry) -> Entry:

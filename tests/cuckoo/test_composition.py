@@ -99,10 +99,18 @@ def test_a_filter_is_given_up_only_when_donated():
         old, address = table, table._words.unsafe_buffer_pointer()
         table = update(table, donate=True)
         assert old._words.is_deleted()
+        assert "donated" in repr(old)
         assert table._words.unsafe_buffer_pointer() == address
 
 
-@pytest.mark.parametrize("update", [pytest.param(u, marks=pytest.mark.slow) for u in UPDATES])
+def look_up_then_insert(table, keys, implementation):
+    """The manual's way to keep XLA from copying the table for the lookup."""
+    found = cuckoo.contains(table, keys, implementation=implementation)
+    return cuckoo.insert(table, keys, found | ~found, implementation=implementation)[0], found
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("update", [*UPDATES, look_up_then_insert])
 @pytest.mark.parametrize("implementation", ["xla", "auto"])
 @pytest.mark.parametrize("form", ["call", "scan", "vmap"])
 def test_a_small_update_does_not_copy_a_large_table(update, implementation, form):

@@ -9,6 +9,10 @@ from jaxphy import cuckoo
 from tests.cuckoo import model
 
 
+class Frame(dict):
+    columns = property(list)
+
+
 def values_of(*columns):
     return cuckoo.as_keys(*columns).to_numpy().tolist()
 
@@ -18,7 +22,8 @@ def test_integers_keep_all_64_bits(x64):
     values = [0, 5, 2**32 + 5, 2**63, 2**64 - 1]
     with jax.enable_x64(x64):
         assert values_of(np.array(values, np.uint64)) == values
-        assert values_of(values) == values
+        assert values_of(values) == values_of(list(np.array(values, np.uint64))) == values
+        assert values_of(list(jnp.array([-1, 3]))) == [2**64 - 1, 3]
         assert values_of([-1, 2**63 + 1]) == [2**64 - 1, 2**63 + 1]
         assert jax.jit(lambda k: k)(cuckoo.as_keys(values)).to_numpy().tolist() == values
 
@@ -37,13 +42,16 @@ def test_strings_and_bytes_are_hashed_alike_in_any_container():
         assert values_of(column) == expected
     assert values_of("Größe") == values_of(bytearray(encoded[2])) == expected[2]
     assert len(set(values_of([b"a", b"a\0", "1", 1]))) == 4
+    assert values_of(np.frombuffer(b"a\0bc", "V2")) == values_of([b"a\0", b"bc"])
 
 
 def test_columns_make_one_key_a_row():
     a, b, c = (model.random_keys(50, seed) for seed in range(3))
     expected = (model.xxh64(model.xxh64(a) ^ b) ^ c).tolist()
-    assert values_of(a, b, c) == values_of((a, b, c)) == expected
+    assert values_of(a, b, c) == values_of(Frame({"a": a, "b": b, "c": c})) == expected
     assert values_of(np.rec.fromarrays([a, b, c])) == expected
+    traced = jax.jit(cuckoo.as_keys)(*map(cuckoo.as_keys, (a, b, c)))
+    assert traced.to_numpy().tolist() == expected
     rows, columns = np.indices((300, 300))
     assert np.unique(cuckoo.as_keys(rows, columns).to_numpy()).size == 300 * 300
 
@@ -58,7 +66,7 @@ def test_keys_are_built_from_traced_words():
 def test_keys_are_indexed_like_an_array():
     values = model.random_keys((3, 4))
     keys = cuckoo.as_keys(values)
-    for index in (1, np.s_[:, ::2], np.s_[..., None], values > 2**63, [2, 0], np.s_[-1, -1]):
+    for index in (1, np.s_[:, ::2], np.s_[..., None], values > 2**63, [2, 0], [], np.s_[-1, -1]):
         np.testing.assert_array_equal(keys[index].to_numpy(), values[index])
     assert (len(keys), keys.reshape(-1).shape, len(list(keys))) == (3, (12,), 3)
     assert cuckoo.as_keys([]).shape == (0,)
@@ -67,6 +75,8 @@ def test_keys_are_indexed_like_an_array():
             keys[index]
     with pytest.raises(TypeError, match="to_numpy"):
         np.asarray(keys)
+    with pytest.raises(TypeError, match="contains"):
+        _ = keys[0] in keys
 
 
 @pytest.mark.parametrize(
@@ -75,7 +85,14 @@ def test_keys_are_indexed_like_an_array():
         (lambda: cuckoo.as_keys(np.arange(3.0)), "got float64; .* round"),
         (lambda: cuckoo.as_keys(jnp.zeros(3, jnp.bfloat16)), "got bfloat16"),
         (lambda: cuckoo.as_keys([1, 2.0]), r"got float \(2.0\)"),
-        (lambda: cuckoo.as_keys(["a", None]), "got NoneType"),
+        (lambda: cuckoo.as_keys(["a", None]), "missing value .* got None"),
+        (lambda: cuckoo.as_keys(["a", np.nan]), "missing value"),
+        (lambda: cuckoo.as_keys(np.array([1, np.nan])), "missing value"),
+        (lambda: cuckoo.as_keys([("x", 1), ("y", 2)]), "a row or a column"),
+        (lambda: cuckoo.as_keys((np.arange(3), np.arange(3))), "a row or a column"),
+        (lambda: cuckoo.as_keys({1, 2}), "make it a list"),
+        (lambda: cuckoo.as_keys([np.timedelta64(5, "ns")]), "pick a unit"),
+        (lambda: cuckoo.as_keys([np.True_]), "got bool"),
         (lambda: cuckoo.as_keys([True]), "got bool"),
         (lambda: cuckoo.as_keys(np.zeros(2, "M8[s]")), "astype"),
         (lambda: cuckoo.as_keys([2**64]), "fit in 64 bits"),

@@ -86,6 +86,16 @@ def test_one_key_inserted_10000_times_costs_no_other_key(run):
 
 
 @thorough
+@pytest.mark.parametrize("bucket_size", [pytest.param(4, marks=slow), 16])
+def test_a_hot_key_leaves_the_others_in_its_batch_their_slots(run, bucket_size):
+    insert, _, _, _ = operations(run)
+    others = model.random_keys(1950)
+    batch = np.random.default_rng(0).permutation(np.append(others, np.full(4000, 77, np.uint64)))
+    table, _ = insert(cuckoo.create(2000, bucket_size=bucket_size), batch)
+    assert model.contents(table) >= Counter(model.classes(table, others))
+
+
+@thorough
 def test_k_deletes_of_c_copies_succeed_the_lesser_number_of_times(run):
     insert, contains, delete, _ = operations(run)
     held, asked = np.array([1, 2, 2, 5, 17, 32, 32, 0]), np.array([3, 1, 2, 200, 16, 31, 40, 4])
@@ -212,6 +222,7 @@ def test_mistakes_are_named(operation):
             "keys must be a Keys, got ndarray; .*as_keys",
         ),
         ((keys, table), {}, "table must be a Filter, got Keys"),
+        (((table, None), keys), {}, "an update returns a pair"),
         ((table.replace(tag_bits=8), keys), {}, "do not belong together"),
         ((table, keys), {"implementation": "cuda"}, "implementation must be one of"),
     ]

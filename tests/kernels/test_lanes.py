@@ -240,15 +240,18 @@ def test_high_products_running_sums_and_flags(run_kernel):
 
 
 def test_bits_set_by_every_lane_are_seen_after_a_barrier(run_kernel):
-    def body(_, bits, seen):
+    def body(_, bits, seen, were_clear):
         lane = lanes.lane_index()
-        lanes.atomic("or", bits, lane & 1, jnp.uint32(1) << (lane & 31).astype(jnp.uint32))
+        bit = jnp.uint32(1) << (lane & 31).astype(jnp.uint32)
+        lanes.scatter(were_clear, lane, lanes.fetch_or(bits, lane & 1, bit) & bit == 0)
         lanes.barrier()
         lanes.scatter_vector(seen, 2 * lane, lanes.gather_changing(bits, 0, 2))
 
     def call(bits):
         seen = jax.ShapeDtypeStruct((128, 2), np.uint32)
-        return launch.run(body, [], [seen], updated=[bits], num_blocks=1, name="test")
+        were_clear = jax.ShapeDtypeStruct((128,), np.bool_)
+        return launch.run(body, [], [seen, were_clear], updated=[bits], num_blocks=1, name="test")
 
-    _, seen = run_kernel(call, np.array([2, 0], np.uint32))
+    _, seen, were_clear = run_kernel(call, np.array([2, 0], np.uint32))
     np.testing.assert_array_equal(seen, [[0x55555557, 0xAAAAAAAA]] * 128)
+    np.testing.assert_array_equal(were_clear.reshape(4, 32).sum(axis=0), 1)
