@@ -20,6 +20,13 @@ def instance(name: str, value: Any, kind: type, remedy: str) -> None:
         raise ValueError(f"{name} must be a {kind.__name__}, got {type(value).__name__}; {remedy}")
 
 
+def leaves_of_type(name: str, tree: Any, dtype: str, remedy: str) -> None:
+    """`jax.tree.map` skips a constructor, and bit arithmetic in another type gives other values."""
+    for value in jax.tree.leaves(tree):
+        if (found := getattr(value, "dtype", type(value).__name__)) != dtype:
+            raise ValueError(f"the arrays of {name} must be {dtype}, got {found}; {remedy}")
+
+
 def choice(name: str, value: Any, options: Collection[str]) -> None:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")

@@ -4,13 +4,13 @@ import functools
 import hashlib
 import math
 import numbers
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxphy.cuckoo.keys import Keys
+from jaxphy.cuckoo.keys import Keys, check_keys
 from pallas_kernels.cuckoo_filter.hashing import xxh64
 
 _REMEDIES = {
@@ -56,7 +56,10 @@ def _split(given: Any) -> list[Any]:
 
 
 def _to_keys(column: Any) -> Keys:
-    return column if isinstance(column, Keys) else _from_uint64(_to_uint64(column))
+    if not isinstance(column, Keys):
+        return _from_uint64(_to_uint64(column))
+    check_keys(column)
+    return column
 
 
 def _to_uint64(column: Any) -> np.ndarray:
@@ -75,16 +78,14 @@ def _to_uint64(column: Any) -> np.ndarray:
 def _to_array(column: Any) -> np.ndarray:
     if np.ma.is_masked(column):
         raise _missing("a masked element")
-    if isinstance(column[0] if isinstance(column, list) and column else column, tuple):
-        raise ValueError(
-            "a tuple could be a row or a column; pass a list for a key an element, and "
-            "as_keys(*columns) or as_keys(*map(list, zip(*rows))) for a key a row"
-        )
-    if isinstance(column, bytes | bytearray | memoryview):
-        return np.array(bytes(column), object)
+    # Arrow can hand NumPy some other value in place of a null.
+    if isinstance(num_nulls := getattr(column, "null_count", 0), int) and num_nulls:
+        raise _missing("a null")
     # Left to guess, NumPy makes floats of large integers and drops the zeros that end bytes.
     try:
-        return np.asarray(column, None if hasattr(column, "__array__") else object)
+        if hasattr(column, "__array__"):
+            return np.asarray(column)
+        return np.asarray(_plain(column), object)
     except jax.errors.TracerArrayConversionError:
         raise ValueError(
             "as_keys cannot take a traced array, which jit may have cut to 32 bits; call it "
@@ -92,11 +93,29 @@ def _to_array(column: Any) -> np.ndarray:
         ) from None
 
 
+def _plain(value: Any) -> Any:
+    """Settle what NumPy would misread in a list: it splits buffers, and makes integers of dates."""
+    if isinstance(value, str | bytes | np.generic):
+        return value
+    if isinstance(value, bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, tuple):
+        raise ValueError(
+            "a tuple could be a row or a column; pass a list for a key an element, and "
+            "as_keys(*columns) or as_keys(*map(list, zip(*rows))) for a key a row"
+        )
+    if hasattr(value, "__array__"):
+        return _to_uint64(value)
+    if isinstance(value, Sequence) and not set(map(type, value)) <= {int, str, bytes}:
+        return [_plain(element) for element in value]
+    return value
+
+
 def _key_of(value: Any) -> int:
     if isinstance(value, str):
         value = value.encode("utf-8", "surrogatepass")
-    if isinstance(value, bytes | bytearray):
-        return int.from_bytes(hashlib.blake2b(value, digest_size=8).digest(), "little")
+    if isinstance(value, bytes | bytearray | memoryview):
+        return int.from_bytes(hashlib.blake2b(bytes(value), digest_size=8).digest(), "little")
     if type(value) is not int:
         value = _as_int(value)
     if not -(2**63) <= value < 2**64:

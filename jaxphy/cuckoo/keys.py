@@ -49,6 +49,7 @@ class Keys(Struct):
 
     def to_numpy(self) -> np.ndarray:
         """The keys as uint64. Negative integers come back with `.view(np.int64)`."""
+        check_keys(self)
         low, high = (checks.host_array("a key", words, "iu") for words in (self.low, self.high))
         return np.asarray(high.astype(np.uint64) << np.uint64(32) | low)
 
@@ -73,6 +74,15 @@ class Keys(Struct):
 
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:
         raise TypeError("Keys are not an array, which JAX would cut to 32 bits; use .to_numpy()")
+
+
+def check_keys(keys: Keys) -> None:
+    remedy = "wrap it with cuckoo.as_keys outside jit, as JAX cuts 64-bit integers to 32"
+    checks.instance("keys", keys, Keys, remedy)
+    remedy = "pad or join them only with uint32, as jnp.pad does"
+    checks.leaves_of_type("keys", keys, "uint32", remedy)
+    if keys.low.shape != keys.high.shape:
+        raise ValueError("the low and high words of keys must have the same shape")
 
 
 def _word(name: str, value: Any) -> Any:

@@ -14,7 +14,7 @@ from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.dispatch import Implementation, check_implementation, dispatch
 from jaxphy.cuckoo import single, with_xla
-from jaxphy.cuckoo.keys import Keys
+from jaxphy.cuckoo.keys import Keys, check_keys
 from jaxphy.cuckoo.single import InsertInfo
 from jaxphy.cuckoo.table import Filter, check_filter
 from pallas_kernels.cuckoo_filter.layout import KeyWords
@@ -97,10 +97,7 @@ def _call(
 ) -> Any:
     check_filter(table)
     check_implementation(implementation)
-    remedy = "wrap it with cuckoo.as_keys outside jit, as JAX cuts 64-bit integers to 32"
-    checks.instance("keys", keys, Keys, remedy)
-    if jnp.shape(keys.low) != jnp.shape(keys.high):
-        raise ValueError("the low and high words of keys must have the same shape")
+    check_keys(keys)
     if mask is not None:
         mask = _checked_mask(mask, keys)
     run = _jitted(_over_batch, checks.flag("donate", donate), "operation", "implementation")

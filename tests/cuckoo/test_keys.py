@@ -1,4 +1,6 @@
+import functools
 import hashlib
+from collections import deque
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +13,14 @@ from tests.cuckoo import model
 
 class Frame(dict):
     columns = property(list)
+
+
+class ArrowColumn(list):
+    null_count = 1
+
+
+def blake2b_key(data):
+    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), "little")
 
 
 def values_of(*columns):
@@ -35,14 +45,41 @@ def test_a_key_is_its_value_whatever_the_type(dtype):
 
 def test_strings_and_bytes_are_hashed_alike_in_any_container():
     texts = ["", "a", "Größe", "ACGT" * 100]
-    digests = [hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts]
-    expected = [int.from_bytes(digest, "little") for digest in digests]
     encoded = [text.encode() for text in texts]
+    expected = [blake2b_key(data) for data in encoded]
     for column in (texts, encoded, np.array(texts), np.array(encoded), np.array(texts, "T")):
         assert values_of(column) == expected
     assert values_of("Größe") == values_of(bytearray(encoded[2])) == expected[2]
     assert len(set(values_of([b"a", b"a\0", "1", 1]))) == 4
     assert values_of(np.frombuffer(b"a\0bc", "V2")) == values_of([b"a\0", b"bc"])
+
+
+@pytest.mark.parametrize("buffer", [bytearray, memoryview])
+def test_buffers_of_equal_length_are_one_key_each(buffer):
+    digests = [hashlib.sha256(bytes([i])).digest() for i in range(3)]
+    expected = [blake2b_key(digest) for digest in digests]
+    buffers = [buffer(digest) for digest in digests]
+    as_objects = np.fromiter(buffers, object)
+    assert values_of(buffers) == values_of(deque(buffers)) == values_of(as_objects) == expected
+    assert values_of([buffers, digests]) == [expected, expected]
+
+
+def test_arrays_in_a_list_keep_their_keys():
+    rows = [np.array([-1, 2]), np.array([2**63, 3], np.uint64), np.array(["a", "b"]), [4, 5]]
+    expected = [[2**64 - 1, 2], [2**63, 3], [blake2b_key(b"a"), blake2b_key(b"b")], [4, 5]]
+    assert values_of(rows) == expected
+
+
+@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize("dtype", ["int32", "int64", "uint64", "uint16", "float32"])
+def test_words_that_changed_type_are_refused(dtype, x64):
+    table = cuckoo.create(10)
+    keys = jax.tree.map(lambda words: np.asarray(words).astype(dtype), cuckoo.as_keys([1, 2]))
+    operations = cuckoo.contains, cuckoo.insert, cuckoo.insert_unique, cuckoo.delete
+    uses = [functools.partial(operation, table) for operation in operations]
+    for use in (*uses, cuckoo.as_keys, cuckoo.Keys.to_numpy):
+        with jax.enable_x64(x64), pytest.raises(ValueError, match=f"must be uint32, got {dtype}"):
+            use(keys)
 
 
 def test_columns_make_one_key_a_row():
@@ -90,6 +127,10 @@ def test_keys_are_indexed_like_an_array():
         (lambda: cuckoo.as_keys(np.array([1, np.nan])), "missing value"),
         (lambda: cuckoo.as_keys([("x", 1), ("y", 2)]), "a row or a column"),
         (lambda: cuckoo.as_keys((np.arange(3), np.arange(3))), "a row or a column"),
+        (lambda: cuckoo.as_keys([[(1, 2)], [(3, 4)]]), "a row or a column"),
+        (lambda: cuckoo.as_keys([np.zeros(2, "M8[ns]")]), "pick a unit"),
+        (lambda: cuckoo.as_keys([np.ma.masked_equal([1, 2], 2)]), "masked"),
+        (lambda: cuckoo.as_keys(ArrowColumn([5, 7, 7])), "missing value .* got a null"),
         (lambda: cuckoo.as_keys({1, 2}), "make it a list"),
         (lambda: cuckoo.as_keys([np.timedelta64(5, "ns")]), "pick a unit"),
         (lambda: cuckoo.as_keys([np.True_]), "got bool"),

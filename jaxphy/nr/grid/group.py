@@ -167,6 +167,7 @@ _SHARED_BY_A_STACK = (
 def check_group(group: Any) -> None:
     remedy = "build one with nr.UeGroup, or join several with nr.stack_groups"
     checks.instance("group", group, UeGroup, remedy)
+    checks.leaves_of_type("group", group, "int32", "change them with group.replace")
 
 
 def is_valid(group: UeGroup) -> Bool[Array, ""]:

@@ -95,6 +95,13 @@ def test_stack_names_the_field_that_differs(changes, name):
         nr.stack_groups([group, group.replace(**changes)])
 
 
+@pytest.mark.parametrize("dtype", ["uint16", "int64", "float32"])
+def test_leaves_that_changed_type_are_refused(dtype):
+    group = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), nr.UeGroup(DMRS, 4, n_id=41000))
+    with pytest.raises(ValueError, match=f"must be int32, got {dtype}"):
+        nr.dmrs_grid(group)
+
+
 def test_stack_refuses_nothing():
     with pytest.raises(ValueError, match="at least one"):
         nr.stack_groups([])
