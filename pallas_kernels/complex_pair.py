@@ -1,6 +1,7 @@
 """Complex numbers inside a kernel, where Mosaic GPU has only real ones."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,6 +16,9 @@ class Complex:
     def __add__(self, other: "Complex") -> "Complex":
         return Complex(self.re + other.re, self.im + other.im)
 
+    def __sub__(self, other: "Complex") -> "Complex":
+        return Complex(self.re - other.re, self.im - other.im)
+
     def __mul__(self, other: Any) -> "Complex":
         if not isinstance(other, Complex):
             return Complex(self.re * other, self.im * other)
@@ -24,3 +28,10 @@ class Complex:
 
     def conj(self) -> "Complex":
         return Complex(self.re, -self.im)
+
+    def swapped(self) -> "Complex":
+        return Complex(self.im, self.re)
+
+    def map(self, function: Callable[..., Any], *others: "Complex") -> "Complex":
+        """Apply `function` to the real parts, and to the imaginary parts."""
+        return jax.tree.map(function, self, *others)

@@ -54,11 +54,16 @@ def lane_in_warp() -> Array:
 
 def iota(shape: tuple[int, ...], axis: int = 0) -> Array:
     """A `[*shape, 128]` value that counts along one of its register axes."""
-    shape = (*shape, LANES_PER_BLOCK)
+    return constants(np.indices(shape)[axis])
+
+
+def constants(table: np.ndarray) -> Array:
+    """An int32 value that is `table` in every lane. The compiler folds it into instructions."""
+    shape, entries = (*table.shape, LANES_PER_BLOCK), table.ravel().tolist()
     if interpreted.value:
-        return lax.broadcasted_iota(jnp.int32, shape, axis)
-    counts = np.indices(shape[:-1])[axis].ravel().tolist()
-    return _emit(lambda: [[_constant(count) for count in counts]], (), [(shape, jnp.int32)])[0]
+        # A kernel cannot close over an array.
+        return jnp.stack([jnp.full(LANES_PER_BLOCK, e, jnp.int32) for e in entries]).reshape(shape)
+    return _emit(lambda: [[_constant(entry) for entry in entries]], (), [(shape, jnp.int32)])[0]
 
 
 def spread(value: Any, shape: tuple[int, ...] = (LANES_PER_BLOCK,)) -> Array:
@@ -73,6 +78,27 @@ def unstack(value: Array) -> list[Array]:
         return list(value)
     types = [(value.shape[1:], value.dtype)] * len(value)
     return _emit(lambda registers: np.split(np.array(registers), len(types)), [value], types)
+
+
+def stack(values: Sequence[Array]) -> Array:
+    """Join values along a new first register axis."""
+    return rearrange(lambda xp, *values: xp.stack(values), *values)
+
+
+def rearrange(move: Callable[..., Any], *values: Array) -> Array:
+    """Rename registers, at no cost: `move(xp, *values)` slices, reshapes and joins with `xp`.
+
+    That is NumPy or `jax.numpy`, and the values come without their axis of lanes.
+    """
+    if interpreted.value:
+        return jax.vmap(functools.partial(move, jnp), in_axes=-1, out_axes=-1)(*values)
+
+    def build(*registers: Any) -> list[Any]:
+        pairs = zip(registers, values, strict=True)
+        return [np.ravel(move(np, *(np.reshape(r, value.shape[:-1]) for r, value in pairs)))]
+
+    shape = np.shape(move(np, *(np.empty(value.shape[:-1]) for value in values)))
+    return _emit(build, values, [((*shape, LANES_PER_BLOCK), values[0].dtype)])[0]
 
 
 def loop(count: int | Array, step: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
@@ -92,26 +118,30 @@ def while_any(
 
     It must change nothing for the others, and cannot hold a `barrier`.
     """
+    return lax.while_loop(lambda carry: _any_in_warp(active(carry)), step, carry)
+
+
+def if_any(active: Array, step: Callable[[Carry], Carry], carry: Carry) -> Carry:
+    """`while_any`, at most once."""
+    return lax.cond(_any_in_warp(active), step, lambda carry: carry, carry)
+
+
+def _any_in_warp(flags: Array) -> Array:
     if interpreted.value:
-        return lax.while_loop(lambda carry: active(carry).any(), step, carry)
+        return flags.any()
 
-    def any_in_warp(carry: Carry) -> Array:
-        flags = active(carry)
+    # Mosaic takes a scalar to be the same in the whole block, but a warp can branch by itself.
+    @plgpu.inline_mgpu(
+        arg_types=(_layout(flags.shape),),
+        return_type=plgpu.ShapeDtypeStruct((), jnp.bool_, layout=plgpu.Layout.WG_SPLAT(())),
+    )
+    def vote(_: Any, flags: mgpu.FragmentedArray) -> mgpu.FragmentedArray:
+        own = functools.reduce(arith.ori, _registers(flags))
+        instruction = f"vote.sync.any.pred $0, $1, {_WHOLE_WARP};"
+        (voted,) = _assemble(instruction, [own], [jnp.bool_], pure=False)
+        return mgpu.FragmentedArray.splat(voted, (), is_signed=False)
 
-        # Mosaic takes a scalar to be the same in the whole block, but a warp can branch by itself.
-        @plgpu.inline_mgpu(
-            arg_types=(_layout(flags.shape),),
-            return_type=plgpu.ShapeDtypeStruct((), jnp.bool_, layout=plgpu.Layout.WG_SPLAT(())),
-        )
-        def vote(_: Any, flags: mgpu.FragmentedArray) -> mgpu.FragmentedArray:
-            own = functools.reduce(arith.ori, _registers(flags))
-            instruction = f"vote.sync.any.pred $0, $1, {_WHOLE_WARP};"
-            (voted,) = _assemble(instruction, [own], [jnp.bool_], pure=False)
-            return mgpu.FragmentedArray.splat(voted, (), is_signed=False)
-
-        return vote(flags)
-
-    return lax.while_loop(any_in_warp, step, carry)
+    return vote(flags)
 
 
 # Memory
@@ -171,26 +201,38 @@ def gather_halves(ref: Ref, index: Any) -> list[Array]:
 
 
 def load_complex(ref: Ref, index: Any) -> Complex:
-    """`gather` from complex64, or from float16 pairs, of which `index` counts whole pairs."""
+    """`gather` from complex64, or from 16-bit pairs, of which `index` counts whole pairs.
+
+    The parts are float32, or int32 from int16.
+    """
     if ref.dtype == jnp.complex64:
         if interpreted.value:
             value = _twin_load(ref, index, None)
             return Complex(value.real, value.imag)
         return Complex(*_load(ref, index, None, [jnp.float32] * 2))
+    wide = jnp.int32 if ref.dtype == jnp.int16 else jnp.float32
     if interpreted.value:
-        parts = (_twin_load(ref, 2 * index + part, None) for part in (0, 1))
-        return Complex(*(part.astype(jnp.float32) for part in parts))
+        return Complex(*(_twin_load(ref, 2 * index + part, None).astype(wide) for part in (0, 1)))
+    (word,) = _load(ref, 2 * index, None, [jnp.int32])
+    if ref.dtype == jnp.int16:
+        return Complex(word << 16 >> 16, word >> 16)
     widen = "{ .reg .b16 re, im; mov.b32 {re, im}, $2; cvt.f32.f16 $0, re; cvt.f32.f16 $1, im; }"
-    return Complex(*_ptx(widen, _load(ref, 2 * index, None, [jnp.int32]), [jnp.float32] * 2))
+    return Complex(*_ptx(widen, [word], [jnp.float32] * 2))
 
 
 def store_complex(ref: Ref, index: Any, values: Sequence[Complex], mask: Mask = None) -> None:
-    """Store 1 or 2 adjacent complex64 elements. `index` is a multiple of their number."""
-    if interpreted.value:
+    """Store 1 or 2 adjacent complex64 elements or int16 pairs, at a multiple of their number."""
+    parts = [part for value in values for part in (value.re, value.im)]
+    if ref.dtype == jnp.int16 and interpreted.value:
+        _twin_store(ref, [(2 * index + i, p.astype(jnp.int16)) for i, p in enumerate(parts)], mask)
+    elif ref.dtype == jnp.int16:
+        join = "prmt.b32 $0, $1, $2, 0x5410;"
+        _store(ref, 2 * index, mask, [_ptx(join, [v.re, v.im], [jnp.int32])[0] for v in values])
+    elif interpreted.value:
         joined = [(index + i, lax.complex(value.re, value.im)) for i, value in enumerate(values)]
         _twin_store(ref, joined, mask)
     else:
-        _store(ref, index, mask, [part for value in values for part in (value.re, value.im)])
+        _store(ref, index, mask, parts)
 
 
 def atomic(
@@ -250,11 +292,14 @@ def shuffle(value: Array, source: Array) -> Array:
     return _ptx(shuffle, [value, source], [value.dtype], pure=False)[0]
 
 
-def warp_reduce(combine: Callable[[Array, Array], Array], value: Array) -> Array:
-    """Combine the values of a warp's lanes. Every lane gets the result."""
+def warp_reduce(
+    combine: Callable[[Array, Array], Array], value: Array, width: int = LANES_PER_WARP
+) -> Array:
+    """Combine the values of each `width` lanes, a power of two. All of them get the result."""
     lane = lane_in_warp()
     for distance in (16, 8, 4, 2, 1):
-        value = combine(value, shuffle(value, lane ^ distance))
+        if distance < width:
+            value = combine(value, shuffle(value, lane ^ distance))
     return value
 
 
