@@ -25,15 +25,20 @@ def path_of(name):
     pytest.skip(f"{name} is only in the full set of vectors; set JAXPHY_VECTORS")
 
 
-def load(name):
+def arrays(name):
     with np.load(path_of(name)) as file:
-        return dict(file), json.loads(file["config"].item())
+        return dict(file)
+
+
+def load(name):
+    contents = arrays(name)
+    return contents, json.loads(contents["config"].item())
 
 
 def cuphy_case(name):
-    arrays, config = load(name)
+    contents, config = load(name)
     dmrs = nr.Dmrs(
         config["dmrs_symbols"], config["dmrs_length"], 1, config["num_cdm_groups_without_data"]
     )
     leaves = {key: config[key] for key in ("ports", "start_prb", "slot_number", "n_id", "n_scid")}
-    return arrays, nr.UeGroup(dmrs, config["num_prb"], **leaves)
+    return contents, nr.UeGroup(dmrs, config["num_prb"], **leaves)

@@ -32,6 +32,15 @@ def choice(name: str, value: Any, options: Collection[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
 
 
+def dtype_name(dtype: Any) -> Any:
+    """NumPy's name for a dtype in this machine's byte order. Anything else is left as it is."""
+    try:
+        known = jnp.dtype(dtype)
+    except (TypeError, ValueError):
+        return dtype
+    return known.name if dtype is not None and known.isnative else dtype
+
+
 def flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, got {value!r}")
@@ -147,5 +156,10 @@ def is_half_pairs(value: Any) -> bool:
 def as_complex(value: Any) -> jax.Array:
     """Return complex64 from any numbers, joining half-precision pairs."""
     if is_half_pairs(value):
-        return jax.lax.complex(*jnp.unstack(value.astype(np.float32), axis=-1))
+        return join_pairs(value)
     return jnp.asarray(value.astype(np.complex64))
+
+
+def join_pairs(value: Any) -> jax.Array:
+    """Return complex64 from real and imaginary parts on a last axis."""
+    return jax.lax.complex(*jnp.unstack(value.astype(np.float32), axis=-1))

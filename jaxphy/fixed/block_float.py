@@ -1,0 +1,91 @@
+"""O-RAN's block floating point: the 12 samples of a resource block share one exponent."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+from jaxtyping import Array, Int16, UInt8
+
+from jaxphy._core import checks
+from jaxphy.fixed import operands
+from pallas_kernels.fourier.arithmetic import INT16_MAX, INT16_MIN, magnitude
+
+_BLOCK = (12, 2)
+_NUM_MANTISSAS = 24
+_MAX_WIDTH = 16
+_EXPONENT_MASK = 0x0F
+
+
+def bfp_compress(iq: ArrayLike, width: int = 9) -> UInt8[Array, "... byte"]:
+    """Pack int16 `[..., 12, 2]` into O-RAN's `[..., 1 + 3 * width]` bytes.
+
+    The first byte is the smallest exponent with which the block fits. The 24 mantissas of `width`
+    bits, 1 to 16, follow with their highest bit first. They are floored, not rounded.
+
+    Examples:
+        >>> bfp_compress([[256, -1]] * 12, width=8)[:3].tolist()
+        [2, 64, 255]
+    """
+    width = checks.static_int("width", width, 1, _MAX_WIDTH)
+    iq = operands.typed("iq", iq, ["int16"])
+    if iq.shape[-2:] != _BLOCK:
+        raise ValueError(
+            f"iq must be [..., 12, 2], a resource block of I and Q, got shape {iq.shape}; "
+            "reshape its subcarriers to (-1, 12)"
+        )
+    return _compress(iq, width)
+
+
+def bfp_decompress(packed: ArrayLike, width: int = 9) -> Int16[Array, "... 12 2"]:
+    """Unpack O-RAN's `[..., 1 + 3 * width]` bytes into int16 `[..., 12, 2]`.
+
+    The high four bits of the first byte are reserved, and ignored. An exponent that takes a sample
+    beyond int16 is refused; if it is traced, the sample saturates.
+    """
+    width = checks.static_int("width", width, 1, _MAX_WIDTH)
+    packed = operands.typed("packed", packed, ["uint8"])
+    if packed.shape[-1:] != (1 + 3 * width,):
+        raise ValueError(
+            f"packed must be [..., {1 + 3 * width}] bytes at width={width}, got shape "
+            f"{packed.shape}; check the width, or reshape a flat buffer to (-1, {1 + 3 * width})"
+        )
+    iq, fits = _decompress(packed, width)
+    if not checks.is_traced(fits) and not fits:
+        raise ValueError(
+            f"packed has an exponent that takes a sample beyond int16 at width={width}; check "
+            "that each block begins with its exponent"
+        )
+    return iq
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _compress(iq: Array, width: int) -> Array:
+    values = iq.reshape(*iq.shape[:-2], _NUM_MANTISSAS).astype(jnp.int32)
+    num_bits = 32 - lax.clz(magnitude(values).max(axis=-1, keepdims=True))
+    exponent = jnp.maximum(num_bits + 1 - width, 0)
+    payload = _regroup((values >> exponent) & (2**width - 1), width, 8)
+    return jnp.concatenate([exponent, payload], axis=-1).astype(jnp.uint8)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _decompress(packed: Array, width: int) -> tuple[Array, Array]:
+    words = packed.astype(jnp.int32)
+    mantissas = _regroup(words[..., 1:], 8, width) << (32 - width) >> (32 - width)
+    values = mantissas << (words[..., :1] & _EXPONENT_MASK)
+    iq = jnp.clip(values, INT16_MIN, INT16_MAX)
+    return iq.astype(jnp.int16).reshape(*packed.shape[:-1], *_BLOCK), (iq == values).all()
+
+
+@jax.numpy_rank_promotion("allow")
+def _regroup(fields: Array, old_bits: int, new_bits: int) -> Array:
+    """Cut the stream of bits along the last axis into fields of another width."""
+    ends = new_bits * np.arange(1, fields.shape[-1] * old_bits // new_bits + 1, dtype=np.int32)
+    first, last = (ends - new_bits) // old_bits, (ends - 1) // old_bits
+    window: Any = 0
+    for back in range((last - first).max() + 1):
+        window |= fields[..., np.maximum(last - back, 0)] << (back * old_bits)
+    return (window >> (-ends % old_bits)) & (2**new_bits - 1)

@@ -1,0 +1,145 @@
+"""Exact integer matrix products, and the DFT as one of them."""
+
+import functools
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Array, Int16
+
+from jaxphy._core import checks
+from jaxphy._core.batching import common_batch_shape
+from jaxphy.fixed import operands
+from jaxphy.fixed.operands import Overflow, Rounding
+from jaxphy.fixed.requantization import Quantized, Requantizer
+from jaxphy.fixed.transforms import Spectrum
+from jaxphy.fixed.wide import MAX_SHIFT, Wide
+from pallas_kernels.fourier.arithmetic import phasors
+
+_INPUT_TYPES = ("int8", "int16")
+# An int32 holds the sum of this many products of bytes.
+_MAX_TERMS = 2**17 - 1
+_MAX_DFT_SIZE = 1024
+# The most with which int16 holds 1 exactly.
+_DFT_FRACTION_BITS = 14
+
+
+def matmul(a: ArrayLike, b: ArrayLike, dtype: DTypeLike = "int32", **options: Any) -> Quantized:
+    """Multiply int8 or int16 matrices exactly, then `requantize` the sums, however wide they are.
+
+    Args:
+        a: `[..., m, k]`, or a vector.
+        b: `[..., k, n]`, or a vector. Leading axes broadcast, as in NumPy.
+        dtype: int8, int16 or int32.
+        **options: Those of `requantize`. Its channels are the columns, or with `axis=-2` the rows.
+
+    Examples:
+        >>> matmul([[32767] * 4], [[32767, -1]] * 4, "int16", shift=18).values.tolist()
+        [[16383, 0]]
+    """
+    a, b = (operands.typed(*operand, _INPUT_TYPES) for operand in (("a", a), ("b", b)))
+    if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        raise ValueError(
+            f"a must be [..., m, k] and b [..., k, n], got shapes {a.shape} and {b.shape}"
+        )
+    batch = common_batch_shape(a=a.shape[:-2], b=b.shape[:-2])
+    shape = batch + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ())
+    return _matmul(a, b, Requantizer(shape, dtype, **options))
+
+
+def dft(
+    x: ArrayLike,
+    shift: ArrayLike | None = None,
+    rounding: Rounding = "half_even",
+    overflow: Overflow = "saturate",
+    *,
+    axis: int = -2,
+    inverse: bool = False,
+) -> Spectrum:
+    """A DFT of any size up to 1024: one `matmul` by `dft_matrix`, and so one rounding.
+
+    Args:
+        x: int8 or int16 `[..., N, 2]`, real and imaginary parts last. The result has its type.
+        shift: Divide the sum by 2**shift, 0 to 49. The default is log2(N), rounded up.
+        rounding: "half_even", "half_up" or "floor".
+        overflow: "saturate" or "wrap". Either is counted.
+        axis: The axis of `x` to transform.
+        inverse: The inverse sum, not divided by N.
+
+    Examples:
+        >>> dft([[100, 0]] * 3, shift=0).values.tolist()
+        [[300, 0], [0, 0], [0, 0]]
+    """
+    x = operands.typed("x", x, _INPUT_TYPES)
+    axis = operands.transform_axis(x, axis)
+    size = checks.static_int("the size of a DFT", x.shape[axis], 1, _MAX_DFT_SIZE)
+    shift = (size - 1).bit_length() if shift is None else shift
+    shift = checks.integers("shift", shift, 0, MAX_SHIFT - _DFT_FRACTION_BITS)
+    if shift.ndim:
+        raise ValueError(f"shift must be one number, got shape {shift.shape}; use vmap for more")
+    operands.check_modes(rounding, overflow)
+    return _dft(x, shift, rounding, overflow, axis, checks.flag("inverse", inverse))
+
+
+def dft_matrix(size: int, *, inverse: bool = False) -> Int16[Array, "inputs outputs"]:
+    """The real `[2·size, 2·size]` matrix by which `dft` multiplies a row of interleaved parts.
+
+    Its entries have 14 bits after the point, so 1 is exact.
+
+    Examples:
+        >>> dft_matrix(1).tolist()
+        [[16384, 0], [0, 16384]]
+    """
+    size = checks.static_int("size", size, 1, _MAX_DFT_SIZE)
+    turns = np.outer(np.arange(size), np.arange(size)) % size / size
+    factors = phasors(-turns if checks.flag("inverse", inverse) else turns, _DFT_FRACTION_BITS)
+    times_j = factors[..., ::-1] * [-1, 1]
+    return jnp.asarray(np.stack([factors, times_j], axis=1).reshape(2 * size, -1), jnp.int16)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5))
+def _dft(
+    x: Array, shift: Array, rounding: str, overflow: str, axis: int, inverse: bool
+) -> Spectrum:
+    x = jnp.moveaxis(x, axis, -2)
+    *batch, size, _ = x.shape
+    product = matmul(
+        x.reshape(*batch, 2 * size),
+        dft_matrix(size, inverse=inverse),
+        x.dtype,
+        shift=jnp.where(shift < 0, shift, shift + _DFT_FRACTION_BITS),  # A bad one stays bad.
+        rounding=rounding,
+        overflow=overflow,
+    )
+    return Spectrum(
+        jnp.moveaxis(product.values.reshape(x.shape), -2, axis),
+        jnp.broadcast_to(shift, batch),
+        product.overflowed.sum(axis=-1, dtype=jnp.int32),
+    )
+
+
+@jax.jit
+@jax.numpy_rank_promotion("allow")
+def _matmul(a: Array, b: Array, requantizer: Requantizer) -> Quantized:
+    depth, rows_axis = a.shape[-1], -min(b.ndim, 2)
+    cuts = list(range(_MAX_TERMS, depth, _MAX_TERMS))
+    terms = [
+        Wide.of(jnp.matmul(left, right, preferred_element_type=jnp.int32)).shifted_left(i + j)
+        for pieces in zip(jnp.split(a, cuts, -1), jnp.split(b, cuts, rows_axis), strict=True)
+        for (left, i), (right, j) in itertools.product(*map(_bytes, pieces, (-1, rows_axis)))
+    ]
+    return requantizer.apply(functools.reduce(Wide.plus, terms))
+
+
+def _bytes(x: Array, summed_axis: int) -> list[tuple[Array, int]]:
+    """int8 arrays, which tensor cores take, and the left shifts with which they add up to `x`."""
+    if x.dtype == jnp.int8:
+        return [(x, 0)]
+    # The low byte is made signed by taking off 128, which one row of ones gives back.
+    ones = np.ones(x.ndim, int)
+    ones[summed_axis] = x.shape[summed_axis]
+    high, low = (part.astype(jnp.int8) for part in (x >> 8, (x & 255) - 128))
+    return [(high, 8), (low, 0), (jnp.ones(tuple(ones), jnp.int8), 7)]

@@ -1,0 +1,83 @@
+"""The int16 FFT's arithmetic, on int32 arrays. The XLA version and the kernel share it."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from pallas_kernels.complex_pair import Complex
+
+TWIDDLE_BITS = 15
+INT16_MIN, INT16_MAX = -(2**15), 2**15 - 1
+# A butterfly can grow a part by 1 + √2. Below these it fits with a shift of 0, and of 1.
+_BLOCK_THRESHOLDS = (13568, 27136)
+
+
+class Rules(NamedTuple):
+    shifts: tuple[int, ...] | None  # None is block scaling
+    rounding: str
+    overflow: str
+    inverse: bool
+
+
+def phasors(turns: np.ndarray, fraction_bits: int) -> np.ndarray:
+    """exp(−2πj·turns) in fixed point, as int32 with real and imaginary parts last."""
+    angle = 2 * np.pi * turns
+    parts = np.stack([np.cos(angle), -np.sin(angle)], axis=-1)
+    return np.rint(2**fraction_bits * parts).astype(np.int32)
+
+
+def twiddles(size: int) -> np.ndarray:
+    return phasors(np.arange(size // 2) / size, TWIDDLE_BITS)
+
+
+def shift_right(value: Array, shift: Any, rounding: str) -> Array:
+    """Divide by 2**shift, for a shift of 1 or more and a value with room for half of that."""
+    if rounding == "floor":
+        return value >> shift
+    half = 1 << (shift - 1)
+    if rounding == "half_up":
+        return (value + half) >> shift
+    # This leaves a tie one short of carrying, and an odd quotient adds that one.
+    nearly = value + (half - 1)
+    return (nearly + ((nearly >> shift) & 1)) >> shift
+
+
+def butterfly(
+    a: Complex, b: Complex, twiddle: Complex, shift: Any, rounding: str
+) -> tuple[Complex, Complex]:
+    """(a ± b·twiddle) / 2**shift, rounded once. The results may be outside int16."""
+    # The exact sum has 33 bits. Folding the product's last bit into the next changes no rounding.
+    product = (b * twiddle).map(lambda part: (part >> 1) | (part & 1))
+    aligned = a * 2 ** (TWIDDLE_BITS - 1)
+
+    def narrow(part: Array) -> Array:
+        return shift_right(part, TWIDDLE_BITS - 1 + shift, rounding)
+
+    return (aligned + product).map(narrow), (aligned - product).map(narrow)
+
+
+def confine(value: Complex, overflow: str) -> tuple[Complex, Array]:
+    """Saturate or wrap to int16. Also return how many of each element's two parts that changed."""
+    if overflow == "wrap":
+        confined = value.map(lambda part: part << 16 >> 16)
+    else:
+        confined = value.map(lambda part: jnp.clip(part, INT16_MIN, INT16_MAX))
+    changed = confined.map(lambda new, old: _ones_where(new != old), value)
+    return confined, changed.re + changed.im
+
+
+def magnitude(part: Array) -> Array:
+    """v, or −v − 1 for negative v: what needs as many bits as v does."""
+    return part ^ (part >> 31)
+
+
+def block_shift(largest_magnitude: Array) -> Array:
+    """The shift that block scaling gives the next stage."""
+    first, second = (_ones_where(largest_magnitude >= limit) for limit in _BLOCK_THRESHOLDS)
+    return first + second
+
+
+def _ones_where(condition: Array) -> Array:
+    return jnp.where(condition, jnp.int32(1), jnp.int32(0))
