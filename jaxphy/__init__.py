@@ -1,7 +1,8 @@
 """Signal processing as pure JAX functions over pytrees, with Pallas GPU kernels.
 
 `jaxphy.nr` estimates 5G uplink channels, `jaxphy.trigger` finds particle events in photosensor
-hits, `jaxphy.cuckoo` keeps approximate sets, and `jaxphy.plot` draws results.
+hits, `jaxphy.cuckoo` keeps approximate sets, `jaxphy.fixed` does bit-exact fixed-point arithmetic,
+`jaxphy.tensor` describes flat buffers, and `jaxphy.plot` draws results.
 """
 
 import importlib
@@ -9,10 +10,10 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from jaxphy import cuckoo, nr, plot, trigger
+    from jaxphy import cuckoo, fixed, nr, plot, tensor, trigger
 
 __version__ = "0.1.0"
-__all__ = ["cuckoo", "nr", "plot", "trigger"]
+__all__ = ["cuckoo", "fixed", "nr", "plot", "tensor", "trigger"]
 
 
 def __getattr__(name: str) -> ModuleType:

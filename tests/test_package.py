@@ -24,6 +24,7 @@ LAYERS = [
     ["jaxphy.cli"],
     ["jaxphy.plot"],
     ["jaxphy.nr", "jaxphy.trigger", "jaxphy.cuckoo"],
+    ["jaxphy.fixed", "jaxphy.tensor"],
     ["jaxphy._core"],
     ["pallas_kernels"],
 ]
@@ -58,7 +59,7 @@ def test_importing_touches_no_device_and_no_heavy_library():
 import sys
 import jaxphy
 assert "jax" not in sys.modules
-from jaxphy import cuckoo, nr, plot, trigger
+from jaxphy import cuckoo, fixed, nr, plot, tensor, trigger
 heavy = {"matplotlib", "h5py", "flax.nnx", "jax.experimental.mosaic.gpu"} & set(sys.modules)
 assert not heavy, heavy
 """
