@@ -13,7 +13,12 @@ import numpy as np
 MAX_ARRAY_BYTES = 4 * 2**30
 _PART_NAMES = (("real", "imag"), ("re", "im"), ("r", "i"))
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+_ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
 _MATLAB_HEADER_BYTES = 512
+
+
+class UnknownFormatError(ValueError):
+    pass
 
 
 class _PickledError(Exception):
@@ -64,23 +69,26 @@ class ArrayFile:
 def open_arrays(path: Path) -> Iterator[ArrayFile]:
     with contextlib.ExitStack() as stack:
         file = stack.enter_context(path.open("rb"))
-        start = file.read(_MATLAB_HEADER_BYTES + len(_HDF5_MAGIC))
-        file.seek(0)
-        reader: Callable[[IO[bytes], contextlib.ExitStack], dict[str, Entry]]
-        if start.startswith(np.lib.format.MAGIC_PREFIX):
-            reader = _npy_entries
-        elif start.startswith(b"PK"):
-            reader = _npz_entries
-        elif start.startswith(_HDF5_MAGIC) or start[_MATLAB_HEADER_BYTES:] == _HDF5_MAGIC:
-            reader = _hdf5_entries
-        elif start.startswith(b"MATLAB"):
-            reader = _matlab_entries
-        else:
-            found = f"it starts with {start[:12]!r}" if start else "it is empty"
-            raise ValueError(f"{path} is not a .npy, .npz, .mat or HDF5 file: {found}")
+        if not (reader := reader_for(file)):
+            found = f"it starts with {start!r}" if (start := file.read(12)) else "it is empty"
+            raise UnknownFormatError(f"{path} is not a .npy, .npz, .mat or HDF5 file: {found}")
         with parsing(path):
             entries = reader(file, stack)
         yield ArrayFile(path, entries)
+
+
+def reader_for(
+    file: IO[bytes],
+) -> Callable[[IO[bytes], contextlib.ExitStack], dict[str, Entry]] | None:
+    start = file.read(_MATLAB_HEADER_BYTES + len(_HDF5_MAGIC))
+    file.seek(0)
+    if start.startswith(np.lib.format.MAGIC_PREFIX):
+        return _npy_entries
+    if start.startswith(_ZIP_MAGICS):
+        return _npz_entries
+    if start.startswith(_HDF5_MAGIC) or start[_MATLAB_HEADER_BYTES:] == _HDF5_MAGIC:
+        return _hdf5_entries
+    return _matlab_entries if start.startswith(b"MATLAB") else None
 
 
 @contextlib.contextmanager

@@ -10,7 +10,6 @@ from jaxphy.cli.outputs import PLOT_SUFFIXES, check_output, save_plot, warn
 
 if TYPE_CHECKING:
     from jaxphy import nr
-    from jaxphy._core.arrays import ArrayFile
     from jaxphy.nr.files.settings import Settings
 
 
@@ -22,13 +21,17 @@ def _list(text: str) -> Any:
     return _allocation(text, metavar="N,N...")
 
 
+def _raw(text: str, **options: Any) -> Any:
+    return Option(help=text, rich_help_panel="Raw buffer", show_default=False, **options)
+
+
 def _filter(text: str) -> Any:
     return Option(help=text, rich_help_panel="Filter", show_default=False)
 
 
 def estimate(
     context: Context,
-    grid: Annotated[Path, Argument(help="The received slot: .npy, .npz, .mat or HDF5.")],
+    grid: Annotated[Path, Argument(help="The received slot: .npy, .npz, .mat, HDF5 or raw.")],
     out: Annotated[Path | None, Option(help="The .npz file to write, with the key h.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the estimate: .png, .svg or .pdf.")] = None,
     key: Annotated[str | None, Option(help="The grid's name in the file.")] = None,
@@ -41,6 +44,16 @@ def estimate(
     ] = None,
     config: Annotated[Path | None, Option(help="A JSON or TOML file of settings.")] = None,
     implementation: Annotated[str, Option(help="auto, xla or pallas.")] = "auto",
+    shape: Annotated[
+        str | None,
+        _raw("Read cuPHY's raw bytes, of sizes subcarrier,symbol,antenna.", metavar="N,N..."),
+    ] = None,
+    dtype: Annotated[
+        str | None, _raw("complex_float16 (default), complex64, or complex_int8, 16 or 32.")
+    ] = None,
+    strides: Annotated[
+        str | None, _raw("In elements. Default: cuPHY's, tight or padded.", metavar="N,N...")
+    ] = None,
     dmrs_symbols: Annotated[str | None, _list("The DM-RS symbols, from 0. No default.")] = None,
     dmrs_length: Annotated[int | None, _allocation("1 (default), or 2 for pairs.")] = None,
     config_type: Annotated[int | None, _allocation("DM-RS type 1 (default) or 2.")] = None,
@@ -72,14 +85,22 @@ def estimate(
     import numpy as np
 
     from jaxphy import nr
-    from jaxphy._core.arrays import open_arrays
-    from jaxphy.nr.files.grids import read_grid, write_estimate
+    from jaxphy.nr.files.buffers import read_raw_grid
+    from jaxphy.nr.files.grids import write_estimate
     from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
     from jaxphy.plot import channel_estimate
 
-    with open_arrays(grid) as file:
-        rx_grid = read_grid(file, key, axes)
-        settings, ignored = _gather_settings(file, config, context.params)
+    if shape is None and (dtype or strides):
+        raise ValueError("--dtype and --strides describe a raw buffer, which also needs --shape")
+    if shape is None:
+        rx_grid, embedded, ignored = _read_arrays(grid, key, axes)
+    elif key is not None:
+        raise ValueError("--shape is for a raw buffer, which has no --key; pass one or the other")
+    else:
+        steps = None if strides is None else _integers("strides", strides)
+        rx_grid = read_raw_grid(grid, _integers("shape", shape), dtype, axes, steps)
+        embedded, ignored = {}, None
+    settings = _gather_settings(embedded, ignored, config, context.params)
     group = settings.group(num_grid_prb=rx_grid.shape[-1] // SUBCARRIERS_PER_PRB)
     result = nr.estimate_channel(
         rx_grid,
@@ -110,26 +131,39 @@ def estimate(
         warn("nothing was saved; pass --out H.npz to keep the estimate")
 
 
+def _read_arrays(
+    path: Path, key: str | None, axes: str | None
+) -> tuple[Any, dict[str, Any], str | None]:
+    """Return the grid, the settings in the file's config entry, and what was ignored there."""
+    from jaxphy._core.arrays import UnknownFormatError, open_arrays
+    from jaxphy.nr.files.grids import read_grid
+    from jaxphy.nr.files.settings import embedded_settings
+
+    try:
+        with open_arrays(path) as file:
+            return read_grid(file, key, axes), *embedded_settings(file)
+    except UnknownFormatError as error:
+        raise ValueError(f"{error}; a raw buffer needs --shape") from None
+
+
 def _gather_settings(
-    file: "ArrayFile", config: Path | None, flags: dict[str, Any]
-) -> tuple["Settings", str | None]:
-    """Return the settings, and what was ignored in the file's entry."""
-    from jaxphy.nr.files.settings import KEYS, Settings, embedded_settings, read_settings
+    embedded: dict[str, Any], ignored: str | None, config: Path | None, flags: dict[str, Any]
+) -> "Settings":
+    from jaxphy.nr.files.settings import KEYS, Settings, read_settings
 
     given = read_settings(config) if config else {}
     for name in KEYS:
         if (value := flags[name]) is not None:
             is_list = isinstance(value, str) and name != "delay"
             given[name] = _integers(name, value) if is_list else value
-    embedded, ignored = embedded_settings(file)
     given = embedded | given
     if "dmrs_symbols" not in given:
         raise ValueError(
-            f"found no dmrs_symbols for {file.path}; give the allocation with flags (such as "
+            f"found no dmrs_symbols for {flags['grid']}; give the allocation with flags (such as "
             "--dmrs-symbols 2,11 --ports 0,1 --n-id 41), with --config, or in a config entry"
             + (f" ({ignored})" if ignored else "")
         )
-    return Settings(**given), ignored
+    return Settings(**given)
 
 
 def _integers(name: str, text: str) -> list[int]:

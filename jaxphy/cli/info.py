@@ -17,7 +17,7 @@ def info() -> None:
         print(f"device {device.id}: {device.device_kind}")
     reason = why_no_kernels()
     status = f"cannot run, so XLA is used: {reason}" if reason else "can run"
-    for job in ("channel estimation", "vertex trigger", "cuckoo filter"):
+    for job in ("channel estimation", "OFDM", "int16 FFT", "vertex trigger", "cuckoo filter"):
         print(f"{job} kernel: {status}")
 
 

@@ -79,6 +79,44 @@ def test_batches_and_half_pairs(error_of, case):
     assert error_of(f"grid.npz {MATLAB_AXES},batch --config config.json", entry=1) < -60
 
 
+@pytest.mark.parametrize("padded", [False, True])
+@pytest.mark.parametrize(
+    ("flag", "part", "scale"),
+    [("", "<f2", 1), ("--dtype complex64", "<f4", 1), ("--dtype complex_int16", "<i2", 2048)],
+)
+def test_cuphys_raw_buffer(jaxphy, case, flag, part, scale, padded):
+    grid = np.pad(scale * case[0]["rx_grid"], ((0, 0), (0, 0), (0, 12)))
+    antennas, _, subcarriers = grid.shape
+    rows = [row.tobytes() for row in records(grid, "re", "im", part).reshape(-1, subcarriers)]
+    assert len(rows[0]) % 128
+    padding = b"\xff" * (-len(rows[0]) % 128 if padded else 0)
+    Path("grid.bin").write_bytes(b"".join(row + padding for row in rows))
+    shape = f"--shape {subcarriers},14,{antennas}"
+    status, _, error = jaxphy(f"estimate grid.bin {shape} {flag} --config config.json --out h.npz")
+    assert status == 0, error
+    assert reference.error_db(np.load("h.npz")["h"] / scale, case[0]["h_tracked_delay"]) < -60
+
+
+def test_raw_buffer_with_batches_named_axes_and_strides(error_of, case):
+    grid = case[0]["rx_grid"]
+    antennas, _, subcarriers = grid.shape
+    raw = "grid.bin --dtype complex64 --config config.json"
+    np.stack([0 * grid, grid, 0 * grid]).tofile("grid.bin")
+    assert error_of(f"{raw} --shape {subcarriers},14,{antennas},3", entry=1) < -90
+    named = f"--shape 3,{antennas},14,{subcarriers} --axes batch,antenna,symbol,subcarrier"
+    assert error_of(f"{raw} {named}", entry=1) < -90
+    grid.T.copy().tofile("grid.bin")
+    strides = f"--strides {14 * antennas},{antennas},1"
+    assert error_of(f"{raw} --shape {subcarriers},14,{antennas} {strides}") < -90
+
+
+def test_raw_buffer_of_one_antenna_that_begins_like_a_zip_file(jaxphy, case):
+    Path("grid.bin").write_bytes(b"PK" + case[0]["rx_grid"][1].tobytes()[2:])
+    shape = f"--shape {case[0]['rx_grid'].shape[-1]},14 --dtype complex64"
+    jaxphy(f"estimate grid.bin {shape} --config config.json --delay fixed --out h.npz")
+    assert reference.error_db(np.load("h.npz")["h"], case[0]["h_fixed_delay"][1:]) < -90
+
+
 @pytest.mark.parametrize("as_struct", [False, True])
 def test_matlab_file(error_of, case, as_struct):
     doubles = {key: np.array(value, float) for key, value in case[1].items()}
@@ -162,6 +200,7 @@ def test_silence_and_nan_get_a_warning(jaxphy, case, value, warning):
 def bad_files(case):
     grid = case[0]["rx_grid"]
     np.save("plain.npy", grid)
+    np.ones((2, 14, 36, 2), np.float16).tofile("grid.bin")
     np.save("turned.npy", grid.T)
     np.save("twelve.npy", np.ones((144, 14, 12), np.complex64))
     np.save("slots.npy", np.ones((144, 14, 2, 3), np.complex64))
@@ -193,6 +232,16 @@ def bad_files(case):
         ("missing.npz", "missing.npz: No such file"),
         ("empty.npy", "it is empty"),
         ("config.json", "not a .npy, .npz, .mat or HDF5 file"),
+        ("grid.bin", "a raw buffer needs --shape"),
+        ("grid.bin --dtype complex64", "also needs --shape"),
+        ("grid.bin --shape 36,14,2 --key y", "has no --key"),
+        ("grid.bin --shape 36,14,3", "has 4,032 bytes, but such a tensor of complex_float16 takes"),
+        ("grid.bin --shape 2,14,36", "is read as subcarrier,symbol,antenna"),
+        ("grid.bin --shape 36,14,0", "expected 14 symbols"),
+        ("grid.bin --shape 1008", "a size for each of subcarrier,symbol"),
+        ("grid.bin --shape 36,14,2 --dtype float32", "--dtype must be one of"),
+        ("grid.bin --shape 36,14,2 --strides 1,30,504", "overlap"),
+        ("plain.npy --shape 36,14,2", "describes its own arrays"),
         *((f"cut.{suffix}", "may be damaged") for suffix in ("npy", "npz", "mat", "h5")),
         ("pickled.npy", "pickled"),
         ("two.npz", "name the grid with --key"),
@@ -233,7 +282,9 @@ def test_a_mistake_gets_one_line_and_writes_nothing(jaxphy, arguments, message):
 
 
 @pytest.mark.usefixtures("bad_files")
-@pytest.mark.parametrize("name", ["plain.npy", "case.npz", "whole.mat", "whole.h5"])
+@pytest.mark.parametrize(
+    "name", ["plain.npy", "case.npz", "whole.mat", "whole.h5", "grid.bin --shape 36,14,2"]
+)
 def test_an_array_over_the_size_limit_is_refused(jaxphy, monkeypatch, name):
     monkeypatch.setattr(arrays, "MAX_ARRAY_BYTES", 1000)
     status, _, error = jaxphy(f"estimate {name}")

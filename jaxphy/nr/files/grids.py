@@ -10,16 +10,16 @@ from jaxphy._core import checks
 from jaxphy._core.arrays import ArrayFile
 from jaxphy._core.atomic import atomic_write
 from jaxphy.nr.estimation.mmse import ChannelEstimate
+from jaxphy.nr.grid.layouts import GRID_AXES
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 
 ESTIMATE_FORMAT_VERSION = 1
 _MAX_LIKELY_ANTENNAS = 64
-_AXES = ("antenna", "symbol", "subcarrier")
 
 
 def read_grid(file: ArrayFile, key: str | None, axes: str | None) -> np.ndarray:
     """Return complex64 `[..., antenna, symbol, subcarrier]`; `axes` names the stored order."""
-    names = list(_AXES) if axes is None else _parse_axes(axes)
+    names = list(GRID_AXES) if axes is None else parse_axes(axes)
     order = ",".join(names)
     key = _find_key(file) if key is None else key.strip("/")
     where = f"{key!r} in {file.path}"
@@ -35,7 +35,7 @@ def read_grid(file: ArrayFile, key: str | None, axes: str | None) -> np.ndarray:
     ordered = _reorder(grid, names)
     *_, num_antennas, num_symbols, num_subcarriers = ordered.shape
     misread = f"{where} has shape {stored.shape}, read as {order}"
-    if not _is_slot(num_symbols, num_subcarriers) or not grid.size:
+    if not is_slot(num_symbols, num_subcarriers) or not grid.size:
         raise ValueError(
             f"{misread}; expected {SYMBOLS_PER_SLOT} symbols and a multiple of "
             f"{SUBCARRIERS_PER_PRB} subcarriers{_suggest_axes(grid.shape)}"
@@ -72,12 +72,15 @@ def _reorder(grid: np.ndarray, names: list[str]) -> np.ndarray:
     names = ["batch"] * (grid.ndim - len(names)) + names
     if "antenna" not in names:
         names, grid = [*names, "antenna"], grid[..., None]
-    return np.moveaxis(grid, [names.index(axis) for axis in _AXES], [-3, -2, -1])
+    return np.moveaxis(grid, [names.index(axis) for axis in GRID_AXES], [-3, -2, -1])
 
 
-def _parse_axes(axes: str) -> list[str]:
+def parse_axes(axes: str) -> list[str]:
     names = re.findall(r"[^,\s]+", axes.lower())
-    if sorted(name for name in names if name != "batch") not in (sorted(_AXES), sorted(_AXES[1:])):
+    if sorted(name for name in names if name != "batch") not in (
+        sorted(GRID_AXES),
+        sorted(GRID_AXES[1:]),
+    ):
         raise ValueError(
             "--axes must name antenna, symbol and subcarrier once each, and any other axis batch, "
             f"such as subcarrier,symbol,antenna; got {axes!r}"
@@ -85,21 +88,21 @@ def _parse_axes(axes: str) -> list[str]:
     return names
 
 
-def _is_slot(num_symbols: int, num_subcarriers: int) -> bool:
+def is_slot(num_symbols: int, num_subcarriers: int) -> bool:
     return num_symbols == SYMBOLS_PER_SLOT and num_subcarriers % SUBCARRIERS_PER_PRB == 0
 
 
 def _slot_axes(shape: tuple[int, ...]) -> tuple[int, int] | None:
     """The likeliest symbol and subcarrier axes, if the shape could be a slot's."""
     pairs = itertools.permutations(range(len(shape)), 2)
-    fits = [(first, second) for first, second in pairs if _is_slot(shape[first], shape[second])]
+    fits = [(first, second) for first, second in pairs if is_slot(shape[first], shape[second])]
     return max(fits, key=lambda pair: shape[pair[1]], default=None)
 
 
 def _suggest_axes(shape: tuple[int, ...]) -> str:
     if 0 in shape or not (found := _slot_axes(shape)):
         return ""
-    names = dict(zip(found, _AXES[1:], strict=True))
+    names = dict(zip(found, GRID_AXES[1:], strict=True))
     if others := [axis for axis in range(len(shape)) if axis not in names]:
         names[min(others, key=lambda axis: abs(axis - found[0]))] = "antenna"
     return "; try --axes " + ",".join(names.get(axis, "batch") for axis in range(len(shape)))
