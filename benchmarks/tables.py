@@ -13,6 +13,14 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     print()
 
 
+def print_streaming_table(rows: Iterable[tuple[str, float, float]]) -> None:
+    """Each row has a name, its seconds, and those of its streaming limit."""
+    print_table(
+        ["Call", "Time, µs", "Streaming limit, µs", "Share of the limit"],
+        ([name, *map(microseconds, (t, limit)), f"{limit / t:.0%}"] for name, t, limit in rows),
+    )
+
+
 def microseconds(seconds: float) -> str:
     value = seconds * 1e6
     return f"{value:.1f}" if value < 100 else f"{value:,.0f}"

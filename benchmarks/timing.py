@@ -81,6 +81,12 @@ def streaming_rate() -> float:
     return 2 * data.nbytes / seconds(jax.jit(jnp.negative), [(data,)])
 
 
+def against_streaming(function: Any, *arguments: Any) -> tuple[float, float]:
+    """Seconds for a jitted call, and for only reading its arguments and writing its results."""
+    moved = jax.tree.leaves((arguments, function(*arguments)))
+    return seconds(function, [arguments]), sum(x.nbytes for x in moved) / streaming_rate()
+
+
 class _Rotating:
     """A jitted function with its next inputs. With `trace` and `lower` it passes for jitted."""
 
