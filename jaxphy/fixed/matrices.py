@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Int16
 
@@ -20,8 +21,8 @@ from jaxphy.fixed.wide import MAX_SHIFT, Wide
 from pallas_kernels.fourier.arithmetic import phasors
 
 _INPUT_TYPES = ("int8", "int16")
-# An int32 holds the sum of this many products of bytes.
-_MAX_TERMS = 2**17 - 1
+# A float32 holds the sum of this many products of bytes exactly.
+_TERMS_PER_RUN = 256
 _MAX_DFT_SIZE = 1024
 # The most with which int16 holds 1 exactly.
 _DFT_FRACTION_BITS = 14
@@ -122,24 +123,42 @@ def _dft(
 
 
 @jax.jit
-@jax.numpy_rank_promotion("allow")
 def _matmul(a: Array, b: Array, requantizer: Requantizer) -> Quantized:
-    depth, rows_axis = a.shape[-1], -min(b.ndim, 2)
-    cuts = list(range(_MAX_TERMS, depth, _MAX_TERMS))
+    depth, axes = a.shape[-1], (-1, -min(b.ndim, 2))
+    bound = depth * np.iinfo(a.dtype).min * np.iinfo(b.dtype).min
+    num_runs, leftover = divmod(depth, _TERMS_PER_RUN)
+
+    def run(start: Any, length: int) -> Wide:
+        pieces = (
+            lax.dynamic_slice_in_dim(x, start, length, axis % x.ndim)
+            for x, axis in zip((a, b), axes, strict=True)
+        )
+        return _short_product(*pieces).within(bound)
+
+    def add_run(index: Array, digits: list[Array]) -> list[Array]:
+        term = run(leftover + index * _TERMS_PER_RUN, _TERMS_PER_RUN)
+        return term.plus(Wide(digits, bound)).within(bound).digits
+
+    digits = run(0, leftover).digits
+    if num_runs:
+        digits = lax.fori_loop(0, num_runs, add_run, digits)
+    return requantizer.apply(Wide(digits, bound))
+
+
+@jax.numpy_rank_promotion("allow")
+def _short_product(a: Array, b: Array) -> Wide:
+    """Bytes as floats are exact at every matmul precision.
+
+    XLA's own int8 product is no use: on an H100 with JAX 0.11.2 it doubles some results.
+    """
     terms = [
-        Wide.of(jnp.matmul(left, right, preferred_element_type=jnp.int32)).shifted_left(i + j)
-        for pieces in zip(jnp.split(a, cuts, -1), jnp.split(b, cuts, rows_axis), strict=True)
-        for (left, i), (right, j) in itertools.product(*map(_bytes, pieces, (-1, rows_axis)))
+        Wide.of((left @ right).astype(jnp.int32)).within(2**24).shifted_left(i + j)
+        for (left, i), (right, j) in itertools.product(_bytes(a), _bytes(b))
     ]
-    return requantizer.apply(functools.reduce(Wide.plus, terms))
+    return functools.reduce(Wide.plus, terms)
 
 
-def _bytes(x: Array, summed_axis: int) -> list[tuple[Array, int]]:
-    """int8 arrays, which tensor cores take, and the left shifts with which they add up to `x`."""
-    if x.dtype == jnp.int8:
-        return [(x, 0)]
-    # The low byte is made signed by taking off 128, which one row of ones gives back.
-    ones = np.ones(x.ndim, int)
-    ones[summed_axis] = x.shape[summed_axis]
-    high, low = (part.astype(jnp.int8) for part in (x >> 8, (x & 255) - 128))
-    return [(high, 8), (low, 0), (jnp.ones(tuple(ones), jnp.int8), 7)]
+def _bytes(x: Array) -> list[tuple[Array, int]]:
+    """float32 arrays, and the left shifts with which they add up to `x`."""
+    parts = [(x, 0)] if x.dtype == jnp.int8 else [(x >> 8, 8), (x & 255, 0)]
+    return [(part.astype(jnp.float32), shift) for part, shift in parts]

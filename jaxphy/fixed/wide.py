@@ -32,6 +32,10 @@ class Wide(NamedTuple):
         digits = [(integers >> (8 * i) >> (8 * i)) & _DIGIT_MASK for i in range(_length(bound))]
         return cls([digit.astype(jnp.uint32) for digit in digits], bound)
 
+    def within(self, bound: int) -> "Wide":
+        """The same values, which the caller knows to keep to `bound`."""
+        return Wide(self._extended(_length(bound))[: _length(bound)], bound)
+
     def plus(self, other: "Wide") -> "Wide":
         bound = self.bound + other.bound
         length = _length(bound)
@@ -73,7 +77,8 @@ class Wide(NamedTuple):
         )
         odd = floor[0] & 1
         last_bits = odd << _DIGIT_BITS | fraction | jnp.minimum(lost, 1)
-        floor[0] += shift_right(last_bits, _DIGIT_BITS, rounding) - odd
+        rounded = shift_right(last_bits.astype(jnp.int32), _DIGIT_BITS, rounding)
+        floor[0] += rounded.astype(jnp.uint32) - odd
         return Wide(_carried(floor), self.bound)
 
     def narrowed(self) -> tuple[Array, Array]:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from pallas_kernels.complex_pair import Complex
 
@@ -12,6 +12,8 @@ TWIDDLE_BITS = 15
 INT16_MIN, INT16_MAX = -(2**15), 2**15 - 1
 # A butterfly can grow a part by 1 + √2. Below these it fits with a shift of 0, and of 1.
 _BLOCK_THRESHOLDS = (13568, 27136)
+_ANCHOR = 1.5 * 2**23
+_ANCHOR_BITS = int(np.float32(_ANCHOR).view(np.int32))
 
 
 class Rules(NamedTuple):
@@ -33,29 +35,33 @@ def twiddles(size: int) -> np.ndarray:
 
 
 def shift_right(value: Array, shift: Any, rounding: str) -> Array:
-    """Divide by 2**shift, for a shift of 1 or more and a value with room for half of that."""
+    """Divide by 2**shift, for magnitudes below 2**22 and shifts of 1 to 22."""
     if rounding == "floor":
         return value >> shift
-    half = 1 << (shift - 1)
     if rounding == "half_up":
-        return (value + half) >> shift
-    # This leaves a tie one short of carrying, and an odd quotient adds that one.
-    nearly = value + (half - 1)
-    return (nearly + ((nearly >> shift) & 1)) >> shift
+        return (value + (1 << (shift - 1))) >> shift
+    # Near the anchor, floats are the integers, and their bits count as integers do. One
+    # multiply-add then rounds ties to even, where a GPU's slower integer unit needs four steps.
+    scale = 2.0**-shift if isinstance(shift, int) else _as_float((127 - shift) << 23)
+    rounded = _as_float(value + _ANCHOR_BITS) * scale + (_ANCHOR - _ANCHOR * scale)
+    return lax.bitcast_convert_type(rounded, jnp.int32) - _ANCHOR_BITS
 
 
 def butterfly(
     a: Complex, b: Complex, twiddle: Complex, shift: Any, rounding: str
 ) -> tuple[Complex, Complex]:
     """(a ± b·twiddle) / 2**shift, rounded once. The results may be outside int16."""
-    # The exact sum has 33 bits. Folding the product's last bit into the next changes no rounding.
-    product = (b * twiddle).map(lambda part: (part >> 1) | (part & 1))
-    aligned = a * 2 ** (TWIDDLE_BITS - 1)
 
-    def narrow(part: Array) -> Array:
-        return shift_right(part, TWIDDLE_BITS - 1 + shift, rounding)
+    def in_quarters(exact: Array) -> Array:
+        # Floor plus ceiling, in halves, is odd if anything was lost. So no rounding changes.
+        dropped = TWIDDLE_BITS - 1
+        return (exact >> dropped) + ((exact + (2**dropped - 1)) >> dropped)
 
-    return (aligned + product).map(narrow), (aligned - product).map(narrow)
+    def narrow(quarters: Array) -> Array:
+        return shift_right(quarters, 2 + shift, rounding)
+
+    a, product = a * 4, (b * twiddle).map(in_quarters)
+    return (a + product).map(narrow), (a - product).map(narrow)
 
 
 def confine(value: Complex, overflow: str) -> tuple[Complex, Array]:
@@ -81,3 +87,7 @@ def block_shift(largest_magnitude: Array) -> Array:
 
 def _ones_where(condition: Array) -> Array:
     return jnp.where(condition, jnp.int32(1), jnp.int32(0))
+
+
+def _as_float(bits: Array) -> Array:
+    return lax.bitcast_convert_type(bits, jnp.float32)

@@ -39,7 +39,7 @@ def test_products_are_exact_to_the_last_bit(left, right, types):
 @pytest.mark.parametrize("dtype", ["int8", "int16"])
 def test_long_sums_of_extremes_outgrow_32_bits(dtype):
     limits = np.iinfo(dtype)
-    a = np.repeat(np.array([[limits.min], [limits.max]], dtype), 2**17 + 5, axis=1)
+    a = np.repeat(np.array([[limits.min], [limits.max]], dtype), 2**17 + 255, axis=1)
     for shift in (0, 1, 20):
         assert_exact(a, a.T, "int32", shift=shift)
 
