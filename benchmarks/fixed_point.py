@@ -44,10 +44,8 @@ def fft_row(size: int, shifts: Any, source: Callable[..., jax.Array]) -> list[An
         for implementation in ("xla", "pallas")
     )
     expected = jax.tree.leaves(xla(x))
-    for found, wanted in zip(
-        expected, model.fft(np.asarray(x[:_NUM_CHECKED]), shifts), strict=True
-    ):
-        require(found[:_NUM_CHECKED] == wanted, "XLA against the model")
+    for found, wanted in zip(expected, model.fft(_first(x), shifts), strict=True):
+        require(_first(found) == wanted, "XLA against the model")
     xla_time, limit = timing.against_streaming(xla, x)
     label, common = [size, shifts, source.__name__], [rate(xla_time), rate(limit)]
     if not timing.kernels_run():
@@ -60,7 +58,7 @@ def fft_row(size: int, shifts: Any, source: Callable[..., jax.Array]) -> list[An
 
 def other_rows() -> Iterator[tuple[str, float, float]]:
     iq = gaussian(radio_samples.count() // 12, 12)
-    first = np.asarray(iq[:_NUM_CHECKED])
+    first = _first(iq)
     for width in (9, 14):
         compress, decompress = (
             jax.jit(functools.partial(call, width=width))
@@ -68,18 +66,22 @@ def other_rows() -> Iterator[tuple[str, float, float]]:
         )
         packed = compress(iq)
         expected = np.array([model.bfp_compress(block, width) for block in first])
-        require(packed[:_NUM_CHECKED] == expected, "compression")
+        require(_first(packed) == expected, "compression")
         exponents = expected[:, :1, None]
-        require(decompress(packed)[:_NUM_CHECKED] == first >> exponents << exponents, "expansion")
+        require(_first(decompress(packed)) == first >> exponents << exponents, "expansion")
         yield f"`bfp_compress`, {width} bits", *timing.against_streaming(compress, iq)
         yield f"`bfp_decompress`, {width} bits", *timing.against_streaming(decompress, packed)
 
     narrow = jax.jit(lambda x: fixed.requantize(x, "int8", shift=20, scale=12345).values)
     expected, _ = model.requantize(first, "int8", shift=20, scale=12345)
-    require(narrow(iq)[:_NUM_CHECKED] == expected, "requantisation")
+    require(_first(narrow(iq)) == expected, "requantisation")
     yield "`requantize`, int16 to int8 with a scale", *timing.against_streaming(narrow, iq)
 
     dft = jax.jit(fixed.dft)
-    spectra = jax.tree.map(lambda leaf: leaf[:_NUM_CHECKED], dft(iq))
+    spectra = jax.tree.map(_first, dft(iq))
     require(model.sqnr_db(spectra, np.fft.fft(model.as_complex(first))) > 60, "the DFT")
     yield "`dft`, N = 12", *timing.against_streaming(dft, iq)
+
+
+def _first(array: jax.Array) -> np.ndarray:
+    return np.asarray(array[:_NUM_CHECKED])

@@ -11,6 +11,10 @@ import pytest
 from benchmarks import (
     cuckoo_filter,
     estimation,
+    fixed_point,
+    layouts,
+    ofdm,
+    radio_samples,
     trigger_search,
     trigger_stream,
     trigger_workloads,
@@ -132,3 +136,14 @@ def test_cuckoo_benchmark_prints_rows_and_refuses_a_wrong_result(monkeypatch):
     monkeypatch.setattr(cuckoo_filter, "CUCKOO_GPU_FALSE_POSITIVES", 3e-4)
     with pytest.raises(SystemExit, match="wrong result"):
         next(cuckoo_filter.bulk_rows(2**21))
+
+
+@pytest.mark.slow
+def test_front_end_benchmarks_give_rows_and_refuse_a_wrong_result(monkeypatch):
+    monkeypatch.setattr(radio_samples, "count", lambda: 2**18)
+    assert ofdm.row(11, 256, 0)[:3] == [256, 11, 0]
+    assert fixed_point.fft_row(64, "full", radio_samples.gaussian)[:3] == [64, "full", "gaussian"]
+    assert len([*fixed_point.other_rows(), *layouts.rows()]) == 10
+    monkeypatch.setattr(fixed_point.fixed, "fft", fixed_point.fixed.ifft)
+    with pytest.raises(SystemExit, match="wrong result"):
+        fixed_point.fft_row(64, "full", radio_samples.gaussian)

@@ -63,29 +63,33 @@ def bfp_decompress(packed: ArrayLike, width: int = 9) -> Int16[Array, "... 12 2"
 
 
 @functools.partial(jax.jit, static_argnums=1)
+@jax.numpy_rank_promotion("allow")
 def _compress(iq: Array, width: int) -> Array:
     values = iq.reshape(*iq.shape[:-2], _NUM_MANTISSAS).astype(jnp.int32)
     num_bits = 32 - lax.clz(magnitude(values).max(axis=-1, keepdims=True))
-    exponent = jnp.maximum(num_bits + 1 - width, 0)
-    payload = _regroup((values >> exponent) & (2**width - 1), width, 8)
-    return jnp.concatenate([exponent, payload], axis=-1).astype(jnp.uint8)
+    # Without the barrier, XLA may find the exponent again for every byte.
+    exponent = lax.optimization_barrier(jnp.maximum(num_bits + 1 - width, 0))
+    # Writing over a dummy first byte is one pass on a GPU, and concatenating is several.
+    ends = 8 * np.arange(1 + 3 * width, dtype=np.int32)
+    packed = _bits_before(ends, 8, (values >> exponent) & (2**width - 1), width)
+    return jnp.where(ends == 0, exponent, packed).astype(jnp.uint8)
 
 
 @functools.partial(jax.jit, static_argnums=1)
 def _decompress(packed: Array, width: int) -> tuple[Array, Array]:
     words = packed.astype(jnp.int32)
-    mantissas = _regroup(words[..., 1:], 8, width) << (32 - width) >> (32 - width)
+    ends = 8 + width * np.arange(1, _NUM_MANTISSAS + 1, dtype=np.int32)
+    mantissas = _bits_before(ends, width, words, 8) << (32 - width) >> (32 - width)
     values = mantissas << (words[..., :1] & _EXPONENT_MASK)
     iq = jnp.clip(values, INT16_MIN, INT16_MAX)
     return iq.astype(jnp.int16).reshape(*packed.shape[:-1], *_BLOCK), (iq == values).all()
 
 
 @jax.numpy_rank_promotion("allow")
-def _regroup(fields: Array, old_bits: int, new_bits: int) -> Array:
-    """Cut the stream of bits along the last axis into fields of another width."""
-    ends = new_bits * np.arange(1, fields.shape[-1] * old_bits // new_bits + 1, dtype=np.int32)
-    first, last = (ends - new_bits) // old_bits, (ends - 1) // old_bits
+def _bits_before(ends: np.ndarray, count: int, fields: Array, field_bits: int) -> Array:
+    """The `count` bits before each of `ends`, in the stream of `fields` on the last axis."""
+    first, last = (ends - count) // field_bits, (ends - 1) // field_bits
     window: Any = 0
     for back in range((last - first).max() + 1):
-        window |= fields[..., np.maximum(last - back, 0)] << (back * old_bits)
-    return (window >> (-ends % old_bits)) & (2**new_bits - 1)
+        window |= fields[..., np.maximum(last - back, 0)] << (back * field_bits)
+    return (window >> (-ends % field_bits)) & (2**count - 1)

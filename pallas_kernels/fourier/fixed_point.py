@@ -1,9 +1,8 @@
-"""The bit-exact int16 FFT. A lane holds 32 samples, and takes up to five stages in one pass."""
+"""The bit-exact int16 FFT. A lane takes four radix-2 stages in each pass."""
 
 import functools
 import math
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,18 +13,16 @@ from jax import Array
 from pallas_kernels import lanes, launch
 from pallas_kernels.complex_pair import Complex
 from pallas_kernels.fourier import arithmetic, sizes
-from pallas_kernels.fourier.arithmetic import INT16_MAX, INT16_MIN, Rules
-from pallas_kernels.fourier.passes import Pass, Plan, Team
+from pallas_kernels.fourier.arithmetic import INT16_MAX, Rules
+from pallas_kernels.fourier.passes import Pass, Plan
 from pallas_kernels.launch import WARPS_PER_BLOCK
 from pallas_kernels.sizes import ceil_div
-
-_STAGES_PER_PASS = 5
 
 
 def transform(rules: Rules, samples: Array) -> list[Array]:
     """From int16 `[row, N, 2]`, return the spectra and each row's exponent and overflow count."""
     size = samples.shape[1]
-    plan, num_stages = _plan(size), size.bit_length() - 1
+    plan, num_stages = Plan.of(size), size.bit_length() - 1
     # Those of the stage that makes spectra of length 2h begin at row h.
     table = np.concatenate(
         [np.zeros((1, 2), np.int32), *(arithmetic.twiddles(2 << t) for t in range(num_stages))]
@@ -52,14 +49,6 @@ def transform(rules: Rules, samples: Array) -> list[Array]:
         return [spectra.reshape(samples.shape), *(tally.reshape(rows) for tally in tallies)]
 
     return launch.batchable(start)(samples)
-
-
-def _plan(size: int) -> Plan:
-    radices, stages_left = [], size.bit_length() - 1
-    while stages_left:
-        radices.append(2 ** min(stages_left, _STAGES_PER_PASS))
-        stages_left -= min(stages_left, _STAGES_PER_PASS)
-    return Plan(Team(size // radices[0]), tuple(radices))
 
 
 def _transform_rows(plan: Plan, rules: Rules, block: Array, *refs: Any) -> None:
@@ -99,7 +88,8 @@ def _transform_rows(plan: Plan, rules: Rules, block: Array, *refs: Any) -> None:
 def _twiddles(table: Any, this: Pass, length: int) -> Complex:
     """`[length, round]`, for the stage that finds spectra of `length` in a lane's registers."""
     if this.span == 1:
-        return Complex(*map(lanes.constants, arithmetic.twiddles(2 * length).T[..., None]))
+        known = arithmetic.twiddles(2 * length).T[..., None].repeat(this.num_rounds, axis=-1)
+        return Complex(*map(lanes.constants, known))
     rows = this.frequency() + this.span * (length + lanes.iota((length, this.num_rounds)))
     return Complex(*lanes.gather_vector(table, 2 * rows, 2))
 
@@ -124,20 +114,15 @@ def _confine(x: Complex, overflows: Array, overflow: str) -> tuple[Complex, Arra
 
     def confine_and_count(carry: tuple[Complex, Array]) -> tuple[Complex, Array]:
         confined, changed = arithmetic.confine(carry[0], overflow)
-        return confined, carry[1] + _fold(operator.add, changed)
+        return confined, sum(_registers(changed), carry[1])
 
-    any_bits = _fold(operator.or_, (x.re - INT16_MIN) | (x.im - INT16_MIN))
-    outside = (any_bits & ~(INT16_MAX - INT16_MIN)) != 0
-    return lanes.if_any(outside, confine_and_count, (x, overflows))
+    return lanes.if_any(_largest_magnitude(x) > INT16_MAX, confine_and_count, (x, overflows))
 
 
 def _largest_magnitude(x: Complex) -> Array:
-    highest = _fold(jnp.maximum, jnp.maximum(x.re, x.im))
-    return jnp.maximum(highest, ~_fold(jnp.minimum, jnp.minimum(x.re, x.im)))
+    parts = [*_registers(x.re), *_registers(x.im)]
+    return jnp.maximum(functools.reduce(jnp.maximum, parts), ~functools.reduce(jnp.minimum, parts))
 
 
-def _fold(combine: Callable[[Array, Array], Array], value: Array) -> Array:
-    """Combine all of a lane's registers, whose number is a power of two."""
-    while value.size > launch.LANES_PER_BLOCK:
-        value = combine(*lanes.unstack(lanes.rearrange(lambda _, x: x.reshape(2, -1), value)))
-    return lanes.rearrange(lambda _, x: x.reshape(()), value)
+def _registers(value: Array) -> list[Array]:
+    return lanes.unstack(lanes.rearrange(lambda _, x: x.ravel(), value))

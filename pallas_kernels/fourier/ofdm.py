@@ -13,13 +13,9 @@ from jax import Array
 
 from pallas_kernels import lanes, launch
 from pallas_kernels.complex_pair import Complex
-from pallas_kernels.fourier.passes import Pass, Plan, Team
+from pallas_kernels.fourier.passes import Pass, Plan
 from pallas_kernels.fourier.sizes import PRIMES
-from pallas_kernels.launch import LANES_PER_BLOCK
-from pallas_kernels.sizes import ceil_div, next_power_of_two
-
-_RADIX = 16
-_MAX_LAST_RADIX = 24
+from pallas_kernels.sizes import ceil_div
 
 
 class Symbols(NamedTuple):
@@ -34,7 +30,7 @@ def demodulate(symbols: Symbols, samples: Array, starts: Array, gains: Array) ->
     `samples` is complex64 `[n]`, or int16 or float16 `[n, 2]`. For each symbol, `starts` has the
     first sample after its prefix, and `gains` a complex factor.
     """
-    plan, num_symbols = _plan(symbols.fft_size), len(starts)
+    plan, num_symbols = Plan.of(symbols.fft_size), len(starts)
 
     def start(batch: launch.Shape, *operands: Array) -> Array:
         return launch.run(
@@ -48,15 +44,6 @@ def demodulate(symbols: Symbols, samples: Array, starts: Array, gains: Array) ->
         )[0]
 
     return launch.batchable(start)(samples, starts, gains, _twiddle_table(plan))
-
-
-def _plan(size: int) -> Plan:
-    radices, rest = [], size
-    while rest > _MAX_LAST_RADIX and rest % 2 == 0:
-        radices.append(math.gcd(rest, _RADIX))
-        rest //= radices[-1]
-    team = Team(min(next_power_of_two(size) // _RADIX, LANES_PER_BLOCK))
-    return Plan(team, (*radices, rest))
 
 
 def _twiddle_table(plan: Plan) -> np.ndarray:

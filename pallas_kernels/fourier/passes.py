@@ -15,7 +15,11 @@ from jax import Array
 from pallas_kernels import lanes
 from pallas_kernels.complex_pair import Complex
 from pallas_kernels.launch import LANES_PER_BLOCK, LANES_PER_WARP, WARPS_PER_BLOCK
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.sizes import ceil_div, next_power_of_two
+
+# On an H100, 32 values in a pass are no faster for 4096 samples, and slower for fewer.
+_RADIX = 16
+_MAX_LAST_RADIX = 24
 
 
 class Team(NamedTuple):
@@ -95,6 +99,15 @@ class Pass(NamedTuple):
 class Plan(NamedTuple):
     team: Team
     radices: tuple[int, ...]  # powers of two, but for the last
+
+    @classmethod
+    def of(cls, size: int) -> "Plan":
+        radices, rest = [], size
+        while rest > _MAX_LAST_RADIX and rest % 2 == 0:
+            radices.append(math.gcd(rest, _RADIX))
+            rest //= radices[-1]
+        num_lanes = min(ceil_div(next_power_of_two(size), _RADIX), LANES_PER_BLOCK)
+        return cls(Team(num_lanes), (*radices, rest))
 
     @property
     def size(self) -> int:

@@ -57,6 +57,32 @@ def test_gather_and_scatter_skip_masked_lanes(run_kernel):
     np.testing.assert_array_equal(flags, inside)
 
 
+def test_int16_pairs_keep_their_signs_and_registers_can_be_renamed(run_kernel):
+    def body(_, pairs, out):
+        x = lanes.load_complex(pairs, every(2, 2))
+        turned = x.map(lambda part: lanes.rearrange(lambda xp, v: xp.transpose(v), part))
+        factors = lanes.stack([lanes.constants(np.array(row)) for row in ([1, 0], [1, 1])])
+        lanes.store_complex(out, every(2, 2), [turned.swapped() * factors])
+
+    pairs = WORDS.view(np.int16).reshape(2, 2, 128, 2)
+    (out,) = run_kernel(kernel(body, ((512, 2), np.int16)), pairs.reshape(512, 2))
+    expected = pairs.swapaxes(0, 1)[..., ::-1].copy()
+    expected[0, 1] = 0
+    np.testing.assert_array_equal(out, expected.reshape(512, 2))
+
+
+def test_a_warp_branches_if_any_lane_asks_and_reduces_in_groups(run_kernel):
+    def body(_, words, out):
+        x = lanes.gather(words, every())
+        x = lanes.if_any(x < 0, lambda x: jnp.maximum(x, 0), x)
+        lanes.scatter(out, every(), lanes.warp_reduce(operator.add, x, 8))
+
+    words = np.arange(128, dtype=np.int32)
+    words[70] = -1000
+    (out,) = run_kernel(kernel(body, ((128,), np.int32)), words)
+    np.testing.assert_array_equal(out, words.clip(0).reshape(16, 8).sum(axis=1).repeat(8))
+
+
 def test_halves_are_loaded_in_eights_and_picked_with_their_sign(run_kernel):
     def body(_, table, out):
         lane = lanes.lane_index()
