@@ -28,6 +28,7 @@ FFT_ROWS: list[tuple[int, Any, Callable[..., jax.Array]]] = [
     (4096, "block", gaussian),
 ]
 _NUM_CHECKED = 4
+_BLOCKS_PER_SLOT = 273 * 14 * 4
 
 
 def run() -> None:
@@ -57,7 +58,7 @@ def fft_row(size: int, shifts: Any, source: Callable[..., jax.Array]) -> list[An
 
 
 def other_rows() -> Iterator[tuple[str, float, float]]:
-    iq = gaussian(radio_samples.count() // 12, 12)
+    iq = gaussian(radio_samples.count() // (12 * _BLOCKS_PER_SLOT) * _BLOCKS_PER_SLOT, 12)
     first = _first(iq)
     for width in (9, 14):
         compress, decompress = (
@@ -71,6 +72,10 @@ def other_rows() -> Iterator[tuple[str, float, float]]:
         require(_first(decompress(packed)) == first >> exponents << exponents, "expansion")
         yield f"`bfp_compress`, {width} bits", *timing.against_streaming(compress, iq)
         yield f"`bfp_decompress`, {width} bits", *timing.against_streaming(decompress, packed)
+    yield (
+        f"`bfp_compress`, {width} bits, an odd number of blocks",
+        *timing.against_streaming(compress, iq[1:]),
+    )
 
     narrow = jax.jit(lambda x: fixed.requantize(x, "int8", shift=20, scale=12345).values)
     expected, _ = model.requantize(first, "int8", shift=20, scale=12345)

@@ -143,7 +143,7 @@ def test_front_end_benchmarks_give_rows_and_refuse_a_wrong_result(monkeypatch):
     monkeypatch.setattr(radio_samples, "count", lambda: 2**18)
     assert ofdm.row(11, 256, 0)[:3] == [256, 11, 0]
     assert fixed_point.fft_row(64, "full", radio_samples.gaussian)[:3] == [64, "full", "gaussian"]
-    assert len([*fixed_point.other_rows(), *layouts.rows()]) == 10
+    assert len([*fixed_point.other_rows(), *layouts.rows()]) == 11
     monkeypatch.setattr(fixed_point.fixed, "fft", fixed_point.fixed.ifft)
     with pytest.raises(SystemExit, match="wrong result"):
         fixed_point.fft_row(64, "full", radio_samples.gaussian)

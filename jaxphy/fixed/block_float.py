@@ -67,9 +67,8 @@ def bfp_decompress(packed: ArrayLike, width: int = 9) -> Int16[Array, "... 12 2"
 def _compress(iq: Array, width: int) -> Array:
     values = iq.reshape(*iq.shape[:-2], _NUM_MANTISSAS).astype(jnp.int32)
     num_bits = 32 - lax.clz(magnitude(values).max(axis=-1, keepdims=True))
-    # Without the barrier, XLA may find the exponent again for every byte.
-    exponent = lax.optimization_barrier(jnp.maximum(num_bits + 1 - width, 0))
-    # Writing over a dummy first byte is one pass on a GPU, and concatenating is several.
+    exponent = jnp.maximum(num_bits + 1 - width, 0)
+    # Writing over a dummy first byte is much faster on a GPU than concatenating.
     ends = 8 * np.arange(1 + 3 * width, dtype=np.int32)
     packed = _bits_before(ends, 8, (values >> exponent) & (2**width - 1), width)
     return jnp.where(ends == 0, exponent, packed).astype(jnp.uint8)

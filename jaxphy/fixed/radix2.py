@@ -47,9 +47,11 @@ def _run(rules: Rules, samples: Array) -> tuple[Array, tuple[Array, Array, Array
         shift = jnp.broadcast_to(shift, (num_rows,))
         twiddles = Complex(*jnp.unstack(table[None, pairs & -num_spectra], axis=-1))
         a, b = map(split, jnp.unstack(values.reshape(num_rows, size // 2, 2, 2), axis=2))
-        upper, lower = arithmetic.butterfly(a, b, twiddles, shift[:, None], rules.rounding)
+        upper, lower = arithmetic.butterfly(a, b, twiddles)
         joined = upper.map(lambda *halves: jnp.concatenate(halves, axis=1), lower)
-        x, changed = arithmetic.confine(joined, rules.overflow)
+        dropped = arithmetic.GUARD_BITS + shift[:, None]
+        rounded = joined.map(lambda part: arithmetic.shift_right(part, dropped, rules.rounding))
+        x, changed = arithmetic.confine(rounded, rules.overflow)
         x = x.swapped() if rules.inverse else x
         values = jnp.stack([x.re, x.im], axis=-1).astype(jnp.int16)
         return values, (values, shift, changed.sum(axis=1, dtype=jnp.int32))

@@ -77,8 +77,7 @@ class Wide(NamedTuple):
         )
         odd = floor[0] & 1
         last_bits = odd << _DIGIT_BITS | fraction | jnp.minimum(lost, 1)
-        rounded = shift_right(last_bits.astype(jnp.int32), _DIGIT_BITS, rounding)
-        floor[0] += rounded.astype(jnp.uint32) - odd
+        floor[0] += shift_right(last_bits, _DIGIT_BITS, rounding) - odd
         return Wide(_carried(floor), self.bound)
 
     def narrowed(self) -> tuple[Array, Array]:

@@ -4,16 +4,15 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from pallas_kernels.complex_pair import Complex
 
 TWIDDLE_BITS = 15
+GUARD_BITS = 2
 INT16_MIN, INT16_MAX = -(2**15), 2**15 - 1
 # A butterfly can grow a part by 1 + √2. Below these it fits with a shift of 0, and of 1.
 _BLOCK_THRESHOLDS = (13568, 27136)
-_ANCHOR = 1.5 * 2**23
-_ANCHOR_BITS = int(np.float32(_ANCHOR).view(np.int32))
 
 
 class Rules(NamedTuple):
@@ -35,33 +34,26 @@ def twiddles(size: int) -> np.ndarray:
 
 
 def shift_right(value: Array, shift: Any, rounding: str) -> Array:
-    """Divide by 2**shift, for magnitudes below 2**22 and shifts of 1 to 22."""
+    """Divide by 2**shift, for a shift of 1 or more and a value with room for half of that."""
     if rounding == "floor":
         return value >> shift
+    half = 1 << (shift - 1)
     if rounding == "half_up":
-        return (value + (1 << (shift - 1))) >> shift
-    # Near the anchor, floats are the integers, and their bits count as integers do. One
-    # multiply-add then rounds ties to even, where a GPU's slower integer unit needs four steps.
-    scale = 2.0**-shift if isinstance(shift, int) else _as_float((127 - shift) << 23)
-    rounded = _as_float(value + _ANCHOR_BITS) * scale + (_ANCHOR - _ANCHOR * scale)
-    return lax.bitcast_convert_type(rounded, jnp.int32) - _ANCHOR_BITS
+        return (value + half) >> shift
+    # This leaves a tie one short of carrying, and an odd quotient adds that one.
+    return (value + (half - 1) + ((value >> shift) & 1)) >> shift
 
 
-def butterfly(
-    a: Complex, b: Complex, twiddle: Complex, shift: Any, rounding: str
-) -> tuple[Complex, Complex]:
-    """(a ± b·twiddle) / 2**shift, rounded once. The results may be outside int16."""
+def butterfly(a: Complex, b: Complex, twiddle: Complex) -> tuple[Complex, Complex]:
+    """a ± b·twiddle with `GUARD_BITS` after the point, enough to round as the exact sums would."""
 
     def in_quarters(exact: Array) -> Array:
-        # Floor plus ceiling, in halves, is odd if anything was lost. So no rounding changes.
+        # Floor plus ceiling, in halves, is odd if anything was lost.
         dropped = TWIDDLE_BITS - 1
         return (exact >> dropped) + ((exact + (2**dropped - 1)) >> dropped)
 
-    def narrow(quarters: Array) -> Array:
-        return shift_right(quarters, 2 + shift, rounding)
-
-    a, product = a * 4, (b * twiddle).map(in_quarters)
-    return (a + product).map(narrow), (a - product).map(narrow)
+    a, product = a * 2**GUARD_BITS, (b * twiddle).map(in_quarters)
+    return a + product, a - product
 
 
 def confine(value: Complex, overflow: str) -> tuple[Complex, Array]:
@@ -87,7 +79,3 @@ def block_shift(largest_magnitude: Array) -> Array:
 
 def _ones_where(condition: Array) -> Array:
     return jnp.where(condition, jnp.int32(1), jnp.int32(0))
-
-
-def _as_float(bits: Array) -> Array:
-    return lax.bitcast_convert_type(bits, jnp.float32)

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from pallas_kernels import lanes, launch
 from pallas_kernels.complex_pair import Complex
@@ -17,6 +17,10 @@ from pallas_kernels.fourier.arithmetic import INT16_MAX, Rules
 from pallas_kernels.fourier.passes import Pass, Plan
 from pallas_kernels.launch import WARPS_PER_BLOCK
 from pallas_kernels.sizes import ceil_div
+
+# Near this the floats are the integers, and their bits count up as integers do.
+_ANCHOR = 1.5 * 2**23
+_ANCHOR_BITS = int(np.float32(_ANCHOR).view(np.int32))
 
 
 def transform(rules: Rules, samples: Array) -> list[Array]:
@@ -105,8 +109,25 @@ def _stage(x: Complex, twiddles: Complex, shift: Any, rounding: str) -> Complex:
     def join(xp: Any, upper: Any, lower: Any) -> Any:
         return xp.stack([upper, lower], axis=1).reshape(radix, num_rounds)
 
-    upper, lower = arithmetic.butterfly(half(0), half(1), twiddles, shift, rounding)
-    return upper.map(functools.partial(lanes.rearrange, join), lower)
+    upper, lower = arithmetic.butterfly(half(0), half(1), twiddles)
+    joined = upper.map(functools.partial(lanes.rearrange, join), lower)
+    return joined.map(lambda part: _shift_right(part, arithmetic.GUARD_BITS + shift, rounding))
+
+
+def _shift_right(value: Array, shift: Any, rounding: str) -> Array:
+    """`arithmetic.shift_right` for magnitudes below 2**22, with ties to even in one step.
+
+    The XLA version cannot share this: on a GPU, XLA miscompiles it when the result wraps to int16.
+    """
+    if rounding != "half_even":
+        return arithmetic.shift_right(value, shift, rounding)
+    scale = 2.0**-shift if isinstance(shift, int) else _as_float((127 - shift) << 23)
+    rounded = _as_float(value + _ANCHOR_BITS) * scale + (_ANCHOR - _ANCHOR * scale)
+    return lax.bitcast_convert_type(rounded, jnp.int32) - _ANCHOR_BITS
+
+
+def _as_float(bits: Array) -> Array:
+    return lax.bitcast_convert_type(bits, jnp.float32)
 
 
 def _confine(x: Complex, overflows: Array, overflow: str) -> tuple[Complex, Array]:

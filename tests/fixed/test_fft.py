@@ -60,6 +60,14 @@ def test_every_size_of_the_kernel_matches_the_rule(run, size, shifts, rounding):
     assert_same(result, model.fft(x, shifts, rounding))
 
 
+@pytest.mark.parametrize("rounding", ["half_even", thorough("half_up"), thorough("floor")])
+@pytest.mark.parametrize("shifts", [(0, 2), thorough((1, 0) * 6)])
+def test_wrapping_matches_the_rule(run, shifts, rounding):
+    x, options = model.signals(2 ** len(shifts)), {"rounding": rounding, "overflow": "wrap"}
+    result = run(fixed.fft, x, shifts=shifts, **options, implementation=run.implementation)
+    assert_same(result, model.fft(x, shifts, rounding, "wrap"))
+
+
 @pytest.mark.parametrize(("size", "shifts"), [(8192, "alternate"), (65536, "block")])
 def test_large_sizes_match_the_rule(size, shifts):
     x = model.signals(size)
