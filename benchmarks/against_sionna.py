@@ -41,7 +41,7 @@ def _rows() -> Iterator[list[str]]:
         require(error_db < _MAX_ERROR_DB, f"{error_db:.1f} dB from the true channel")
         return timing.wall_seconds(function, [arguments]), f"{error_db:.1f}"
 
-    received = torch.from_numpy(np.array(rx_grid))[None, None]
+    received = torch.from_numpy(np.array(nr.export_grid(rx_grid, "sionna")))
     baseline, error = measure(_sionna_estimator(), received)
     yield [f"Sionna {sionna.__version__}, least squares", f"{baseline * 1e3:.2f}", "1×", error]
     for delay in ("fixed", "tracked"):

@@ -8,7 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-_KIND_NAMES = {"b": "booleans", "iu": "integers", "iuf": "real numbers", "iufc": "numbers"}
+_KIND_NAMES = {
+    "b": "booleans",
+    "iu": "integers",
+    "iuf": "real numbers",
+    "iufc": "numbers",
+    "biufc": "numbers or booleans",
+}
 
 
 def is_traced(*values: Any) -> bool:
@@ -90,6 +96,8 @@ def host_array(name: str, value: Any, kinds: str) -> np.ndarray:
 
 def array(name: str, value: Any, kinds: str = "iufc") -> Any:
     """Return `value` as a JAX or NumPy array of one of NumPy's dtype `kinds`, without a cast."""
+    if isinstance(value, bytes):
+        raise ValueError(f"{name} must be an array, got bytes; read them with np.frombuffer")
     try:
         if not isinstance(value, jax.Array):
             value = jnp.asarray(value) if is_traced(value) else np.asarray(value)
@@ -101,7 +109,8 @@ def array(name: str, value: Any, kinds: str = "iufc") -> Any:
     if kind not in kinds:
         found = value.tolist() if value.size <= 4 and not is_traced(value) else value.dtype
         raise ValueError(f"{name} must hold {_KIND_NAMES[kinds]}, got {found!r}")
-    return value
+    # A compiled function takes the other byte order for this machine's, without a word.
+    return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
 
 
 def leaf(value: Any, dtype: Any, shape: tuple[int, ...] | None = None) -> jax.Array:

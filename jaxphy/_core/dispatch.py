@@ -36,13 +36,18 @@ def dispatch(
     if implementation == "auto":
         if obstacle:
             return xla(*operands)
-        chosen = functools.partial(lax.platform_dependent, cuda=kernel, default=xla)
+        chosen = functools.partial(lax.platform_dependent, cuda=kernel, default=_varying(xla))
     elif obstacle:
         raise NotImplementedError(f"{obstacle}; pass implementation='xla'")
     else:
         chosen = functools.partial(_on_cuda_only, kernel)
     # Under `shard_map` both versions must agree on which results differ between devices.
     return _differentiated_as(xla, chosen, launch.varying_like(operands, operands))
+
+
+def _varying(function: Callable[..., Result]) -> Callable[..., Result]:
+    """A kernel's results all differ between devices, even one that XLA knows to be constant."""
+    return lambda *operands: launch.varying_like(function(*operands), operands)
 
 
 def _on_cuda_only(kernel: Callable[..., Result], *operands: Any) -> Result:

@@ -52,7 +52,8 @@ def estimate(
         str | None, _raw("complex_float16 (default), complex64, or complex_int8, 16 or 32.")
     ] = None,
     strides: Annotated[
-        str | None, _raw("In elements. Default: cuPHY's, tight or padded.", metavar="N,N...")
+        str | None,
+        _raw("In elements. Default: the first axis fastest, tight or padded.", metavar="N,N..."),
     ] = None,
     dmrs_symbols: Annotated[str | None, _list("The DM-RS symbols, from 0. No default.")] = None,
     dmrs_length: Annotated[int | None, _allocation("1 (default), or 2 for pairs.")] = None,

@@ -3,7 +3,7 @@
 Complex integers have real and imaginary parts on a last axis of 2. Leading axes are batch axes.
 """
 
-from jaxphy.fixed.block_float import bfp_compress, bfp_decompress
+from jaxphy.fixed.block_float import bfp_compress, bfp_decompress, bfp_valid
 from jaxphy.fixed.matrices import dft, dft_matrix, matmul
 from jaxphy.fixed.quantization import dequantize, fake_quantize, quantize
 from jaxphy.fixed.requantization import Quantized, requantize
@@ -15,6 +15,7 @@ __all__ = [
     "Stages",
     "bfp_compress",
     "bfp_decompress",
+    "bfp_valid",
     "dequantize",
     "dft",
     "dft_matrix",

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
-from jaxtyping import Array, Int16, UInt8
+from jaxtyping import Array, Bool, Int16, UInt8
 
 from jaxphy._core import checks
 from jaxphy.fixed import operands
@@ -44,8 +44,23 @@ def bfp_decompress(packed: ArrayLike, width: int = 9) -> Int16[Array, "... 12 2"
     """Unpack O-RAN's `[..., 1 + 3 * width]` bytes into int16 `[..., 12, 2]`.
 
     The high four bits of the first byte are reserved, and ignored. An exponent that takes a sample
-    beyond int16 is refused; if it is traced, the sample saturates.
+    beyond int16 is refused. If it is traced the sample saturates, and `bfp_valid` tells.
     """
+    iq, valid = _decompress(*_check_packed(packed, width))
+    if not checks.is_traced(valid) and not valid.all():
+        raise ValueError(
+            f"packed has an exponent that takes a sample beyond int16 at width={width}; check "
+            "that each block begins with its exponent, or find such blocks with bfp_valid"
+        )
+    return iq
+
+
+def bfp_valid(packed: ArrayLike, width: int = 9) -> Bool[Array, "..."]:
+    """Whether each block's samples fit int16, as all that `bfp_compress` writes do."""
+    return _decompress(*_check_packed(packed, width))[1]
+
+
+def _check_packed(packed: Any, width: Any) -> tuple[Any, int]:
     width = checks.static_int("width", width, 1, _MAX_WIDTH)
     packed = operands.typed("packed", packed, ["uint8"])
     if packed.shape[-1:] != (1 + 3 * width,):
@@ -53,13 +68,7 @@ def bfp_decompress(packed: ArrayLike, width: int = 9) -> Int16[Array, "... 12 2"
             f"packed must be [..., {1 + 3 * width}] bytes at width={width}, got shape "
             f"{packed.shape}; check the width, or reshape a flat buffer to (-1, {1 + 3 * width})"
         )
-    iq, fits = _decompress(packed, width)
-    if not checks.is_traced(fits) and not fits:
-        raise ValueError(
-            f"packed has an exponent that takes a sample beyond int16 at width={width}; check "
-            "that each block begins with its exponent"
-        )
-    return iq
+    return packed, width
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -81,7 +90,7 @@ def _decompress(packed: Array, width: int) -> tuple[Array, Array]:
     mantissas = _bits_before(ends, width, words, 8) << (32 - width) >> (32 - width)
     values = mantissas << (words[..., :1] & _EXPONENT_MASK)
     iq = jnp.clip(values, INT16_MIN, INT16_MAX)
-    return iq.astype(jnp.int16).reshape(*packed.shape[:-1], *_BLOCK), (iq == values).all()
+    return iq.astype(jnp.int16).reshape(*packed.shape[:-1], *_BLOCK), (iq == values).all(axis=-1)
 
 
 @jax.numpy_rank_promotion("allow")

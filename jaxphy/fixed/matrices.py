@@ -28,14 +28,28 @@ _MAX_DFT_SIZE = 1024
 _DFT_FRACTION_BITS = 14
 
 
-def matmul(a: ArrayLike, b: ArrayLike, dtype: DTypeLike = "int32", **options: Any) -> Quantized:
+def matmul(
+    a: ArrayLike,
+    b: ArrayLike,
+    dtype: DTypeLike = "int32",
+    *,
+    shift: ArrayLike = 0,
+    scale: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    rounding: Rounding = "half_even",
+    overflow: Overflow = "saturate",
+    minimum: ArrayLike | None = None,
+    maximum: ArrayLike | None = None,
+    axis: int = -1,
+) -> Quantized:
     """Multiply int8 or int16 matrices exactly, then `requantize` the sums, however wide they are.
+
+    The keywords are those of `requantize`. Channels are the columns, or with `axis=-2` the rows.
 
     Args:
         a: `[..., m, k]`, or a vector.
         b: `[..., k, n]`, or a vector. Leading axes broadcast, as in NumPy.
         dtype: int8, int16 or int32.
-        **options: Those of `requantize`. Its channels are the columns, or with `axis=-2` the rows.
 
     Examples:
         >>> matmul([[32767] * 4], [[32767, -1]] * 4, "int16", shift=18).values.tolist()
@@ -48,7 +62,8 @@ def matmul(a: ArrayLike, b: ArrayLike, dtype: DTypeLike = "int32", **options: An
         )
     batch = common_batch_shape(a=a.shape[:-2], b=b.shape[:-2])
     shape = batch + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ())
-    return _matmul(a, b, Requantizer(shape, dtype, **options))
+    options = shift, scale, bias, rounding, overflow, minimum, maximum, axis
+    return _matmul(a, b, Requantizer(shape, dtype, *options))
 
 
 def dft(
@@ -103,7 +118,7 @@ def dft_matrix(size: int, *, inverse: bool = False) -> Int16[Array, "inputs outp
 
 @functools.partial(jax.jit, static_argnums=(2, 3, 4, 5))
 def _dft(
-    x: Array, shift: Array, rounding: str, overflow: str, axis: int, inverse: bool
+    x: Array, shift: Array, rounding: Rounding, overflow: Overflow, axis: int, inverse: bool
 ) -> Spectrum:
     x = jnp.moveaxis(x, axis, -2)
     *batch, size, _ = x.shape

@@ -26,6 +26,7 @@ def quantize(
 ) -> Quantized:
     """Round the float32 product x · scale, and saturate it.
 
+    That product has 24 significant bits, also for int32 and for float64 input.
     NaN becomes 0 and counts as overflowed. So does everything under a traced scale that is not
     positive and finite.
 
@@ -70,13 +71,15 @@ def fake_quantize(
     """`quantize`, then `dequantize`, with a straight-through gradient for training.
 
     Derivatives treat the rounding as the identity. So the gradient of `x` is 1, or 0 where it
-    saturates, and `scale` can be learned too. NaN stays NaN.
+    saturates, and `scale` can be learned too. NaN stays NaN, and floats keep their type.
 
     Examples:
         >>> jax.grad(lambda x: fake_quantize(x, "int8", scale=100).sum())(jnp.array([0.123, 2.0]))
         Array([1., 0.], dtype=float32)
     """
-    return _fake_quantize(*_check(x, dtype, scale, rounding, axis))
+    x = checks.array("x", x)
+    result = _fake_quantize(*_check(x, dtype, scale, rounding, axis))
+    return result if x.dtype.kind in "iu" else result.astype(jax.dtypes.canonicalize_dtype(x.dtype))
 
 
 def _check(x: Any, dtype: Any, scale: Any, rounding: Any, axis: Any) -> tuple[Any, Any, str, str]:

@@ -34,37 +34,44 @@ class Requantizer(Struct):
 
     dtype: str = static()
     rounding: str = static()
-    limits: tuple[int, int] | None = static()  # None wraps
+    overflow: str = static()
     shift: Array
     scale: Array | None
     bias: Array | None
+    minimum: Array
+    maximum: Array
 
     def __init__(
         self,
         shape: tuple[int, ...],
         dtype: Any,
-        *,
-        shift: Any = 0,
-        scale: Any = None,
-        bias: Any = None,
-        rounding: Any = "half_even",
-        overflow: Any = "saturate",
-        minimum: Any = None,
-        maximum: Any = None,
-        axis: Any = -1,
+        shift: Any,
+        scale: Any,
+        bias: Any,
+        rounding: Any,
+        overflow: Any,
+        minimum: Any,
+        maximum: Any,
+        axis: Any,
     ) -> None:
         operands.check_modes(rounding, overflow)
+        if overflow == "wrap" and not (minimum is None and maximum is None):
+            raise ValueError("minimum and maximum need overflow='saturate', got 'wrap'")
         dtype = operands.output_type(dtype)
+        limits = np.iinfo(dtype)
         arrays = {
             "shift": checks.integers("shift", shift, 0, MAX_SHIFT),
             "scale": None if scale is None else _integers("scale", scale),
             "bias": None if bias is None else _integers("bias", bias),
+            "minimum": _limit("minimum", limits.min if minimum is None else minimum, limits),
+            "maximum": _limit("maximum", limits.max if maximum is None else maximum, limits),
         }
         for name, value in arrays.items():
             if value is not None:
                 arrays[name] = operands.per_channel(name, value, shape, axis)
-        limits = _limits(dtype, overflow, minimum, maximum)
-        self._set(dtype=dtype, rounding=rounding, limits=limits, **arrays)
+        self._set(dtype=dtype, rounding=rounding, overflow=overflow, **arrays)
+        if not checks.is_traced(self.minimum, self.maximum) and (self.minimum > self.maximum).any():
+            raise ValueError(f"minimum must not be above maximum, got {minimum} and {maximum}")
 
     def apply(self, wide: Wide) -> Quantized:
         if self.bias is not None:
@@ -72,15 +79,14 @@ class Requantizer(Struct):
         if self.scale is not None:
             wide = wide.times(Wide.of(self.scale))
         word, side = wide.shifted_right(self.shift, self.rounding).narrowed()
-        if self.limits is None:
-            values = word.astype(self.dtype)
-        else:
-            low, high = self.limits
-            beyond = jnp.where(side < 0, jnp.int32(low), jnp.int32(high))
-            values = jnp.where(side == 0, jnp.clip(word, low, high), beyond).astype(self.dtype)
+        confined = word
+        if self.overflow == "saturate":
+            beyond = jnp.where(side < 0, self.minimum, self.maximum)
+            confined = jnp.where(side == 0, jnp.clip(word, self.minimum, self.maximum), beyond)
+        values = confined.astype(self.dtype)
         overflowed = (side != 0) | (values.astype(jnp.int32) != word)
-        bad_shift = (self.shift < 0) | (self.shift > MAX_SHIFT)
-        return Quantized(jnp.where(bad_shift, 0, values), overflowed | bad_shift)
+        bad = (self.shift < 0) | (self.shift > MAX_SHIFT) | (self.minimum > self.maximum)
+        return Quantized(jnp.where(bad, 0, values), overflowed | bad)
 
 
 def requantize(
@@ -92,14 +98,15 @@ def requantize(
     bias: ArrayLike | None = None,
     rounding: Rounding = "half_even",
     overflow: Overflow = "saturate",
-    minimum: int | None = None,
-    maximum: int | None = None,
+    minimum: ArrayLike | None = None,
+    maximum: ArrayLike | None = None,
     axis: int = -1,
 ) -> Quantized:
     """Compute (values + bias) · scale / 2**shift exactly, round it once, and fit it into `dtype`.
 
-    `shift`, `scale` and `bias` are integers: one for the call, or one for each channel. They may
-    be traced. A traced shift out of range gives 0, and counts as overflowed.
+    `shift`, `scale`, `bias` and the limits are integers: one for the call, or one for each channel.
+    They may be traced. A traced shift out of range, or limits that cross, give 0 and count as
+    overflowed.
 
     Args:
         values: Integers in the range of int32.
@@ -119,11 +126,8 @@ def requantize(
         ([-2, 2, 2, 127], [False, False, False, True])
     """
     values = _integers("values", values)
-    modes = {"rounding": rounding, "overflow": overflow, "minimum": minimum, "maximum": maximum}
-    return _requantize(
-        values,
-        Requantizer(values.shape, dtype, shift=shift, scale=scale, bias=bias, axis=axis, **modes),
-    )
+    options = shift, scale, bias, rounding, overflow, minimum, maximum, axis
+    return _requantize(values, Requantizer(values.shape, dtype, *options))
 
 
 @jax.jit
@@ -139,14 +143,9 @@ def _integers(name: str, value: Any) -> Any:
     return value
 
 
-def _limits(dtype: str, overflow: str, minimum: Any, maximum: Any) -> tuple[int, int] | None:
-    if overflow == "wrap":
-        if minimum is not None or maximum is not None:
-            raise ValueError("minimum and maximum need overflow='saturate', got 'wrap'")
-        return None
-    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    if minimum is not None:
-        low = checks.static_int(f"minimum for {dtype}", minimum, low, high)
-    if maximum is not None:
-        high = checks.static_int(f"maximum for {dtype}", maximum, low, high)
-    return low, high
+def _limit(name: str, value: Any, limits: np.iinfo) -> Any:
+    if checks.is_traced(value):
+        value = checks.array(name, value, "iu")
+        own = np.iinfo(value.dtype)
+        return jnp.clip(value, max(limits.min, own.min), min(limits.max, own.max)).astype(jnp.int32)
+    return checks.integers(f"{name} for {limits.dtype}", value, limits.min, limits.max)

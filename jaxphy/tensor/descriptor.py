@@ -89,11 +89,11 @@ class Descriptor:
 
     @property
     def alignment(self) -> int:
-        """The largest power of two, in bytes, that divides the offset of every row.
+        """The largest power of two, in bytes, that divides every stride but the fastest.
 
-        In a buffer that is aligned so, every row is too. A row runs along the fastest axis.
+        In a buffer that is aligned so, every row is too.
         """
-        step = math.gcd(*(self.strides[axis] for axis in nested_axes(self)[:-1])) or 1
+        step = math.gcd(*sorted(filter(None, self.strides))[1:]) or 1
         return (step & -step) * elements.item_bytes(self.dtype)
 
     def stored_as(self, order: Names, *, row_alignment: int = 1) -> Self:
@@ -183,8 +183,8 @@ class Descriptor:
             reach += (self.shape[axis] - 1) * self.strides[axis]
         if self.buffer_size > _MAX_INDEX:
             raise ValueError(
-                f"shape {self.shape} with strides {self.strides} spans {self.buffer_size} "
-                "elements, and JAX's indices need fewer than 2**31; describe one entry of a batch"
+                f"shape {self.shape} spans {self.buffer_size} elements, with any padding, and "
+                "JAX's indices need fewer than 2**31; describe one entry of a batch"
             )
 
 

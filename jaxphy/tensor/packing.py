@@ -17,16 +17,22 @@ from jaxphy.tensor.descriptor import Descriptor, nested_axes, span
 _KINDS_TAKEN = {"b": "b", "i": "iu", "u": "iu", "f": "iuf", "c": "iufc"}
 
 
-def pack(array: ArrayLike, descriptor: Descriptor) -> Array:
+def pack(array: Any, descriptor: Descriptor) -> Array:
     """Lay an array out as a flat buffer, with zeros in the padding.
 
     Leading axes are batch axes. Complex pairs are interleaved, so that their buffer has
-    2 · `buffer_size` parts.
+    2 · `buffer_size` parts. For "complex_float16" the array may be complex.
 
     Examples:
         >>> pack([[1, 2], [3, 4]], Descriptor((2, 2), "int8", strides=(1, 3))).tolist()
         [1, 3, 0, 2, 4, 0]
     """
+    _check_descriptor(descriptor)
+    array = checks.array("array", array, "biufc")
+    if array.dtype.kind == "c" and descriptor.dtype in elements.PAIR_TYPES:
+        if descriptor.dtype != "complex_float16":
+            raise ValueError(f"array for {descriptor.dtype} is complex; pass it to fixed.quantize")
+        array = array.__array_namespace__().stack([array.real, array.imag], axis=-1)
     array = _as_parts("array", array, descriptor)
     shape = descriptor.shape + elements.part_shape(descriptor.dtype)
     if array.shape[max(array.ndim - len(shape), 0) :] != shape:
@@ -67,14 +73,13 @@ def _check_descriptor(descriptor: Any) -> None:
 
 def _as_parts(name: str, value: Any, descriptor: Descriptor) -> Any:
     """Cast to the descriptor's type, if that loses nothing but floating-point precision."""
-    _check_descriptor(descriptor)
     wanted = elements.part_type(descriptor.dtype)
     if jax.dtypes.canonicalize_dtype(wanted) != wanted:
         raise ValueError(f"JAX would cut {wanted} to 32 bits; turn on jax_enable_x64")
     kind = "f" if jnp.issubdtype(wanted, jnp.floating) else wanted.kind
     value = checks.array(f"{name} for {descriptor.dtype}", value, _KINDS_TAKEN[kind])
-    if value.dtype == wanted or np.can_cast(value.dtype, wanted):
-        return value.astype(wanted, copy=False)
+    if np.can_cast(value.dtype, wanted) or (checks.is_traced(value) and kind in "fc"):
+        return value if value.dtype == wanted else value.astype(wanted)
     if checks.is_traced(value):
         raise ValueError(f"{name} must be {wanted}, got {value.dtype}; cast it if it fits")
     if kind in "iu":
@@ -90,11 +95,13 @@ def _check_buffer(buffer: Any, descriptor: Descriptor) -> Any:
     _check_descriptor(descriptor)
     wanted = elements.part_type(descriptor.dtype)
     # A cast would read bytes, or another program's integers, as if they were the values.
-    if isinstance(buffer, jax.Array | np.ndarray) and buffer.dtype.name != wanted.name:
-        raise ValueError(
-            f"buffer must be {wanted} for elements of {descriptor.dtype}, got {buffer.dtype}; "
-            f"use buffer.view('{wanted}') for raw bytes, or astype for values"
-        )
+    if not isinstance(buffer, list | tuple):
+        found = checks.array("buffer", buffer, "biufc").dtype
+        if found != wanted:
+            raise ValueError(
+                f"buffer must be {wanted} for elements of {descriptor.dtype}, got {found}; use "
+                "view or np.frombuffer for raw bytes, or astype for values"
+            )
     buffer, parts = _as_parts("buffer", buffer, descriptor), _num_parts(descriptor)
     length, leftover = divmod(buffer.shape[-1], parts) if buffer.ndim else (-1, 0)
     if leftover or not span(descriptor) <= length <= descriptor.buffer_size:

@@ -103,11 +103,9 @@ def test_raw_buffer_with_batches_named_axes_and_strides(error_of, case):
     raw = "grid.bin --dtype complex64 --config config.json"
     np.stack([0 * grid, grid, 0 * grid]).tofile("grid.bin")
     assert error_of(f"{raw} --shape {subcarriers},14,{antennas},3", entry=1) < -90
-    named = f"--shape 3,{antennas},14,{subcarriers} --axes batch,antenna,symbol,subcarrier"
-    assert error_of(f"{raw} {named}", entry=1) < -90
     grid.T.copy().tofile("grid.bin")
-    strides = f"--strides {14 * antennas},{antennas},1"
-    assert error_of(f"{raw} --shape {subcarriers},14,{antennas} {strides}") < -90
+    named = f"--shape {antennas},{subcarriers},14 --axes antenna,subcarrier,symbol"
+    assert error_of(f"{raw} {named} --strides 1,{14 * antennas},{antennas}") < -90
 
 
 def test_raw_buffer_of_one_antenna_that_begins_like_a_zip_file(jaxphy, case):
@@ -237,6 +235,8 @@ def bad_files(case):
         ("grid.bin --shape 36,14,2 --key y", "has no --key"),
         ("grid.bin --shape 36,14,3", "has 4,032 bytes, but such a tensor of complex_float16 takes"),
         ("grid.bin --shape 2,14,36", "is read as subcarrier,symbol,antenna"),
+        ("grid.bin --shape 12,14,3276", "makes 3276 antennas"),
+        ("grid.bin --shape 2,14,36 --axes antenna,symbol,subcarrier", "give its --strides"),
         ("grid.bin --shape 36,14,0", "expected 14 symbols"),
         ("grid.bin --shape 1008", "a size for each of subcarrier,symbol"),
         ("grid.bin --shape 36,14,2 --dtype float32", "--dtype must be one of"),

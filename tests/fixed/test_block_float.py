@@ -39,6 +39,8 @@ def test_a_sample_beyond_int16_is_refused_or_saturates():
     packed = np.array([15] + [1, 0xFE] * 12, np.uint8)
     with pytest.raises(ValueError, match="beyond int16"):
         fixed.bfp_decompress(packed, width=8)
+    blocks = np.stack([packed, packed & 7])
+    assert jax.jit(lambda p: fixed.bfp_valid(p, 8))(blocks).tolist() == [False, True]
     assert jax.jit(lambda p: fixed.bfp_decompress(p, 8))(packed).tolist() == [[32767, -32768]] * 12
 
 
@@ -48,6 +50,7 @@ def test_a_sample_beyond_int16_is_refused_or_saturates():
         (lambda: fixed.bfp_compress(np.zeros((12, 2), np.int16), 0), "width must be in 1..16"),
         (lambda: fixed.bfp_compress(np.zeros((24, 2), np.int16)), "reshape its subcarriers"),
         (lambda: fixed.bfp_compress(np.zeros((12, 2))), "iq must be int16"),
+        (lambda: fixed.bfp_decompress(bytes(28)), "np.frombuffer"),
         (lambda: fixed.bfp_decompress(np.zeros(43, np.uint8)), "28. bytes at width=9"),
         (lambda: fixed.bfp_decompress(np.zeros(28, np.int8)), "packed must be uint8"),
     ],

@@ -45,6 +45,11 @@ def test_complex_channels_go_there_and_back():
     np.testing.assert_array_equal(fixed.dequantize([3, -8], scale=4), [0.75, -2])
 
 
+def test_fake_quantisation_keeps_the_type_of_floats():
+    found = fixed.fake_quantize(jnp.array([0.3], jnp.bfloat16), "int8", scale=4)
+    assert (found.dtype, float(found[0])) == (jnp.bfloat16, 0.25)
+
+
 def test_the_gradient_passes_straight_through_unless_saturated():
     def total(x, scale):
         return fixed.fake_quantize(x, "int8", scale=scale).real.sum()

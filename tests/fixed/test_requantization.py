@@ -86,6 +86,12 @@ def test_a_traced_shift_out_of_range_is_flagged():
     assert result.overflowed.tolist() == [True, False, True, True]
 
 
+def test_limits_may_be_traced_and_differ_by_channel():
+    clamp = jax.jit(lambda low: fixed.requantize([-200] * 3, "int8", minimum=low, maximum=9))
+    assert clamp(np.array([-5, -1000, 10])).values.tolist() == [-5, -128, 0]
+    assert clamp(np.uint32(2**32 - 1)).values.tolist() == [0] * 3
+
+
 def test_with_x64_traced_integers_keep_all_their_bits():
     values = np.array([-(2**63), 2**62 + 2**39, 2**63 - 1, 5])
     with jax.enable_x64(True):
@@ -106,7 +112,7 @@ def test_with_x64_traced_integers_keep_all_their_bits():
         ([1], {"bias": 2**40}, "bias must be in"),
         ([1, 2, 3], {"scale": [1, 2]}, "each of the 3 channels"),
         ([1], {"minimum": 0, "overflow": "wrap"}, "need overflow='saturate'"),
-        ([1], {"minimum": 5, "maximum": 4}, "maximum for int8 must be in 5..127"),
+        ([1], {"minimum": 5, "maximum": 4}, "must not be above maximum"),
         ([1], {"minimum": -129}, "minimum for int8"),
     ],
 )

@@ -20,6 +20,11 @@ def test_strides_are_those_of_tensorgpu_and_cuphy():
     assert (NCHW.num_bytes, NCHW.alignment, Descriptor((3, 8), "int16").alignment) == (480, 4, 16)
 
 
+@pytest.mark.parametrize("shape", [(1, 14, 4), (3276, 1, 1)])
+def test_axes_of_length_one_leave_the_alignment(shape):
+    assert Descriptor(shape, "complex_float16").column_major(row_alignment=128).alignment == 128
+
+
 def test_equal_descriptors_share_one_compilation():
     traces = []
     function = jax.jit(lambda descriptor: traces.append(descriptor))

@@ -45,6 +45,12 @@ def test_gradients_follow_the_elements_and_skip_the_padding():
     assert jax.grad(loss)(jnp.ones(8)).tolist() == [1, 3, 5, 0, 2, 4, 6, 0]
 
 
+@pytest.mark.parametrize("pack", [tensor.pack, jax.jit(tensor.pack)], ids=["concrete", "traced"])
+def test_complex_floats_narrow_to_half_pairs(pack):
+    found = pack(np.array([1 + 2j, 2049 - 0.5j]), Descriptor((2,), "complex_float16"))
+    np.testing.assert_array_equal(found, np.array([1, 2, 2048, -0.5], np.float16), strict=True)
+
+
 def test_the_padding_after_the_last_element_may_be_missing():
     descriptor = Descriptor((2, 2), "int32", strides=(4, 1))
     assert tensor.unpack([1, 2, 0, 0, 3, 4], descriptor).tolist() == [[1, 2], [3, 4]]
@@ -68,6 +74,9 @@ def test_an_empty_tensor_has_an_empty_buffer():
         (lambda: tensor.pack([1e6], Descriptor((1,), "float16")), "too large for float16"),
         (lambda: tensor.pack([1], Descriptor((1,), "int64")), "jax_enable_x64"),
         (lambda: jax.jit(tensor.pack)(np.ones(1, np.int32), Descriptor((1,), "int8")), "cast it"),
+        (lambda: tensor.pack([1j], Descriptor((1,), "complex_int16")), "fixed.quantize"),
+        (lambda: tensor.unpack(bytearray(4), Descriptor((2,), "complex_int16")), "frombuffer"),
+        (lambda: tensor.unpack(bytes(8), Descriptor((2,), "complex_int16")), "frombuffer"),
         (lambda: tensor.pack([1], (1,)), "must be a Descriptor"),
         (lambda: tensor.unpack(np.zeros(119, np.float32), NCHW), "with 120 float32"),
         (lambda: tensor.unpack(np.zeros(121, np.float32), NCHW), "with 120 float32"),

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxphy import tensor
 from jaxphy._core import arrays, checks
-from jaxphy.nr.files.grids import is_slot, parse_axes
+from jaxphy.nr.files.grids import MAX_LIKELY_ANTENNAS, is_slot, parse_axes
 from jaxphy.nr.grid.layouts import AERIAL_GRID_AXES, GRID_AXES
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 from jaxphy.tensor import elements
@@ -26,27 +26,34 @@ def read_raw_grid(
 ) -> np.ndarray:
     """Return complex64 `[..., antenna, symbol, subcarrier]` from little-endian bytes.
 
-    Without `strides`, subcarriers are adjacent, then symbols, antennas and batches, and the file's
-    size tells whether rows are padded.
+    Without `strides` the first axis is fastest, and the file's size tells whether rows are padded.
     """
     dtype = "complex_float16" if dtype is None else dtype
     checks.choice("--dtype", dtype, _TYPES)
-    described = tensor.Descriptor(shape, dtype, _name_axes(shape, axes), strides)
-    batch = [name for name in reversed(described.axes) if name not in GRID_AXES]
-    ordered = described.transpose([*batch, *(name for name in GRID_AXES if name in described.axes)])
-    if not is_slot(*ordered.shape[-2:]) or 0 in shape:
+    names = _name_axes(shape, axes)
+    described = tensor.Descriptor(shape, dtype, names, strides)
+    batch = [name for name in reversed(names) if name not in GRID_AXES]
+    order = [*batch, *(name for name in GRID_AXES if name in names)]
+    sizes = dict(zip(names, shape, strict=True))
+    misread = f"--shape {_listed(shape)} is read as {_listed(names)}"
+    if not is_slot(sizes["symbol"], sizes["subcarrier"]) or 0 in shape:
         raise ValueError(
-            f"--shape {_listed(shape)} is read as {_listed(described.axes)}; expected "
-            f"{SYMBOLS_PER_SLOT} symbols and a multiple of {SUBCARRIERS_PER_PRB} subcarriers, so "
-            "check it and --axes"
+            f"{misread}; expected {SYMBOLS_PER_SLOT} symbols and a multiple of "
+            f"{SUBCARRIERS_PER_PRB} subcarriers"
+        )
+    if axes is None and sizes.get("antenna", 1) > MAX_LIKELY_ANTENNAS:
+        raise ValueError(
+            f"{misread}, which makes {sizes['antenna']} antennas; list the fastest axis first, or "
+            "confirm that with --axes"
         )
 
-    layouts = [ordered]
-    if strides is None:
-        layouts = [
-            ordered.stored_as(ordered.axes, row_alignment=n) for n in (1, _CUPHY_ROW_ALIGNMENT)
-        ]
-    layout = _matching(path, layouts)
+    if strides is not None:
+        layouts = [described]
+    elif order == names[::-1]:
+        layouts = [described.column_major(row_alignment=n) for n in (1, _CUPHY_ROW_ALIGNMENT)]
+    else:
+        raise ValueError(f"--axes {axes} is not cuPHY's order, so give its --strides too")
+    layout = _matching(path, layouts).transpose(order)
     buffer = np.fromfile(path, elements.part_type(dtype).newbyteorder("<"))
     grid = tensor.unpack(buffer, layout)
     grid = checks.join_pairs(grid) if dtype in elements.PAIR_TYPES else grid

@@ -14,7 +14,7 @@ from jaxphy.nr.grid.layouts import GRID_AXES
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 
 ESTIMATE_FORMAT_VERSION = 1
-_MAX_LIKELY_ANTENNAS = 64
+MAX_LIKELY_ANTENNAS = 64
 
 
 def read_grid(file: ArrayFile, key: str | None, axes: str | None) -> np.ndarray:
@@ -41,7 +41,7 @@ def read_grid(file: ArrayFile, key: str | None, axes: str | None) -> np.ndarray:
             f"{SUBCARRIERS_PER_PRB} subcarriers{_suggest_axes(grid.shape)}"
         )
     # With 12 or 24 antennas, a grid in pyAerial's order passes for one in ours.
-    if axes is None and num_antennas > _MAX_LIKELY_ANTENNAS:
+    if axes is None and num_antennas > MAX_LIKELY_ANTENNAS:
         raise ValueError(
             f"{misread}, which makes {num_antennas} antennas; confirm that with --axes {order}, "
             "or pass --axes subcarrier,symbol,antenna"
