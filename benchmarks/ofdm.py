@@ -36,7 +36,7 @@ def row(num_prb: int, size: int, advance: int) -> list[Any]:
     samples = radio_samples.gaussian(num_slots, carrier.num_samples())
     rate = functools.partial(radio_samples.rate, num_slots * 14 * size)
 
-    def demodulator(implementation: Any, carrier: nr.Carrier = carrier) -> Any:
+    def demodulator(implementation: Any) -> Any:
         options = {"window_advance": advance, "implementation": implementation}
         return jax.jit(functools.partial(nr.ofdm_demodulate, carrier=carrier, **options))
 
