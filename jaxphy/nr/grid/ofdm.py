@@ -137,6 +137,11 @@ def _check_slot(slot_number: Any, carrier: Carrier, batch: tuple[int, ...]) -> t
 
 
 def _count_slots(length: int, carrier: Carrier, timing_slot: int) -> int:
+    if length > sizes.MAX_INDEX:
+        raise ValueError(
+            f"samples has {length} in a row, and JAX's indices need fewer than 2**31; split the "
+            "capture, or put its frames on a leading axis"
+        )
     samples_in = functools.partial(carrier.num_samples, timing_slot)
     most = length // (carrier.symbols_per_slot * carrier.fft_size) + 1
     count = bisect.bisect_left(range(most + 1), length, lo=1, key=samples_in)

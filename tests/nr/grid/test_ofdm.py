@@ -223,6 +223,16 @@ def test_bad_arguments_are_named(call, message):
         call()
 
 
+def test_a_capture_beyond_32_bit_indices_is_refused():
+    def trace(num_slots):
+        samples = jax.ShapeDtypeStruct((61440 * num_slots, 2), np.int16)
+        return jax.eval_shape(nr.ofdm_demodulate, samples, nr.Carrier(30e3, 273))
+
+    assert trace(2**31 // 61440).shape == (14 * 34952, 3276)
+    with pytest.raises(ValueError, match="split the capture"):
+        trace(2**31 // 61440 + 1)
+
+
 def test_a_size_without_a_kernel_uses_xla():
     carrier, samples = nr.Carrier(30e3, 52, 896), noise(15 * 896)
     assert error_db(nr.ofdm_demodulate(samples, carrier), demodulated(samples, carrier)) < -120
