@@ -1,5 +1,6 @@
 """`jaxphy estimate`."""
 
+import functools
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,20 +14,14 @@ if TYPE_CHECKING:
     from jaxphy.nr.files.settings import Settings
 
 
-def _allocation(text: str, **options: Any) -> Any:
-    return Option(help=text, rich_help_panel="Allocation", show_default=False, **options)
+def _in_panel(panel: str, text: str, **options: Any) -> Any:
+    return Option(help=text, rich_help_panel=panel, show_default=False, **options)
 
 
-def _list(text: str) -> Any:
-    return _allocation(text, metavar="N,N...")
-
-
-def _raw(text: str, **options: Any) -> Any:
-    return Option(help=text, rich_help_panel="Raw buffer", show_default=False, **options)
-
-
-def _filter(text: str) -> Any:
-    return Option(help=text, rich_help_panel="Filter", show_default=False)
+_raw = functools.partial(_in_panel, "Raw buffer")
+_allocation = functools.partial(_in_panel, "Allocation")
+_list = functools.partial(_allocation, metavar="N,N...")
+_filter = functools.partial(_in_panel, "Filter")
 
 
 def estimate(

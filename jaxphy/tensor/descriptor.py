@@ -81,7 +81,7 @@ class Descriptor:
         """The elements in a buffer, with the padding after the last row."""
         if 0 in self.shape:
             return 0
-        return max(1, *map(operator.mul, self.shape, self.strides), span(self))
+        return max([1, *map(operator.mul, self.shape, self.strides)])
 
     @property
     def num_bytes(self) -> int:

@@ -1,6 +1,5 @@
 """Between a resource grid and its samples."""
 
-import bisect
 import functools
 import math
 from typing import Any
@@ -24,6 +23,7 @@ from jaxphy.nr.grid.carrier import (
     symbols_per_half_subframe,
     transmit_phases,
 )
+from jaxphy.nr.grid.group import within
 from pallas_kernels.fourier import sizes
 
 
@@ -143,10 +143,11 @@ def _count_slots(length: int, carrier: Carrier, timing_slot: int) -> int:
             "capture, or put its frames on a leading axis"
         )
     samples_in = functools.partial(carrier.num_samples, timing_slot)
-    most = length // (carrier.symbols_per_slot * carrier.fft_size) + 1
-    count = bisect.bisect_left(range(most + 1), length, lo=1, key=samples_in)
-    if samples_in(count) != length:
-        nearest = " or ".join(str(samples_in(n)) for n in (count - 1, count) if n)
+    # A subframe lasts 1 ms, and its slots differ by only a part of a prefix.
+    count = max(round(1e3 * length / carrier.sample_rate * slots_per_subframe(carrier)), 1)
+    if (whole := samples_in(count)) != length:
+        below = count if whole < length else count - 1
+        nearest = " or ".join(str(samples_in(n)) for n in (below, below + 1) if n)
         raise ValueError(
             f"samples must hold whole slots, such as {nearest} samples from this slot_number at "
             f"{carrier.sample_rate / 1e6:g} MHz, got {length}; cut them to carrier.num_samples(...)"
@@ -159,7 +160,7 @@ def _gains(carrier: Carrier, slot_number: Array, num_slots: int) -> Complex64[Ar
     table = (transmit_phases(carrier) / math.sqrt(carrier.fft_size)).astype(np.complex64)
     by_slot = jnp.asarray(table.reshape(-1, carrier.symbols_per_slot))
     gains = by_slot[(slot_number + jnp.arange(num_slots, dtype=jnp.int32)) % len(by_slot)]
-    exists = (slot_number >= 0) & (slot_number < carrier.slots_per_frame)
+    exists = within(slot_number, carrier.slots_per_frame - 1)
     return jnp.where(exists, gains.reshape(-1), np.complex64(complex(np.nan, np.nan)))
 
 
