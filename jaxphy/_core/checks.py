@@ -157,6 +157,15 @@ def reals_in(name: str, value: Any, low: float, high: float) -> Any:
     return value
 
 
+def random_keys(name: str, value: Any) -> jax.Array:
+    """Return typed keys, also from those of `jax.random.PRNGKey`."""
+    if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
+        return value
+    if getattr(value, "dtype", None) == np.uint32 and value.shape[-1:] == (2,):
+        return jax.random.wrap_key_data(value)
+    raise ValueError(f"{name} must be a random key, such as jax.random.key(0), got {value!r}")
+
+
 def is_half_pairs(value: Any) -> bool:
     """Whether this is cuPHY's complex half: float16 with real and imaginary parts last."""
     return value.dtype == np.float16 and value.shape[-1:] == (2,)

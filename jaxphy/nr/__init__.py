@@ -4,6 +4,9 @@ Grids are `[..., antenna, symbol, subcarrier]`; leading axes are batch axes. Uni
 seconds, and indices start at 0.
 """
 
+from jaxphy.nr.channels.fading import sample_channel
+from jaxphy.nr.channels.slots import SimulatedSlot, apply_channel, simulate_slot
+from jaxphy.nr.channels.tdl import TdlChannel
 from jaxphy.nr.estimation.design import design_filters
 from jaxphy.nr.estimation.estimate import estimate_channel
 from jaxphy.nr.estimation.filters import Filters
@@ -24,7 +27,10 @@ __all__ = [
     "ChannelEstimate",
     "Dmrs",
     "Filters",
+    "SimulatedSlot",
+    "TdlChannel",
     "UeGroup",
+    "apply_channel",
     "design_filters",
     "dmrs_grid",
     "dmrs_symbols",
@@ -38,5 +44,24 @@ __all__ = [
     "interpolate_time",
     "ofdm_demodulate",
     "ofdm_modulate",
+    "sample_channel",
+    "simulate_slot",
     "stack_groups",
 ]
+
+_LAZY = {
+    "jaxphy.nr.learning.modules": ("LearnedDesign", "LearnedFilters"),
+    "jaxphy.nr.learning.training": ("train_filters",),
+    "jaxphy.nr.files.filters": ("export_filters", "load_filters", "save_filters"),
+    "jaxphy.nr.grid.schedule": ("Schedule",),
+    "jaxphy.nr.estimation.scheduled": ("ScheduleEstimate", "estimate_schedule"),
+}
+
+
+def __getattr__(name: str) -> object:
+    import importlib
+
+    for module, names in _LAZY.items():
+        if name in names:
+            return getattr(importlib.import_module(module), name)
+    raise AttributeError(f"module 'jaxphy.nr' has no attribute {name!r}")

@@ -1,0 +1,137 @@
+"""Draws of a tapped-delay-line channel on the subcarriers and symbols of a slot."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+from jaxtyping import Array, Complex64, Float32, PRNGKeyArray
+
+from jaxphy._core import checks
+from jaxphy._core.batching import map_batch_axes
+from jaxphy._core.phasors import phasor
+from jaxphy.nr.channels.profiles import profiles
+from jaxphy.nr.channels.tdl import TdlChannel, check_channel, is_in_range
+from jaxphy.nr.estimation.filters import check_subcarrier_spacing
+from jaxphy.nr.grid.group import UeGroup, check_group
+from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
+
+MAX_ANTENNAS = 1024
+# A symbol with its prefix lasts this many times 1 / subcarrier_spacing, on average.
+SYMBOL_PERIOD = 15 / 14
+_NUM_RAYS = 32
+_DIRECT_DOPPLER = 0.7  # of the largest shift: TR 38.901 §7.7.2
+
+
+def sample_channel(
+    key: PRNGKeyArray,
+    group: UeGroup,
+    channel: TdlChannel,
+    *,
+    num_antennas: int = 4,
+    subcarrier_spacing: ArrayLike = 30e3,
+) -> Complex64[Array, "... antenna layer 14 subcarrier"]:
+    """Draw the channel of each layer and antenna over a group's allocation.
+
+    It has unit power in expectation, and is not normalised draw by draw. Leading axes of the key,
+    the channel and the spacing broadcast together. Traced values out of range give NaN.
+
+    Args:
+        key: A JAX random key, or an array of them.
+        group: Gives the width of the allocation and its layers and UEs.
+        channel: The statistics to draw from.
+        num_antennas: Receive antennas. Static.
+        subcarrier_spacing: In Hz.
+    """
+    key = checks.random_keys("key", key)
+    check_group(group)
+    check_channel(channel, group)
+    return _sample_batch(
+        key,
+        channel,
+        check_subcarrier_spacing(subcarrier_spacing),
+        checks.static_int("num_antennas", num_antennas, 1, MAX_ANTENNAS),
+        group.layers_per_ue or (group.num_layers,),
+        SUBCARRIERS_PER_PRB * group.num_prb,
+    )
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4, 5))
+def _sample_batch(key: PRNGKeyArray, channel: TdlChannel, spacing: Array, *sizes: Any) -> Array:
+    return map_batch_axes(
+        functools.partial(_sample, *sizes),
+        key=(key, key.shape),
+        channel=(channel, channel.batch_shape),
+        subcarrier_spacing=(spacing, spacing.shape),
+    )
+
+
+@jax.default_matmul_precision("highest")
+@jax.numpy_rank_promotion("allow")
+def _sample(
+    num_antennas: int,
+    layers_per_ue: tuple[int, ...],
+    num_subcarriers: int,
+    key: PRNGKeyArray,
+    channel: TdlChannel,
+    spacing: Array,
+) -> Array:
+    profile = profiles()[channel.model]
+    ue = np.repeat(np.arange(len(layers_per_ue), dtype=np.int32), layers_per_ue)
+    times = SYMBOL_PERIOD * jnp.arange(SYMBOLS_PER_SLOT, dtype=jnp.float32) / spacing
+    frequencies = spacing * (jnp.arange(num_subcarriers, dtype=jnp.float32) - num_subcarriers // 2)
+    fading_key, direct_key = jax.random.split(key)
+
+    shape = (num_antennas, len(ue), len(profile.delays))
+    gains = _rayleigh(fading_key, shape, channel.doppler * times)
+    gains = _correlate(gains, 0, jnp.full(num_antennas, channel.antenna_correlation))
+    same_ue = np.diff(ue, prepend=-1) == 0
+    gains = _correlate(gains, 1, jnp.where(same_ue, channel.layer_correlation, 0))
+
+    delays = profile.delays * (1 if channel.delay_spread is None else channel.delay_spread)
+    amplitudes = np.sqrt(profile.powers).astype(np.complex64)[:, None]
+    h = jnp.einsum("alpt,pk->altk", gains, amplitudes * phasor(-jnp.outer(delays, frequencies)))
+    if profile.direct_power:
+        start = jax.random.uniform(direct_key, (*shape[:2], 1), jnp.float32)
+        direct = phasor(start + _DIRECT_DOPPLER * channel.doppler * times)
+        h += math.sqrt(profile.direct_power) * direct[..., None]
+
+    late, detuned = (
+        jnp.broadcast_to(offset, len(layers_per_ue))[ue, None, None]
+        for offset in (channel.timing_offset, channel.frequency_offset)
+    )
+    h *= phasor(detuned * times[:, None]) * phasor(-late * frequencies)
+    return jnp.where(is_in_range(channel) & (spacing > 0), h, jnp.nan)
+
+
+def _rayleigh(
+    key: PRNGKeyArray, shape: tuple[int, ...], turns: Float32[Array, " time"]
+) -> Complex64[Array, "... time"]:
+    """Independent Gaussian processes with Jakes's autocorrelation, J₀(2π·turns).
+
+    Rays arrive from evenly spaced directions. Turning them all by a random angle makes the
+    autocorrelation exact at any speed.
+    """
+    gain_key, angle_key = jax.random.split(key)
+    rays = jnp.arange(_NUM_RAYS, dtype=jnp.float32) + jax.random.uniform(angle_key, (), jnp.float32)
+    shifts = jnp.cos(2 * math.pi / _NUM_RAYS * rays)
+    gains = jax.random.normal(gain_key, (*shape, _NUM_RAYS), jnp.complex64)
+    return gains @ phasor(jnp.outer(shifts, turns)) / math.sqrt(_NUM_RAYS)
+
+
+def _correlate(independent: Array, axis: int, with_previous: Float32[Array, " n"]) -> Array:
+    """Make each entry along `axis` correlate with the one before it, keeping its power."""
+
+    def mix(previous: Array, entry: tuple[Array, Array]) -> tuple[Array, Array]:
+        own, kept = entry
+        fresh = jnp.sqrt(1 - kept**2)
+        mixed = kept.astype(jnp.complex64) * previous + fresh.astype(jnp.complex64) * own
+        return mixed, mixed
+
+    entries = jnp.moveaxis(independent, axis, 0)
+    _, mixed = lax.scan(mix, entries[0], (entries, with_previous.at[0].set(0)))
+    return jnp.moveaxis(mixed, 0, axis)
