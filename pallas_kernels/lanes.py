@@ -126,6 +126,15 @@ def if_any(active: Array, step: Callable[[Carry], Carry], carry: Carry) -> Carry
     return lax.cond(_any_in_warp(active), step, lambda carry: carry, carry)
 
 
+def replace_where(condition: Array, compute: Callable[[], Carry], values: Carry) -> Carry:
+    """`compute()` where the condition holds, else `values`. A warp with no such lane skips it."""
+
+    def choose(values: Carry) -> Carry:
+        return jax.tree.map(functools.partial(jnp.where, condition), compute(), values)
+
+    return if_any(condition, choose, values)
+
+
 def _any_in_warp(flags: Array) -> Array:
     if interpreted.value:
         return flags.any()

@@ -5,6 +5,9 @@ there are no vectors: DM-RS type 2, other filters, and derivatives by finite dif
 """
 
 import functools
+import math
+from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 
@@ -42,16 +45,50 @@ def port_codes(config_type, port):
     return port & 1, [0, 0, 2, 2, 4, 4][port % 6], port // 6
 
 
+@functools.cache
+def short_phases(length):
+    """φ(m) of TS 38.211 Tables 5.2.2.2-1 to -4, `[u, m]`. The file has a line for each sequence."""
+    lines = (Path(__file__).parent / "data/pusch/low_papr_phases.txt").read_text().splitlines()
+    return np.array([row for line in lines if len(row := line.split()) == length], int)
+
+
+def base_sequence(length, u, v):
+    m = np.arange(length)
+    if length <= 24:
+        return np.exp(1j * np.pi * short_phases(length)[u] / 4)
+    if length == 30:
+        return np.exp(-1j * np.pi * (u + 1) * (m + 1) * (m + 2) / 31)
+    prime = next(n for n in range(length - 1, 1, -1) if all(n % d for d in range(2, n)))
+    centre = Fraction(prime * (u + 1), 31)
+    q = math.floor(centre + Fraction(1, 2)) + v * (-1) ** math.floor(2 * centre)
+    return np.exp(-1j * np.pi * q * (m % prime) * (m % prime + 1) / prime)
+
+
+def low_papr(length, n_id, hopping, symbol_in_frame):
+    hop = v = 0
+    if hopping == "group":
+        hop = gold(n_id // 30, 8 * symbol_in_frame + 8)[-8:] @ 2 ** np.arange(8)
+    if hopping == "sequence" and length >= 72:
+        v = gold(n_id, symbol_in_frame + 1)[-1]
+    return base_sequence(length, int(hop + n_id) % 30, int(v))
+
+
 def sent_pilots(group, layer, symbol):
     """Return the subcarriers and unit-energy values of a layer's pilots on one symbol."""
     dmrs, n_id, n_scid = group.dmrs, int(group.n_id[layer]), int(group.n_scid[layer])
     f, offset, t = port_codes(dmrs.config_type, int(group.ports[layer]))
     places = pilot_places(dmrs.config_type, group.num_prb)
     first = len(pilot_places(dmrs.config_type, int(group.start_prb)))
-    c_init = 2**17 * (14 * int(group.slot_number) + symbol + 1) * (2 * n_id + 1) + 2 * n_id + n_scid
-    c = gold(c_init % 2**31, 2 * (first + len(places)))[2 * first :]
-    r = ((1 - 2 * c[0::2]) + 1j * (1 - 2 * c[1::2])) / 2**0.5
-    second = dmrs.symbols.index(symbol) % dmrs.length
+    in_frame, second = (
+        14 * int(group.slot_number) + symbol,
+        dmrs.symbols.index(symbol) % dmrs.length,
+    )
+    if dmrs.transform_precoding:
+        r = low_papr(len(places), n_id, dmrs.hopping, in_frame - second)
+    else:
+        c_init = 2**17 * (in_frame + 1) * (2 * n_id + 1) + 2 * n_id + n_scid
+        c = gold(c_init % 2**31, 2 * (first + len(places)))[2 * first :]
+        r = ((1 - 2 * c[0::2]) + 1j * (1 - 2 * c[1::2])) / 2**0.5
     return places + offset, r * (-1.0) ** (f * np.arange(len(r)) + t * second)
 
 
@@ -118,10 +155,11 @@ def rotations(config_type, slope):
     }
 
 
-def tracked_slope(z, config_type):
+def tracked_slope(z, config_type, prg_size=None):
     step = 2 if config_type == 1 and z.shape[1] == 1 else {1: 4, 2: 6}[config_type]
     v = z if step == 2 else (z[..., 0::2] + z[..., 1::2]) / 2
-    pairs = [n for n in range(v.shape[-1] - 1) if n * step // 48 == (n + 1) * step // 48]
+    block = 12 * (prg_size or 4)
+    pairs = [n for n in range(v.shape[-1] - 1) if n * step // block == (n + 1) * step // block]
     return -np.angle(sum(np.vdot(v[..., n], v[..., n + 1]) for n in pairs)) / (2 * np.pi * step)
 
 
@@ -144,11 +182,14 @@ def estimate(rx_grid, group, delay="tracked", tables=None, grid_start_prb=0):
     tables = tables or design(config_type)
     z = least_squares(rx_grid, group, grid_start_prb)
     if delay == "tracked":
-        tables = tables | rotations(config_type, tracked_slope(z, config_type))
+        tables = tables | rotations(config_type, tracked_slope(z, config_type, group.prg_size))
     h = np.zeros((*z.shape[:3], 12 * group.num_prb), complex)
     for layer, port in enumerate(np.asarray(group.ports)):
         for prb in range(group.num_prb):
-            bank, index, window_prb, b, o = cluster_of(prb, group.num_prb)
+            size = group.prg_size or group.num_prb
+            start = prb - prb % size
+            bank, index, window_prb, b, o = cluster_of(prb % size, min(size, group.num_prb - start))
+            b += start
             taps = per_prb * window_prb
             row = 12 * (prb - b) + np.arange(12) + spare - port_codes(config_type, port)[1]
             window = z[:, layer, :, per_prb * b : per_prb * b + taps] * tables["shift_seq"][:taps]

@@ -3,12 +3,12 @@
 import functools
 import math
 import operator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pallas_kernels import lanes, launch
+from pallas_kernels import lanes, launch, low_papr
 from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT, Plan, Slot
 from pallas_kernels.complex_pair import Complex
 
@@ -27,23 +27,36 @@ class Layer(NamedTuple):
     slot_number: Array
     n_id: Array
     n_scid: Array
+    # The rest are static for a lone group, and per-lane values in a schedule.
+    num_prb: Any
+    positions: tuple[Any, ...]
+    length: Any
+    transform_precoding: Any
+    hopping: Any
 
 
 def read_layer(plan: Plan, slot: Slot, layer: Array) -> Layer:
-    port = lanes.gather(slot.ports, layer) & 15
-    time_code, cdm_group, frequency_code = launch.unravel(port, (2, plan.num_cdm_groups, 2))
     start_prb = lanes.gather(slot.start_prb, 0)
     prb_in_grid = start_prb - lanes.gather(slot.grid_start_prb, 0)
     return Layer(
-        frequency_code=frequency_code,
-        time_code=time_code,
-        comb_offset=plan.group_spacing * cdm_group,
-        first_subcarrier=SUBCARRIERS_PER_PRB * _clamp(prb_in_grid, _spare_prb(plan)),
-        first_pilot=plan.pilots_per_prb * _clamp(start_prb, plan.max_start_prb),
+        *split_port(plan, lanes.gather(slot.ports, layer)),
+        first_subcarrier=SUBCARRIERS_PER_PRB * clamp(prb_in_grid, _spare_prb(plan)),
+        first_pilot=plan.pilots_per_prb * clamp(start_prb, plan.max_start_prb),
         slot_number=lanes.gather(slot.slot_number, 0),
         n_id=lanes.gather(slot.n_id, layer),
         n_scid=lanes.gather(slot.n_scid, layer),
+        num_prb=plan.num_prb,
+        positions=plan.positions,
+        length=plan.length,
+        transform_precoding=slot.low_papr is not None,
+        hopping=plan.hopping,
     )
+
+
+def split_port(plan: Plan, port: Array) -> tuple[Array, Array, Array]:
+    """A port's frequency code, time code and comb offset."""
+    time_code, cdm_group, frequency_code = launch.unravel(port & 15, (2, plan.num_cdm_groups, 2))
+    return frequency_code, time_code, plan.group_spacing * cdm_group
 
 
 def is_valid(plan: Plan, slot: Slot) -> Array:
@@ -60,7 +73,10 @@ def is_valid(plan: Plan, slot: Slot) -> Array:
         _within(start_prb, plan.max_start_prb),
         (origin >= 0) & _within(start_prb - origin, _spare_prb(plan)),
     ]
-    pilots = (2 * n_id + n_scid) * 16 + port
+    sequence = 2 * n_id + n_scid
+    if slot.low_papr is not None:
+        _, sequence = launch.unravel(n_id, (-1, low_papr.NUM_SEQUENCE_GROUPS))
+    pilots = sequence * 16 + port
     for distance in range(1, plan.num_layers // 2 + 1):
         rules.append(pilots != lanes.shuffle(pilots, layer + distance))
     return lanes.warp_all(functools.reduce(operator.and_, rules))
@@ -77,34 +93,64 @@ class Despreader:
     """
 
     def __init__(
-        self, plan: Plan, slot: Slot, layer: Layer, position: Array, pilot: Array, scale: Complex
+        self, plan: Plan, slot: Any, layer: Layer, position: Any, pilot: Array, scale: Complex
     ) -> None:
-        symbol = lanes.spread(jnp.int32(plan.positions[0]))
-        for index, first_symbol in enumerate(plan.positions[1:], 1):
+        symbol = lanes.spread(jnp.asarray(layer.positions[0], jnp.int32))
+        for index, first_symbol in enumerate(layer.positions[1:], 1):
             symbol = jnp.where(position == index, jnp.int32(first_symbol), symbol)
 
         self._plan, self._rx_grid = plan, slot.rx_grid
         first = symbol * plan.grid_subcarriers + layer.first_subcarrier + layer.comb_offset
         self._element = first + pilot_subcarrier(plan, pilot)
+        # Among double symbols, a single one is read twice.
+        self._members = [0, layer.length - 1][: plan.length]
 
-        masks = lanes.gather_vector(slot.gold_masks, 2 * (layer.first_pilot + pilot), 2)
         scale *= 1 / (math.sqrt(2) * plan.length)
-        self._weights = []
-        for member in range(plan.length):
-            count = SYMBOLS_PER_SLOT * layer.slot_number + symbol + (member + 1)
-            c_init = (count * (2 * layer.n_id + 1) << 17) + 2 * layer.n_id + layer.n_scid
-            cover = (layer.frequency_code & pilot) ^ (layer.time_code & member)
-            re, im = (_sign(lanes.count_ones(m & (c_init | _TOP_BIT)) ^ cover) for m in masks)
-            self._weights.append(Complex(re, im).conj() * scale)
+        symbol += SYMBOLS_PER_SLOT * layer.slot_number
+        sent = _sent_pilots(plan, slot, layer, symbol, self._members, pilot)
+        self._weights = [values.conj() * scale for values in sent]
 
     def read(self, antenna: Array) -> Complex:
         width = self._plan.grid_subcarriers
         element = antenna * (SYMBOLS_PER_SLOT * width) + self._element
         terms = [
             lanes.load_complex(self._rx_grid, element + member * width) * weight
-            for member, weight in enumerate(self._weights)
+            for member, weight in zip(self._members, self._weights, strict=True)
         ]
         return functools.reduce(operator.add, terms)
+
+
+def _sent_pilots(
+    plan: Plan, slot: Any, layer: Layer, symbol_in_frame: Array, members: list[Any], pilot: Array
+) -> list[Complex]:
+    """The pilots on each symbol of a position, with their cover codes, at energy 2."""
+    covers = [(layer.frequency_code & pilot) ^ (layer.time_code & member) for member in members]
+
+    def gold() -> list[Complex]:
+        masks = lanes.gather_vector(slot.gold_masks, 2 * (layer.first_pilot + pilot), 2)
+        sent = []
+        for member, cover in zip(members, covers, strict=True):
+            count = symbol_in_frame + (member + 1)
+            c_init = (count * (2 * layer.n_id + 1) << 17) + 2 * layer.n_id + layer.n_scid
+            re, im = (_sign(lanes.count_ones(m & (c_init | _TOP_BIT)) ^ cover) for m in masks)
+            sent.append(Complex(re, im))
+        return sent
+
+    def constant_modulus() -> list[Complex]:
+        num_prb, hopping = (
+            lanes.spread(jnp.asarray(value, jnp.int32)) for value in (layer.num_prb, layer.hopping)
+        )
+        sequence = low_papr.Sequence(num_prb, layer.n_id, hopping)
+        symbol = clamp(symbol_in_frame, SYMBOLS_PER_SLOT * (plan.max_slot_number + 1) - 1)
+        turns = low_papr.turns(
+            slot.low_papr, sequence, symbol, pilot, lanes.gather, lanes.count_ones
+        )
+        values = lanes.phasor(turns) * math.sqrt(2)
+        return [values * _sign(cover) for cover in covers]
+
+    if isinstance(layer.transform_precoding, bool):
+        return constant_modulus() if layer.transform_precoding else gold()
+    return lanes.replace_where(layer.transform_precoding, constant_modulus, gold())
 
 
 def _sign(parity: Array) -> Array:
@@ -116,7 +162,7 @@ def _spare_prb(plan: Plan) -> int:
     return plan.grid_subcarriers // SUBCARRIERS_PER_PRB - plan.num_prb
 
 
-def _clamp(value: Array, high: int) -> Array:
+def clamp(value: Array, high: int) -> Array:
     return jnp.minimum(jnp.maximum(value, 0), high)
 
 

@@ -34,6 +34,9 @@ class Plan(NamedTuple):
     lag_spacing: int | None  # subcarriers between the samples that track the delay; None if fixed
     lag_block_subcarriers: int
 
+    hopping: int = 0  # of low-PAPR pilots
+    prg_size: int | None = None  # if there are several precoding groups; `runs` then describe one
+
 
 class Slot(NamedTuple):
     """One group's received slot and schedule."""
@@ -46,6 +49,7 @@ class Slot(NamedTuple):
     n_scid: Any  # int32 [layer]
     start_prb: Any  # int32 []
     slot_number: Any  # int32 []
+    low_papr: Any = None  # `low_papr.Tables`, if the group is transform-precoded
 
 
 class Tables(NamedTuple):
@@ -53,3 +57,4 @@ class Tables(NamedTuple):
     shift: Any  # complex64 [tap]
     unshift: Any  # complex64 [subcarrier]
     subcarrier_spacing: Any  # float32 []
+    small_bank: Any = None  # like `bank`, for windows under 4 PRBs, if windows vary in size

@@ -15,7 +15,7 @@ from jaxphy.nr.grid.dmrs import Comb
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 
 # cuPHY leaves out the products that straddle blocks of 4 PRBs.
-LAG_BLOCK_SUBCARRIERS = 4 * SUBCARRIERS_PER_PRB
+LAG_BLOCK_PRB = 4
 _SMALLEST_SCALE = 1e-37
 
 
@@ -41,8 +41,15 @@ def lag_spacing(comb: Comb, num_layers: int) -> int:
     return comb.pilot_gap if num_layers == 1 and evenly_spaced else comb.pair_spacing
 
 
+def lag_block_subcarriers(prg_size: int | None) -> int:
+    """Phases are compared within blocks this wide, and so never between two precoders."""
+    return SUBCARRIERS_PER_PRB * (prg_size or LAG_BLOCK_PRB)
+
+
 def tracked_slope(
-    least_squares: Complex64[Array, "antenna layer position pilot"], comb: Comb
+    least_squares: Complex64[Array, "antenna layer position pilot"],
+    comb: Comb,
+    prg_size: int | None = None,
 ) -> Float32[Array, ""]:
     """Measure a group's delay from the phase step between neighbouring pilots."""
     spacing = lag_spacing(comb, num_layers=least_squares.shape[1])
@@ -55,7 +62,7 @@ def tracked_slope(
     samples *= (1 / jnp.maximum(peak, _SMALLEST_SCALE)).astype(jnp.complex64)
 
     products = jnp.sum(samples[..., :-1].conj() * samples[..., 1:], axis=(0, 1, 2))
-    same_block = np.arange(1, samples.shape[-1]) * spacing % LAG_BLOCK_SUBCARRIERS != 0
+    same_block = np.arange(1, samples.shape[-1]) * spacing % lag_block_subcarriers(prg_size) != 0
     return _slope(jnp.sum(products, where=same_block), spacing)
 
 

@@ -12,7 +12,7 @@ from jaxphy._core.struct import Struct
 from jaxphy.nr.estimation.delay import fixed_slope, rotations, tracked_slope
 from jaxphy.nr.estimation.filters import Filters
 from jaxphy.nr.estimation.least_squares import despread_pilots
-from jaxphy.nr.estimation.tiling import Run, tile
+from jaxphy.nr.estimation.tiling import Run, precoding_groups, tile
 from jaxphy.nr.grid.dmrs import Dmrs, comb_of
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
@@ -46,26 +46,19 @@ def estimate_with_xla(
     comb = comb_of(group.dmrs)
     least_squares = despread_pilots(rx_grid, group, grid_start_prb)
     if tracked:
-        slope = tracked_slope(least_squares, comb)
+        slope = tracked_slope(least_squares, comb, group.prg_size)
         shift, unshift = rotations(slope, comb)
     else:
         slope = fixed_slope(filters.unshift_seq)
         shift, unshift = filters.shift_seq, filters.unshift_seq
 
-    tiling = tile(group.num_prb)
-    bank = getattr(filters, tiling.bank)
-    num_taps = comb.pilots_per_prb * tiling.window_prb
-    shift = pilot_gain(group.dmrs) * shift[:num_taps]
-    spare_rows = comb.max_offset - comb_offsets(group)
-    pieces = [
-        jnp.einsum(
-            "alpcm,lkm->alpck",
-            _windows(least_squares, run, comb.pilots_per_prb, num_taps),
-            _rotated_filters(bank, run, spare_rows, shift, unshift),
-            precision=lax.Precision.HIGHEST,
-        ).reshape(*least_squares.shape[:-1], -1)
-        for run in tiling.runs
-    ]
+    # Each precoding group is filtered as an allocation of its own.
+    pieces, start, outer = [], 0, least_squares.shape[:-1]
+    for num_prb, count in precoding_groups(group.num_prb, group.prg_size):
+        stop = start + comb.pilots_per_prb * num_prb * count
+        pilots = least_squares[..., start:stop].reshape(*outer[:2], outer[2] * count, -1)
+        pieces.append(_filter(pilots, group, filters, shift, unshift).reshape(*outer, -1))
+        start = stop
 
     valid = is_receivable(rx_grid, group, grid_start_prb)
     return ChannelEstimate(
@@ -73,6 +66,31 @@ def estimate_with_xla(
         delay=jnp.where(valid, slope / filters.subcarrier_spacing, jnp.nan),
         valid=valid,
     )
+
+
+def _filter(
+    pilots: Complex64[Array, "antenna layer row pilot"],
+    group: UeGroup,
+    filters: Filters,
+    shift: Array,
+    unshift: Array,
+) -> Complex64[Array, "antenna layer row subcarrier"]:
+    comb = comb_of(group.dmrs)
+    tiling = tile(pilots.shape[-1] // comb.pilots_per_prb)
+    bank = getattr(filters, tiling.bank)
+    num_taps = comb.pilots_per_prb * tiling.window_prb
+    shift = pilot_gain(group.dmrs) * shift[:num_taps]
+    spare_rows = comb.max_offset - comb_offsets(group)
+    pieces = [
+        jnp.einsum(
+            "alpcm,lkm->alpck",
+            _windows(pilots, run, comb.pilots_per_prb, num_taps),
+            _rotated_filters(bank, run, spare_rows, shift, unshift),
+            precision=lax.Precision.HIGHEST,
+        ).reshape(*pilots.shape[:-1], -1)
+        for run in tiling.runs
+    ]
+    return jnp.concatenate(pieces, axis=-1)
 
 
 def _windows(

@@ -1,17 +1,24 @@
 """cuPHY's estimator for one UE group, put in the terms of the Pallas kernel."""
 
+from typing import TYPE_CHECKING
+
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxphy.nr.estimation.delay import LAG_BLOCK_SUBCARRIERS, lag_spacing
+from jaxphy.nr.estimation.delay import lag_block_subcarriers, lag_spacing
 from jaxphy.nr.estimation.filters import Filters
 from jaxphy.nr.estimation.mmse import ChannelEstimate, pilot_gain
-from jaxphy.nr.estimation.tiling import tile
-from jaxphy.nr.grid.dmrs import comb_of, usable_ports
+from jaxphy.nr.estimation.tiling import Tiling, tile
+from jaxphy.nr.grid.dmrs import HOPPING_MODES, comb_of, usable_ports
 from jaxphy.nr.grid.group import UeGroup
-from jaxphy.nr.grid.numerology import MAX_COMMON_PRB, MAX_N_ID, MAX_SLOT_NUMBER
+from jaxphy.nr.grid.identities import max_n_id
+from jaxphy.nr.grid.low_papr import low_papr_tables
+from jaxphy.nr.grid.numerology import MAX_COMMON_PRB, MAX_SLOT_NUMBER
 from jaxphy.nr.grid.pilots import sequence_masks
 from jaxphy.nr.grid.received import grid_shape
+
+if TYPE_CHECKING:
+    from pallas_kernels.channel_estimation import Plan, Slot, Tables
 
 
 def kernel_obstacle(rx_grid: Array, group: UeGroup) -> str | None:
@@ -28,9 +35,17 @@ def estimate_with_kernel(
     # Mosaic GPU is slow to import, and absent where the kernels cannot run.
     from pallas_kernels import channel_estimation as kernel
 
-    dmrs, comb, tiling = group.dmrs, comb_of(group.dmrs), tile(group.num_prb)
-    num_antennas, _, num_subcarriers = grid_shape(rx_grid)
-    plan = kernel.Plan(
+    plan = kernel_plan(rx_grid, group, tracked=tracked)
+    slot, tables = kernel_slot(rx_grid, group, grid_start_prb), kernel_tables(group, filters)
+    return ChannelEstimate(*kernel.estimate(plan, slot, tables))
+
+
+def kernel_plan(rx_grid: Array, group: UeGroup, *, tracked: bool) -> "Plan":
+    from pallas_kernels.channel_estimation import Plan
+
+    dmrs, comb, tiling = group.dmrs, comb_of(group.dmrs), _tiling(group)
+    num_antennas, _, num_subcarriers = grid_shape(rx_grid)[-3:]
+    return Plan(
         num_antennas=num_antennas,
         num_layers=group.num_layers,
         num_prb=group.num_prb,
@@ -43,14 +58,21 @@ def estimate_with_kernel(
         usable_ports=usable_ports(dmrs),
         max_start_prb=MAX_COMMON_PRB - group.num_prb,
         max_slot_number=MAX_SLOT_NUMBER,
-        max_n_id=MAX_N_ID,
+        max_n_id=max_n_id(dmrs),
         gain=pilot_gain(dmrs),
         window_prb=tiling.window_prb,
         runs=tiling.runs,
         lag_spacing=lag_spacing(comb, group.num_layers) if tracked else None,
-        lag_block_subcarriers=LAG_BLOCK_SUBCARRIERS,
+        lag_block_subcarriers=lag_block_subcarriers(group.prg_size),
+        hopping=HOPPING_MODES.index(dmrs.hopping),
+        prg_size=_prg_size(group),
     )
-    slot = kernel.Slot(
+
+
+def kernel_slot(rx_grid: Array, group: UeGroup, grid_start_prb: Array) -> "Slot":
+    from pallas_kernels.channel_estimation import Slot
+
+    return Slot(
         rx_grid=rx_grid,
         grid_start_prb=grid_start_prb,
         gold_masks=jnp.asarray(sequence_masks()),
@@ -59,11 +81,26 @@ def estimate_with_kernel(
         n_scid=group.n_scid,
         start_prb=group.start_prb,
         slot_number=group.slot_number,
+        low_papr=low_papr_tables() if group.dmrs.transform_precoding else None,
     )
-    tables = kernel.Tables(
-        bank=getattr(filters, tiling.bank),
+
+
+def kernel_tables(group: UeGroup, filters: Filters) -> "Tables":
+    from pallas_kernels.channel_estimation import Tables
+
+    return Tables(
+        bank=getattr(filters, _tiling(group).bank),
         shift=filters.shift_seq,
         unshift=filters.unshift_seq,
         subcarrier_spacing=filters.subcarrier_spacing,
+        small_bank=filters.w_freq_small if _prg_size(group) else None,
     )
-    return ChannelEstimate(*kernel.estimate(plan, slot, tables))
+
+
+def _prg_size(group: UeGroup) -> int | None:
+    """None unless the allocation has several precoding groups."""
+    return group.prg_size if group.prg_size and group.prg_size < group.num_prb else None
+
+
+def _tiling(group: UeGroup) -> Tiling:
+    return tile(_prg_size(group) or group.num_prb)

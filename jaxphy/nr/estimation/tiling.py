@@ -32,6 +32,13 @@ def output_offsets(window_prb: int) -> tuple[int, int, int]:
     return window_prb // 4, 0, window_prb // 2
 
 
+def precoding_groups(num_prb: int, prg_size: int | None) -> list[tuple[int, int]]:
+    """The size and number of an allocation's whole precoding groups, then of a shorter last one."""
+    size = prg_size or num_prb
+    num_whole, rest = divmod(num_prb, size)
+    return [pair for pair in [(size, num_whole), (rest, 1)] if all(pair)]
+
+
 def tile(num_prb: int) -> Tiling:
     """Give every PRB of an allocation exactly one cluster."""
     if num_prb <= MAX_SMALL_PRB:

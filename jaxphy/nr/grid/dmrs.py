@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -11,6 +11,8 @@ from jaxphy._core import checks
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 
 _MAX_SYMBOLS = 4
+HOPPING_MODES = (None, "group", "sequence")  # Arrays hold a mode as its place here.
+Hopping = Literal["group", "sequence"] | None
 
 
 class Comb(NamedTuple):
@@ -57,12 +59,18 @@ class Dmrs:
         config_type: 1 (two combs) or 2 (three groups of adjacent subcarriers).
         num_cdm_groups_without_data: 1 to 2 for type 1, 1 to 3 for type 2. Pilots have this many
             times the energy of data.
+        transform_precoding: Whether the PUSCH is DFT-s-OFDM, whose pilots are low-PAPR sequences.
+            It needs type 1 with 2 CDM groups without data.
+        hopping: With transform precoding, "group" or "sequence" changes the sequence from one
+            position to the next.
     """
 
     symbols: tuple[int, ...]
     length: int
     config_type: int
     num_cdm_groups_without_data: int
+    transform_precoding: bool
+    hopping: Hopping
 
     def __init__(
         self,
@@ -70,6 +78,8 @@ class Dmrs:
         length: int = 1,
         config_type: int = 1,
         num_cdm_groups_without_data: int = 2,
+        transform_precoding: bool = False,
+        hopping: Hopping = None,
     ) -> None:
         symbols = checks.static_ints("symbols", symbols, 0, SYMBOLS_PER_SLOT - 1)
         length = checks.static_int("length", length, 1, 2)
@@ -90,11 +100,23 @@ class Dmrs:
                 "with length 2, symbols must list both symbols of each adjacent pair, such as "
                 f"(2, 3, 10, 11), got {symbols}"
             )
+        transform_precoding = checks.flag("transform_precoding", transform_precoding)
+        if transform_precoding and (config_type, num_cdm_groups_without_data) != (1, 2):
+            raise ValueError(
+                "transform precoding needs config_type=1 and num_cdm_groups_without_data=2, got "
+                f"{config_type} and {num_cdm_groups_without_data}"
+            )
+        if hopping is not None:
+            checks.choice("hopping", hopping, ("group", "sequence"))
+            if not transform_precoding:
+                raise ValueError(f"hopping={hopping!r} needs transform_precoding=True")
         vars(self).update(
             symbols=symbols,
             length=length,
             config_type=config_type,
             num_cdm_groups_without_data=num_cdm_groups_without_data,
+            transform_precoding=transform_precoding,
+            hopping=hopping,
         )
 
     @property

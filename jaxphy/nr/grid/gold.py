@@ -26,7 +26,6 @@ def gold_masks(length: int) -> np.ndarray:
     return masks[_WARM_UP:].view(np.int32)
 
 
-def gold_bits(c_init: Int32[Array, "..."], masks: Int32[Array, " n"]) -> Int32[Array, "... n"]:
+def gold_bits(c_init: Int32[Array, "..."], masks: Int32[Array, "..."]) -> Int32[Array, "..."]:
     """The bits that `masks` stand for. The top bit of `c_init` is ignored, as in mod 2³¹."""
-    masks = lax.expand_dims(masks, range(c_init.ndim))
-    return lax.population_count(masks & (c_init[..., None] | _TOP_BIT)) & 1
+    return lax.population_count(masks & (c_init | _TOP_BIT)) & 1

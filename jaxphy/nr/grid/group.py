@@ -12,18 +12,19 @@ from jaxtyping import Array, Bool, Int32
 from jaxphy._core import checks
 from jaxphy._core.batching import common_batch_shape
 from jaxphy._core.struct import Struct, static
-from jaxphy.nr.grid.dmrs import Dmrs, broken_rule, usable_ports
-from jaxphy.nr.grid.numerology import (
-    MAX_COMMON_PRB,
-    MAX_LAYERS,
-    MAX_N_ID,
-    MAX_PRB,
-    MAX_SLOT_NUMBER,
+from jaxphy.nr.grid.dmrs import Dmrs, usable_ports
+from jaxphy.nr.grid.identities import (
+    check_identity,
+    check_layers_per_ue,
+    check_ports,
+    check_transform_precoding,
+    max_n_id,
+    repeats_pilots,
 )
+from jaxphy.nr.grid.numerology import MAX_COMMON_PRB, MAX_PRB, MAX_PRG_SIZE, MAX_SLOT_NUMBER
 from jaxphy.nr.grid.positions import check_symbol_span
 
 Integers = ArrayLike | Sequence[Any]
-_MAX_PORT = 11
 
 
 class UeGroup(Struct):
@@ -38,11 +39,14 @@ class UeGroup(Struct):
         start_symbol: The first symbol of the PUSCH. Static.
         num_symbols: Its length in symbols. Static.
         layers_per_ue: How consecutive layers divide among UEs; None is one UE. Static.
+        prg_size: The PRBs, 1 to 4, over which the UEs keep one precoder, counted from the start
+            of the allocation. No filter reaches across two. None is the whole allocation. Static.
         ports: The DM-RS port of each layer, from 0.
         start_prb: The first PRB, counted from common resource block 0.
         slot_number: The slot in the frame.
-        n_id: The scrambling identity, 0 to 65535: one for all layers, or one each.
-        n_scid: The sequence initialisation bit: one for all layers, or one each.
+        n_id: The scrambling identity, 0 to 65535: one for all layers, or one each. With
+            transform precoding it is the PUSCH identity or the cell ID, 0 to 1007.
+        n_scid: The sequence initialisation bit, likewise. Transform precoding does not use it.
     """
 
     dmrs: Dmrs = static()
@@ -50,6 +54,7 @@ class UeGroup(Struct):
     start_symbol: int = static()
     num_symbols: int = static()
     layers_per_ue: tuple[int, ...] | None = static()
+    prg_size: int | None = static()
     ports: Int32[Array, "... layer"]
     start_prb: Int32[Array, "..."]
     slot_number: Int32[Array, "..."]
@@ -64,6 +69,7 @@ class UeGroup(Struct):
         start_symbol: int = 0,
         num_symbols: int = 14,
         layers_per_ue: Sequence[int] | None = None,
+        prg_size: int | None = None,
         ports: Integers = (0,),
         start_prb: Integers = 0,
         slot_number: Integers = 0,
@@ -80,12 +86,18 @@ class UeGroup(Struct):
                 "num_symbols"
             )
 
-        ports = _check_ports(dmrs, ports)
+        if prg_size is not None:
+            prg_size = checks.static_int("prg_size", prg_size, 1, MAX_PRG_SIZE)
+        ports = check_ports(dmrs, ports)
         num_layers = ports.shape[-1]
+        layers_per_ue = check_layers_per_ue(layers_per_ue, num_layers)
+        if dmrs.transform_precoding:
+            check_transform_precoding(num_prb, layers_per_ue or (num_layers,))
+
         per_layer = {
             "ports": ports,
-            "n_id": _check_identity("n_id", n_id, MAX_N_ID, num_layers),
-            "n_scid": _check_identity("n_scid", n_scid, 1, num_layers),
+            "n_id": check_identity("n_id", n_id, max_n_id(dmrs), num_layers),
+            "n_scid": check_identity("n_scid", n_scid, 1, num_layers),
         }
         per_group = {
             "start_prb": checks.integers("start_prb", start_prb, 0, MAX_COMMON_PRB - num_prb),
@@ -101,15 +113,19 @@ class UeGroup(Struct):
             num_prb=num_prb,
             start_symbol=start_symbol,
             num_symbols=num_symbols,
-            layers_per_ue=_check_layers_per_ue(layers_per_ue, num_layers),
+            layers_per_ue=layers_per_ue,
+            prg_size=prg_size,
             **{name: checks.leaf(value, np.int32, shape) for name, value in per_layer.items()},
             **{name: checks.leaf(value, np.int32, batch) for name, value in per_group.items()},
         )
         identity = (self.ports, self.n_id, self.n_scid)
-        if not checks.is_traced(identity) and _repeats(*map(np.asarray, identity)).any():
+        if (
+            not checks.is_traced(identity)
+            and repeats_pilots(dmrs, *map(np.asarray, identity)).any()
+        ):
             raise ValueError(
-                f"ports {np.asarray(self.ports).tolist()} repeat a port with the same n_id and "
-                "n_scid, so two layers would send the same pilots; give each layer its own port"
+                f"ports {np.asarray(self.ports).tolist()} repeat a port with the same sequence, "
+                "so two layers would send the same pilots; give each layer its own port"
             )
 
     @property
@@ -160,6 +176,7 @@ _SHARED_BY_A_STACK = (
     "num_symbols",
     "num_layers",
     "layers_per_ue",
+    "prg_size",
     "batch_shape",
 )
 
@@ -174,51 +191,12 @@ def is_valid(group: UeGroup) -> Bool[Array, ""]:
     """Whether the leaves of one group obey the rules that the constructor applies to numbers."""
     ports_ok = jnp.isin(group.ports, np.array(usable_ports(group.dmrs), np.int32))
     return (
-        jnp.all(ports_ok & within(group.n_id, MAX_N_ID) & within(group.n_scid, 1))
+        jnp.all(ports_ok & within(group.n_id, max_n_id(group.dmrs)) & within(group.n_scid, 1))
         & within(group.slot_number, MAX_SLOT_NUMBER)
         & within(group.start_prb, MAX_COMMON_PRB - group.num_prb)
-        & ~_repeats(group.ports, group.n_id, group.n_scid)
+        & ~repeats_pilots(group.dmrs, group.ports, group.n_id, group.n_scid)
     )
 
 
 def within(value: Array, high: int) -> Array:
     return (value >= 0) & (value <= high)
-
-
-def _repeats(ports: Any, n_id: Any, n_scid: Any) -> Any:
-    pilots = (2 * n_id + n_scid) * (_MAX_PORT + 1) + ports
-    same = pilots[..., :, None] == pilots[..., None, :]
-    return same.sum(axis=(-2, -1)) > ports.shape[-1]
-
-
-def _check_ports(dmrs: Dmrs, ports: Integers) -> Any:
-    if isinstance(ports, Sequence) and not ports:
-        raise ValueError(f"ports must list 1 to {MAX_LAYERS} layers, got none")
-    checked = checks.integers("ports", ports, 0, _MAX_PORT)
-    checked = checked.reshape(checked.shape or (1,))
-    if not 1 <= checked.shape[-1] <= MAX_LAYERS:
-        raise ValueError(f"ports must list 1 to {MAX_LAYERS} layers, got {checked.shape[-1]}")
-    if not checks.is_traced(checked):
-        for port in np.unique(checked).tolist():
-            if rule := broken_rule(dmrs, port):
-                raise ValueError(f"ports cannot include port {port}: {rule}")
-    return checked
-
-
-def _check_identity(name: str, value: Integers, high: int, num_layers: int) -> Any:
-    identity = checks.integers(name, value, 0, high)
-    if identity.shape[-1:] not in ((), (1,), (num_layers,)):
-        raise ValueError(
-            f"{name} must be one value, or one for each of the {num_layers} layers on its last "
-            f"axis, got shape {identity.shape}"
-        )
-    return identity
-
-
-def _check_layers_per_ue(layers_per_ue: Any, num_layers: int) -> tuple[int, ...] | None:
-    if layers_per_ue is None:
-        return None
-    counts = checks.static_ints("layers_per_ue", layers_per_ue, 1, MAX_LAYERS)
-    if sum(counts) != num_layers:
-        raise ValueError(f"layers_per_ue must add up to the {num_layers} ports, got {counts}")
-    return counts if len(counts) > 1 else None

@@ -7,4 +7,6 @@ MAX_PRB = 275
 MAX_COMMON_PRB = 2199 + MAX_PRB
 MAX_SLOT_NUMBER = 639  # 960 kHz
 MAX_N_ID = 65535
+MAX_PUSCH_IDENTITY = 1007  # takes the place of n_id with transform precoding
 MAX_LAYERS = 12
+MAX_PRG_SIZE = 4

@@ -1,6 +1,7 @@
 """The pilots that each layer sends (TS 38.211 §6.4.1.1)."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +10,12 @@ from jax import lax
 from jaxtyping import Array, Complex64, Int32
 
 from jaxphy._core.batching import map_batch_axes
-from jaxphy.nr.grid.dmrs import comb_of
+from jaxphy.nr.grid.dmrs import HOPPING_MODES, Comb, comb_of
 from jaxphy.nr.grid.gold import gold_bits, gold_masks
 from jaxphy.nr.grid.group import UeGroup, check_group, is_valid
+from jaxphy.nr.grid.low_papr import low_papr_pilots
 from jaxphy.nr.grid.numerology import MAX_COMMON_PRB, SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
+from pallas_kernels.low_papr import Sequence
 
 
 def sequence_masks() -> np.ndarray:
@@ -20,27 +23,38 @@ def sequence_masks() -> np.ndarray:
     return gold_masks(SUBCARRIERS_PER_PRB * MAX_COMMON_PRB)
 
 
+def gold_pilots(
+    n_id: Array, n_scid: Array, symbol_in_frame: Array, pilot: Array
+) -> Complex64[Array, "..."]:
+    """The CP-OFDM pilots, counted from common resource block 0. The arguments broadcast."""
+    # int32 wraps, which leaves the low 31 bits right.
+    c_init = ((symbol_in_frame + 1) * (2 * n_id + 1) << 17) + 2 * n_id + n_scid
+    masks = (jnp.take(sequence_masks()[part::2], pilot, mode="clip") for part in (0, 1))
+    real, imag = ((1 - 2 * gold_bits(c_init, mask)).astype(jnp.float32) for mask in masks)
+    return lax.complex(real, imag) / math.sqrt(2)
+
+
+def with_cover_codes(
+    sequence: Array, comb: Comb, ports: Array, pilot: Array, second_symbol: Any
+) -> Array:
+    frequency_code, _, time_code = comb.split_ports(ports)
+    flipped = (frequency_code & pilot) ^ (time_code & second_symbol)
+    return jnp.where(flipped == 1, -sequence, sequence)
+
+
 def unit_pilots(group: UeGroup) -> Complex64[Array, "layer dmrs_symbol pilot"]:
     """The pilots of one group with their cover codes, at unit energy."""
     dmrs, comb = group.dmrs, comb_of(group.dmrs)
-    symbols = np.array(dmrs.symbols, np.int32)[None]
-    n_id, n_scid = group.n_id[:, None], group.n_scid[:, None]
-    # int32 wraps, which leaves the low 31 bits right.
-    c_init = (SYMBOLS_PER_SLOT * group.slot_number + symbols + 1) * (2 * n_id + 1) << 17
-    c_init += 2 * n_id + n_scid
-
-    num_pilots = comb.pilots_per_prb * group.num_prb
-    first_pilot = comb.pilots_per_prb * group.start_prb
-    masks = lax.dynamic_slice_in_dim(sequence_masks().reshape(-1, 2), first_pilot, num_pilots)
-
-    frequency_code, _, time_code = comb.split_ports(group.ports[:, None, None])
-    pilot = np.arange(num_pilots, dtype=np.int32)[None, None, :]
+    ports, n_id, n_scid = (x[:, None, None] for x in (group.ports, group.n_id, group.n_scid))
+    symbol = SYMBOLS_PER_SLOT * group.slot_number + np.array(dmrs.symbols, np.int32)[None, :, None]
     second_symbol = np.arange(len(dmrs.symbols), dtype=np.int32)[None, :, None] % dmrs.length
-    cover = (frequency_code & pilot) ^ (time_code & second_symbol)
-    real, imag = (
-        (1 - 2 * (gold_bits(c_init, masks[:, part]) ^ cover)).astype(jnp.float32) for part in (0, 1)
-    )
-    return lax.complex(real, imag) / math.sqrt(2)
+    pilot = jnp.arange(comb.pilots_per_prb * group.num_prb, dtype=jnp.int32)[None, None, :]
+    if dmrs.transform_precoding:
+        chosen = Sequence(jnp.int32(group.num_prb), n_id, HOPPING_MODES.index(dmrs.hopping))
+        sequence = low_papr_pilots(chosen, symbol - second_symbol, pilot)
+    else:
+        sequence = gold_pilots(n_id, n_scid, symbol, comb.pilots_per_prb * group.start_prb + pilot)
+    return with_cover_codes(sequence, comb, ports, pilot, second_symbol)
 
 
 def comb_offsets(group: UeGroup) -> Int32[Array, " layer"]:
