@@ -20,7 +20,7 @@ from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 
 # Enough to integrate the prior to float32 accuracy for any width up to a whole symbol.
 _NUM_NODES = 192
-_DEFAULT_CENTER = 7 / 16  # of the width, as in cuPHY
+DEFAULT_CENTER = 7 / 16  # of the width, as in cuPHY
 
 
 def design_filters(
@@ -50,7 +50,7 @@ def design_filters(
     width = checks.reals("delay_width", delay_width, positive=True)
     noise = checks.reals("noise_var", noise_var, positive=True)
     if delay_center is None:
-        center = _DEFAULT_CENTER * width
+        center = DEFAULT_CENTER * width
     else:
         center = checks.reals("delay_center", delay_center)
     common_batch_shape(

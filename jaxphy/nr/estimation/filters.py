@@ -12,6 +12,7 @@ from jaxphy.nr.estimation.tiling import MAX_SMALL_PRB, MAX_WINDOW_PRB, WINDOW_PR
 from jaxphy.nr.grid.dmrs import COMBS
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 
+BANKS = ("w_freq", "w_freq4", "w_freq_small")
 _MIN_SPACING = 1e3
 
 
@@ -51,7 +52,7 @@ class Filters(Struct):
     ) -> None:
         config_type = checks.static_int("config_type", config_type, 1, 2)
         spacing = check_subcarrier_spacing(subcarrier_spacing)
-        banks = {"w_freq": w_freq, "w_freq4": w_freq4, "w_freq_small": w_freq_small}
+        banks = dict(zip(BANKS, (w_freq, w_freq4, w_freq_small), strict=True))
         sequences = {"shift_seq": shift_seq, "unshift_seq": unshift_seq}
         tables = {
             **{
@@ -82,6 +83,10 @@ class Filters(Struct):
         return self.w_freq.shape[:-3]
 
 
+def leaves_of(filters: Filters) -> dict[str, Any]:
+    return {name: value for name, value in vars(filters).items() if name != "config_type"}
+
+
 def table_shapes(config_type: int) -> dict[str, tuple[int, ...]]:
     """Outputs include spare ones, so that a filter serves every CDM group."""
     comb = COMBS[config_type]
@@ -107,8 +112,20 @@ def check_subcarrier_spacing(subcarrier_spacing: Any) -> Any:
     return spacing
 
 
+def check_one_set(name: str, filters: Any) -> Filters:
+    """Return filters without batch axes, checked again: an optimiser bypasses their constructor."""
+    checks.instance(name, filters, Filters, "get them from nr.design_filters()")
+    if filters.batch_shape:
+        raise ValueError(
+            f"{name} must be one set of filters, got a batch of shape {filters.batch_shape}; take "
+            "one at a time"
+        )
+    return filters.replace()
+
+
 def check_filters(filters: Any, config_type: int) -> None:
-    checks.instance("filters", filters, Filters, "get them from nr.design_filters()")
+    remedy = "get them from nr.design_filters(), or a learned module's `filters`"
+    checks.instance("filters", filters, Filters, remedy)
     if filters.config_type != config_type:
         raise ValueError(
             f"filters are for DM-RS type {filters.config_type} but the group uses type "

@@ -1,0 +1,1 @@
+"""Filters that are trained, with Flax NNX and optax."""

@@ -1,0 +1,103 @@
+"""What training sees: batches of examples, and the error of an estimate on them."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.tree_util import Partial
+from jaxtyping import Array, Float32, PRNGKeyArray
+
+from jaxphy._core import checks
+from jaxphy.nr.channels.slots import SimulatedSlot
+from jaxphy.nr.grid.group import UeGroup, check_group
+from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
+from jaxphy.nr.grid.received import check_grid, grid_shape
+
+_DATA_REMEDY = (
+    "pass a function of a key, such as lambda key: nr.simulate_slot(key, group, channel), or "
+    "arrays (rx_grid, h) with one example in each row"
+)
+
+
+def batch_source(data: Any, batch_size: int) -> Partial:
+    """A function from a key to a batch. It is a pytree, so that `jit` compiles in no examples."""
+    if callable(data):
+        return Partial(functools.partial(_simulate, data, batch_size))
+    shapes = [getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(data)]
+    counts = {shape[0] if shape else 0 for shape in shapes}
+    if len(counts) != 1 or 0 in counts:
+        raise ValueError(
+            f"the arrays of data must share a first axis of examples, got {type(data).__name__} "
+            f"with shapes {shapes[:8]}; {_DATA_REMEDY}"
+        )
+    stored = jax.tree.map(lambda leaf: jnp.asarray(checks.array("data", leaf, "biufc")), data)
+    return Partial(functools.partial(_choose, counts.pop(), batch_size), stored)
+
+
+def _simulate(example: Callable[[PRNGKeyArray], Any], batch_size: int, key: PRNGKeyArray) -> Any:
+    return jax.vmap(example)(jax.random.split(key, batch_size))
+
+
+def _choose(count: int, batch_size: int, stored: Any, key: PRNGKeyArray) -> Any:
+    if count <= batch_size:
+        return stored
+    rows = jax.random.randint(key, (batch_size,), 0, count, jnp.int32)
+    return jax.tree.map(lambda leaf: leaf[rows], stored)
+
+
+def estimation_error_db(
+    model: Any, batch: Any, *, group: UeGroup | None, delay: str
+) -> Float32[Array, ""]:
+    """The batch's NMSE at the DM-RS positions. In dB, its gradient does not fade as it falls."""
+    rx_grid, h, group = _unpack(batch, group)
+    estimate = model(rx_grid, group, delay=delay, grid_start_prb=group.start_prb).h
+    truth = _at_positions(checks.as_complex(checks.array("h", h)), group, estimate.shape)
+    # The ratio ignores scale, but squares would leave float32's range.
+    peak = lax.stop_gradient(abs(truth).max())
+
+    def energy(x: Array) -> Array:
+        return jnp.sum((x.real / peak) ** 2 + (x.imag / peak) ** 2)
+
+    return 10 * jnp.log10(energy(estimate - truth) / energy(truth))
+
+
+def _unpack(batch: Any, group: UeGroup | None) -> tuple[Array, Array, UeGroup]:
+    if isinstance(batch, SimulatedSlot):
+        batch = batch.rx_grid, batch.h
+    if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+        raise ValueError(
+            "an example in data must be a SimulatedSlot, (rx_grid, h) or (rx_grid, h, group), got "
+            f"{type(batch).__name__}; for anything else pass a loss of your own"
+        )
+    if (group is None) == (len(batch) == 2):
+        raise ValueError(
+            "the group must be given once: pass group for all examples, or put one in each, as "
+            "(rx_grid, h, group)"
+        )
+    rx_grid, h, given = (*batch, group)[:3]
+    check_group(given)
+    width = SUBCARRIERS_PER_PRB * given.num_prb
+    if (found := grid_shape(check_grid(rx_grid))[-1]) != width:
+        raise ValueError(
+            f"rx_grid in data must hold the allocation alone, {width} subcarriers from start_prb, "
+            f"got {found}; slice it"
+        )
+    return rx_grid, h, given
+
+
+def _at_positions(h: Array, group: UeGroup, shape: tuple[int, ...]) -> Array:
+    """The channel that an estimate of `shape` aims at: a double symbol's is the pair's mean."""
+    whole_slot = (*shape[:-2], SYMBOLS_PER_SLOT, shape[-1])
+    if h.shape not in (shape, whole_slot):
+        raise ValueError(
+            "h in data must be [example, antenna, layer, symbol, subcarrier], on every symbol or "
+            f"on each DM-RS position: {whole_slot} or {shape} for this batch, got {h.shape}"
+        )
+    if h.shape == shape:
+        return h
+    symbols = np.array(group.dmrs.symbols, np.int32).reshape(-1, group.dmrs.length)
+    return h[..., symbols, :].mean(axis=-2)

@@ -1,0 +1,165 @@
+"""A training loop for the learned filters, or for any NNX model that holds them."""
+
+import functools
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any, Literal
+
+import jax
+import numpy as np
+import optax
+from flax import nnx
+from jaxtyping import Array, Float32, PRNGKeyArray
+from rich import progress as bars
+from rich.console import Console
+
+from jaxphy._core import checks
+from jaxphy.nr.grid.group import UeGroup, check_group
+from jaxphy.nr.learning.examples import batch_source, estimation_error_db
+
+Loss = Callable[[Any, Any], Float32[Array, ""]]
+
+_PEAK_LEARNING_RATE = 0.03
+_MAX_COUNT = 2**31 - 1
+
+
+def train_filters(
+    key: PRNGKeyArray,
+    model: nnx.Module,
+    data: Any,
+    group: UeGroup | None = None,
+    *,
+    delay: Literal["tracked", "fixed"] = "tracked",
+    num_steps: int = 500,
+    batch_size: int = 8,
+    optimizer: optax.GradientTransformation | nnx.Optimizer | None = None,
+    loss: Loss | None = None,
+    progress: bool = True,
+) -> Float32[np.ndarray, " step"]:
+    """Train `model` in place, and return the loss before each step.
+
+    A group trains only the bank that its size uses, and the rows that its CDM groups use. The
+    filters learn to reject only those ports that the examples contain.
+
+    Args:
+        key: Draws the batches. The same key gives the same result.
+        model: `LearnedFilters`, `LearnedDesign`, or your own module with a `loss` for it.
+        data: A JAX function from a key to one example, which makes every batch a fresh one; or
+            examples stacked along a first axis, from which batches are drawn. An example is a
+            `SimulatedSlot` or `(rx_grid, h)`, over the allocation alone, with `h` on all 14
+            symbols or on the DM-RS positions. `(rx_grid, h, group)` brings its own group.
+        group: The allocation of all examples.
+        delay: As in `estimate_channel`. Train with the one that you will use.
+        num_steps: How many batches to train on.
+        batch_size: Examples in a batch.
+        optimizer: None is Adam, whose rate warms up to 0.03 and falls to zero. An
+            `nnx.Optimizer` keeps its state and its count of steps, so a later call with the same
+            key carries on exactly.
+        loss: `loss(model, batch)`, in place of the NMSE in dB. Examples can then be any pytree,
+            and `group` and `delay` are unused.
+        progress: Whether to show a bar on standard error.
+
+    Raises:
+        FloatingPointError: The loss stopped being finite. The model is left as it was.
+
+    Warns:
+        RuntimeWarning: Training made the model clearly worse.
+    """
+    key = _check_key(key)
+    checks.instance("model", model, nnx.Module, "wrap filters in nr.LearnedFilters(filters)")
+    num_steps = checks.static_int("num_steps", checks.whole(num_steps), 1, _MAX_COUNT)
+    source = batch_source(data, checks.static_int("batch_size", batch_size, 1, _MAX_COUNT))
+    objective = _choose_loss(loss, group, delay)
+    optimizer = _choose_optimizer(optimizer, model, num_steps)
+    graph, state = nnx.split((model, optimizer))
+
+    @jax.jit
+    def step(state: nnx.State, source: Any, key: PRNGKeyArray, count: int) -> tuple[Any, Array]:
+        model, optimizer = nnx.merge(graph, state)
+        batch = source(jax.random.fold_in(key, count))
+        value, gradients = nnx.value_and_grad(objective)(model, batch)
+        optimizer.update(model, gradients)
+        return nnx.state((model, optimizer)), value
+
+    first, history = int(optimizer.step[...]), []
+    with _progress_bar(checks.flag("progress", progress)) as bar:
+        task = bar.add_task("compiling", total=num_steps)
+        for count in range(num_steps):
+            state, value = step(state, source, key, first + count)
+            history.append(_check_finite(float(value), count))
+            bar.update(task, advance=1, description=f"loss {history[-1]:.4g}")
+
+    # The first batch again, to see the last update and to compare like with like.
+    final = _check_finite(float(step(state, source, key, first)[1]), num_steps)
+    _warn_if_worse(history, final)
+    nnx.update((model, optimizer), state)
+    return np.array(history, np.float32)
+
+
+def _check_key(key: Any) -> PRNGKeyArray:
+    key = checks.random_keys("key", key)
+    if checks.is_traced(key) or key.shape:
+        raise ValueError(f"key must be a single key, outside jit and vmap, got {key!r}")
+    return key
+
+
+def _choose_loss(loss: Any, group: UeGroup | None, delay: str) -> Loss:
+    checks.choice("delay", delay, ("tracked", "fixed"))
+    if loss is not None:
+        if not callable(loss):
+            raise ValueError(f"loss must be a function of (model, batch), got {loss!r}")
+        return loss
+    if group is not None:
+        check_group(group)
+        if group.batch_shape:
+            raise ValueError(
+                f"group must be one group, got a batch of shape {group.batch_shape}; to give each "
+                "example its own, pass data=(rx_grid, h, group)"
+            )
+    return functools.partial(estimation_error_db, group=group, delay=delay)
+
+
+def _choose_optimizer(optimizer: Any, model: nnx.Module, num_steps: int) -> nnx.Optimizer:
+    if isinstance(optimizer, nnx.Optimizer):
+        return optimizer
+    if optimizer is None:
+        warm_up = num_steps // 10
+        rate = optax.warmup_cosine_decay_schedule(0, _PEAK_LEARNING_RATE, warm_up, num_steps)
+        # A short memory for the gradients' size, which changes quickly at first.
+        optimizer = optax.adam(rate, b2=0.95)
+    checks.instance("optimizer", optimizer, optax.GradientTransformation, "try optax.adam(0.01)")
+    return nnx.Optimizer(model, optimizer, wrt=nnx.Param)
+
+
+def _progress_bar(shown: bool) -> bars.Progress:
+    return bars.Progress(
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeRemainingColumn(elapsed_when_finished=True),
+        bars.TextColumn("{task.description}"),
+        console=Console(stderr=True, quiet=not shown),
+        redirect_stdout=False,
+        disable=not shown,
+    )
+
+
+def _check_finite(loss: float, num_updates: int) -> float:
+    if math.isfinite(loss):
+        return loss
+    remedy = "lower the learning rate, or " if num_updates else ""
+    raise FloatingPointError(
+        f"the loss is {loss} after {num_updates} steps, so the model is left as it was; {remedy}"
+        "look in data for NaN, a channel of zeros or an invalid group"
+    )
+
+
+def _warn_if_worse(history: list[float], final: float) -> None:
+    batch_noise = np.median(abs(np.diff(history))) if len(history) > 2 else 0
+    if final > history[0] + batch_noise:
+        warnings.warn(
+            f"training raised the first batch's loss from {history[0]:.4g} to {final:.4g}; lower "
+            "the learning rate, or take more steps or larger batches",
+            RuntimeWarning,
+            stacklevel=3,
+        )
