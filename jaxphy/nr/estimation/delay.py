@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Complex64, Float32
 
+from jaxphy._core.phasors import phasor
 from jaxphy.nr.estimation.tiling import MAX_WINDOW_PRB
 from jaxphy.nr.grid.dmrs import Comb
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
@@ -23,7 +24,7 @@ def rotations(slope: Float32[Array, ""], comb: Comb) -> tuple[Array, Array]:
     """Return the shift and unshift sequences for a delay."""
     pilots = comb.subcarriers(MAX_WINDOW_PRB)
     outputs = np.arange(-comb.max_offset, SUBCARRIERS_PER_PRB * MAX_WINDOW_PRB)
-    return _phasor(slope * pilots.astype(np.float32)), _phasor(-slope * outputs.astype(np.float32))
+    return phasor(slope * pilots.astype(np.float32)), phasor(-slope * outputs.astype(np.float32))
 
 
 def fixed_slope(unshift_seq: Complex64[Array, " n"]) -> Float32[Array, ""]:
@@ -70,8 +71,3 @@ def _slope(lag_product: Complex64[Array, ""], spacing: int) -> Float32[Array, ""
     # The angle has no gradient at zero, where silence is given no delay.
     lag_product = jnp.where(lag_product == 0, 1, lag_product)
     return jnp.angle(lag_product.conj()) / (2 * math.pi * spacing)
-
-
-def _phasor(turns: Array) -> Array:
-    angle = 2 * math.pi * (turns - jnp.round(turns))
-    return lax.complex(jnp.cos(angle), jnp.sin(angle))

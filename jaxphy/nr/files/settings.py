@@ -18,7 +18,8 @@ from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import MAX_COMMON_PRB, SYMBOLS_PER_SLOT
 
 MAX_SETTINGS_BYTES = 2**20
-_MAY_BE_LISTS = ("dmrs_symbols", "ports", "n_id", "n_scid")
+_MAY_BE_LISTS = ("dmrs_symbols", "ports", "layers_per_ue", "n_id", "n_scid")
+_FLAGS = ("transform_precoding",)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +30,11 @@ class Settings:
     dmrs_length: Any = 1
     config_type: Any = 1
     num_cdm_groups_without_data: Any = 2
+    transform_precoding: Any = False
+    hopping: Any = "none"
     ports: Any = 0
+    layers_per_ue: Any = None  # one UE
+    prg_size: Any = None  # one precoder
     start_prb: Any = None  # where the grid begins
     num_prb: Any = None  # the rest of the grid
     grid_start_prb: Any = 0
@@ -60,6 +65,8 @@ class Settings:
             num_symbols=(
                 SYMBOLS_PER_SLOT - start_symbol if self.num_symbols is None else self.num_symbols
             ),
+            layers_per_ue=None if self.layers_per_ue is None else _listed(self.layers_per_ue),
+            prg_size=self.prg_size,
             ports=self.ports,
             start_prb=start_prb,
             slot_number=self.slot_number,
@@ -74,12 +81,14 @@ class Settings:
         )
 
     def _dmrs(self) -> Dmrs:
-        listed = self.dmrs_symbols if isinstance(self.dmrs_symbols, list) else [self.dmrs_symbols]
+        checks.choice("hopping", self.hopping, ("none", "group", "sequence"))
         return Dmrs(
-            checks.static_ints("dmrs_symbols", listed, 0, SYMBOLS_PER_SLOT - 1),
+            checks.static_ints("dmrs_symbols", _listed(self.dmrs_symbols), 0, SYMBOLS_PER_SLOT - 1),
             checks.static_int("dmrs_length", self.dmrs_length, 1, 2),
             self.config_type,
             self.num_cdm_groups_without_data,
+            self.transform_precoding,
+            None if self.hopping == "none" else self.hopping,
         )
 
     def _spacing_khz(self) -> float:
@@ -119,6 +128,10 @@ def embedded_settings(file: ArrayFile) -> tuple[dict[str, Any], str | None]:
         return {}, f"ignored the config entry: {error}"
     unknown = ", ".join(key for key in settings if key not in KEYS)
     return _known(settings, source), unknown and f"ignored unknown keys in {source}: {unknown}"
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _as_table(entry: Any, source: str) -> dict[str, Any]:
@@ -164,9 +177,13 @@ def _known(settings: dict[str, Any], source: str) -> dict[str, Any]:
 
 
 def _plain(key: str, value: Any, source: str) -> Any:
-    """A number, a string or a flat list. MATLAB stores every integer as a matrix of doubles."""
+    """A flag, number, string or flat list. MATLAB stores every integer as a matrix of doubles."""
     if isinstance(value, np.ndarray | np.generic):
         value = np.squeeze(value).tolist()
+    if key in _FLAGS:
+        if value not in (0, 1):  # MATLAB's logicals load as numbers.
+            raise ValueError(f"{key} in {source} must be true or false, got {value!r}")
+        return bool(value)
     if isinstance(value, list) and key in _MAY_BE_LISTS:
         return [_scalar(key, entry, source) for entry in value]
     return _scalar(key, value, source)

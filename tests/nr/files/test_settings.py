@@ -1,0 +1,61 @@
+"""The keys for precoding in a settings file. The rest are tested through the command."""
+
+import json
+
+import pytest
+import scipy.io
+
+from jaxphy import nr
+from jaxphy._core.arrays import open_arrays
+from jaxphy.nr.files.settings import Settings, embedded_settings, read_settings
+
+PRECODED = {
+    "dmrs_symbols": [2, 11],
+    "ports": [0, 2],
+    "transform_precoding": True,
+    "hopping": "group",
+    "layers_per_ue": [1, 1],
+    "prg_size": 2,
+}
+
+
+def group_from(path, settings):
+    if path.suffix == ".mat":
+        scipy.io.savemat(path, {"config": settings})
+        with open_arrays(path) as file:
+            return Settings(**embedded_settings(file)[0]).group(num_grid_prb=6)
+    toml = "\n".join(f"{key} = {json.dumps(value)}" for key, value in settings.items())
+    path.write_text(toml if path.suffix == ".toml" else json.dumps(settings))
+    return Settings(**read_settings(path)).group(num_grid_prb=6)
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.toml", "a.mat"])
+def test_precoding_keys_reach_the_group(tmp_path, name):
+    group = group_from(tmp_path / name, PRECODED)
+    assert group.dmrs == nr.Dmrs((2, 11), transform_precoding=True, hopping="group")
+    assert (group.layers_per_ue, group.prg_size) == ((1, 1), 2)
+
+
+@pytest.mark.parametrize(
+    "given", [{}, {"transform_precoding": 0, "hopping": "none", "layers_per_ue": 2}]
+)
+def test_the_default_is_one_ue_with_cp_ofdm_and_one_precoder(tmp_path, given):
+    group = group_from(tmp_path / "a.json", {"dmrs_symbols": 2, "ports": [0, 1], **given})
+    assert (group.dmrs, group.layers_per_ue, group.prg_size) == (nr.Dmrs((2,)), None, None)
+
+
+@pytest.mark.parametrize(
+    ("changes", "rule"),
+    [
+        ({"transform_precoding": "yes"}, "transform_precoding in .* must be true or false"),
+        ({"transform_precoding": [1]}, "must be true or false"),
+        ({"transform_precoding": False}, "needs transform_precoding"),
+        ({"hopping": "both"}, "'none', 'group', 'sequence'"),
+        ({"hopping": True}, "hopping in .* must be a single value"),
+        ({"layers_per_ue": [1, 2]}, "must add up to the 2 ports"),
+        ({"prg_size": 8}, r"prg_size must be in 1\.\.4"),
+    ],
+)
+def test_wrong_precoding_keys_are_refused(tmp_path, changes, rule):
+    with pytest.raises(ValueError, match=rule):
+        group_from(tmp_path / "a.json", PRECODED | changes)
