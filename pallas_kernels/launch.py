@@ -137,6 +137,34 @@ mlir.register_lowering(_require_cuda, _refuse_platform)
 mlir.register_lowering(_require_cuda, lambda _, operand, remedy: [operand], platform="cuda")
 
 
+def implement(
+    primitive: Primitive,
+    result_type: Callable[..., Any],
+    *,
+    xla: Callable[..., jax.Array],
+    kernel: Callable[..., jax.Array],
+) -> None:
+    """Run a primitive as `kernel` on CUDA and in the interpreter, and as `xla` elsewhere."""
+
+    def type_and_effects(*operands: Any, **parameters: Any) -> tuple[Any, Any]:
+        effects: Any = frozenset()
+        if interpreted.value:  # The interpreter works by callbacks, which must be declared.
+            effects = jax.make_jaxpr(functools.partial(kernel, **parameters))(*operands).effects
+        return result_type(*operands, **parameters), effects
+
+    def off_cuda(*operands: jax.Array, **parameters: Any) -> jax.Array:
+        return (kernel if interpreted.value else xla)(*operands, **parameters)
+
+    @jax.disable_jit(False)
+    def eagerly(*operands: jax.Array, **parameters: Any) -> jax.Array:
+        return jax.jit(functools.partial(primitive.bind, **parameters))(*operands)
+
+    primitive.def_effectful_abstract_eval(type_and_effects)
+    primitive.def_impl(eagerly)
+    mlir.register_lowering(primitive, mlir.lower_fun(off_cuda, multiple_results=False))
+    mlir.register_lowering(primitive, mlir.lower_fun(kernel, multiple_results=False), "cuda")
+
+
 def varying_like(values: Tree, operands: Any) -> Tree:
     """Under `shard_map`, mark `values` as differing between devices wherever an operand does."""
 
@@ -224,7 +252,7 @@ def run(
         # One grid axis, as the others hold at most 65,535 blocks.
         *entry, block = unravel(lax.axis_index("block"), (*batch, num_blocks))
         num_global = len(leaves) + len(updated) + len(results)
-        own = [_entry_of(ref, entry) for ref in refs[:num_global]]
+        own = [entry_of(ref, entry) for ref in refs[:num_global]]
         body(
             block,
             *jax.tree.unflatten(tree, own[: len(leaves)]),
@@ -268,7 +296,8 @@ def unravel(index: jax.Array, shape: Shape) -> list[jax.Array]:
     return [index, *reversed(coordinates)]
 
 
-def _entry_of(ref: Any, entry: Sequence[jax.Array]) -> Any:
+def entry_of(ref: Any, entry: Sequence[jax.Array]) -> Any:
+    """One entry of a ref that starts with the batch's axes, or with 1 in their place."""
     if not entry:
         return ref
     return ref.at[tuple(i if size > 1 else 0 for i, size in zip(entry, ref.shape, strict=False))]

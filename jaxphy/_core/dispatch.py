@@ -9,10 +9,12 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxphy._core import checks
+from jaxphy._core.linear import partial_jvp
 from pallas_kernels import launch
 
 Implementation = Literal["auto", "xla", "pallas"]
 Result = TypeVar("Result")
+StandIn = Callable[[Result, Any, Any], Result]
 
 
 def check_implementation(implementation: Any) -> None:
@@ -25,10 +27,14 @@ def dispatch(
     xla: Callable[..., Result],
     kernel: Callable[..., Result],
     obstacle: str | None = None,
+    stand_in: StandIn[Result] | None = None,
 ) -> Result:
-    """Run `xla` or `kernel` on the operands. Derivatives always come from `xla`.
+    """Run `xla` or `kernel` on the operands.
 
     `obstacle` says why the kernel cannot take these operands, if it cannot.
+
+    The kernel's derivatives are those of `xla`, or else of `stand_in(result, operands, moved)` in
+    `moved`, at `moved = operands`. Its value is unused, so it can be made of cheaper parts.
     """
     if implementation == "xla":
         return xla(*operands)
@@ -41,8 +47,9 @@ def dispatch(
         raise NotImplementedError(f"{obstacle}; pass implementation='xla'")
     else:
         chosen = functools.partial(_on_cuda_only, kernel)
+    stand_in = stand_in or (lambda _, __, moved: xla(*moved))
     # Under `shard_map` both versions must agree on which results differ between devices.
-    return _differentiated_as(xla, chosen, launch.varying_like(operands, operands))
+    return _differentiated_as(stand_in, chosen, launch.varying_like(operands, operands))
 
 
 def _varying(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -55,7 +62,7 @@ def _on_cuda_only(kernel: Callable[..., Result], *operands: Any) -> Result:
 
 
 def _differentiated_as(
-    reference: Callable[..., Result], function: Callable[..., Result], operands: tuple[Any, ...]
+    stand_in: StandIn[Result], function: Callable[..., Result], operands: tuple[Any, ...]
 ) -> Result:
     leaves, tree = jax.tree.flatten(operands)
 
@@ -66,12 +73,12 @@ def _differentiated_as(
 
     def call_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Result, Result]:
         moving = {i: t for i, t in enumerate(tangents) if not isinstance(t, SymbolicZero)}
+        result = call(*primals)
 
-        def vary(moved: dict[int, jax.Array]) -> Result:
-            leaves = [moved.get(i, primal) for i, primal in enumerate(primals)]
-            return reference(*jax.tree.unflatten(tree, leaves))
+        def vary(*moved: jax.Array) -> Result:
+            return stand_in(result, tree.unflatten(primals), tree.unflatten(moved))
 
-        return call(*primals), jax.jvp(vary, ({i: primals[i] for i in moving},), (moving,))[1]
+        return result, partial_jvp(vary, primals, moving)
 
     call.defjvp(call_jvp, symbolic_zeros=True)
     return call(*leaves)

@@ -10,6 +10,7 @@ from jaxtyping import Array
 from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.dispatch import Implementation, check_implementation, dispatch
+from jaxphy.nr.estimation.derivatives import first_order_estimate
 from jaxphy.nr.estimation.filters import Filters, check_filters
 from jaxphy.nr.estimation.mmse import ChannelEstimate, estimate_with_xla
 from jaxphy.nr.estimation.mmse_kernel import estimate_with_kernel, kernel_obstacle
@@ -74,6 +75,7 @@ def _estimate(
         xla=functools.partial(estimate_with_xla, tracked=tracked),
         kernel=functools.partial(estimate_with_kernel, tracked=tracked),
         obstacle=kernel_obstacle(rx_grid, group),
+        stand_in=functools.partial(first_order_estimate, tracked=tracked),
     )
     return map_batch_axes(
         estimate_one,

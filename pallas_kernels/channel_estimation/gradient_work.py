@@ -1,0 +1,132 @@
+"""How the backward pass is dealt out to blocks, and how their sums are joined into a bank."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from pallas_kernels import launch
+from pallas_kernels.channel_estimation.plan import Plan
+from pallas_kernels.channel_estimation.strips import (
+    NARROW_WINDOW_PRB,
+    Strip,
+    count_precoded_strips,
+    precoded_strip,
+    strip_table,
+)
+from pallas_kernels.channel_estimation.work import Split, Task, split_work
+from pallas_kernels.sizes import ceil_div
+
+NUM_ROWS = 32  # of a filter, for each strip: a tile's outputs and the spare rows, in eights
+_MAX_TAPS_PER_BLOCK = 24  # More sums would not fit in the registers.
+_REGISTERS_PER_LANE = 168
+
+
+class Share(NamedTuple):
+    """A block's work: some taps of one strip of one bank, for a run of items."""
+
+    kept: list[Array]  # which bank
+    strip: Array
+    first_tap: Array
+    first_item: Array
+    num_items: Array
+
+
+class Shares(NamedTuple):
+    """An item is a task of `split` for each warp of a block, all in one group."""
+
+    kept: launch.Shape
+    summed: launch.Shape  # the batch, with 1 for each kept axis
+    split: Split
+    strips: Strip  # of arrays
+    pilots_per_prb: int
+    num_parts: int  # that a strip's taps are cut into
+    taps_per_block: int
+    items_per_share: int
+
+    @property
+    def num_items(self) -> int:
+        return math.prod(self.summed) * self.split.num_blocks
+
+    @property
+    def grid(self) -> launch.Shape:
+        num_shares = ceil_div(self.num_items, self.items_per_share)
+        return (*self.kept, num_shares, len(self.strips.width), self.num_parts)
+
+    @property
+    def share_size(self) -> int:
+        return math.prod(self.grid[-2:]) * NUM_ROWS * self.taps_per_block
+
+    @property
+    def num_blocks(self) -> int:
+        return math.prod(self.grid)
+
+    def of_block(self, block: Array) -> Share:
+        *kept, share, strip, part = launch.unravel(block, self.grid)
+        first_item = share * self.items_per_share
+        num_items = jnp.minimum(self.num_items - first_item, self.items_per_share)
+        return Share(kept, strip, part * self.taps_per_block, first_item, num_items)
+
+    def item(self, share: Share, step: Array, groups: Any) -> tuple[Any, Task]:
+        """Return the refs of one group among `groups`, and this warp's task in it."""
+        shape = (*self.summed, self.split.num_blocks)
+        *summed, block = launch.unravel(share.first_item + step, shape)
+        entry = [kept + other for kept, other in zip(share.kept, summed, strict=True)]
+        return jax.tree.map(lambda ref: launch.entry_of(ref, entry), groups), self.split.task(block)
+
+    def assemble(self, partial_sums: Array, bank_shape: launch.Shape) -> Array:
+        """Add each block's `[row, tap]` to its place in a `[row, tap, filter]` bank.
+
+        Every element gathers its terms, since a scatter would add them in no fixed order.
+        """
+        row, tap, filter_index = np.indices(bank_shape, np.int32).reshape(3, 1, -1)
+        strips = Strip(*(field[:, None] for field in self.strips))
+        row = row - strips.first_row
+        covered = (row >= 0) & (row < NUM_ROWS) & (filter_index == strips.filter_index)
+        covered &= tap < self.pilots_per_prb * strips.window_size
+
+        by_share = partial_sums.reshape(math.prod(self.kept), self.grid[-3], self.share_size)
+        part, tap = np.divmod(tap, self.taps_per_block)
+        strip = np.arange(len(row))[:, None]
+        shape = (*self.grid[-2:], NUM_ROWS, self.taps_per_block)
+        element = np.ravel_multi_index((strip, part, row, tap), shape, mode="clip").astype(np.int32)
+        terms = jnp.where(covered[None, None], by_share[:, :, element], 0)
+        return terms.sum(axis=(1, 2)).reshape(self.kept + bank_shape)
+
+
+def strips_of_bank(plan: Plan, small: bool) -> np.ndarray:
+    """The strips that use the small bank, or else those that do not, as int32 `[strip, 8]`."""
+    if not plan.prg_size:
+        return strip_table(plan)
+    sizes = plan.num_prb, plan.prg_size, plan.num_prb // plan.prg_size
+    with jax.ensure_compile_time_eval():
+        strips = precoded_strip(*sizes, jnp.arange(count_precoded_strips(*sizes), dtype=jnp.int32))
+    table = np.stack(np.broadcast_arrays(*strips), axis=1, dtype=np.int32)
+    return table[(np.asarray(strips.window_size) < NARROW_WINDOW_PRB) == small]
+
+
+def share_out(plan: Plan, batch: launch.Shape, kept: launch.Shape, strips: Strip) -> Shares:
+    """Make about as many blocks as the device runs at once, whatever the size of the batch."""
+    num_strips, num_taps = len(strips.width), plan.pilots_per_prb * int(strips.window_size.max())
+    num_parts = ceil_div(num_taps, _MAX_TAPS_PER_BLOCK)
+    taps_per_block = 8 * ceil_div(num_taps, 8 * num_parts)
+    wanted_blocks = launch.target_gpu().resident_blocks(_REGISTERS_PER_LANE)
+
+    # Antennas are spread over warps until those fill the device, and each group fills a block.
+    num_tasks, num_pieces = len(plan.positions) * plan.num_layers, num_strips * num_parts
+    num_warps = math.prod(batch) * num_pieces * num_tasks
+    antennas_per_warp = min(
+        launch.share_per_warp(plan.num_antennas, num_warps, wanted_blocks),
+        launch.share_per_warp(plan.num_antennas, num_tasks, wanted_blocks=1),
+    )
+    split = split_work(plan, 1, antennas_per_warp, max_at_once=1)
+
+    summed = tuple(size if own == 1 else 1 for size, own in zip(batch, kept, strict=True))
+    num_shares = max(wanted_blocks // max(math.prod(kept) * num_pieces, 1), 1)
+    items_per_share = max(ceil_div(math.prod(summed) * split.num_blocks, num_shares), 1)
+    return Shares(
+        kept, summed, split, strips, plan.pilots_per_prb, num_parts, taps_per_block, items_per_share
+    )
