@@ -38,7 +38,7 @@ def dispatch(
     """
     if implementation == "xla":
         return xla(*operands)
-    obstacle = launch.obstacle() or obstacle
+    obstacle = launch.obstacle() or obstacle or _sharding_obstacle(operands)
     if implementation == "auto":
         if obstacle:
             return xla(*operands)
@@ -50,6 +50,15 @@ def dispatch(
     stand_in = stand_in or (lambda _, __, moved: xla(*moved))
     # Under `shard_map` both versions must agree on which results differ between devices.
     return _differentiated_as(stand_in, chosen, launch.varying_like(operands, operands))
+
+
+def _sharding_obstacle(operands: Any) -> str | None:
+    # `vmap` hides the sharding of a batch axis, but not its mesh.
+    meshes = [jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(operands)]
+    axes = {axis for mesh in meshes for axis in mesh.explicit_axes}
+    if axes <= set(jax.sharding.get_abstract_mesh().manual_axes):
+        return None
+    return "a kernel runs on one device, so on a mesh with explicit axes it needs jax.shard_map"
 
 
 def _varying(function: Callable[..., Result]) -> Callable[..., Result]:

@@ -16,6 +16,7 @@ from jax import Array
 
 from pallas_kernels import lanes, launch
 from pallas_kernels.channel_estimation.coefficients import spare_rows
+from pallas_kernels.channel_estimation.gradient_sum import add_partial_sums
 from pallas_kernels.channel_estimation.gradient_work import (
     NUM_ROWS,
     Shares,
@@ -49,30 +50,32 @@ def correlate_pilots(
     slot: Slot,
     outcome: Outcome,
     *,
-    bank_shape: launch.Shape,
+    bank: jax.ShapeDtypeStruct,
     small: bool,
 ) -> Array:
-    """Return the cotangent of a complex bank, `[*kept, *bank_shape]`. Invalid groups add nothing.
+    """Return the cotangent of a bank, `[*kept, *bank.shape]`. Invalid groups add nothing.
 
     `kept` is `batch` with 1 for each axis to sum over. The groups' arrays start with the axes of
     `batch`, or with 1 in their place; the tables of sequences in `slot` have none of them.
     `small` says that the bank is the one for windows under 4 PRBs.
     """
     strips = strips_of_bank(plan, small)
-    shares = share_out(plan, batch, kept, Strip(*strips.T))
+    shares = share_out(plan, batch, kept, strips)
+    if not shares.num_blocks:
+        return jnp.zeros(kept + bank.shape, bank.dtype)
     sequences = {"gold_masks": slot.gold_masks, "low_papr": slot.low_papr}
     groups = slot._replace(**dict.fromkeys(sequences)), outcome
     groups = jax.tree.map(lambda x: x[..., None] if x.ndim == len(batch) else x, groups)
-    piece = (NUM_ROWS, shares.taps_per_block)
+    piece = (NUM_ROWS, shares.taps_per_block, 2)
     (partial_sums,) = launch.run(
         functools.partial(_correlate_block, plan, shares),
         [groups, sequences, jnp.asarray(strips)],
-        [jax.ShapeDtypeStruct((shares.num_blocks, *piece), jnp.complex64)],
+        [jax.ShapeDtypeStruct((shares.num_blocks, *piece), jnp.float32)],
         num_blocks=shares.num_blocks,
-        shared=[jax.ShapeDtypeStruct((WARPS_PER_BLOCK, *piece, 2), jnp.float32)],
+        shared=[jax.ShapeDtypeStruct((WARPS_PER_BLOCK, *piece), jnp.float32)],
         name="correlate_pilots",
     )
-    return shares.assemble(partial_sums, bank_shape)
+    return add_partial_sums(shares, partial_sums, bank)
 
 
 def _correlate_block(
@@ -161,7 +164,7 @@ def _sum_over_tiles(cotangent: Complex, pilots: Complex) -> Sums:
 
 def _store_block_sum(sums: Sums, by_warp: Any, partial_sums: Any, block: Array) -> None:
     """Add up the four warps' sums through shared memory."""
-    _, num_rows, num_taps = partial_sums.shape
+    _, num_rows, num_taps, _ = partial_sums.shape
     size, shape = num_rows * num_taps, sums[0].re.shape[:-1]
     warp, eighth, quarter = launch.unravel(lanes.lane_index(), (-1, 8, 4))
     row, tap = 8 * lanes.iota(shape, 0) + eighth, 8 * lanes.iota(shape, 1) + 2 * quarter
@@ -173,4 +176,5 @@ def _store_block_sum(sums: Sums, by_warp: Any, partial_sums: Any, block: Array) 
         Complex(*lanes.gather_vector(by_warp, 2 * (other * size + element), 2))
         for other in range(WARPS_PER_BLOCK)
     ]
-    lanes.store_complex(partial_sums.at[block], element, [functools.reduce(operator.add, terms)])
+    total = functools.reduce(operator.add, terms)
+    lanes.scatter_vector(partial_sums.at[block], 2 * element, [total.re, total.im])

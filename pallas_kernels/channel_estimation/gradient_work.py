@@ -1,6 +1,8 @@
-"""How the backward pass is dealt out to blocks, and how their sums are joined into a bank."""
+"""How the backward pass is dealt out to blocks."""
 
+import itertools
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -22,7 +24,16 @@ from pallas_kernels.sizes import ceil_div
 
 NUM_ROWS = 32  # of a filter, for each strip: a tile's outputs and the spare rows, in eights
 _MAX_TAPS_PER_BLOCK = 24  # More sums would not fit in the registers.
-_REGISTERS_PER_LANE = 168
+_REGISTERS_PER_LANE = 208  # as assembled for double symbols and a tracked delay
+
+
+class Family(NamedTuple):
+    """Strips that use the same rows of one filter."""
+
+    filter_index: int
+    first_row: int
+    num_taps: int
+    strips: range
 
 
 class Share(NamedTuple):
@@ -41,8 +52,7 @@ class Shares(NamedTuple):
     kept: launch.Shape
     summed: launch.Shape  # the batch, with 1 for each kept axis
     split: Split
-    strips: Strip  # of arrays
-    pilots_per_prb: int
+    families: tuple[Family, ...]
     num_parts: int  # that a strip's taps are cut into
     taps_per_block: int
     items_per_share: int
@@ -52,20 +62,19 @@ class Shares(NamedTuple):
         return math.prod(self.summed) * self.split.num_blocks
 
     @property
-    def grid(self) -> launch.Shape:
-        num_shares = ceil_div(self.num_items, self.items_per_share)
-        return (*self.kept, num_shares, len(self.strips.width), self.num_parts)
+    def num_shares(self) -> int:
+        return ceil_div(self.num_items, self.items_per_share)
 
     @property
-    def share_size(self) -> int:
-        return math.prod(self.grid[-2:]) * NUM_ROWS * self.taps_per_block
+    def grid(self) -> launch.Shape:
+        return (*self.kept, self.num_parts, self.families[-1].strips.stop, self.num_shares)
 
     @property
     def num_blocks(self) -> int:
         return math.prod(self.grid)
 
     def of_block(self, block: Array) -> Share:
-        *kept, share, strip, part = launch.unravel(block, self.grid)
+        *kept, part, strip, share = launch.unravel(block, self.grid)
         first_item = share * self.items_per_share
         num_items = jnp.minimum(self.num_items - first_item, self.items_per_share)
         return Share(kept, strip, part * self.taps_per_block, first_item, num_items)
@@ -77,40 +86,21 @@ class Shares(NamedTuple):
         entry = [kept + other for kept, other in zip(share.kept, summed, strict=True)]
         return jax.tree.map(lambda ref: launch.entry_of(ref, entry), groups), self.split.task(block)
 
-    def assemble(self, partial_sums: Array, bank_shape: launch.Shape) -> Array:
-        """Add each block's `[row, tap]` to its place in a `[row, tap, filter]` bank.
-
-        Every element gathers its terms, since a scatter would add them in no fixed order.
-        """
-        row, tap, filter_index = np.indices(bank_shape, np.int32).reshape(3, 1, -1)
-        strips = Strip(*(field[:, None] for field in self.strips))
-        row = row - strips.first_row
-        covered = (row >= 0) & (row < NUM_ROWS) & (filter_index == strips.filter_index)
-        covered &= tap < self.pilots_per_prb * strips.window_size
-
-        by_share = partial_sums.reshape(math.prod(self.kept), self.grid[-3], self.share_size)
-        part, tap = np.divmod(tap, self.taps_per_block)
-        strip = np.arange(len(row))[:, None]
-        shape = (*self.grid[-2:], NUM_ROWS, self.taps_per_block)
-        element = np.ravel_multi_index((strip, part, row, tap), shape, mode="clip").astype(np.int32)
-        terms = jnp.where(covered[None, None], by_share[:, :, element], 0)
-        return terms.sum(axis=(1, 2)).reshape(self.kept + bank_shape)
-
 
 def strips_of_bank(plan: Plan, small: bool) -> np.ndarray:
-    """The strips that use the small bank, or else those that do not, as int32 `[strip, 8]`."""
-    if not plan.prg_size:
-        return strip_table(plan)
-    sizes = plan.num_prb, plan.prg_size, plan.num_prb // plan.prg_size
-    with jax.ensure_compile_time_eval():
-        strips = precoded_strip(*sizes, jnp.arange(count_precoded_strips(*sizes), dtype=jnp.int32))
-    table = np.stack(np.broadcast_arrays(*strips), axis=1, dtype=np.int32)
-    return table[(np.asarray(strips.window_size) < NARROW_WINDOW_PRB) == small]
+    """The strips that use the small bank, or else those that do not, as int32 `[strip, 8]`.
+
+    Those of a family are adjacent.
+    """
+    table = _precoded_strips(plan, small) if plan.prg_size else strip_table(plan)
+    strips = Strip(*table.T)
+    return table[np.lexsort((strips.first_row, strips.filter_index))]
 
 
-def share_out(plan: Plan, batch: launch.Shape, kept: launch.Shape, strips: Strip) -> Shares:
-    """Make about as many blocks as the device runs at once, whatever the size of the batch."""
-    num_strips, num_taps = len(strips.width), plan.pilots_per_prb * int(strips.window_size.max())
+def share_out(plan: Plan, batch: launch.Shape, kept: launch.Shape, strips: np.ndarray) -> Shares:
+    """Make at most as many blocks as the device runs at once, however many groups share a bank."""
+    families = tuple(_families(plan, strips))
+    num_strips, num_taps = len(strips), max(family.num_taps for family in families)
     num_parts = ceil_div(num_taps, _MAX_TAPS_PER_BLOCK)
     taps_per_block = 8 * ceil_div(num_taps, 8 * num_parts)
     wanted_blocks = launch.target_gpu().resident_blocks(_REGISTERS_PER_LANE)
@@ -127,6 +117,23 @@ def share_out(plan: Plan, batch: launch.Shape, kept: launch.Shape, strips: Strip
     summed = tuple(size if own == 1 else 1 for size, own in zip(batch, kept, strict=True))
     num_shares = max(wanted_blocks // max(math.prod(kept) * num_pieces, 1), 1)
     items_per_share = max(ceil_div(math.prod(summed) * split.num_blocks, num_shares), 1)
-    return Shares(
-        kept, summed, split, strips, plan.pilots_per_prb, num_parts, taps_per_block, items_per_share
-    )
+    return Shares(kept, summed, split, families, num_parts, taps_per_block, items_per_share)
+
+
+def _precoded_strips(plan: Plan, small: bool) -> np.ndarray:
+    assert plan.prg_size
+    sizes = plan.num_prb, plan.prg_size, plan.num_prb // plan.prg_size
+    with jax.ensure_compile_time_eval():
+        strips = precoded_strip(*sizes, jnp.arange(count_precoded_strips(*sizes), dtype=jnp.int32))
+    table = np.stack(np.broadcast_arrays(*strips), axis=1, dtype=np.int32)
+    return table[(np.asarray(strips.window_size) < NARROW_WINDOW_PRB) == small]
+
+
+def _families(plan: Plan, table: np.ndarray) -> Iterator[Family]:
+    def rows_used(strip: Strip) -> tuple[int, int, int]:
+        return strip.filter_index, strip.first_row, plan.pilots_per_prb * strip.window_size
+
+    stop = 0
+    for rows, members in itertools.groupby(map(Strip._make, table.tolist()), rows_used):
+        start, stop = stop, stop + len(list(members))
+        yield Family(*rows, range(start, stop))

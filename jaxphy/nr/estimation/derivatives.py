@@ -51,11 +51,12 @@ def first_order_estimate(
     h, parts = by_grid.h, precoding_groups(group.num_prb, group.prg_size)
     for bank in sorted({tile(num_prb).bank for num_prb, _ in parts}):
         table = getattr(moved_filters, bank) if tracked else _rotated_bank(moved_filters, bank)
+        table_type = jax.ShapeDtypeStruct(table.shape, table.dtype)
         apply_table = LinearMap(
-            x=jax.ShapeDtypeStruct(table.shape, table.dtype),
+            x=table_type,
             y=jax.ShapeDtypeStruct(h.shape, h.dtype),
             xla=functools.partial(_apply_table, bank),
-            transposed_kernel=functools.partial(_correlate_with_kernel, bank),
+            transposed_kernel=functools.partial(_correlate_with_kernel, bank, table_type),
         )
         h += apply_table(table, context)
     delay = jnp.where(estimate.valid, slope / moved_filters.subcarrier_spacing, 0)
@@ -90,19 +91,23 @@ def _apply_table(bank: str, table: Array, context: _Context) -> Array:
 
 
 def _correlate_with_kernel(
-    bank: str, batch: Shape, kept: Shape, cotangent: Array, context: _Context
+    bank: str,
+    table: jax.ShapeDtypeStruct,
+    batch: Shape,
+    kept: Shape,
+    cotangent: Array,
+    context: _Context,
 ) -> Array:
     # Mosaic GPU is slow to import, and absent where the kernels cannot run.
     from pallas_kernels.channel_estimation.gradient import Outcome, correlate_pilots
 
     rx_grid, group, grid_start_prb, valid, slope = context
-    table = correlate_pilots(
+    return correlate_pilots(
         kernel_plan(rx_grid, group, tracked=slope is not None),
         batch,
         kept,
         kernel_slot(rx_grid, group, grid_start_prb),
         Outcome(cotangent, valid, slope),
-        bank_shape=table_shapes(group.dmrs.config_type)[bank],
+        bank=table,
         small=bank not in WINDOW_PRB,
     )
-    return table if slope is None else table.real

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from jaxphy import nr
+from pallas_kernels import launch
 from tests import reference
 from tests.reference import error_db
 
@@ -83,6 +84,27 @@ def test_batch_axes_are_summed_only_where_filters_are_shared(run_kernel, delay):
     groups = nr.stack_groups([GROUP, GROUP.replace(ports=(1, 2)), GROUP.replace(start_prb=1)])
     grids, cotangent = reference.noise((2, 1, 1, 14, 36)), cotangent_for(GROUP, 2, 3, 1)
     assert_matches_xla(run_kernel, by_filters, grids, groups, filters, cotangent, delay=delay)
+
+
+@thorough
+def test_a_small_gpu_takes_several_groups_in_each_block(run_kernel, filters, monkeypatch):
+    monkeypatch.setattr(launch, "target_gpu", lambda: launch.H100._replace(num_multiprocessors=2))
+    groups = nr.UeGroup(ONE, 2, ports=(0, 3, 1), n_id=np.arange(7)[:, None])
+    grids, cotangent = reference.noise((7, 2, 14, 24)), cotangent_for(groups, 7, 2)
+    assert_matches_xla(run_kernel, by_filters, grids, groups, filters, cotangent)
+
+
+def test_shard_map_gives_the_gradient_of_the_whole_batch(filters):
+    mesh, split = jax.sharding.Mesh(jax.devices(), ("slots",)), jax.P("slots")
+    count = 2 * mesh.size
+    grids, cotangent = reference.noise((count, 1, 14, 24)), cotangent_for(GROUP, count, 1)
+
+    @functools.partial(jax.shard_map, mesh=mesh, in_specs=(split, jax.P()), out_specs=split)
+    def estimate(grids, filters):
+        return nr.estimate_channel(grids, GROUP, filters).h
+
+    gradient = jax.jit(lambda f: jax.vjp(functools.partial(estimate, grids), f)[1](cotangent))
+    assert_agree(gradient(filters), with_xla(by_filters, grids, GROUP, filters, cotangent))
 
 
 @thorough

@@ -51,8 +51,24 @@ def test_auto_can_be_differentiated_for_cuda_in_both_modes(filters):
     def power(filters):
         return (abs(nr.estimate_channel(GRID, GROUP, filters).h) ** 2).sum()
 
-    assert "mosaic_gpu" in lower_for_cuda(jax.grad(power), filters)
+    assert "correlate_pilots" in lower_for_cuda(jax.grad(power), filters)
     assert "mosaic_gpu" in lower_for_cuda(lambda f: jax.jvp(power, (f,), (f,)), filters)
+
+
+@pytest.mark.kernel
+def test_the_backward_pass_is_two_launches_however_many_groups_share_the_filters(filters, delay):
+    def gradient(grids, groups, cotangent):
+        def estimate(bank):
+            trained = filters.replace(w_freq4=bank)
+            return nr.estimate_channel(grids, groups, trained, delay=delay).h
+
+        return jax.vjp(estimate, filters.w_freq4)[1](cotangent)
+
+    arguments = np.stack([GRID] * 5)[:, None], nr.stack_groups([GROUP] * 3)
+    text = lower_for_cuda(gradient, *arguments, reference.noise((5, 3, 2, 2, 2, 72)))
+    assert text.count("custom_call @mosaic_gpu") == 2 + {"fixed": 1, "tracked": 2}[delay]
+    assert "stablehlo.dot" not in text
+    assert "5x3x25x24x3" not in text  # a gradient for each group
 
 
 @pytest.mark.skipif(bool(launch.visible_gpus()), reason="the kernel runs here")
@@ -92,6 +108,20 @@ def test_auto_works_under_shard_map(filters):
     assert reference.error_db(h[0], reference.estimate(GRID, GROUP)) < -90
     total = jax.value_and_grad(lambda filters: sharded(GRID[None], filters).h.real.sum())
     assert ("mosaic_gpu" in lower_for_cuda(total, filters)) == (launch.obstacle() is None)
+
+
+@pytest.mark.kernel
+def test_an_explicit_mesh_takes_xla_or_asks_for_shard_map(filters):
+    mesh, split = jax.make_mesh((1,), ("slots",), (jax.sharding.AxisType.Explicit,)), jax.P("slots")
+    grids = jax.device_put(np.stack([GRID, GRID]), jax.NamedSharding(mesh, split))
+    estimate = functools.partial(nr.estimate_channel, group=GROUP, filters=filters)
+    with jax.set_mesh(mesh):
+        h = estimate(grids).h
+        with pytest.raises(NotImplementedError, match="shard_map"):
+            estimate(grids, implementation="pallas")
+        sharded = jax.shard_map(lambda grids: estimate(grids).h, in_specs=split, out_specs=split)
+        assert "mosaic_gpu" in lower_for_cuda(sharded, grids)
+    assert reference.error_db(np.asarray(h)[0], reference.estimate(GRID, GROUP)) < -90
 
 
 def test_auto_works_without_jit(filters):
