@@ -29,12 +29,11 @@ def save_filters(path: str | os.PathLike[str], filters: Any) -> None:
     """
     path = _as_path(path)
     tables = _on_host(filters)
-    settings = getattr(filters, "settings", None)
     entries = {
         "format": _FORMAT_NAME,
         "version": np.int32(FORMAT_VERSION),
         "config_type": np.int32(tables.config_type),
-        "design": np.float32([settings[name] for name in _DESIGN_SETTINGS] if settings else []),
+        "design": np.array(_design_of(filters), np.float32),
         **leaves_of(tables),
     }
     with atomic_write(path) as file:
@@ -96,6 +95,16 @@ def _on_host(filters: Any) -> Filters:
     return tables
 
 
+def _design_of(filters: Any) -> list[Any]:
+    if isinstance(filters, Filters):
+        return []
+
+    from jaxphy.nr.learning.modules import LearnedDesign
+
+    is_design = isinstance(filters, LearnedDesign)
+    return [filters.settings[name] for name in _DESIGN_SETTINGS] if is_design else []
+
+
 def _complex_half(name: str, filters: Filters) -> np.ndarray:
     sequence = np.asarray(getattr(filters, name))
     pairs = np.stack([sequence.real, sequence.imag], axis=-1)
@@ -132,11 +141,20 @@ def _read(file: ArrayFile) -> tuple[Filters, dict[str, Any]]:
     fields: dict[str, Any] = {name: read(name) for name in names}
     design = read("design")
     try:
-        filters = check_one_set("its content", Filters(**fields))
-        values = checks.reals("design", design).ravel()
-        return filters, dict(zip(_DESIGN_SETTINGS, values, strict=True)) if values.size else {}
+        return check_one_set("its content", Filters(**fields)), _check_design(design)
     except ValueError as error:
         raise ValueError(f"{file.path} is damaged: {error}") from None
+
+
+def _check_design(design: np.ndarray) -> dict[str, Any]:
+    if design.shape == (0,):
+        return {}
+    if design.shape != (len(_DESIGN_SETTINGS),):
+        raise ValueError(f"design must hold {_DESIGN_SETTINGS} or nothing, got {design.shape}")
+    return {
+        name: checks.reals(name, value, positive=name != "delay_center")
+        for name, value in zip(_DESIGN_SETTINGS, design, strict=True)
+    }
 
 
 def _as_path(path: Any) -> Path:

@@ -1,6 +1,7 @@
 """A training loop for the learned filters, or for any NNX model that holds them."""
 
 import functools
+import importlib.util
 import math
 import warnings
 from collections.abc import Callable
@@ -79,7 +80,8 @@ def train_filters(
         model, optimizer = nnx.merge(graph, state)
         batch = source(jax.random.fold_in(key, count))
         value, gradients = nnx.value_and_grad(objective)(model, batch)
-        optimizer.update(model, gradients)
+        with jax.numpy_dtype_promotion("standard"):  # Optax raises floats to integer powers.
+            optimizer.update(model, gradients)
         return nnx.state((model, optimizer)), value
 
     first, history = int(optimizer.step[...]), []
@@ -133,12 +135,14 @@ def _choose_optimizer(optimizer: Any, model: nnx.Module, num_steps: int) -> nnx.
 
 
 def _progress_bar(shown: bool) -> bars.Progress:
+    # In a notebook the live bar needs ipywidgets. Without them, only the finished one is shown.
+    in_notebook = None if importlib.util.find_spec("ipywidgets") else False
     return bars.Progress(
         bars.BarColumn(),
         bars.MofNCompleteColumn(),
         bars.TimeRemainingColumn(elapsed_when_finished=True),
         bars.TextColumn("{task.description}"),
-        console=Console(stderr=True, quiet=not shown),
+        console=Console(stderr=True, quiet=not shown, force_jupyter=in_notebook),
         redirect_stdout=False,
         disable=not shown,
     )
