@@ -8,6 +8,7 @@ Every operation is PTX on the GPU and has a plain-JAX twin for the interpreter. 
 an index out of bounds; the GPU does not check.
 """
 
+import contextvars
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -32,6 +33,7 @@ Mask = Array | None
 Carry = TypeVar("Carry")
 
 _WHOLE_WARP = "0xffffffff"
+_lane_in_turn: contextvars.ContextVar[Array | None] = contextvars.ContextVar("lane", default=None)
 
 # Values
 
@@ -40,6 +42,8 @@ def lane_index() -> Array:
     """Each lane's number in its block."""
     if interpreted.value:
         return lax.iota(jnp.int32, LANES_PER_BLOCK)
+    if (lane := _lane_in_turn.get()) is not None:
+        return lane
     return _emit(lambda: [[mgpu_utils.thread_idx()]], (), [((LANES_PER_BLOCK,), jnp.int32)])[0]
 
 
@@ -80,6 +84,11 @@ def unstack(value: Array) -> list[Array]:
     return _emit(lambda registers: np.split(np.array(registers), len(types)), [value], types)
 
 
+def fold(combine: Callable[[Array, Array], Array], value: Array) -> Array:
+    """Combine a value's registers along their first axis."""
+    return functools.reduce(combine, unstack(value))
+
+
 def stack(values: Sequence[Array]) -> Array:
     """Join values along a new first register axis."""
     return rearrange(lambda xp, *values: xp.stack(values), *values)
@@ -109,6 +118,30 @@ def loop(count: int | Array, step: Callable[[Array, Carry], Carry], carry: Carry
     if isinstance(count, int) and count == 1:
         return step(jnp.int32(0), carry)
     return lax.fori_loop(0, count, lambda i, carry: step(jnp.asarray(i, jnp.int32), carry), carry)
+
+
+def take_turns(first: Array, stop: Any, stride: int, turn: Callable[[Array], None]) -> None:
+    """Call `turn`, `unhoisted`, on each of `range(first, stop, stride)`; `first < stride`."""
+    count = lax.div(stop - first + (stride - 1), jnp.int32(stride))
+    loop(count, lambda index, _: unhoisted(turn)(first + index * stride), None)
+
+
+def unhoisted(step: Callable[[Any], Carry]) -> Callable[[Any], Carry]:
+    """Make the body of a loop read the lane's number anew.
+
+    Otherwise the compiler computes all that follows from it before the loop, which for a long body
+    takes dozens of registers.
+    """
+
+    def with_fresh_lane(argument: Any) -> Carry:
+        (lane,) = _ptx("mov.u32 $0, %tid.x;", [lane_index()], [jnp.int32], pure=False)
+        token = _lane_in_turn.set(lane & (LANES_PER_BLOCK - 1))
+        try:
+            return step(argument)
+        finally:
+            _lane_in_turn.reset(token)
+
+    return step if interpreted.value else with_fresh_lane
 
 
 def while_any(
@@ -172,6 +205,27 @@ def gather_vector(ref: Ref, index: Any, width: int, mask: Mask = None) -> list[A
     if interpreted.value:
         return [_twin_load(ref, index + offset, mask) for offset in range(width)]
     return _load(ref, index, mask, [ref.dtype] * width)
+
+
+def gather_among(refs: Sequence[Ref], which: Array, index: Array, mask: Array) -> Array:
+    """`gather` from `refs[which]`, which are read-only, of one type and in global memory."""
+    if interpreted.value:
+        terms = [_twin_load(ref, index, mask & (which == i)) for i, ref in enumerate(refs)]
+        return functools.reduce(jnp.add, terms)
+    shape = jnp.broadcast_shapes(which.shape, index.shape, mask.shape)
+    load, dtype = "mov.b32 $0, 0; @$2 ld.global.nc.b32 $0, [$1];", refs[0].dtype
+
+    def emit(*arguments: Any) -> list[Any]:
+        *memories, (choice,), indices, masks = arguments
+        base = _address(memories[0], 4)
+        for i, memory in enumerate(memories[1:], 1):
+            chosen = arith.cmpi(arith.CmpIPredicate.eq, choice, _constant(i))
+            base = arith.select(chosen, _address(memory, 4), base)
+        return _each_register(load, [_elements(base, indices, 4), masks], [dtype], pure=True)
+
+    return _emit(emit, [which, spread(index, shape), spread(mask, shape)], [(shape, dtype)], refs)[
+        0
+    ]
 
 
 def gather_changing(ref: Ref, index: Any, width: int, mask: Mask = None) -> list[Array]:
@@ -242,6 +296,20 @@ def store_complex(ref: Ref, index: Any, values: Sequence[Complex], mask: Mask = 
         _twin_store(ref, joined, mask)
     else:
         _store(ref, index, mask, parts)
+
+
+def add_complex(ref: Ref, index: Any, values: Sequence[Complex], mask: Mask = None) -> None:
+    """Like `store_complex` of complex64, but add to what is there, without waiting to read it."""
+    if interpreted.value:
+        held = [_twin_load(ref, index + i, mask) for i in range(len(values))]
+        sums = [Complex(x.real, x.imag) + value for x, value in zip(held, values, strict=True)]
+        store_complex(ref, index, sums, mask)
+        return
+    parts = [part for value in values for part in (value.re, value.im)]
+    width = len(parts) if launch.target_gpu().compute_capability >= (9, 0) else 1
+    for first in range(0, len(parts), width):
+        add = f"red.global.add{_vector(width)}.f32 [$0 + {4 * first}], {_operands(1, width)};"
+        _access(add, ref, index, mask, parts[first : first + width])
 
 
 def atomic(
@@ -329,6 +397,15 @@ def warp_all(condition: Array) -> Array:
     return _ptx(vote, [condition], [jnp.bool_], pure=False)[0]
 
 
+def warp_count(condition: Array) -> Array:
+    """In how many lanes of the warp the condition holds."""
+    if interpreted.value:
+        counts = condition.reshape(-1, LANES_PER_WARP).sum(axis=1, dtype=jnp.int32)
+        return jnp.repeat(counts, LANES_PER_WARP)
+    vote = f"vote.sync.ballot.b32 $0, $1, {_WHOLE_WARP};"
+    return count_ones(_ptx(vote, [condition], [jnp.int32], pure=False)[0])
+
+
 class WarpMatrix:
     """A real matrix held by each warp, to multiply 8 complex rows by on the tensor cores.
 
@@ -385,6 +462,18 @@ def count_ones(value: Array) -> Array:
     if interpreted.value:
         return lax.population_count(value)
     return _ptx("popc.b32 $0, $1;", [value], [value.dtype])[0]
+
+
+def divide(value: Array, divisor: int | Array) -> tuple[Array, Array]:
+    """The quotient and remainder of a value in 0..2²⁰ by a positive divisor."""
+    if interpreted.value or isinstance(divisor, int):
+        quotient = lax.div(*jnp.broadcast_arrays(value, jnp.asarray(divisor, jnp.int32)))
+    else:
+        # There is no integer divider. The half keeps the float's error from crossing an integer.
+        operands = [value.astype(jnp.float32) + 0.5, divisor.astype(jnp.float32)]
+        rounded_down = "{ .reg .f32 q; div.approx.ftz.f32 q, $1, $2; cvt.rzi.s32.f32 $0, q; }"
+        (quotient,) = _ptx(rounded_down, operands, [jnp.int32])
+    return quotient, value - quotient * divisor
 
 
 def multiply_high(value: Array, factor: Any) -> Array:
@@ -511,22 +600,24 @@ def _access(
         pure = not (writes or shared)
         space = "shared" if shared else "global.nc" if pure else "global"
         text = instruction.replace("{space}", space)
-        addresses = _addresses(memory, indices, item_bytes)
+        addresses = _elements(_address(memory, item_bytes), indices, item_bytes)
         return _each_register(text, [addresses, *others], results, pure)
 
     operands = [spread(x, shape) for x in operands]
-    return _emit(emit, operands, [(shape, dtype) for dtype in results], ref, writes)
+    return _emit(emit, operands, [(shape, dtype) for dtype in results], [ref], writes)
 
 
-def _addresses(memory: ir.Value, indices: list[ir.Value], item_bytes: int) -> list[ir.Value]:
-    bits = 32 if mgpu_utils.is_smem_ref(memory) else 64
-    word = ir.IntegerType.get_signless(bits)
-    size = mgpu_utils.c(item_bytes, word)
+def _address(memory: ir.Value, item_bytes: int) -> ir.Value:
+    word = ir.IntegerType.get_signless(32 if mgpu_utils.is_smem_ref(memory) else 64)
     # `memref_ptr` refuses complex refs. The offset is that of a slice, such as a batch entry.
     start = arith.index_cast(word, memref.extract_aligned_pointer_as_index(memory))
     offset = arith.index_cast(word, memref.extract_strided_metadata(memory)[1])
-    base = arith.addi(start, arith.muli(offset, size))
-    widened = indices if bits == 32 else [arith.extsi(word, index) for index in indices]
+    return arith.addi(start, arith.muli(offset, mgpu_utils.c(item_bytes, word)))
+
+
+def _elements(base: Any, indices: list[ir.Value], item_bytes: int) -> list[ir.Value]:
+    size = mgpu_utils.c(item_bytes, base.type)
+    widened = [i if i.type == base.type else arith.extsi(base.type, i) for i in indices]
     return [arith.addi(base, arith.muli(index, size)) for index in widened]
 
 
@@ -607,16 +698,15 @@ def _emit(
     build: Callable[..., Sequence[Any]],
     operands: Sequence[Array],
     results: Sequence[tuple[tuple[int, ...], Any]],
-    ref: Ref = None,
+    refs: Sequence[Ref] = (),
     writes: bool = False,
 ) -> list[Array]:
-    """Run `build` during lowering, on the ref if any and on each operand's scalar registers.
+    """Run `build` during lowering, on the refs and on each operand's scalar registers.
 
     It returns a list of registers for each of `results`, which are shapes and dtypes.
     """
     # From JAX 0.12, a read-only kernel input has to be declared as such.
     access = {"write": writes} if hasattr(plgpu.RefType(), "write") else {}
-    refs = [] if ref is None else [ref]
     types = [plgpu.ShapeDtypeStruct(*result, layout=_layout(result[0])) for result in results]
 
     @plgpu.inline_mgpu(

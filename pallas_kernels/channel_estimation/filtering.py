@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from pallas_kernels import lanes, launch
-from pallas_kernels.channel_estimation.coefficients import load_weights, rotations
+from pallas_kernels.channel_estimation.coefficients import load_weights, shift_at, unshift_at
 from pallas_kernels.channel_estimation.pilots import Despreader, Layer, is_valid, read_layer
 from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan, Slot, Tables
 from pallas_kernels.channel_estimation.strips import (
@@ -28,11 +28,11 @@ from pallas_kernels.channel_estimation.strips import (
     strip_table,
 )
 from pallas_kernels.channel_estimation.tracking import slope_of, tracked_slope
-from pallas_kernels.channel_estimation.work import Split, Task, split_work
+from pallas_kernels.channel_estimation.work import Split, Task, Walk, split_work
 from pallas_kernels.sizes import ceil_div
 
 REGISTERS_PER_LANE = 168  # as assembled for the widest filter
-_ANTENNAS_AT_ONCE = 2  # More would cost registers, and so warps in flight.
+ANTENNAS_AT_ONCE = 2  # More would cost registers, and so warps in flight.
 
 
 def filter_pilots(
@@ -47,7 +47,7 @@ def filter_pilots(
     num_warps = math.prod(batch) * len(plan.positions) * num_strips * plan.num_layers
     wanted_blocks = launch.target_gpu().resident_blocks(REGISTERS_PER_LANE)
     antennas_per_warp = launch.share_per_warp(plan.num_antennas, num_warps, wanted_blocks)
-    split = split_work(plan, num_strips, antennas_per_warp, _ANTENNAS_AT_ONCE)
+    split = split_work(plan, num_strips, antennas_per_warp, ANTENNAS_AT_ONCE)
     num_subcarriers = SUBCARRIERS_PER_PRB * plan.num_prb
     shape = (plan.num_antennas, plan.num_layers, len(plan.positions), num_subcarriers)
     return launch.run(
@@ -66,7 +66,7 @@ def filter_pilots(
 
 def filter_strip(
     plan: Plan,
-    split: Split,
+    walk: Walk,
     task: Task,
     slot: Any,
     tables: Tables,
@@ -76,28 +76,36 @@ def filter_strip(
     gain: Array,
     h: Any,
     first_output: Any = 0,
+    first_tap: Array | None = None,
 ) -> None:
-    """Write a strip for the task's antennas. The allocation begins at `first_output` of `h`."""
+    """Write a strip for the task's antennas. The allocation begins at `first_output` of `h`.
+
+    A window wider than the plan's takes a call for each part, of which the later ones add to `h`.
+    """
     # These follow the layout of `lanes.WarpMatrix`.
     _, tile, quarter = launch.unravel(lanes.lane_index(), (-1, TILES_PER_STRIP, 4))
     max_taps = plan.pilots_per_prb * plan.window_prb
     depth = 2 * ceil_div(max_taps, 8)
-    tap = 4 * lanes.iota((depth,)) + quarter
+    tap = padded_tap = 4 * lanes.iota((depth,)) + quarter + (0 if first_tap is None else first_tap)
     if tables.small_bank is not None or 4 * depth > max_taps:
         # Padding repeats a pilot, with no weight.
         tap = jnp.minimum(tap, plan.pilots_per_prb * strip.window_size - 1)
     output = 8 * lanes.iota((TILE_WIDTH // 8,)) + 2 * quarter
-
-    weights = lanes.WarpMatrix(load_weights(plan, tables, layer, strip, tile, quarter, depth))
-    shift, unshifts = rotations(plan, tables, slope, layer, tap, strip.into_window + output)
 
     window_prb = strip.window_prb + strip.step_prb * jnp.minimum(tile, strip.num_tiles - 1)
     pilot = plan.pilots_per_prb * window_prb + tap
     element = first_output + SUBCARRIERS_PER_PRB * window_prb + strip.into_window + output
     owned = task.active & (tile < strip.num_tiles) & (output < strip.width)
     num_layers, num_positions, num_subcarriers = h.shape[-3:]
+
+    # Pilots come first, while the registers that low-PAPR ones need are still free.
+    shift = shift_at(plan, tables, slope, tap)
     despreader = Despreader(plan, slot, layer, task.position, pilot, shift * gain)
-    at_once = split.antennas_at_once
+    weights = lanes.WarpMatrix(load_weights(plan, tables, layer, strip, tile, padded_tap))
+    unshifts = [
+        unshift_at(plan, tables, slope, layer, strip.into_window + output + odd) for odd in (0, 1)
+    ]
+    at_once = walk.antennas_at_once
 
     def filter_antennas(step: Array, _: None) -> None:
         first = task.first_antenna + step * at_once
@@ -105,9 +113,14 @@ def filter_strip(
         antenna = first + lanes.iota((at_once, len(output)))
         row = (antenna * num_layers + task.layer) * num_positions + task.position
         estimates = [even * unshifts[0], odd * unshifts[1]]
-        lanes.store_complex(h, row * num_subcarriers + element, estimates, owned)
+        place = row * num_subcarriers + element
+        if first_tap is None:
+            lanes.store_complex(h, place, estimates, owned)
+        else:
+            lanes.store_complex(h, place, estimates, owned & (first_tap == 0))
+            lanes.add_complex(h, place, estimates, owned & (first_tap > 0))
 
-    lanes.loop(split.num_steps, filter_antennas, None)
+    lanes.loop(walk.num_steps, filter_antennas, None)
 
 
 def nan_unless(valid: Array) -> Array:
@@ -147,9 +160,9 @@ def _filter_block(
     else:
         strip = read_strip(strips, task.stretch)._replace(window_size=plan.window_prb)
     group_valid = is_valid(plan, slot)
-    slope = None if partial_sums is None else tracked_slope(plan, partial_sums)
+    slope = None if partial_sums is None else tracked_slope(partial_sums, plan.lag_spacing)
     gain = plan.gain * nan_unless(group_valid)
-    filter_strip(plan, split, task, slot, tables, layer, strip, slope, gain, h)
+    filter_strip(plan, split.walk, task, slot, tables, layer, strip, slope, gain, h)
 
     def report() -> None:
         first_lane = lanes.lane_index() == 0

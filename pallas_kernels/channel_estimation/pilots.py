@@ -162,7 +162,7 @@ def _spare_prb(plan: Plan) -> int:
     return plan.grid_subcarriers // SUBCARRIERS_PER_PRB - plan.num_prb
 
 
-def clamp(value: Array, high: int) -> Array:
+def clamp(value: Array, high: int | Array) -> Array:
     return jnp.minimum(jnp.maximum(value, 0), high)
 
 

@@ -8,33 +8,35 @@ SYMBOLS_PER_SLOT = 14
 
 
 class Plan(NamedTuple):
+    """A group, or the largest that a schedule can hold."""
+
     num_antennas: int
     num_layers: int
     num_prb: int
     grid_subcarriers: int
 
-    positions: tuple[int, ...]  # the first symbol of each single or double symbol
     length: int
     num_cdm_groups: int
     pilots_per_prb: int
     pair_spacing: int  # subcarriers from one pair of pilots to the next,
     pilot_gap: int  # within a pair,
     group_spacing: int  # and from one CDM group to the next
-
-    usable_ports: tuple[int, ...]
-    max_start_prb: int
     max_slot_number: int
-    max_n_id: int
-
-    gain: float
-    window_prb: int
-    # Filter, its first row, first PRB read, first PRB written, PRBs a cluster, clusters.
-    runs: Sequence[tuple[int, int, int, int, int, int]]
 
     lag_spacing: int | None  # subcarriers between the samples that track the delay; None if fixed
     lag_block_subcarriers: int
 
+    # A schedule's kernels find the rest in its table.
+    positions: tuple[int, ...] = ()  # the first symbol of each single or double symbol
+    usable_ports: tuple[int, ...] = ()
+    max_start_prb: int = 0
+    max_n_id: int = 0
     hopping: int = 0  # of low-PAPR pilots
+
+    gain: float = 1.0
+    window_prb: int = 0
+    # Filter, its first row, first PRB read, first PRB written, PRBs a cluster, clusters.
+    runs: Sequence[tuple[int, int, int, int, int, int]] = ()
     prg_size: int | None = None  # if there are several precoding groups; `runs` then describe one
 
 
@@ -58,3 +60,4 @@ class Tables(NamedTuple):
     unshift: Any  # complex64 [subcarrier]
     subcarrier_spacing: Any  # float32 []
     small_bank: Any = None  # like `bank`, for windows under 4 PRBs, if windows vary in size
+    wide_bank: Any = None  # and for those of 8 PRBs, in a schedule

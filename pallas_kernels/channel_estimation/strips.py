@@ -16,7 +16,7 @@ from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan
 TILE_WIDTH = 24
 TILES_PER_STRIP = 8
 NARROW_WINDOW_PRB, WIDE_WINDOW_PRB = 4, 8  # Smaller windows use the small bank.
-_MIDDLE, _LOWER, _UPPER = range(3)
+MIDDLE, LOWER, UPPER = range(3)
 
 
 class Strip(NamedTuple):
@@ -69,21 +69,25 @@ def precoded_strip(num_prb: Any, prg_size: Any, num_whole: Any, index: Array) ->
     split = (prg_size - 1) >> 1
     past_whole = index - count_precoded_strips(num_whole * prg_size, prg_size, num_whole)
     whole = past_whole < 0
-    size = _choose(whole, prg_size, num_prb - num_whole * prg_size)
-    half = _choose(whole, index & split, past_whole)
-    first = _choose(whole, TILES_PER_STRIP * (index >> split), num_whole)
-    narrow = size == NARROW_WINDOW_PRB
+    size = choose(whole, prg_size, num_prb - num_whole * prg_size)
+    half = choose(whole, index & split, past_whole)
+    first = choose(whole, TILES_PER_STRIP * (index >> split), num_whole)
     return Strip(
-        filter_index=_choose(narrow, _LOWER + half, size - 1),
-        first_row=_choose(narrow, 0, TILE_WIDTH * half),
+        *lone_filter(size, half),
         window_prb=first * prg_size,
         into_window=TILE_WIDTH * half,
         step_prb=prg_size,
-        num_tiles=_choose(whole, jnp.minimum(num_whole - first, TILES_PER_STRIP), 1),
+        num_tiles=choose(whole, jnp.minimum(num_whole - first, TILES_PER_STRIP), 1),
         width=jnp.minimum(SUBCARRIERS_PER_PRB * size - TILE_WIDTH * half, TILE_WIDTH),
         window_size=size,
     )
 
 
-def _choose(condition: Array, first: Any, second: Any) -> Array:
+def lone_filter(num_prb: Array, half: Array) -> tuple[Array, Array]:
+    """The filter and its first row for a half of up to 4 PRBs that are filtered on their own."""
+    narrow = num_prb == NARROW_WINDOW_PRB
+    return choose(narrow, LOWER + half, num_prb - 1), choose(narrow, 0, TILE_WIDTH * half)
+
+
+def choose(condition: Array, first: Any, second: Any) -> Array:
     return jnp.where(condition, jnp.asarray(first, jnp.int32), jnp.asarray(second, jnp.int32))

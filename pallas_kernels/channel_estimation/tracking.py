@@ -8,7 +8,7 @@ result is the same on every run.
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -16,15 +16,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from pallas_kernels import lanes, launch
-from pallas_kernels.channel_estimation.pilots import Despreader, read_layer
+from pallas_kernels.channel_estimation.pilots import Despreader, Layer, read_layer
 from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan, Slot
-from pallas_kernels.channel_estimation.work import Split, split_work
+from pallas_kernels.channel_estimation.work import Task, Walk, split_work
 from pallas_kernels.complex_pair import Complex
 from pallas_kernels.launch import LANES_PER_WARP
 from pallas_kernels.sizes import ceil_div
 
-_PRODUCTS_PER_WARP = LANES_PER_WARP - 1  # The last lane has no neighbour.
-_ANTENNAS_AT_ONCE = 4
+PRODUCTS_PER_WARP = LANES_PER_WARP - 1  # The last lane has no neighbour.
+ANTENNAS_AT_ONCE = 4
 _SMALLEST_PEAK = 2.0**-126
 
 
@@ -39,13 +39,33 @@ class Scaled(NamedTuple):
         return self.total * (ratio * ratio)
 
 
+class Samples(NamedTuple):
+    """A layer's samples at one position: static for a lone group, and per-lane in a schedule."""
+
+    total: Any
+    per_block: Any  # Neighbours in different blocks are not compared.
+    paired: Any  # 1 if a sample is the sum of two pilots, else 0
+
+
 def sum_lag_products(plan: Plan, batch: launch.Shape, slot: Slot) -> Array:
     """Return `[*batch, block, 4]` partial sums for `tracked_slope`."""
-    num_stretches = ceil_div(_num_samples(plan) - 1, _PRODUCTS_PER_WARP)
+    assert plan.lag_spacing
+    samples = Samples(
+        total=SUBCARRIERS_PER_PRB * plan.num_prb // plan.lag_spacing,
+        per_block=plan.lag_block_subcarriers // plan.lag_spacing,
+        paired=int(plan.lag_spacing == plan.pair_spacing),
+    )
+    num_stretches = ceil_div(samples.total - 1, PRODUCTS_PER_WARP)
     # A warp takes every antenna: fewer blocks leave fewer sums for each filtering warp to read.
-    split = split_work(plan, num_stretches, plan.num_antennas, _ANTENNAS_AT_ONCE)
+    split = split_work(plan, num_stretches, plan.num_antennas, ANTENNAS_AT_ONCE)
+
+    def sum_block(block: Array, slot: Slot, partial_sums: Any) -> None:
+        task = split.task(block)
+        layer = read_layer(plan, slot, task.layer)
+        store_sum(partial_sums, block, sum_tasks(plan, split.walk, task, slot, layer, samples))
+
     (partial_sums,) = launch.run(
-        functools.partial(_sum_block, plan, split),
+        sum_block,
         [slot],
         [jax.ShapeDtypeStruct((split.num_blocks, 4), jnp.float32)],
         batch=batch,
@@ -55,58 +75,61 @@ def sum_lag_products(plan: Plan, batch: launch.Shape, slot: Slot) -> Array:
     return partial_sums
 
 
-def tracked_slope(plan: Plan, partial_sums: Any) -> Array:
-    """The group's delay in turns per subcarrier. Every warp adds up the partial sums itself."""
-    num_sums = partial_sums.shape[0]
+def tracked_slope(partial_sums: Any, spacing: Any, first: Any = 0, count: Any = None) -> Array:
+    """A group's delay in turns per subcarrier. Every warp adds up the partial sums itself.
+
+    They are `[..., block, 4]`, of which the group has `count` from `first` on, by default all.
+    """
+    capacity = partial_sums.shape[-2]
     block = (
-        LANES_PER_WARP * lanes.iota((ceil_div(num_sums, LANES_PER_WARP),)) + lanes.lane_in_warp()
+        LANES_PER_WARP * lanes.iota((ceil_div(capacity, LANES_PER_WARP),)) + lanes.lane_in_warp()
     )
-    re, im, peak, _ = lanes.gather_vector(partial_sums, 4 * block, 4, mask=block < num_sums)
-    highest = lanes.warp_reduce(jnp.maximum, _fold(jnp.maximum, peak))
+    written = block < (capacity if count is None else count)
+    re, im, peak, _ = lanes.gather_vector(partial_sums, 4 * (first + block), 4, written)
+    highest = lanes.warp_reduce(jnp.maximum, lanes.fold(jnp.maximum, peak))
     terms = Scaled(Complex(re, im), peak).rescaled(highest)
-    total = jax.tree.map(lambda x: lanes.warp_reduce(operator.add, _fold(operator.add, x)), terms)
-    assert plan.lag_spacing
-    return slope_of(total, plan.lag_spacing)
+    total = terms.map(lambda x: lanes.warp_reduce(operator.add, lanes.fold(operator.add, x)))
+    return slope_of(total, spacing)
 
 
-def slope_of(lag_product: Complex, spacing: int) -> Array:
+def slope_of(lag_product: Complex, spacing: Any) -> Array:
     silent = (lag_product.re == 0) & (lag_product.im == 0)
     angle = jnp.arctan2(-lag_product.im, jnp.where(silent, jnp.float32(1), lag_product.re))
     return angle * (1 / (2 * math.pi * spacing))
 
 
-def _sum_block(plan: Plan, split: Split, block: Array, slot: Slot, partial_sums: Any) -> None:
-    assert plan.lag_spacing
-    task = split.task(block)
-    layer = read_layer(plan, slot, task.layer)
+def sum_tasks(
+    plan: Plan, walk: Walk, task: Task, slot: Any, layer: Layer, samples: Samples
+) -> Scaled:
+    """The sum over the tasks of a block's warps."""
     lane = lanes.lane_in_warp()
-    sample = task.stretch * _PRODUCTS_PER_WARP + lane
-    last_sample = _num_samples(plan) - 1
-    per_block = plan.lag_block_subcarriers // plan.lag_spacing
-    _, place = launch.unravel(sample, (-1, per_block))
-    has_neighbour = (lane < _PRODUCTS_PER_WARP) & (sample < last_sample) & (place < per_block - 1)
-    counted = task.active & has_neighbour
+    sample, last_sample = task.stretch * PRODUCTS_PER_WARP + lane, samples.total - 1
+    in_block = lanes.divide(sample, samples.per_block)[1] < samples.per_block - 1
+    counted = task.active & (lane < PRODUCTS_PER_WARP) & (sample < last_sample) & in_block
 
-    pilots_per_sample = 2 if plan.lag_spacing == plan.pair_spacing else 1
-    pilot = pilots_per_sample * jnp.minimum(sample, last_sample) + lanes.iota((pilots_per_sample,))
+    # Where pairs and single pilots mix, a single one is read twice.
+    num_reads = 1 + samples.paired if isinstance(samples.paired, int) else 2
+    first_pilot = jnp.minimum(sample, last_sample) << samples.paired
+    pilot = first_pilot + samples.paired * lanes.iota((num_reads,))
     despreader = Despreader(plan, slot, layer, task.position, pilot, Complex(1.0, 0.0))
 
     def add_antennas(step: Array, sums: Scaled) -> Scaled:
-        first = task.first_antenna + step * split.antennas_at_once
-        samples = [
-            jax.tree.map(functools.partial(_fold, operator.add), despreader.read(first + i))
-            for i in range(split.antennas_at_once)
+        first = task.first_antenna + step * walk.antennas_at_once
+        heard = [
+            despreader.read(first + i).map(functools.partial(lanes.fold, operator.add))
+            for i in range(walk.antennas_at_once)
         ]
-        return _add_products(sums, samples)
+        return _add_products(sums, heard)
 
     zero = lanes.spread(jnp.float32(0))
-    sums = lanes.loop(split.num_steps, add_antennas, Scaled(Complex(zero, zero), zero))
-
+    sums = lanes.loop(walk.num_steps, add_antennas, Scaled(Complex(zero, zero), zero))
     peak = lanes.spread(jnp.max(sums.peak))
-    total = jax.tree.map(lambda x: jnp.sum(jnp.where(counted, x, zero)), sums.rescaled(peak))
-    first_lane = lanes.lane_index() == 0
-    for offset, value in enumerate((total.re, total.im, peak, zero)):
-        lanes.scatter(partial_sums, 4 * block + offset, value, first_lane)
+    return Scaled(sums.rescaled(peak).map(lambda x: jnp.sum(jnp.where(counted, x, zero))), peak)
+
+
+def store_sum(partial_sums: Any, index: Array, sums: Scaled) -> None:
+    values = [sums.total.re, sums.total.im, sums.peak, jnp.float32(0)]
+    lanes.scatter_vector(partial_sums, 4 * index, values, lanes.lane_index() == 0)
 
 
 def _add_products(sums: Scaled, samples: Sequence[Complex]) -> Scaled:
@@ -121,15 +144,6 @@ def _add_products(sums: Scaled, samples: Sequence[Complex]) -> Scaled:
     for sample in samples:
         total += (sample * inverse).conj() * (jax.tree.map(from_next_lane, sample) * inverse)
     return Scaled(total, peak)
-
-
-def _num_samples(plan: Plan) -> int:
-    assert plan.lag_spacing
-    return SUBCARRIERS_PER_PRB * plan.num_prb // plan.lag_spacing
-
-
-def _fold(combine: Callable[[Array, Array], Array], value: Array) -> Array:
-    return functools.reduce(combine, lanes.unstack(value))
 
 
 def _exponent_bits(peak: Array) -> Array:

@@ -21,10 +21,21 @@ class Task(NamedTuple):
     active: Array  # False for the spare warps of the last block, which repeat the last task
 
 
+class Walk(NamedTuple):
+    """How a task goes through its antennas."""
+
+    antennas_at_once: int  # whose loads are in flight together
+    num_steps: int | Array  # of that many antennas
+
+
 class Split(NamedTuple):
     shape: tuple[int, int, int, int]  # tasks along antennas, positions, stretches and layers
-    antennas_at_once: int  # whose loads are in flight together
-    num_steps: int  # of that many antennas, in each task
+    antennas_at_once: int
+    num_steps: int
+
+    @property
+    def walk(self) -> Walk:
+        return Walk(self.antennas_at_once, self.num_steps)
 
     @property
     def num_blocks(self) -> int:
@@ -40,7 +51,11 @@ class Split(NamedTuple):
 
 
 def split_work(plan: Plan, num_stretches: int, antennas_per_warp: int, max_at_once: int) -> Split:
-    at_once = max(n for n in range(1, max_at_once + 1) if antennas_per_warp % n == 0)
+    at_once = largest_divisor(antennas_per_warp, max_at_once)
     num_runs = plan.num_antennas // antennas_per_warp
     shape = (num_runs, len(plan.positions), num_stretches, plan.num_layers)
     return Split(shape, at_once, antennas_per_warp // at_once)
+
+
+def largest_divisor(value: int, at_most: int) -> int:
+    return max(n for n in range(1, at_most + 1) if value % n == 0)

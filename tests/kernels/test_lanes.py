@@ -281,3 +281,49 @@ def test_bits_set_by_every_lane_are_seen_after_a_barrier(run_kernel):
     _, seen, were_clear = run_kernel(call, np.array([2, 0], np.uint32))
     np.testing.assert_array_equal(seen, [[0x55555557, 0xAAAAAAAA]] * 128)
     np.testing.assert_array_equal(were_clear.reshape(4, 32).sum(axis=0), 1)
+
+
+def test_division_is_exact_beside_every_multiple_and_votes_are_counted(run_kernel):
+    def body(_, values, divisors, quotients, remainders, counts):
+        value = lanes.gather(values, every(8))
+        quotient, remainder = lanes.divide(value, lanes.gather(divisors, every(8)))
+        lanes.scatter(quotients, every(8), quotient)
+        lanes.scatter(remainders, every(8), remainder)
+        odd = lanes.fold(operator.xor, value) & 1 == 1
+        lanes.scatter(counts, every(), lanes.warp_count(odd))
+
+    divisors = np.arange(1024, dtype=np.int32) // 4 + 1
+    multiples = RNG.integers(2**19, 2**20, 1024) // divisors * divisors
+    values = np.int32(multiples - np.arange(1024) % 2)
+    results = [((1024,), np.int32), ((1024,), np.int32), ((128,), np.int32)]
+    *divided, counts = run_kernel(kernel(body, *results), values, divisors)
+    np.testing.assert_array_equal(divided, np.divmod(values, divisors))
+    odd = values.reshape(8, 4, 32).sum(axis=0) % 2
+    np.testing.assert_array_equal(counts, np.repeat(odd.sum(axis=1), 32))
+
+
+@pytest.mark.parametrize("capability", [(9, 0), pytest.param((8, 0), marks=pytest.mark.thorough)])
+def test_turns_choose_among_tables_and_add_to_what_was_stored(run_kernel, monkeypatch, capability):
+    if launch.target_gpu().compute_capability < capability:
+        pytest.skip("the GPU is too old")
+    monkeypatch.setattr(
+        launch, "target_gpu", lambda: launch.H100._replace(compute_capability=capability)
+    )
+
+    def body(block, short, long, out):
+        one = lanes.spread(jnp.float32(1))
+        lanes.store_complex(out, 2 * every(), [Complex(one, one)] * 2)
+
+        def turn(step):
+            lane = lanes.lane_index()
+            value = lanes.gather_among([short, long], lane >> 6, lane + step, lane != 5)
+            terms = [Complex(value, -value), Complex(2 * value, 3 * value)]
+            lanes.add_complex(out, 2 * lane, terms, lane != 70)
+
+        lanes.take_turns(block + 1, 8, 3, turn)
+
+    short, long = np.arange(71, dtype=np.float32), -np.arange(135, dtype=np.float32)
+    (out,) = run_kernel(kernel(body, ((128, 2), np.complex64)), short, long)
+    sums = (3 * np.arange(128) + 1 + 4 + 7) * np.repeat([1, -1], 64)
+    sums[[5, 70]] = 0
+    np.testing.assert_array_equal(out, 1 + 1j + np.outer(sums, [1 - 1j, 2 + 3j]))

@@ -4,6 +4,7 @@ A delay τ is handled as a slope τ·Δf, in turns of phase per subcarrier.
 """
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +18,7 @@ from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 
 # cuPHY leaves out the products that straddle blocks of 4 PRBs.
 LAG_BLOCK_PRB = 4
-_SMALLEST_SCALE = 1e-37
+SMALLEST_SCALE = 1e-37
 
 
 def rotations(slope: Float32[Array, ""], comb: Comb) -> tuple[Array, Array]:
@@ -29,7 +30,7 @@ def rotations(slope: Float32[Array, ""], comb: Comb) -> tuple[Array, Array]:
 
 def fixed_slope(unshift_seq: Complex64[Array, " n"]) -> Float32[Array, ""]:
     """The delay that a stored unshift sequence stands for."""
-    return _slope(unshift_seq[2] * unshift_seq[1].conj(), spacing=1)
+    return slope_of(unshift_seq[2] * unshift_seq[1].conj(), spacing=1)
 
 
 def lag_spacing(comb: Comb, num_layers: int) -> int:
@@ -60,14 +61,15 @@ def tracked_slope(
 
     # The angle ignores scale, but products and their gradients would leave float32's range.
     peak = lax.stop_gradient(jnp.maximum(abs(samples.real), abs(samples.imag)).max())
-    samples *= (1 / jnp.maximum(peak, _SMALLEST_SCALE)).astype(jnp.complex64)
+    samples *= (1 / jnp.maximum(peak, SMALLEST_SCALE)).astype(jnp.complex64)
 
     products = jnp.sum(samples[..., :-1].conj() * samples[..., 1:], axis=(0, 1, 2))
     same_block = np.arange(1, samples.shape[-1]) * spacing % lag_block_subcarriers(prg_size) != 0
-    return _slope(jnp.sum(products, where=same_block), spacing)
+    return slope_of(jnp.sum(products, where=same_block), spacing)
 
 
-def _slope(lag_product: Complex64[Array, ""], spacing: int) -> Float32[Array, ""]:
+def slope_of(lag_product: Complex64[Array, "..."], spacing: Any) -> Float32[Array, "..."]:
+    """The delay behind a product of samples `spacing` subcarriers apart."""
     # The angle has no gradient at zero, where silence is given no delay.
     lag_product = jnp.where(lag_product == 0, 1, lag_product)
     return jnp.angle(lag_product.conj()) / (2 * math.pi * spacing)

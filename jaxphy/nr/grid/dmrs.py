@@ -10,7 +10,7 @@ import numpy as np
 from jaxphy._core import checks
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 
-_MAX_SYMBOLS = 4
+MAX_DMRS_SYMBOLS = 4
 HOPPING_MODES = (None, "group", "sequence")  # Arrays hold a mode as its place here.
 Hopping = Literal["group", "sequence"] | None
 
@@ -90,9 +90,9 @@ class Dmrs:
             1,
             COMBS[config_type].num_cdm_groups,
         )
-        if not 1 <= len(symbols) <= _MAX_SYMBOLS or list(symbols) != sorted(set(symbols)):
+        if not 1 <= len(symbols) <= MAX_DMRS_SYMBOLS or list(symbols) != sorted(set(symbols)):
             raise ValueError(
-                f"symbols must list 1 to {_MAX_SYMBOLS} distinct DM-RS symbols in ascending "
+                f"symbols must list 1 to {MAX_DMRS_SYMBOLS} distinct DM-RS symbols in ascending "
                 f"order, got {symbols}"
             )
         if length == 2 and symbols[1::2] != tuple(first + 1 for first in symbols[::2]):

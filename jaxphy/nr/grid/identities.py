@@ -9,10 +9,9 @@ from jaxphy._core import checks
 from jaxphy.nr.grid.dmrs import Dmrs, broken_rule
 from jaxphy.nr.grid.numerology import MAX_LAYERS, MAX_N_ID, MAX_PRB, MAX_PUSCH_IDENTITY
 from pallas_kernels.low_papr import NUM_SEQUENCE_GROUPS
+from pallas_kernels.schedule_rules import DFT_SIZES_MULTIPLE
 
 MAX_PORT = 11
-# Up to 275 PRBs, the sizes 2^a·3^b·5^c are the divisors of this.
-DFT_SIZES_MULTIPLE = 2**8 * 3**5 * 5**3
 
 
 def max_n_id(dmrs: Dmrs) -> int:

@@ -34,10 +34,8 @@ def check_grid(rx_grid: Any) -> Any:
     return rx_grid.astype(np.complex64)
 
 
-def check_slot(rx_grid: Any, group: UeGroup, grid_start_prb: Any) -> tuple[Any, Any]:
-    """Check that the grid is a slot that holds the allocation. Return it and its start PRB."""
-    check_group(group)
-    rx_grid = check_grid(rx_grid)
+def count_prbs(rx_grid: Any) -> int:
+    """The width of a grid, which must be one slot of whole PRBs."""
     shape = grid_shape(rx_grid)
     num_grid_prb, leftover = divmod(shape[-1], SUBCARRIERS_PER_PRB)
     if shape[-2] != SYMBOLS_PER_SLOT or leftover:
@@ -45,6 +43,14 @@ def check_slot(rx_grid: Any, group: UeGroup, grid_start_prb: Any) -> tuple[Any, 
             f"rx_grid must be [..., antenna, {SYMBOLS_PER_SLOT}, subcarrier] with whole PRBs of "
             f"{SUBCARRIERS_PER_PRB} subcarriers, got shape {shape}; check the order of its axes"
         )
+    return num_grid_prb
+
+
+def check_slot(rx_grid: Any, group: UeGroup, grid_start_prb: Any) -> tuple[Any, Any]:
+    """Check that the grid is a slot that holds the allocation. Return it and its start PRB."""
+    check_group(group)
+    rx_grid = check_grid(rx_grid)
+    shape, num_grid_prb = grid_shape(rx_grid), count_prbs(rx_grid)
     if group.num_prb > num_grid_prb:
         raise ValueError(
             f"num_prb={group.num_prb} needs {SUBCARRIERS_PER_PRB * group.num_prb} subcarriers, "

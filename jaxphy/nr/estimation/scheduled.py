@@ -1,0 +1,142 @@
+"""The public call that estimates every UE group of a schedule at once."""
+
+import functools
+from typing import Any, Literal
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array
+
+from jaxphy._core import checks
+from jaxphy._core.batching import common_batch_shape, map_batch_axes
+from jaxphy._core.dispatch import Implementation, check_implementation, dispatch
+from jaxphy.nr.estimation.filters import Filters, check_filters
+from jaxphy.nr.estimation.scheduled_kernel import estimate_with_kernel, kernel_obstacle
+from jaxphy.nr.estimation.scheduled_xla import ScheduleEstimate, estimate_with_xla
+from jaxphy.nr.grid.numerology import MAX_COMMON_PRB
+from jaxphy.nr.grid.received import check_grid, count_prbs, grid_shape
+from jaxphy.nr.grid.schedule import Schedule, check_schedule, columns_of
+from jaxphy.nr.grid.schedule_checks import check_inside
+
+__all__ = ["ScheduleEstimate", "estimate_schedule"]
+
+
+def estimate_schedule(
+    rx_grid: ArrayLike,
+    schedule: Schedule,
+    filters: Filters,
+    *,
+    delay: Literal["tracked", "fixed"] = "tracked",
+    grid_start_prb: ArrayLike = 0,
+    into: ArrayLike | None = None,
+    donate: bool = False,
+    implementation: Implementation = "auto",
+) -> ScheduleEstimate:
+    """Estimate every group of a schedule as `estimate_channel` would, across the whole carrier.
+
+    A new schedule of the same capacities never recompiles. Leading axes of all the arrays
+    broadcast together.
+
+    Args:
+        rx_grid: `[..., cell, antenna, 14, subcarrier]`, complex; or float16 with real and imaginary
+            parts on an extra last axis.
+        schedule: The groups.
+        filters: From `design_filters`, for the schedule's DM-RS type.
+        delay: "tracked" measures a delay for each group, and "fixed" uses the filters' own.
+        grid_start_prb: The common resource block at which the grids begin: one, or `[..., cell]`.
+        into: An array like the result's `h`, whose values are kept where there is no group. By
+            default the whole carrier is cleared, which on a lightly loaded one is most of the cost.
+        donate: Update `into` in place, after which only the result can be used. Under your own
+            `jit`, donate it there.
+        implementation: "auto" takes the Pallas kernel on a GPU that can run it, and XLA elsewhere.
+
+    Returns:
+        The estimate, with `h` of shape `[..., cell, antenna, layer, position, subcarrier]`.
+
+    Raises:
+        ValueError: An argument is wrong, or a group leaves the grid. If the schedule is traced, the
+            result's `valid` is False for that group instead.
+        NotImplementedError: "pallas" was asked for and cannot run here.
+    """
+    checks.choice("delay", delay, ("tracked", "fixed"))
+    check_implementation(implementation)
+    check_schedule(schedule)
+    check_filters(filters, schedule.config_type)
+    rx_grid, origins = _check_cells(rx_grid, schedule, grid_start_prb)
+    if into is not None:
+        into = _check_into(into, rx_grid, schedule)
+    if checks.flag("donate", donate) and into is None:
+        raise ValueError("donate=True needs an array to update; pass it as `into`")
+    estimate = _estimate_in_place if donate else _estimate
+    return estimate(rx_grid, schedule, filters, origins, into, delay == "tracked", implementation)
+
+
+def _check_cells(rx_grid: Any, schedule: Schedule, grid_start_prb: Any) -> tuple[Any, Any]:
+    """Return the grid, and where it starts as `[..., cell or 1]`."""
+    rx_grid = check_grid(rx_grid)
+    shape, num_grid_prb = grid_shape(rx_grid), count_prbs(rx_grid)
+    if len(shape) < 4 or shape[-4] == 0:
+        raise ValueError(
+            f"rx_grid must have the axes [..., cell, antenna, symbol, subcarrier], got shape "
+            f"{shape}; for one cell, pass rx_grid[None]"
+        )
+    origins = checks.integers("grid_start_prb", grid_start_prb, 0, MAX_COMMON_PRB - 1)
+    origins = origins.reshape(origins.shape or (1,))
+    if origins.shape[-1] not in (1, shape[-4]):
+        raise ValueError(
+            f"grid_start_prb must be one value, or one for each of the {shape[-4]} cells on its "
+            f"last axis, got shape {origins.shape}"
+        )
+    common_batch_shape(
+        rx_grid=shape[:-4], schedule=schedule.batch_shape, grid_start_prb=origins.shape[:-1]
+    )
+    if not checks.is_traced(schedule, origins):
+        check_inside(columns_of(schedule), origins, shape[-4], num_grid_prb)
+    return rx_grid, origins
+
+
+def _check_into(into: Any, rx_grid: Any, schedule: Schedule) -> Any:
+    into = checks.array("into", into)
+    num_cells, num_antennas, _, num_subcarriers = grid_shape(rx_grid)[-4:]
+    widths = schedule.max_layers, schedule.max_positions
+    shape = (num_cells, num_antennas, *widths, num_subcarriers)
+    if into.shape[-5:] != shape or into.dtype != np.complex64:
+        raise ValueError(
+            f"into must be complex64 and end in [cell, antenna, layer, position, subcarrier] = "
+            f"{shape}, got {into.dtype} of shape {into.shape}; pass the `h` of an earlier result"
+        )
+    return into
+
+
+def _over_batch(
+    rx_grid: Array,
+    schedule: Schedule,
+    filters: Filters,
+    origins: Array,
+    into: Array | None,
+    tracked: bool,
+    implementation: Implementation,
+) -> ScheduleEstimate:
+    # Tree maps bypass the constructor, whose shapes and types the kernel relies on.
+    filters = filters.replace()
+    estimate_one = functools.partial(
+        dispatch,
+        implementation,
+        xla=functools.partial(estimate_with_xla, tracked=tracked),
+        kernel=functools.partial(estimate_with_kernel, tracked=tracked),
+        obstacle=kernel_obstacle(rx_grid, schedule),
+    )
+    return map_batch_axes(
+        estimate_one,
+        rx_grid=(rx_grid, grid_shape(rx_grid)[:-4]),
+        schedule=(schedule, schedule.batch_shape),
+        filters=(filters, filters.batch_shape),
+        grid_start_prb=(origins, origins.shape[:-1]),
+        into=(into, () if into is None else into.shape[:-5]),
+    )
+
+
+_STATIC = ("tracked", "implementation")
+_estimate = jax.jit(_over_batch, static_argnames=_STATIC)
+_estimate_in_place = jax.jit(_over_batch, static_argnames=_STATIC, donate_argnames="into")

@@ -1,0 +1,65 @@
+"""The estimator for a whole schedule, put in the terms of the Pallas kernel."""
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxphy.nr.estimation.delay import lag_block_subcarriers, lag_spacing
+from jaxphy.nr.estimation.filters import Filters
+from jaxphy.nr.estimation.scheduled_xla import ScheduleEstimate
+from jaxphy.nr.estimation.tiling import WINDOW_PRB
+from jaxphy.nr.grid.dmrs import COMBS
+from jaxphy.nr.grid.low_papr import low_papr_tables
+from jaxphy.nr.grid.numerology import MAX_PRB, SUBCARRIERS_PER_PRB
+from jaxphy.nr.grid.pilots import sequence_masks
+from jaxphy.nr.grid.received import grid_shape
+from jaxphy.nr.grid.schedule import Schedule, schedule_limits
+
+
+def kernel_obstacle(rx_grid: Array, schedule: Schedule) -> str | None:
+    num_cells, num_antennas, num_symbols, num_subcarriers = grid_shape(rx_grid)[-4:]
+    num_rows = max(2 * num_symbols, schedule.max_layers * schedule.max_positions)
+    if num_cells * num_antennas * num_rows * num_subcarriers >= 2**31:
+        return f"one schedule's grid of shape {rx_grid.shape} outgrows the kernel's 32-bit indices"
+    return None
+
+
+def estimate_with_kernel(
+    rx_grid: Array,
+    schedule: Schedule,
+    filters: Filters,
+    origins: Array,
+    into: Array | None,
+    *,
+    tracked: bool,
+) -> ScheduleEstimate:
+    # Mosaic GPU is slow to import, and absent where the kernels cannot run.
+    from pallas_kernels.channel_estimation import Plan, Tables
+    from pallas_kernels.channel_estimation import scheduled as kernel
+
+    limits, comb = schedule_limits(schedule), COMBS[schedule.config_type]
+    num_cells, num_antennas, _, num_subcarriers = grid_shape(rx_grid)
+    largest = Plan(
+        num_antennas=num_antennas,
+        num_layers=limits.max_layers,
+        num_prb=min(num_subcarriers // SUBCARRIERS_PER_PRB, MAX_PRB),
+        grid_subcarriers=num_subcarriers,
+        length=limits.max_dmrs_length,
+        num_cdm_groups=comb.num_cdm_groups,
+        pilots_per_prb=comb.pilots_per_prb,
+        **comb._asdict(),
+        max_slot_number=limits.max_slot_number,
+        lag_spacing=lag_spacing(comb, num_layers=1) if tracked else None,
+        lag_block_subcarriers=lag_block_subcarriers(None),
+        window_prb=WINDOW_PRB["w_freq4"],
+    )
+    slot = kernel.ScheduledSlot(
+        rx_grid=rx_grid,
+        grid_start_prb=origins,
+        gold_masks=jnp.asarray(sequence_masks()),
+        low_papr=low_papr_tables() if schedule.config_type == 1 else None,
+        table=schedule.table,
+    )
+    rotations = filters.shift_seq, filters.unshift_seq, filters.subcarrier_spacing
+    tables = Tables(filters.w_freq4, *rotations, filters.w_freq_small, filters.w_freq)
+    capacity = kernel.Capacity(largest, limits, num_cells, num_rows=len(schedule.table))
+    return ScheduleEstimate(*kernel.estimate(capacity, slot, tables, into))

@@ -1,0 +1,102 @@
+"""What makes a row of a schedule legal.
+
+This is arithmetic on elements alone, which the host's checks, XLA and the kernels share. `xp` is
+NumPy or `jax.numpy`. Rules are returned by the name of the column that they judge.
+"""
+
+from typing import Any, NamedTuple
+
+from pallas_kernels.low_papr import NUM_SEQUENCE_GROUPS, SEQUENCE_HOPPING
+from pallas_kernels.schedule_table import Columns, RowLayout
+
+# Up to 275 PRBs, the sizes 2^a·3^b·5^c are the divisors of this.
+DFT_SIZES_MULTIPLE = 2**8 * 3**5 * 5**3
+
+
+class Limits(NamedTuple):
+    """The schedule's capacities, then the standard's ranges."""
+
+    config_type: int
+    max_layers: int
+    max_positions: int
+    max_dmrs_length: int
+
+    num_cdm_groups: int
+    max_prb: int
+    max_common_prb: int
+    max_prg_size: int
+    max_slot_number: int
+    max_n_id: int
+    max_pusch_identity: int
+    max_dmrs_symbols: int
+    symbols_per_slot: int
+
+    @property
+    def layout(self) -> RowLayout:
+        return RowLayout(self.max_layers, self.max_positions)
+
+
+def size_rules(limits: Limits, row: Columns) -> dict[str, Any]:
+    """A row that breaks one of these has no place in the estimate."""
+    return {
+        "num_prb": _between(row.num_prb, 1, limits.max_prb),
+        "start_prb": _between(row.start_prb, 0, limits.max_common_prb - row.num_prb),
+        "cell": row.cell >= 0,
+        "num_layers": _between(row.num_layers, 1, limits.max_layers),
+        "num_positions": _between(row.num_positions, 1, limits.max_positions),
+    }
+
+
+def is_inside(row: Columns, grid_start_prb: Any, num_cells: int, num_grid_prb: int) -> Any:
+    """Whether a row of legal size lies in the grid. `grid_start_prb` is that of its cell."""
+    fits = _between(row.start_prb - grid_start_prb, 0, num_grid_prb - row.num_prb)
+    return (row.cell < num_cells) & (grid_start_prb >= 0) & fits
+
+
+def pilot_rules(
+    xp: Any, limits: Limits, row: Columns, layer: Any, position: Any, previous: Any
+) -> dict[str, Any]:
+    """The rules for a row's DM-RS, at some of its layers and positions.
+
+    `previous` is the entry of `dmrs_positions` before the one in `row`.
+    """
+    length, num_cdm_groups = row.dmrs_length, row.num_cdm_groups_without_data
+    cp_ofdm = row.transform_precoding == 0
+    may_precode = (
+        (row.transform_precoding == (1 if limits.config_type == 1 else 0))
+        & (num_cdm_groups == 2)
+        & (DFT_SIZES_MULTIPLE % xp.maximum(row.num_prb, 1) == 0)
+    )
+    last_port = 2 * num_cdm_groups - 1
+    time_coded = (length == 2) & _between(row.ports - 2 * limits.num_cdm_groups, 0, last_port)
+    identity_ok = _between(row.n_id, 0, limits.max_n_id) & (
+        cp_ofdm | (row.n_id <= limits.max_pusch_identity)
+    )
+    symbols_ok = _between(row.dmrs_positions, 0, limits.symbols_per_slot - length) & (
+        (position == 0) | (row.dmrs_positions >= previous + length)
+    )
+    spare_layer = layer >= row.num_layers
+    return {
+        "dmrs_length": _between(length, 1, limits.max_dmrs_length)
+        & (length * row.num_positions <= limits.max_dmrs_symbols),
+        "num_cdm_groups_without_data": _between(num_cdm_groups, 1, limits.num_cdm_groups),
+        "slot_number": _between(row.slot_number, 0, limits.max_slot_number),
+        "prg_size": _between(row.prg_size, 0, limits.max_prg_size),
+        "transform_precoding": cp_ofdm | may_precode,
+        "hopping": (row.hopping == 0) | (_between(row.hopping, 1, SEQUENCE_HOPPING) & ~cp_ofdm),
+        "ports": spare_layer | _between(row.ports, 0, last_port) | time_coded,
+        "n_id": spare_layer | identity_ok,
+        "n_scid": spare_layer | _between(row.n_scid, 0, 1),
+        "dmrs_positions": (position >= row.num_positions) | symbols_ok,
+    }
+
+
+def pilot_labels(xp: Any, row: Columns, layer: Any) -> Any:
+    """Numbers that are equal for two layers of a row if they send the same pilots."""
+    gold, low_papr = 2 * row.n_id + row.n_scid, row.n_id % NUM_SEQUENCE_GROUPS
+    sequence = xp.where(row.transform_precoding == 0, gold, low_papr)
+    return xp.where(layer < row.num_layers, 16 * sequence + row.ports, -1 - layer)
+
+
+def _between(value: Any, low: int, high: Any) -> Any:
+    return (value >= low) & (value <= high)
