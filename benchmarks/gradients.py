@@ -1,11 +1,12 @@
 """The gradient in the filter coefficients against the estimate itself, on cuPHY's workloads."""
 
 import functools
-from collections.abc import Iterator
+import itertools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from benchmarks import estimation, timing, workloads
 from benchmarks.checks import require
@@ -21,42 +22,41 @@ def run() -> None:
     print(f"µs of {'device' if timing.on_gpu() else 'wall'} time.\n")
     sizes = ["PRBs", "Antennas", "Layers", "DM-RS", "Groups", "Delay"]
     times = ["Forward", "Backward", "Ratio", "Both in one call", "Backward in XLA"]
-    print_table(sizes + times, (row for workload in estimation.CUPHY for row in rows(workload)))
+    cases = itertools.product(estimation.CUPHY, ("fixed", "tracked"))
+    print_table(sizes + times, itertools.starmap(row, cases))
 
 
-def rows(workload: Workload) -> Iterator[list[Any]]:
+def row(workload: Workload, delay: str) -> list[Any]:
     arguments, _ = workloads.make_inputs(workload)
-    for delay in ("fixed", "tracked"):
-        forward = workloads.estimator(delay, "auto")
-        h = forward(*arguments[0]).h
-        # A random cotangent stands for any loss, whose own cost is not the estimator's.
-        cotangent = jax.random.normal(jax.random.key(1), h.shape, h.dtype)
-        with_cotangents = [(*inputs, jnp.copy(cotangent)) for inputs in arguments]
+    forward = workloads.estimator(delay, "auto")
+    h = forward(*arguments[0]).h
+    # A random cotangent stands for any loss, whose own cost is not the estimator's.
+    cotangent = jax.random.normal(jax.random.key(1), h.shape, h.dtype)
+    with_cotangents = [(*inputs, jnp.copy(cotangent)) for inputs in arguments]
 
-        pull_backs, xla_pull_backs = (
-            _pull_backs(delay, implementation, with_cotangents)
-            for implementation in ("auto", "xla")
-        )
-        both = jax.jit(functools.partial(_both_passes, delay))
-        expected = _backward(*xla_pull_backs[0])
-        check_gradient(_backward(*pull_backs[0]), expected)
-        check_gradient(both(*with_cotangents[0])[1], expected)
+    pull_backs, xla_pull_backs = (
+        _pull_backs(delay, implementation, with_cotangents) for implementation in ("auto", "xla")
+    )
+    both = jax.jit(functools.partial(_both_passes, delay))
+    expected = _backward(*xla_pull_backs[0])
+    check_gradient(_backward(*pull_backs[0]), expected)
+    check_gradient(both(*with_cotangents[0])[1], expected)
 
-        forward_time = timing.seconds(forward, arguments)
-        backward_time = timing.seconds(_backward, pull_backs)
-        yield [
-            *workload.describe(),
-            delay,
-            microseconds(forward_time),
-            microseconds(backward_time),
-            f"{backward_time / forward_time:.1f}×",
-            microseconds(timing.seconds(both, with_cotangents)),
-            microseconds(timing.seconds(_backward, xla_pull_backs)),
-        ]
+    forward_time = timing.seconds(forward, arguments)
+    backward_time = timing.seconds(_backward, pull_backs)
+    return [
+        *workload.describe(),
+        delay,
+        microseconds(forward_time),
+        microseconds(backward_time),
+        f"{backward_time / forward_time:.1f}×",
+        microseconds(timing.seconds(both, with_cotangents)),
+        microseconds(timing.seconds(_backward, xla_pull_backs)),
+    ]
 
 
 def check_gradient(gradient: jax.Array, expected: jax.Array) -> None:
-    error = float(jnp.linalg.norm(gradient - expected) / jnp.linalg.norm(expected))
+    error = np.linalg.norm(np.subtract(gradient, expected)) / np.linalg.norm(expected)
     require(error <= _MAX_RELATIVE_ERROR, f"the gradient is {error:.2g} of its size from XLA's")
 
 

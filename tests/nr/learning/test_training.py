@@ -158,6 +158,7 @@ def test_trained_filters_beat_cuphys_on_unseen_tdl_c(snr_db, gain_db):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:training raised")
 def test_the_learning_benchmark_refuses_too_small_a_gain(monkeypatch):
     monkeypatch.setattr(learning, "NUM_SLOTS", 4)
     monkeypatch.setattr(learning, "NUM_STEPS", 2)
@@ -169,7 +170,7 @@ def test_the_learning_benchmark_refuses_too_small_a_gain(monkeypatch):
 @pytest.mark.slow
 def test_the_gradient_benchmark_gives_a_row_and_refuses_a_wrong_result(monkeypatch):
     monkeypatch.setattr(gradients.timing, "num_input_sets", lambda _: 2)
-    row = next(gradients.rows(workloads.Workload(4, 2, 2, workloads.TWO_SINGLE, 2)))
+    row = gradients.row(workloads.Workload(4, 2, 2, workloads.TWO_SINGLE, 2), "fixed")
     assert row[:6] == [4, 2, 2, "2 single", 2, "fixed"]
     with pytest.raises(SystemExit, match="wrong result"):
         gradients.check_gradient(jnp.full(3, 1.01), jnp.ones(3))
