@@ -95,10 +95,11 @@ def prepare(load: Load, delay: Any) -> list[Timed]:
     expected = xla(grids[0], schedule, filters).h
     check_last_group(expected, grids[0], schedule, load, delay)
     in_place = _InPlace(cleared, jnp.zeros_like(expected))
-    for estimate in (cleared, in_place):
-        check_close(estimate(grids[0], schedule, filters).h, expected, "the XLA version")
-    pair = (estimate(grids[0], groups, filters).h for estimate in (alike, uniform("xla")))
-    check_close(*pair, "the XLA version of uniform groups")  # type: ignore[call-arg]
+    in_place(grids[0], schedule, filters)
+    for h in (cleared(grids[0], schedule, filters).h, in_place.h):
+        check_close(h, expected, "the XLA version")
+    h, expected = (estimate(grids[0], groups, filters).h for estimate in (alike, uniform("xla")))
+    check_close(h, expected, "the XLA version of uniform groups")
 
     arguments = [(grid, schedule, filters) for grid in grids]
     baseline = alike, [(grid, groups, filters) for grid in grids]
@@ -175,9 +176,9 @@ class _InPlace:
 
     def __init__(self, estimate: Any, h: jax.Array) -> None:
         self._update = jax.jit(lambda h, *inputs: estimate(*inputs, into=h), donate_argnums=0)
-        self._h, self.trace, self.lower = h, self._update.trace, self._update.lower
+        self.h, self.trace, self.lower = h, self._update.trace, self._update.lower
 
-    def __call__(self, *inputs: Any) -> nr.ScheduleEstimate:
-        result = self._update(self._h, *inputs)
-        self._h = result.h
-        return result
+    def __call__(self, *inputs: Any) -> jax.Array:
+        result = self._update(self.h, *inputs)
+        self.h = result.h
+        return result.valid  # The profiler waits for results only after `h` is donated again.

@@ -76,6 +76,12 @@ def spread(value: Any, shape: tuple[int, ...] = (LANES_PER_BLOCK,)) -> Array:
     return value if interpreted.value else plgpu.layout_cast(value, _layout(shape))
 
 
+def choose(condition: Array, first: Any, second: Any) -> Array:
+    """`jnp.where` for int32. Mosaic makes that unsigned if `first` is the same in every lane."""
+    chosen = jnp.where(condition, jnp.asarray(first, jnp.int32), jnp.asarray(second, jnp.int32))
+    return chosen.astype(jnp.uint32).astype(jnp.int32)
+
+
 def unstack(value: Array) -> list[Array]:
     """Split a value along its first register axis."""
     if interpreted.value:
@@ -308,7 +314,8 @@ def add_complex(ref: Ref, index: Any, values: Sequence[Complex], mask: Mask = No
     parts = [part for value in values for part in (value.re, value.im)]
     width = len(parts) if launch.target_gpu().compute_capability >= (9, 0) else 1
     for first in range(0, len(parts), width):
-        add = f"red.global.add{_vector(width)}.f32 [$0 + {4 * first}], {_operands(1, width)};"
+        terms = _operands(1, width) if width > 1 else "$1"
+        add = f"red.global.add{_vector(width)}.f32 [$0 + {4 * first}], {terms};"
         _access(add, ref, index, mask, parts[first : first + width])
 
 

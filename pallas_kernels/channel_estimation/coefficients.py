@@ -8,8 +8,9 @@ from jax import Array
 from pallas_kernels import lanes
 from pallas_kernels.channel_estimation.pilots import Layer, pilot_subcarrier
 from pallas_kernels.channel_estimation.plan import Plan, Tables
-from pallas_kernels.channel_estimation.strips import NARROW_WINDOW_PRB, TILE_WIDTH, Strip, choose
+from pallas_kernels.channel_estimation.strips import NARROW_WINDOW_PRB, TILE_WIDTH, Strip
 from pallas_kernels.complex_pair import Complex
+from pallas_kernels.lanes import choose
 
 
 def spare_rows(plan: Plan, layer: Layer) -> Array:

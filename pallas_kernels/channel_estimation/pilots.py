@@ -97,7 +97,7 @@ class Despreader:
     ) -> None:
         symbol = lanes.spread(jnp.asarray(layer.positions[0], jnp.int32))
         for index, first_symbol in enumerate(layer.positions[1:], 1):
-            symbol = jnp.where(position == index, jnp.int32(first_symbol), symbol)
+            symbol = lanes.choose(position == index, first_symbol, symbol)
 
         self._plan, self._rx_grid = plan, slot.rx_grid
         first = symbol * plan.grid_subcarriers + layer.first_subcarrier + layer.comb_offset

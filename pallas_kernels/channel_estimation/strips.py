@@ -12,6 +12,7 @@ from jax import Array
 
 from pallas_kernels import lanes
 from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan
+from pallas_kernels.lanes import choose
 
 TILE_WIDTH = 24
 TILES_PER_STRIP = 8
@@ -87,7 +88,3 @@ def lone_filter(num_prb: Array, half: Array) -> tuple[Array, Array]:
     """The filter and its first row for a half of up to 4 PRBs that are filtered on their own."""
     narrow = num_prb == NARROW_WINDOW_PRB
     return choose(narrow, LOWER + half, num_prb - 1), choose(narrow, 0, TILE_WIDTH * half)
-
-
-def choose(condition: Array, first: Any, second: Any) -> Array:
-    return jnp.where(condition, jnp.asarray(first, jnp.int32), jnp.asarray(second, jnp.int32))

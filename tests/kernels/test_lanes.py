@@ -283,6 +283,15 @@ def test_bits_set_by_every_lane_are_seen_after_a_barrier(run_kernel):
     np.testing.assert_array_equal(were_clear.reshape(4, 32).sum(axis=0), 1)
 
 
+def test_a_choice_of_constants_stays_signed(run_kernel):
+    def body(_, out):
+        lane = lanes.lane_index()
+        lanes.scatter(out, lane, jnp.maximum(lanes.choose(lane < 64, -8, 8) >> 1, -2))
+
+    (out,) = run_kernel(kernel(body, ((128,), np.int32)))
+    np.testing.assert_array_equal(out, np.repeat([-2, 4], 64))
+
+
 def test_division_is_exact_beside_every_multiple_and_votes_are_counted(run_kernel):
     def body(_, values, divisors, quotients, remainders, counts):
         value = lanes.gather(values, every(8))

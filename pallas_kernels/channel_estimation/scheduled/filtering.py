@@ -27,11 +27,11 @@ from pallas_kernels.channel_estimation.scheduled.rows import (
 )
 from pallas_kernels.channel_estimation.scheduled.strips import clusters_of
 from pallas_kernels.channel_estimation.scheduled.tracking import group_slope
-from pallas_kernels.channel_estimation.strips import choose
 from pallas_kernels.channel_estimation.work import Task, Walk, largest_divisor
+from pallas_kernels.lanes import choose
 from pallas_kernels.launch import WARPS_PER_BLOCK
 
-_REGISTERS_PER_LANE = 128
+_REGISTERS_PER_LANE = {1: 128, 2: 168}  # at most, as assembled for each DM-RS length
 _MAX_DOUBLINGS = 5
 
 
@@ -82,7 +82,7 @@ def filter_schedule(
     num_prb = capacity.num_cells * capacity.num_grid_prb
     most_strips = 2 * min(capacity.num_rows, num_prb) + num_prb * limits.max_positions // 8
     most_tasks = most_strips * plan.num_layers << _most_doublings(plan)
-    num_blocks = capacity.num_blocks(batch, _REGISTERS_PER_LANE, most_tasks)
+    num_blocks = capacity.num_blocks(batch, _REGISTERS_PER_LANE[plan.length], most_tasks)
     return launch.run(
         functools.partial(_filter_block, capacity, num_blocks, into is None),
         [_Inputs(slot, partial_sums, tables)],

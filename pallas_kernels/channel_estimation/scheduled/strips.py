@@ -21,9 +21,9 @@ from pallas_kernels.channel_estimation.strips import (
     TILES_PER_STRIP,
     UPPER,
     Strip,
-    choose,
     lone_filter,
 )
+from pallas_kernels.lanes import choose
 from pallas_kernels.schedule_table import Columns
 
 

@@ -17,7 +17,6 @@ from pallas_kernels.channel_estimation.scheduled.rows import (
     read_group,
     read_layer,
 )
-from pallas_kernels.channel_estimation.strips import choose
 from pallas_kernels.channel_estimation.tracking import (
     ANTENNAS_AT_ONCE,
     PRODUCTS_PER_WARP,
@@ -27,11 +26,12 @@ from pallas_kernels.channel_estimation.tracking import (
     tracked_slope,
 )
 from pallas_kernels.channel_estimation.work import Task, Walk, largest_divisor
+from pallas_kernels.lanes import choose
 from pallas_kernels.launch import WARPS_PER_BLOCK
 from pallas_kernels.schedule_table import Columns
 from pallas_kernels.sizes import ceil_div
 
-_REGISTERS_PER_LANE = 80
+_REGISTERS_PER_LANE = {1: 80, 2: 104}  # at most, as assembled for each DM-RS length
 
 
 def sum_schedule_lags(capacity: Capacity, batch: launch.Shape, slot: ScheduledSlot) -> Array:
@@ -39,7 +39,7 @@ def sum_schedule_lags(capacity: Capacity, batch: launch.Shape, slot: ScheduledSl
     most_sums = ceil_div(_most_tasks(capacity, capacity.plan.num_prb), WARPS_PER_BLOCK)
     in_all_cells = _most_tasks(capacity, capacity.num_cells * capacity.num_grid_prb)
     most_tasks = in_all_cells + capacity.num_rows * _most_tasks(capacity, 1)
-    num_blocks = capacity.num_blocks(batch, _REGISTERS_PER_LANE, most_tasks)
+    num_blocks = capacity.num_blocks(batch, _REGISTERS_PER_LANE[capacity.plan.length], most_tasks)
     (partial_sums,) = launch.run(
         functools.partial(_sum_block, capacity, num_blocks),
         [slot],

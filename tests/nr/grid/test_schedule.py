@@ -1,0 +1,92 @@
+"""Building a schedule, and what it refuses."""
+
+import jax
+import numpy as np
+import pytest
+
+from jaxphy import nr
+
+ROWS = {"start_prb": (0, 10), "num_prb": (10, 4), "dmrs_positions": (2, 11), "ports": (0, 1)}
+GROUP = nr.UeGroup(nr.Dmrs((2, 11)), 4, ports=(3, 1), start_prb=9, n_id=(5, 6), slot_number=7)
+
+
+def test_columns_broadcast_and_read_back():
+    schedule = nr.Schedule(**ROWS, n_id=[[7], [8]], slot_number=[[1], [2], [3]])
+    assert (schedule.batch_shape, schedule.max_layers, schedule.max_positions) == ((3,), 2, 2)
+    assert schedule.n_id[2].tolist() == [[7, 7], [8, 8]]
+    assert schedule.slot_number.tolist() == [[1, 1], [2, 2], [3, 3]]
+    assert schedule.dmrs_positions[0].tolist() == [[2, 11], [2, 11]]
+    moved = schedule.replace(start_prb=(4, 0))
+    assert (moved.start_prb[1].tolist(), moved.num_prb[1].tolist()) == ([4, 0], [10, 4])
+
+
+def test_groups_become_padded_rows_even_if_traced():
+    dmrs = nr.Dmrs((4, 5), 2, transform_precoding=True, hopping="sequence")
+    groups = [GROUP, nr.UeGroup(dmrs, 12, ports=(6,), prg_size=2)]
+
+    def build(groups, cells):
+        return nr.Schedule.from_groups(groups, cells, max_groups=3, max_layers=3, max_dmrs_length=2)
+
+    for schedule in (build(groups, (0, 1)), jax.jit(build)(groups, np.array([0, 1]))):
+        assert schedule.num_prb.tolist() == [4, 12, 0]
+        assert schedule.cell.tolist() == [0, 1, 0]
+        assert schedule.ports.tolist() == [[3, 1, 0], [6, 0, 0], [0, 0, 0]]
+        assert schedule.dmrs_positions.tolist() == [[2, 11], [4, 0], [0, 0]]
+        names = ("num_layers", "num_positions", "dmrs_length", "prg_size", "hopping")
+        assert [getattr(schedule, name)[1] for name in names] == [1, 1, 2, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("changes", "rule"),
+    [
+        ({"start_prb": (0, 9)}, r"group 0, on PRBs 0\.\.9 of cell 0, overlaps group 1, on PRBs 9"),
+        ({"num_prb": [[10, 4], [10, 276]]}, r"num_prb of group 1 in batch entry \[1\].*got 276"),
+        ({"num_prb": (10, 2**32 + 4)}, "num_prb must be in"),
+        ({"num_prb": (10.0, 4.0)}, "num_prb must hold integers"),
+        ({"num_prb": (1, 2, 3)}, r"start_prb has \(2,\), num_prb has \(3,\)"),
+        ({"start_prb": np.arange(193), "num_prb": 1}, "1 to 192 rows"),
+        ({"cell": -1}, "cell of group 0 must be 0 or more"),
+        ({"num_layers": 3}, r"in 1\.\.2, the width of ports"),
+        ({"ports": (0, 4)}, r"ports of group 0 .* got \[0, 4\]"),
+        ({"ports": (1, 1)}, "same pilots"),
+        ({"ports": range(13)}, "1 to 12 entries"),
+        ({"n_id": (1, 2)}, r"pass n_id\[:, None\]"),
+        ({"dmrs_positions": (11, 2)}, "must be ascending"),
+        ({"dmrs_length": 2}, "max_dmrs_length=1"),
+        ({"dmrs_length": 2, "max_dmrs_length": 2, "dmrs_positions": (0, 4, 8)}, "4 DM-RS symbols"),
+        ({"transform_precoding": True, "num_prb": 7}, r"2\^a"),
+        ({"transform_precoding": True, "config_type": 2}, "with DM-RS type 1"),
+        ({"hopping": "group"}, "hopping must hold integers"),
+    ],
+)
+def test_a_wrong_table_is_refused(changes, rule):
+    with pytest.raises(ValueError, match=rule):
+        nr.Schedule(**ROWS | changes)
+
+
+@pytest.mark.parametrize(
+    ("groups", "options", "rule"),
+    [
+        (GROUP, {}, "a list of UeGroups, got UeGroup"),
+        ([GROUP, GROUP], {}, "overlaps"),
+        ([GROUP, GROUP], {"max_groups": 1}, "2 groups for max_groups=1"),
+        ([GROUP], {"cells": (0, 1)}, "one for each of the 1 groups"),
+        ([GROUP], {"max_layers": 1}, r"groups\[0\] needs max_layers=2"),
+        ([GROUP], {"config_type": 2}, "one schedule for each type"),
+        ([nr.stack_groups([GROUP])], {}, "list its groups singly"),
+    ],
+)
+def test_groups_that_do_not_fit_are_refused(groups, options, rule):
+    with pytest.raises(ValueError, match=rule):
+        nr.Schedule.from_groups(groups, **options)
+
+
+def test_a_traced_64_bit_entry_does_not_wrap_into_range(filters):
+    def valid(num_prb, start_prb):
+        schedule = nr.Schedule(start_prb=start_prb, num_prb=num_prb, dmrs_positions=2)
+        grid = np.ones((1, 1, 14, 36), np.complex64)
+        return nr.estimate_schedule(grid, schedule, filters, delay="fixed").valid
+
+    with jax.enable_x64(True):
+        flags = jax.jit(valid)(np.array([1, 2**32, 1]), np.array([0, 1, 2 - 2**32]))
+    assert flags.tolist() == [True, False, False]
