@@ -1,7 +1,6 @@
 """A training loop for the learned filters, or for any NNX model that holds them."""
 
 import functools
-import importlib.util
 import math
 import warnings
 from collections.abc import Callable
@@ -135,14 +134,13 @@ def _choose_optimizer(optimizer: Any, model: nnx.Module, num_steps: int) -> nnx.
 
 
 def _progress_bar(shown: bool) -> bars.Progress:
-    # In a notebook the live bar needs ipywidgets. Without them, only the finished one is shown.
-    in_notebook = None if importlib.util.find_spec("ipywidgets") else False
     return bars.Progress(
         bars.BarColumn(),
         bars.MofNCompleteColumn(),
         bars.TimeRemainingColumn(elapsed_when_finished=True),
         bars.TextColumn("{task.description}"),
-        console=Console(stderr=True, quiet=not shown, force_jupyter=in_notebook),
+        # As plain text in a notebook too, where a widget would need ipywidgets.
+        console=Console(stderr=True, quiet=not shown, force_jupyter=False),
         redirect_stdout=False,
         disable=not shown,
     )
