@@ -15,6 +15,7 @@ from benchmarks.checks import require
 from benchmarks.tables import print_table
 from benchmarks.workloads import TWO_SINGLE
 from jaxphy import nr
+from jaxphy.nr.learning.training import train_filters
 
 GROUP = nr.UeGroup(TWO_SINGLE, num_prb=24, ports=(0, 1, 2, 3), n_id=41)
 _DELAY_SPREAD = 300e-9
@@ -76,7 +77,7 @@ def _train(module: Any, simulate: Any) -> tuple[Any, list[str]]:
     jax.clear_caches()
     wall, cpu = time.perf_counter(), time.process_time()
     model, key = module(), jax.random.key(_TRAINING_SEED)
-    nr.train_filters(key, model, simulate, GROUP, num_steps=NUM_STEPS, progress=False)
+    train_filters(key, model, simulate, GROUP, num_steps=NUM_STEPS, progress=False)
     return model, [f"{time.perf_counter() - wall:.1f}", f"{time.process_time() - cpu:.1f}"]
 
 

@@ -78,7 +78,8 @@ def _unpack(batch: Any, group: UeGroup | None) -> tuple[Array, Array, UeGroup]:
             "the group must be given once: pass group for all examples, or put one in each, as "
             "(rx_grid, h, group)"
         )
-    rx_grid, h, given = (*batch, group)[:3]
+    rx_grid, h = batch[:2]
+    given = batch[2] if group is None else group
     check_group(given)
     width = SUBCARRIERS_PER_PRB * given.num_prb
     if (found := grid_shape(check_grid(rx_grid))[-1]) != width:

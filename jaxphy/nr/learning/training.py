@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import jax
 import numpy as np
-import optax
+import optax  # type: ignore[import-untyped]
 from flax import nnx
 from jaxtyping import Array, Float32, PRNGKeyArray
 from rich import progress as bars
