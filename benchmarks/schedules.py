@@ -52,6 +52,7 @@ LOADS = [
     Load(64, 3, 91),
     Load(64, 1, 273),
     Load(16, 1, 272),
+    Load(16, 1, 273),
 ]
 HEADER = [
     *("Cells", "Groups", "Mean PRBs", "Load", "Antennas", "Layers", "Delay"),

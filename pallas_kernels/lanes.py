@@ -126,28 +126,38 @@ def loop(count: int | Array, step: Callable[[Array, Carry], Carry], carry: Carry
     return lax.fori_loop(0, count, lambda i, carry: step(jnp.asarray(i, jnp.int32), carry), carry)
 
 
+def warp_loop(count: int | Array, step: Callable[[Array], None]) -> None:
+    """`loop` for a count, from 1 up, that may differ between warps. A step must bear repeating."""
+    if isinstance(count, int):
+        loop(count, lambda index, _: step(index), None)
+        return
+
+    def advance(index: Array) -> Array:
+        step(jnp.minimum(index, count - 1) if interpreted.value else index)
+        return index + 1
+
+    while_any(lambda index: index < count, advance, spread(jnp.int32(0)))
+
+
 def take_turns(first: Array, stop: Any, stride: int, turn: Callable[[Array], None]) -> None:
-    """Call `turn`, `unhoisted`, on each of `range(first, stop, stride)`; `first < stride`."""
-    count = lax.div(stop - first + (stride - 1), jnp.int32(stride))
-    loop(count, lambda index, _: unhoisted(turn)(first + index * stride), None)
+    """Call `turn` on each scalar of `range(first, stop, stride)`, where `first < stride`.
 
-
-def unhoisted(step: Callable[[Any], Carry]) -> Callable[[Any], Carry]:
-    """Make the body of a loop read the lane's number anew.
-
-    Otherwise the compiler computes all that follows from it before the loop, which for a long body
-    takes dozens of registers.
+    Every turn reads the lane's number anew. Otherwise the compiler computes all that follows from
+    it before the loop, which for a long body takes dozens of registers.
     """
 
-    def with_fresh_lane(argument: Any) -> Carry:
-        (lane,) = _ptx("mov.u32 $0, %tid.x;", [lane_index()], [jnp.int32], pure=False)
-        token = _lane_in_turn.set(lane & (LANES_PER_BLOCK - 1))
+    def step(index: Array, _: None) -> None:
+        lane = None
+        if not interpreted.value:
+            (lane,) = _ptx("mov.u32 $0, %tid.x;", [lane_index()], [jnp.int32], pure=False)
+            lane &= LANES_PER_BLOCK - 1
+        token = _lane_in_turn.set(lane)
         try:
-            return step(argument)
+            turn(first + index * stride)
         finally:
             _lane_in_turn.reset(token)
 
-    return step if interpreted.value else with_fresh_lane
+    loop(lax.div(stop - first + (stride - 1), jnp.int32(stride)), step, None)
 
 
 def while_any(
@@ -165,13 +175,14 @@ def if_any(active: Array, step: Callable[[Carry], Carry], carry: Carry) -> Carry
     return lax.cond(_any_in_warp(active), step, lambda carry: carry, carry)
 
 
-def replace_where(condition: Array, compute: Callable[[], Carry], values: Carry) -> Carry:
-    """`compute()` where the condition holds, else `values`. A warp with no such lane skips it."""
+def either(condition: Array, first: Callable[[], Carry], second: Callable[[], Carry]) -> Carry:
+    """`first()` in the warps where the condition holds, else `second()`. A warp's lanes agree.
 
-    def choose(values: Carry) -> Carry:
-        return jax.tree.map(functools.partial(jnp.where, condition), compute(), values)
-
-    return if_any(condition, choose, values)
+    The interpreter runs both, so each must mask its stores and keep its loads in bounds.
+    """
+    if interpreted.value:
+        return jax.tree.map(functools.partial(jnp.where, condition), first(), second())
+    return lax.cond(_any_in_warp(condition), first, second)
 
 
 def _any_in_warp(flags: Array) -> Array:
@@ -213,25 +224,21 @@ def gather_vector(ref: Ref, index: Any, width: int, mask: Mask = None) -> list[A
     return _load(ref, index, mask, [ref.dtype] * width)
 
 
-def gather_among(refs: Sequence[Ref], which: Array, index: Array, mask: Array) -> Array:
-    """`gather` from `refs[which]`, which are read-only, of one type and in global memory."""
+def gather_either(condition: Array, first: Ref, second: Ref, index: Array, mask: Array) -> Array:
+    """`gather` from `first` where the condition holds, else `second`. Both are read-only inputs."""
     if interpreted.value:
-        terms = [_twin_load(ref, index, mask & (which == i)) for i, ref in enumerate(refs)]
-        return functools.reduce(jnp.add, terms)
-    shape = jnp.broadcast_shapes(which.shape, index.shape, mask.shape)
-    load, dtype = "mov.b32 $0, 0; @$2 ld.global.nc.b32 $0, [$1];", refs[0].dtype
+        from_first = _twin_load(first, index, mask & condition)
+        return jnp.where(condition, from_first, _twin_load(second, index, mask & ~condition))
+    shape = jnp.broadcast_shapes(index.shape, mask.shape)
+    load = "mov.b32 $0, 0; @$2 ld.global.nc.b32 $0, [$1];"
 
-    def emit(*arguments: Any) -> list[Any]:
-        *memories, (choice,), indices, masks = arguments
-        base = _address(memories[0], 4)
-        for i, memory in enumerate(memories[1:], 1):
-            chosen = arith.cmpi(arith.CmpIPredicate.eq, choice, _constant(i))
-            base = arith.select(chosen, _address(memory, 4), base)
-        return _each_register(load, [_elements(base, indices, 4), masks], [dtype], pure=True)
+    def emit(one: ir.Value, other: ir.Value, *registers: list[ir.Value]) -> list[Any]:
+        (chosen,), indices, masks = registers
+        base = arith.select(chosen, _address(one, 4), _address(other, 4))
+        return _each_register(load, [_elements(base, indices, 4), masks], [first.dtype], pure=True)
 
-    return _emit(emit, [which, spread(index, shape), spread(mask, shape)], [(shape, dtype)], refs)[
-        0
-    ]
+    operands = [condition, spread(index, shape), spread(mask, shape)]
+    return _emit(emit, operands, [(shape, first.dtype)], [first, second])[0]
 
 
 def gather_changing(ref: Ref, index: Any, width: int, mask: Mask = None) -> list[Array]:
@@ -302,21 +309,6 @@ def store_complex(ref: Ref, index: Any, values: Sequence[Complex], mask: Mask = 
         _twin_store(ref, joined, mask)
     else:
         _store(ref, index, mask, parts)
-
-
-def add_complex(ref: Ref, index: Any, values: Sequence[Complex], mask: Mask = None) -> None:
-    """Like `store_complex` of complex64, but add to what is there, without waiting to read it."""
-    if interpreted.value:
-        held = [_twin_load(ref, index + i, mask) for i in range(len(values))]
-        sums = [Complex(x.real, x.imag) + value for x, value in zip(held, values, strict=True)]
-        store_complex(ref, index, sums, mask)
-        return
-    parts = [part for value in values for part in (value.re, value.im)]
-    width = len(parts) if launch.target_gpu().compute_capability >= (9, 0) else 1
-    for first in range(0, len(parts), width):
-        terms = _operands(1, width) if width > 1 else "$1"
-        add = f"red.global.add{_vector(width)}.f32 [$0 + {4 * first}], {terms};"
-        _access(add, ref, index, mask, parts[first : first + width])
 
 
 def atomic(

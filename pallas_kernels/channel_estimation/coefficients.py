@@ -10,7 +10,6 @@ from pallas_kernels.channel_estimation.pilots import Layer, pilot_subcarrier
 from pallas_kernels.channel_estimation.plan import Plan, Tables
 from pallas_kernels.channel_estimation.strips import NARROW_WINDOW_PRB, TILE_WIDTH, Strip
 from pallas_kernels.complex_pair import Complex
-from pallas_kernels.lanes import choose
 
 
 def spare_rows(plan: Plan, layer: Layer) -> Array:
@@ -31,15 +30,9 @@ def load_weights(
 
     if tables.small_bank is None:
         return lanes.gather(tables.bank, element(tables.bank.shape[1]), wanted)
-    banks = [
-        bank for bank in (tables.bank, tables.small_bank, tables.wide_bank) if bank is not None
-    ]
-    which = choose(strip.window_size < NARROW_WINDOW_PRB, 1, 0)
-    which = choose(strip.window_size > NARROW_WINDOW_PRB, 2, which)
-    bank_taps = tables.bank.shape[1]
-    for index, bank in enumerate(banks[1:], 1):
-        bank_taps = choose(which == index, bank.shape[1], bank_taps)
-    return lanes.gather_among(banks, which, element(bank_taps), wanted)
+    small = strip.window_size < NARROW_WINDOW_PRB
+    bank_taps = lanes.choose(small, tables.small_bank.shape[1], tables.bank.shape[1])
+    return lanes.gather_either(small, tables.small_bank, tables.bank, element(bank_taps), wanted)
 
 
 def shift_at(plan: Plan, tables: Tables, slope: Array | None, tap: Array) -> Complex:

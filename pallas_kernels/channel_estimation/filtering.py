@@ -76,17 +76,13 @@ def filter_strip(
     gain: Array,
     h: Any,
     first_output: Any = 0,
-    first_tap: Array | None = None,
 ) -> None:
-    """Write a strip for the task's antennas. The allocation begins at `first_output` of `h`.
-
-    A window wider than the plan's takes a call for each part, of which the later ones add to `h`.
-    """
+    """Write a strip for the task's antennas. The allocation begins at `first_output` of `h`."""
     # These follow the layout of `lanes.WarpMatrix`.
     _, tile, quarter = launch.unravel(lanes.lane_index(), (-1, TILES_PER_STRIP, 4))
     max_taps = plan.pilots_per_prb * plan.window_prb
     depth = 2 * ceil_div(max_taps, 8)
-    tap = padded_tap = 4 * lanes.iota((depth,)) + quarter + (0 if first_tap is None else first_tap)
+    tap = padded_tap = 4 * lanes.iota((depth,)) + quarter
     if tables.small_bank is not None or 4 * depth > max_taps:
         # Padding repeats a pilot, with no weight.
         tap = jnp.minimum(tap, plan.pilots_per_prb * strip.window_size - 1)
@@ -107,20 +103,15 @@ def filter_strip(
     ]
     at_once = walk.antennas_at_once
 
-    def filter_antennas(step: Array, _: None) -> None:
+    def filter_antennas(step: Array) -> None:
         first = task.first_antenna + step * at_once
         even, odd = weights.multiply(despreader.read(first + lanes.iota((at_once, depth))))
         antenna = first + lanes.iota((at_once, len(output)))
         row = (antenna * num_layers + task.layer) * num_positions + task.position
         estimates = [even * unshifts[0], odd * unshifts[1]]
-        place = row * num_subcarriers + element
-        if first_tap is None:
-            lanes.store_complex(h, place, estimates, owned)
-        else:
-            lanes.store_complex(h, place, estimates, owned & (first_tap == 0))
-            lanes.add_complex(h, place, estimates, owned & (first_tap > 0))
+        lanes.store_complex(h, row * num_subcarriers + element, estimates, owned)
 
-    lanes.loop(walk.num_steps, filter_antennas, None)
+    lanes.warp_loop(walk.num_steps, filter_antennas)
 
 
 def nan_unless(valid: Array) -> Array:

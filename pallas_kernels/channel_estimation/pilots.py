@@ -150,7 +150,7 @@ def _sent_pilots(
 
     if isinstance(layer.transform_precoding, bool):
         return constant_modulus() if layer.transform_precoding else gold()
-    return lanes.replace_where(layer.transform_precoding, constant_modulus, gold())
+    return lanes.either(layer.transform_precoding, constant_modulus, gold)
 
 
 def _sign(parity: Array) -> Array:

@@ -60,4 +60,3 @@ class Tables(NamedTuple):
     unshift: Any  # complex64 [subcarrier]
     subcarrier_spacing: Any  # float32 []
     small_bank: Any = None  # like `bank`, for windows under 4 PRBs, if windows vary in size
-    wide_bank: Any = None  # and for those of 8 PRBs, in a schedule

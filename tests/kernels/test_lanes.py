@@ -311,28 +311,22 @@ def test_division_is_exact_beside_every_multiple_and_votes_are_counted(run_kerne
     np.testing.assert_array_equal(counts, np.repeat(odd.sum(axis=1), 32))
 
 
-@pytest.mark.parametrize("capability", [(9, 0), pytest.param((8, 0), marks=pytest.mark.thorough)])
-def test_turns_choose_among_tables_and_add_to_what_was_stored(run_kernel, monkeypatch, capability):
-    if launch.target_gpu().compute_capability < capability:
-        pytest.skip("the GPU is too old")
-    monkeypatch.setattr(
-        launch, "target_gpu", lambda: launch.H100._replace(compute_capability=capability)
-    )
-
+def test_turns_and_warps_loop_by_their_own_counts_over_either_table(run_kernel):
     def body(block, short, long, out):
-        one = lanes.spread(jnp.float32(1))
-        lanes.store_complex(out, 2 * every(), [Complex(one, one)] * 2)
+        lanes.scatter(out, every(8, 4), jnp.float32(0))
 
-        def turn(step):
+        def turn(number):
             lane = lanes.lane_index()
-            value = lanes.gather_among([short, long], lane >> 6, lane + step, lane != 5)
-            terms = [Complex(value, -value), Complex(2 * value, 3 * value)]
-            lanes.add_complex(out, 2 * lane, terms, lane != 70)
+            value = lanes.gather_either(lane < 64, short, long, lane + number, lane != 5)
+            lanes.warp_loop(
+                lanes.warp_index() + 1,
+                lambda step: lanes.scatter(out, 512 * number + 128 * step + lane, value),
+            )
 
         lanes.take_turns(block + 1, 8, 3, turn)
 
     short, long = np.arange(71, dtype=np.float32), -np.arange(135, dtype=np.float32)
-    (out,) = run_kernel(kernel(body, ((128, 2), np.complex64)), short, long)
-    sums = (3 * np.arange(128) + 1 + 4 + 7) * np.repeat([1, -1], 64)
-    sums[[5, 70]] = 0
-    np.testing.assert_array_equal(out, 1 + 1j + np.outer(sums, [1 - 1j, 2 + 3j]))
+    (out,) = run_kernel(kernel(body, ((8, 4, 128), np.float32)), short, long)
+    number, step, lane = np.indices((8, 4, 128))
+    written = (number % 3 == 1) & (step <= lane // 32) & (lane != 5)
+    np.testing.assert_array_equal(out, written * (lane + number) * np.where(lane < 64, 1, -1))

@@ -6,7 +6,6 @@ from jaxtyping import Array
 from jaxphy.nr.estimation.delay import lag_block_subcarriers, lag_spacing
 from jaxphy.nr.estimation.filters import Filters
 from jaxphy.nr.estimation.scheduled_xla import ScheduleEstimate
-from jaxphy.nr.estimation.tiling import WINDOW_PRB
 from jaxphy.nr.grid.dmrs import COMBS
 from jaxphy.nr.grid.low_papr import low_papr_tables
 from jaxphy.nr.grid.numerology import MAX_PRB, SUBCARRIERS_PER_PRB
@@ -50,7 +49,6 @@ def estimate_with_kernel(
         max_slot_number=limits.max_slot_number,
         lag_spacing=lag_spacing(comb, num_layers=1) if tracked else None,
         lag_block_subcarriers=lag_block_subcarriers(None),
-        window_prb=WINDOW_PRB["w_freq4"],
     )
     slot = kernel.ScheduledSlot(
         rx_grid=rx_grid,
@@ -60,6 +58,6 @@ def estimate_with_kernel(
         table=schedule.table,
     )
     rotations = filters.shift_seq, filters.unshift_seq, filters.subcarrier_spacing
-    tables = Tables(filters.w_freq4, *rotations, filters.w_freq_small, filters.w_freq)
+    tables = Tables(filters.w_freq4, *rotations, filters.w_freq_small)
     capacity = kernel.Capacity(largest, limits, num_cells, num_rows=len(schedule.table))
-    return ScheduleEstimate(*kernel.estimate(capacity, slot, tables, into))
+    return ScheduleEstimate(*kernel.estimate(capacity, slot, tables, filters.w_freq, into))

@@ -16,13 +16,16 @@ __all__ = ["Capacity", "ScheduledSlot", "estimate"]
 
 
 def estimate(
-    capacity: Capacity, slot: ScheduledSlot, tables: Tables, into: Array | None
+    capacity: Capacity, slot: ScheduledSlot, tables: Tables, wide_bank: Array, into: Array | None
 ) -> tuple[Array, ...]:
-    """Return the carriers' estimate, and each row's delay and flags `valid` and `overlapping`."""
+    """Return the carriers' estimate, and each row's delay and flags `valid` and `overlapping`.
+
+    `tables` holds the two banks for windows of up to 4 PRBs, and `wide_bank` is that for 8.
+    """
 
     def run(batch: launch.Shape, slot: ScheduledSlot, *others: Array) -> tuple[Array, ...]:
         tracked = capacity.plan.lag_spacing
         partial_sums = sum_schedule_lags(capacity, batch, slot) if tracked else None
         return filter_schedule(capacity, batch, slot, partial_sums, *others)
 
-    return launch.batchable(run)(slot, tables, into)
+    return launch.batchable(run)(slot, tables, wide_bank, into)

@@ -15,6 +15,7 @@ from pallas_kernels.channel_estimation.filtering import (
     filter_strip,
     nan_unless,
 )
+from pallas_kernels.channel_estimation.pilots import Layer
 from pallas_kernels.channel_estimation.plan import Plan, Tables
 from pallas_kernels.channel_estimation.scheduled.claims import Claims
 from pallas_kernels.channel_estimation.scheduled.queue import Queue, read_own_groups
@@ -27,11 +28,17 @@ from pallas_kernels.channel_estimation.scheduled.rows import (
 )
 from pallas_kernels.channel_estimation.scheduled.strips import clusters_of
 from pallas_kernels.channel_estimation.scheduled.tracking import group_slope
+from pallas_kernels.channel_estimation.strips import (
+    NARROW_WINDOW_PRB,
+    TILE_WIDTH,
+    WIDE_WINDOW_PRB,
+    Strip,
+)
 from pallas_kernels.channel_estimation.work import Task, Walk, largest_divisor
 from pallas_kernels.lanes import choose
 from pallas_kernels.launch import WARPS_PER_BLOCK
 
-_REGISTERS_PER_LANE = {1: 128, 2: 168}  # at most, as assembled for each DM-RS length
+_REGISTERS_PER_LANE = {1: 168, 2: 255}  # at most, as assembled for each DM-RS length
 _MAX_DOUBLINGS = 5
 
 
@@ -39,20 +46,13 @@ class _Inputs(NamedTuple):
     slot: ScheduledSlot
     partial_sums: Any
     tables: Tables
+    wide_bank: Any
 
 
-class _Progress(NamedTuple):
-    task: Array
-    first_tap: Array
-
-
-class _Part(NamedTuple):
-    """A task, or half of one whose window has 8 PRBs. Whole, it would take too many registers."""
-
+class _Assignment(NamedTuple):
     row: Array
     number: Array  # among the row's tasks
-    doublings: Array
-    first_tap: Array
+    doublings: Array  # how often every task is cut into two, each with half of the antennas
     active: Array
 
 
@@ -72,6 +72,7 @@ def filter_schedule(
     slot: ScheduledSlot,
     partial_sums: Array | None,
     tables: Tables,
+    wide_bank: Array,
     into: Array | None,
 ) -> tuple[Array, ...]:
     """Return the estimate and the `_Reports`. Unclaimed PRBs are those of `into`, or else zero."""
@@ -85,7 +86,7 @@ def filter_schedule(
     num_blocks = capacity.num_blocks(batch, _REGISTERS_PER_LANE[plan.length], most_tasks)
     return launch.run(
         functools.partial(_filter_block, capacity, num_blocks, into is None),
-        [_Inputs(slot, partial_sums, tables)],
+        [_Inputs(slot, partial_sums, tables, wide_bank)],
         [h, *reports] if into is None else reports,
         updated=[] if into is None else [into],
         batch=batch,
@@ -118,56 +119,101 @@ def _filter_block(
     doublings = _choose_doublings(capacity.plan, total, num_warps)
     total <<= doublings
 
-    def take_turn(progress: _Progress) -> _Progress:
-        task, first_tap = progress
-        row, number = queue.find(jnp.minimum(task, total - 1), doublings)
-        part = _Part(row, number, doublings, first_tap, active=task < total)
-        next_tap = _filter_part(capacity, inputs, claims, h, reports, part)
-        return _Progress(choose(next_tap == 0, task + num_warps, task), next_tap)
+    def take_turn(first_task: Array) -> None:
+        task = first_task + lanes.warp_index()
+        found = queue.find(jnp.minimum(task, total - 1), doublings)
+        assignment = _Assignment(*found, doublings, active=task < total)
+        _filter_task(capacity, inputs, claims, h, reports, assignment)
 
-    start = _Progress(WARPS_PER_BLOCK * block + lanes.warp_index(), lanes.spread(jnp.int32(0)))
-    lanes.while_any(lambda progress: progress.task < total, lanes.unhoisted(take_turn), start)
+    lanes.take_turns(WARPS_PER_BLOCK * block, total, num_warps, take_turn)
     if clear:
         claims.clear_the_rest(h, block, num_blocks)
 
 
-def _filter_part(
-    capacity: Capacity, inputs: _Inputs, claims: Claims, h: Any, reports: _Reports, part: _Part
-) -> Array:
-    """Return the tap at which the task's next part begins, or 0 if it is done."""
-    plan, (slot, partial_sums, tables), doublings = capacity.plan, inputs, part.doublings
-    group = read_group(capacity, slot, part.row)
+def _filter_task(
+    capacity: Capacity,
+    inputs: _Inputs,
+    claims: Claims,
+    h: Any,
+    reports: _Reports,
+    assignment: _Assignment,
+) -> None:
+    plan, slot, (row, number, doublings, active) = capacity.plan, inputs.slot, assignment
+    group = read_group(capacity, slot, row)
     # Layers come last, so that a block's warps find each other's pilots in the L1 cache.
-    rest, layer_index = lanes.divide(part.number, group.row.num_layers)
-    run, strip_index = rest & ((1 << doublings) - 1), rest >> doublings
-    strip, position = clusters_of(group.row).strip(strip_index)
-    layer = read_layer(capacity, slot, group, layer_index, position)
+    rest, layer_index = lanes.divide(number, group.row.num_layers)
+    share, strip_index = rest & ((1 << doublings) - 1), rest >> doublings
+    tiles = clusters_of(group.row).tiles(strip_index, _most_doublings(plan) - doublings)
+    layer = read_layer(capacity, slot, group, layer_index, tiles.position)
 
     overlapping = claims.overlap(group)
     valid = has_legal_pilots(capacity.limits, slot, group) & ~overlapping
-    slope = None if partial_sums is None else group_slope(plan, partial_sums, group)
-    reporter = part.active & (part.number == 0) & (lanes.lane_in_warp() == 0)
+    slope = None if inputs.partial_sums is None else group_slope(plan, inputs.partial_sums, group)
+    reporter = active & (number == 0) & (lanes.lane_in_warp() == 0)
 
     def report(_: None) -> None:
-        seconds = delay_seconds(tables, slope) * nan_unless(valid)
-        reports.write(part.row, _Reports(seconds, valid, overlapping), reporter)
+        seconds = delay_seconds(inputs.tables, slope) * nan_unless(valid)
+        reports.write(row, _Reports(seconds, valid, overlapping), reporter)
 
     lanes.if_any(reporter, report, None)
 
-    first_antenna = group.row.cell * plan.num_antennas + run * (plan.num_antennas >> doublings)
-    task = Task(layer_index, position, strip_index, first_antenna, part.active)
-    at_once = largest_divisor(plan.num_antennas, ANTENNAS_AT_ONCE)
-    walk = Walk(at_once, (plan.num_antennas // at_once) >> doublings)
+    num_antennas = plan.num_antennas >> (doublings + tiles.doublings)
+    share = (share << tiles.doublings) + tiles.share
+    first_antenna = group.row.cell * plan.num_antennas + share * num_antennas
+    task = Task(layer_index, tiles.position, strip_index, first_antenna, active)
     gain = _pilot_gain(plan, group.row.num_cdm_groups_without_data) * nan_unless(valid)
-    place = layer.first_subcarrier, part.first_tap
-    filter_strip(plan, walk, task, slot, tables, layer, strip, slope, gain, h, *place)
-    next_tap = part.first_tap + plan.pilots_per_prb * plan.window_prb
-    return choose(next_tap < plan.pilots_per_prb * strip.window_size, next_tap, 0)
+    _filter_by_window(plan, inputs, task, num_antennas, layer, tiles.strip, slope, gain, h)
+
+
+def _filter_by_window(
+    plan: Plan,
+    inputs: _Inputs,
+    task: Task,
+    num_antennas: Array,
+    layer: Layer,
+    strip: Strip,
+    slope: Array | None,
+    gain: Array,
+    h: Any,
+) -> None:
+    """A window of 8 PRBs has code of its own, with one antenna at a time to save registers."""
+    wide = strip.window_size == WIDE_WINDOW_PRB
+
+    def run(taken: Array, window_prb: int, at_once: int, *operands: Any) -> None:
+        walk = Walk(at_once, lanes.divide(num_antennas, at_once)[0])
+        filter_strip(
+            *(plan._replace(window_prb=window_prb), walk, task._replace(active=taken), inputs.slot),
+            *(*operands, slope, gain, h, layer.first_subcarrier),
+        )
+
+    def filter_narrow() -> None:
+        own = strip._replace(width=choose(wide, 0, strip.width))
+        at_once = _antennas_at_once(plan)
+        run(task.active & ~wide, NARROW_WINDOW_PRB, at_once, inputs.tables, layer, own)
+
+    def filter_wide() -> None:
+        own_layer = layer._replace(
+            first_subcarrier=choose(wide, layer.first_subcarrier, 0),
+            first_pilot=choose(wide, layer.first_pilot, 0),
+        )
+        window_prb = choose(wide, strip.window_prb, 0)
+        own = strip._replace(window_prb=window_prb, width=TILE_WIDTH, window_size=WIDE_WINDOW_PRB)
+        tables = inputs.tables._replace(bank=inputs.wide_bank, small_bank=None)
+        run(task.active & wide, WIDE_WINDOW_PRB, 1, tables, own_layer, own)
+
+    if plan.num_prb < WIDE_WINDOW_PRB:
+        filter_narrow()
+    else:
+        lanes.either(wide, filter_wide, filter_narrow)
+
+
+def _antennas_at_once(plan: Plan) -> int:
+    return largest_divisor(plan.num_antennas, ANTENNAS_AT_ONCE)
 
 
 def _most_doublings(plan: Plan) -> int:
     """How often a task can be cut into two, each with half of its antennas."""
-    num_steps = plan.num_antennas // largest_divisor(plan.num_antennas, ANTENNAS_AT_ONCE)
+    num_steps = plan.num_antennas // _antennas_at_once(plan)
     return min((num_steps & -num_steps).bit_length() - 1, _MAX_DOUBLINGS)
 
 

@@ -1,10 +1,11 @@
 """An allocation's strips, by arithmetic on its traced size.
 
 Its clusters are a head, a body of equal ones and a tail, each of one or two tiles. Precoding groups
-have no head. A strip's 8 tiles run over positions as well as clusters, so that the short runs of
-small allocations leave fewer of them empty.
+have no head. Small allocations would leave most of a strip's 8 tiles empty, so here they run over
+positions as well as clusters, and then over antennas.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -27,6 +28,15 @@ from pallas_kernels.lanes import choose
 from pallas_kernels.schedule_table import Columns
 
 
+class Tiles(NamedTuple):
+    """A strip whose tiles are placed one by one: `window_prb` and `position` are the lane's own."""
+
+    strip: Strip
+    position: Array
+    doublings: Array  # how often the antennas are halved, to fill more tiles
+    share: Array  # of the antennas, the lane's
+
+
 class Clusters(NamedTuple):
     num_prb: Array
     num_positions: Array
@@ -39,8 +49,7 @@ class Clusters(NamedTuple):
     def num_strips(self) -> Array:
         return self._body_strips + _halves(self.head_prb) + _halves(self.num_prb - self._tail_start)
 
-    def strip(self, index: Array) -> tuple[Strip, Array]:
-        """A strip whose `window_prb` is that of each lane's own tile, and that tile's position."""
+    def tiles(self, index: Array, max_doublings: Array) -> Tiles:
         past_body = index - self._body_strips
         past_head = past_body - _halves(self.head_prb)
         in_body, in_tail, split = past_body < 0, past_head >= 0, _halves(self.size) - 1
@@ -48,7 +57,10 @@ class Clusters(NamedTuple):
 
         first_tile = choose(in_body, TILES_PER_STRIP * (index >> split), 0)
         num_tiles = choose(in_body, self.num_in_body, 1) * self.num_positions - first_tile
-        tile = first_tile + jnp.minimum(lanes.lane_in_warp() >> 2, num_tiles - 1)
+        fitting = (choose(num_tiles <= TILES_PER_STRIP >> n, 1, 0) for n in (1, 2, 3))
+        doublings = jnp.minimum(functools.reduce(jnp.add, fitting), max_doublings)
+        own = lanes.lane_in_warp() >> 2
+        tile = first_tile + jnp.minimum(own >> doublings, num_tiles - 1)
         cluster, position = lanes.divide(tile, self.num_positions)
         first_prb = choose(in_tail, self._tail_start, 0)
         first_prb = choose(in_body, self.head_prb + cluster * self.size, first_prb)
@@ -65,11 +77,11 @@ class Clusters(NamedTuple):
             window_prb=window_prb,
             into_window=SUBCARRIERS_PER_PRB * (first_prb - window_prb) + TILE_WIDTH * half,
             step_prb=0,
-            num_tiles=num_tiles,
+            num_tiles=num_tiles << doublings,
             width=jnp.minimum(SUBCARRIERS_PER_PRB * size - TILE_WIDTH * half, TILE_WIDTH),
             window_size=choose(self.separate, size, 2 * self.size),
         )
-        return strip, position
+        return Tiles(strip, position, doublings, share=own & ((1 << doublings) - 1))
 
     @property
     def _body_strips(self) -> Array:

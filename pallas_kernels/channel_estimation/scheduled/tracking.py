@@ -31,7 +31,7 @@ from pallas_kernels.launch import WARPS_PER_BLOCK
 from pallas_kernels.schedule_table import Columns
 from pallas_kernels.sizes import ceil_div
 
-_REGISTERS_PER_LANE = {1: 80, 2: 104}  # at most, as assembled for each DM-RS length
+_REGISTERS_PER_LANE = {1: 64, 2: 80}  # at most, as assembled for each DM-RS length
 
 
 def sum_schedule_lags(capacity: Capacity, batch: launch.Shape, slot: ScheduledSlot) -> Array:

@@ -84,7 +84,7 @@ def test_hundreds_of_random_schedules_compile_once_and_match_the_model(run):
     [
         (Site(num_antennas=4, max_layers=4), "fixed"),
         (Site((2200,), 51, 3, 5, 12, 2, 2, config_type=2), "tracked"),
-        (Site((5, 5, 0), 33, 8, 33, 3, 4, config_type=2), "fixed"),
+        (Site((5, 5, 0), 33, 16, 33, 3, 4, config_type=2), "fixed"),
         (Site((3,), 2, 1, 1, 1, 1), "tracked"),
     ],
     ids=["fixed", "12 layers", "4 positions", "smallest"],
