@@ -85,7 +85,7 @@ def _differentiated_as(
         result = call(*primals)
 
         def vary(*moved: jax.Array) -> Result:
-            return stand_in(result, tree.unflatten(primals), tree.unflatten(moved))
+            return stand_in(result, *(jax.tree.unflatten(tree, x) for x in (primals, moved)))
 
         return result, partial_jvp(vary, primals, moving)
 
