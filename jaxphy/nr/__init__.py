@@ -4,6 +4,7 @@ Grids are `[..., antenna, symbol, subcarrier]`; leading axes are batch axes. Uni
 seconds, and indices start at 0.
 """
 
+from jaxphy.nr.adaptive.estimate import AdaptiveEstimate, estimate_adaptive
 from jaxphy.nr.channels.fading import sample_channel
 from jaxphy.nr.channels.slots import SimulatedSlot, apply_channel, simulate_slot
 from jaxphy.nr.channels.tdl import TdlChannel
@@ -23,6 +24,7 @@ from jaxphy.nr.grid.pilots import dmrs_grid
 from jaxphy.nr.grid.positions import dmrs_symbols
 
 __all__ = [
+    "AdaptiveEstimate",
     "Carrier",
     "ChannelEstimate",
     "Dmrs",
@@ -34,6 +36,7 @@ __all__ = [
     "design_filters",
     "dmrs_grid",
     "dmrs_symbols",
+    "estimate_adaptive",
     "estimate_channel",
     "estimate_least_squares",
     "estimate_separable",

@@ -1,0 +1,113 @@
+"""What a filtered slot says about each UE's Doppler shift and frequency offset."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float32
+
+from jaxphy.nr.adaptive.model import Model
+from jaxphy.nr.adaptive.motion import DOPPLERS, Motion, mode_basis, motion
+from jaxphy.nr.adaptive.observation import Observation
+from jaxphy.nr.adaptive.wiener import Posterior, apply_real
+
+_LOG_DOPPLERS = np.log(DOPPLERS).astype(np.float32)
+# Priors, in turns per symbol.
+_COMMON_DOPPLER = 0.01  # 280 Hz at 30 kHz. Faster channels are less likely.
+_IN_TUNE = 0.85  # the chance that a UE has no frequency offset
+_OFFSET_SPREAD = 0.02  # of the others
+_LINEAR_TURN = 0.25  # radians: a larger turn in mode 1 is no more evidence of an offset
+
+
+class Speed(NamedTuple):
+    mode_powers: Float32[Array, "ue mode"]
+    log_doppler: Float32[Array, " ue"]
+    growth: Float32[Array, "ue mode"]  # of the energy to expect in each mode
+
+
+def motion_tables(observation: Observation) -> Motion:
+    """The tables of each UE. A double symbol counts as one if another port has the other code."""
+    dmrs, coded = observation.dmrs, _shares_symbols(observation)
+    return jax.tree.map(
+        lambda few, every: jnp.where(coded.reshape(-1, *[1] * few.ndim), few, every),
+        motion(dmrs.symbols, len(dmrs.positions)),
+        motion(dmrs.symbols, len(dmrs.symbols)),
+    )
+
+
+def sees_motion(observation: Observation) -> Bool[Array, " ue"]:
+    dmrs = observation.dmrs
+    return jnp.where(_shares_symbols(observation), len(dmrs.positions) > 1, len(dmrs.symbols) > 1)
+
+
+def at_doppler(table: Float32[Array, "ue doppler ..."], log_doppler: Array) -> Array:
+    step = _LOG_DOPPLERS[1] - _LOG_DOPPLERS[0]
+    weights = jnp.maximum(1 - jnp.abs(log_doppler[:, None] - _LOG_DOPPLERS) / step, 0)
+    return jnp.sum(weights.reshape(*weights.shape, *[1] * (table.ndim - 2)) * table, axis=1)
+
+
+def likely_speed(
+    model: Model,
+    posterior: Posterior,
+    energy: Float32[Array, "ue mode"],
+    freedom: Float32[Array, "ue mode"],
+) -> Speed:
+    """Weigh each Doppler shift by how well it explains the energy in the modes after the first.
+
+    A mode is taken as `count` values of one SNR, chosen to give its likelihood the right slope and
+    curvature.
+    """
+    observation, old_powers = model.observation, model.statistics.mode_powers
+    energy, freedom, covariance = energy[:, 1:], freedom[:, 1:], posterior.covariance[:, 1:]
+    shrinkage = np.eye(covariance.shape[-1], dtype=np.float32) - covariance
+    kept = observation.num_snapshots[:, None] * jnp.sum(shrinkage**2, axis=(2, 3)) / freedom
+    kept = jnp.clip(kept, 1e-9, 1 - 1e-4)
+    count, snr, power = freedom / kept, kept / (1 - kept), energy / freedom / (1 - kept)
+
+    snrs = (snr / old_powers[:, 1:])[:, None] * motion_tables(observation).powers[:, :, 1:]
+    costs = count[:, None] * (jnp.log1p(snrs) - power[:, None] * snrs / (1 + snrs))
+    log_prior = -jnp.log1p((DOPPLERS.astype(np.float32) / _COMMON_DOPPLER) ** 2)
+    weights = jax.nn.softmax(log_prior - costs.sum(-1))
+    mean_snr = jnp.expm1(jnp.sum(weights[..., None] * jnp.log1p(snrs), axis=1))
+    log_doppler = jnp.sum(weights * _LOG_DOPPLERS, axis=-1)
+
+    def with_first_mode(ratios: Array) -> Array:
+        return jnp.pad(ratios, [(0, 0), (1, 0)], constant_values=1)
+
+    return Speed(
+        old_powers * with_first_mode(mean_snr / snr),
+        jnp.where(sees_motion(observation), log_doppler, _LOG_DOPPLERS[0]),
+        with_first_mode((1 + mean_snr) / (1 + snr)),
+    )
+
+
+def likely_offset(model: Model, posterior: Posterior) -> Float32[Array, " ue"]:
+    """An offset puts j times the mean into the slope. Regress on that; keep what is credible."""
+    old, symbols = model.statistics, model.observation.dmrs.symbols
+    if len(symbols) == 1:
+        return old.frequency_offset
+    basis = mode_basis(symbols)
+    radians_per_offset = 2 * math.pi * float(basis[:, 1] @ symbols / basis[:, 0].sum())
+    mean, slope = posterior.whitened[:, :1], posterior.whitened[:, 1:2]
+
+    def with_mean(taps: Array) -> Array:
+        return jnp.sum(mean.conj() * taps, axis=(1, 2, 3, 4, 5)) / old.noise_var
+
+    explained = mean - apply_real(posterior.covariance[:, 1:2], mean)
+    weight = jnp.maximum(with_mean(explained).real, 0) + 1e-5
+    unit = jnp.sqrt(old.mode_powers[:, 1]) / radians_per_offset
+    seen = old.frequency_offset + unit * with_mean(slope).imag / weight
+
+    # Once the slope is as strong as the mean, turning one into the other changes nothing.
+    coherence = jnp.maximum(1 - old.mode_powers[:, 1], 1e-3)
+    error, spread = unit**2 / (2 * weight * coherence**2), _OFFSET_SPREAD**2
+    kept = spread / (spread + error)
+    evidence = jnp.minimum(seen**2, (_LINEAR_TURN / radians_per_offset) ** 2)
+    log_odds = (kept * evidence / error - jnp.log1p(spread / error)) / 2
+    return seen * kept * jax.nn.sigmoid(log_odds + math.log((1 - _IN_TUNE) / _IN_TUNE))
+
+
+def _shares_symbols(observation: Observation) -> Bool[Array, " ue"]:
+    return observation.seats.sharing(frequency_code=True, time_code=False).any((1, 2, 3))

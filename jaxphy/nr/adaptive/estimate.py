@@ -1,0 +1,143 @@
+"""The public call of the adaptive estimator."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Complex64, Float32
+
+from jaxphy._core.batching import map_batch_axes
+from jaxphy._core.dispatch import Implementation, check_implementation
+from jaxphy._core.struct import Struct
+from jaxphy.nr.adaptive.blocks import Blocks, cut, join
+from jaxphy.nr.adaptive.doppler import sees_motion
+from jaxphy.nr.adaptive.learning import learn
+from jaxphy.nr.adaptive.model import Model, no_gains
+from jaxphy.nr.adaptive.observation import observe
+from jaxphy.nr.adaptive.synthesis import across_frequency, across_time
+from jaxphy.nr.adaptive.wiener import solve
+from jaxphy.nr.channels.fading import SYMBOL_PERIOD
+from jaxphy.nr.estimation.filters import check_subcarrier_spacing
+from jaxphy.nr.grid.group import UeGroup
+from jaxphy.nr.grid.received import check_slot, grid_shape, is_receivable
+
+_NUM_STEPS = 3
+
+
+class AdaptiveEstimate(Struct):
+    """The result of `estimate_adaptive`.
+
+    Attributes:
+        h: The channel that unit-energy data sees, over the allocation.
+        error_var: The expected `abs(h - truth) ** 2`. It is the same at every antenna.
+        noise_var: The variance of the noise on an element of the grid.
+        delay: The mean delay of each UE, timing offset included, in seconds.
+        delay_spread: The RMS spread about that mean, in seconds.
+        doppler: The largest Doppler shift in Hz, or 0 if the DM-RS cannot show it.
+        frequency_offset: In Hz, likewise.
+        tap_delays: The delays of the profile that was learned, in seconds and in no fixed order.
+        tap_powers: Their powers, which add up to about the mean of `abs(h) ** 2`.
+        valid: False if a traced argument is out of range. The other fields are then NaN.
+    """
+
+    h: Complex64[Array, "... antenna layer 14 subcarrier"]
+    error_var: Float32[Array, "... 1 layer 14 subcarrier"]
+    noise_var: Float32[Array, "..."]
+    delay: Float32[Array, "... ue"]
+    delay_spread: Float32[Array, "... ue"]
+    doppler: Float32[Array, "... ue"]
+    frequency_offset: Float32[Array, "... ue"]
+    tap_delays: Float32[Array, "... ue tap"]
+    tap_powers: Float32[Array, "... ue tap"]
+    valid: Bool[Array, "..."]
+
+
+def estimate_adaptive(
+    rx_grid: ArrayLike,
+    group: UeGroup,
+    subcarrier_spacing: ArrayLike = 30e3,
+    grid_start_prb: ArrayLike = 0,
+    *,
+    implementation: Implementation = "auto",
+) -> AdaptiveEstimate:
+    """Estimate the channel on all 14 symbols, with statistics learned from the slot itself.
+
+    Each UE of `group.layers_per_ue` gets its own delay profile, Doppler shift and frequency offset.
+    Leading axes of all arguments broadcast together, and each entry is treated alone.
+
+    Args:
+        rx_grid: `[..., antenna, 14, subcarrier]`, in any form that `estimate_channel` takes.
+        group: The UEs to estimate.
+        subcarrier_spacing: In Hz. It gives the measurements their units, and does not affect `h`.
+        grid_start_prb: The common resource block at which the grid begins.
+        implementation: "xla", "pallas", or "auto" for the kernel wherever it can run.
+    """
+    check_implementation(implementation)
+    rx_grid, grid_start_prb = check_slot(rx_grid, group, grid_start_prb)
+    spacing = check_subcarrier_spacing(subcarrier_spacing)
+    return _estimate_batch(rx_grid, group, spacing, grid_start_prb, implementation)
+
+
+@functools.partial(jax.jit, static_argnames="implementation")
+def _estimate_batch(
+    rx_grid: Array,
+    group: UeGroup,
+    spacing: Array,
+    grid_start_prb: Array,
+    implementation: Implementation,
+) -> AdaptiveEstimate:
+    return map_batch_axes(
+        functools.partial(_estimate, implementation),
+        rx_grid=(rx_grid, grid_shape(rx_grid)[:-3]),
+        group=(group, group.batch_shape),
+        subcarrier_spacing=(spacing, spacing.shape),
+        grid_start_prb=(grid_start_prb, grid_start_prb.shape),
+    )
+
+
+@jax.default_matmul_precision("highest")
+@jax.numpy_rank_promotion("allow")
+@jax.numpy_dtype_promotion("standard")
+def _estimate(
+    implementation: Implementation,
+    rx_grid: Array,
+    group: UeGroup,
+    spacing: Array,
+    grid_start_prb: Array,
+) -> AdaptiveEstimate:
+    whole, level = observe(rx_grid, group, grid_start_prb).normalised()
+    kinds = cut(group)
+    fewest_layers = min(group.layers_per_ue or (group.num_layers,))
+    sample = kinds[0].sample(len(rx_grid) * fewest_layers)
+    statistics, gains = learn(whole.within(sample), implementation)
+
+    def filtered(blocks: Blocks) -> tuple[Array, Array]:
+        model = Model(whole.within(blocks), statistics)
+        guess = gains if blocks == sample else no_gains(model.observation, gains.shape[-1])
+        return across_frequency(model, solve(model, guess, _NUM_STEPS, implementation))
+
+    valid = is_receivable(rx_grid, group, grid_start_prb) & (spacing > 0)
+    level, spacing = (jnp.where(valid, x, jnp.nan) for x in (level, spacing))
+    without_boost = level / math.sqrt(group.dmrs.num_cdm_groups_without_data)
+    modes, errors = (join(kinds, parts) for parts in zip(*map(filtered, kinds), strict=True))
+    h, error_var = across_time(whole, statistics, modes, errors, without_boost)
+
+    delays = statistics.tap_delays
+    powers = statistics.tap_powers * statistics.mode_powers.mean(1, keepdims=True)
+    shares = powers / powers.sum(-1, keepdims=True)
+    delay = jnp.sum(shares * delays, axis=-1)
+    doppler = jnp.where(sees_motion(whole), jnp.exp(statistics.log_doppler), 0)
+    return AdaptiveEstimate(
+        h=h,
+        error_var=error_var[None],
+        noise_var=statistics.noise_var * level**2,
+        delay=delay / spacing,
+        delay_spread=jnp.sqrt(jnp.sum(shares * (delays - delay[:, None]) ** 2, axis=-1)) / spacing,
+        doppler=doppler * spacing / SYMBOL_PERIOD,
+        frequency_offset=statistics.frequency_offset * spacing / SYMBOL_PERIOD,
+        tap_delays=delays / spacing,
+        tap_powers=powers * without_boost**2,
+        valid=valid,
+    )

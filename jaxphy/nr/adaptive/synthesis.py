@@ -1,0 +1,58 @@
+"""From the gains of the taps to the channel on every subcarrier and symbol, and its error."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Complex64, Float32
+
+from jaxphy._core.phasors import phasor
+from jaxphy.nr.adaptive.doppler import at_doppler, motion_tables
+from jaxphy.nr.adaptive.model import Model, Statistics
+from jaxphy.nr.adaptive.observation import Observation
+from jaxphy.nr.adaptive.wiener import Posterior
+from jaxphy.nr.grid.dmrs import comb_of
+from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
+
+
+def across_frequency(
+    model: Model, posterior: Posterior
+) -> tuple[
+    Complex64[Array, "ue mode layer antenna block subcarrier"],
+    Float32[Array, "ue mode layer block subcarrier"],
+]:
+    """Each mode on every subcarrier of its block, and the variance of its error."""
+    observation, delays = model.observation, model.statistics.tap_delays
+    comb = comb_of(observation.dmrs)
+    width = SUBCARRIERS_PER_PRB * observation.num_prb
+    # A layer's subcarriers count from the centre of its own comb.
+    offsets = comb.group_spacing * observation.seats.cdm_group
+    subcarriers = (np.arange(-comb.max_offset, width) - observation.centre).astype(np.float32)
+    responses = phasor(-delays[:, :, None] * subcarriers)
+    shifts = phasor(delays[:, None] * offsets[:, :, None].astype(jnp.float32))
+    gains = posterior.gains * shifts[:, None, :, None, None]
+    modes = jnp.einsum("umlabk,ukf->umlabf", gains, responses[..., comb.max_offset :])
+
+    parts = jnp.stack([responses.real, responses.imag], axis=2)
+    weighted = jnp.einsum("umjk,ukcf->umjcf", posterior.gain_covariance(model), parts)
+    variance = jnp.maximum(jnp.sum(weighted * parts[:, None], axis=(2, 3)), 0)
+    own = comb.max_offset - offsets[:, None, :, None] + np.arange(width, dtype=np.int32)
+    errors = jnp.take_along_axis(variance[:, :, None], own, axis=-1, mode="clip")
+    return modes, jnp.repeat(errors[..., None, :], modes.shape[-2], axis=-2)
+
+
+def across_time(
+    observation: Observation, statistics: Statistics, modes: Array, errors: Array, scale: Array
+) -> tuple[Complex64[Array, "antenna layer 14 subcarrier"], Float32[Array, "layer 14 subcarrier"]]:
+    """Combine the modes of the whole allocation, and multiply the channel by `scale`."""
+    tables = motion_tables(observation)
+    ue, layer = (index.astype(np.int32) for index in np.nonzero(observation.seats.taken))
+    weights = scale * at_doppler(tables.interpolation, statistics.log_doppler)
+    turned = weights * statistics.rotation(np.arange(SYMBOLS_PER_SLOT))[..., None]
+    missed = at_doppler(tables.unexplained, statistics.log_doppler)
+    missed *= scale**2 * statistics.tap_powers.sum(-1, keepdims=True)
+
+    modes, errors = modes[ue, :, layer].swapaxes(0, 2), errors[ue, :, layer]
+    # As plain sums these fuse into the one pass that writes the result.
+    each_mode = range(weights.shape[-1])
+    h = sum(turned[ue, :, m, None] * modes[:, m, :, None] for m in each_mode)
+    error_var = sum(weights[ue, :, m, None] ** 2 * errors[:, m, None] for m in each_mode)
+    return jnp.asarray(h), error_var + missed[ue, :, None]

@@ -1,0 +1,34 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxphy.nr.adaptive.inverse import invert
+
+
+def positive_definite(batch, size, condition):
+    bases = np.linalg.qr(np.random.default_rng(size).normal(size=(*batch, size, size)))[0]
+    matrices = bases * np.geomspace(1, condition, size) @ bases.mT
+    return ((matrices + matrices.mT) / 2).astype(np.float32)
+
+
+@pytest.mark.parametrize("size", [4, 40, 128])
+def test_inverses_are_as_exact_as_the_condition_allows(run, size):
+    matrices = positive_definite((2,), size, 1e4)
+    expected = np.linalg.inv(matrices.astype(float))
+    inverses = run(invert, matrices, implementation=run.implementation)
+    assert np.linalg.norm(inverses - expected) < 1e-3 * np.linalg.norm(expected)
+
+
+def test_rows_of_very_different_size_keep_their_digits(run):
+    scales = np.geomspace(1e-4, 1e4, 12, dtype=np.float32)
+    matrices = positive_definite((2, 3), 12, 10)
+    outer = np.outer(scales, scales)
+    inverses = run(jax.vmap(lambda x: invert(x, run.implementation)), matrices * outer)
+    np.testing.assert_allclose(inverses * outer, np.linalg.inv(matrices), atol=1e-5)
+
+
+def test_the_gradient_of_the_trace_is_minus_the_squared_inverse(run):
+    matrix = positive_definite((), 8, 10)
+    gradient = run(jax.grad(lambda x: jnp.trace(invert((x + x.T) / 2, run.implementation))), matrix)
+    np.testing.assert_allclose(gradient, -np.linalg.matrix_power(matrix, -2), atol=1e-5)
