@@ -8,15 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks import timing
+from benchmarks import timing, workloads
 from benchmarks.checks import require
 from benchmarks.tables import microseconds, print_table
 from jaxphy import nr
+from jaxphy.nr.estimation.scheduled import estimate_schedule
+from jaxphy.nr.grid.schedule import Schedule
 
 CARRIER_PRB = 273
 _MAX_GROUPS = 192
 _MAX_ERROR_DB = -60.0
-_TWO_SINGLE = nr.Dmrs(symbols=(2, 11))
 
 Timed = tuple[Any, timing.Arguments]
 
@@ -27,7 +28,7 @@ class Load(NamedTuple):
     mean_prb: int
     num_antennas: int = 4
     layer_counts: tuple[int, ...] = (4,)  # that the groups take in turn
-    dmrs: nr.Dmrs = _TWO_SINGLE
+    dmrs: nr.Dmrs = workloads.TWO_SINGLE
 
     @property
     def mean_layers(self) -> int:
@@ -48,7 +49,7 @@ LOADS = [
     Load(16, 6, 22),
     Load(16, 12, 22),
     Load(16, 12, 22, layer_counts=(1, 2, 3)),
-    Load(16, 12, 22, 16, (8,), nr.Dmrs(symbols=(2, 3), length=2)),
+    Load(16, 12, 22, 16, (8,), workloads.ONE_DOUBLE),
     Load(64, 3, 91),
     Load(64, 1, 273),
     Load(16, 1, 272),
@@ -82,24 +83,18 @@ def prepare(load: Load, delay: Any) -> list[Timed]:
     schedule, groups, filters = random_schedule(load), uniform_groups(load), nr.design_filters()
     grids = _grids(load)
     fastest: Any = "pallas" if timing.kernels_run() else "xla"
-
-    def scheduled(implementation: Any) -> Any:
-        return jax.jit(
-            functools.partial(nr.estimate_schedule, delay=delay, implementation=implementation)
-        )
-
-    def uniform(implementation: Any) -> Any:
-        one = functools.partial(nr.estimate_channel, delay=delay, implementation=implementation)
-        return jax.jit(jax.vmap(one, (0, 0, None)))
-
-    xla, cleared, alike = scheduled("xla"), scheduled(fastest), uniform(fastest)
+    xla, cleared = (_scheduled(delay, name) for name in ("xla", fastest))
+    alike = workloads.estimator(delay, fastest)
     expected = xla(grids[0], schedule, filters).h
     check_last_group(expected, grids[0], schedule, load, delay)
     in_place = _InPlace(cleared, jnp.zeros_like(expected))
     in_place(grids[0], schedule, filters)
     for h in (cleared(grids[0], schedule, filters).h, in_place.h):
         check_close(h, expected, "the XLA version")
-    h, expected = (estimate(grids[0], groups, filters).h for estimate in (alike, uniform("xla")))
+    h, expected = (
+        estimate(grids[0], groups, filters).h
+        for estimate in (alike, workloads.estimator(delay, "xla"))
+    )
     check_close(h, expected, "the XLA version of uniform groups")
 
     arguments = [(grid, schedule, filters) for grid in grids]
@@ -107,7 +102,7 @@ def prepare(load: Load, delay: Any) -> list[Timed]:
     return [baseline, *((estimate, arguments) for estimate in (in_place, cleared, xla))]
 
 
-def random_schedule(load: Load) -> nr.Schedule:
+def random_schedule(load: Load) -> Schedule:
     """Each cell's total is cut at random places, and so are the gaps. The table has 192 rows."""
     rng, count = np.random.default_rng(0), load.groups_per_cell
     total, max_layers = count * load.mean_prb, max(4, *load.layer_counts)
@@ -117,7 +112,7 @@ def random_schedule(load: Load) -> nr.Schedule:
         sizes.append(np.diff(cuts, prepend=0, append=total))
         starts.append(np.append(0, cuts) + np.sort(rng.integers(0, CARRIER_PRB - total + 1, count)))
     padding = 0, _MAX_GROUPS - load.num_cells * count
-    return nr.Schedule(
+    return Schedule(
         cell=np.arange(_MAX_GROUPS) // count,
         start_prb=np.pad(np.concatenate(starts), padding),
         num_prb=np.pad(np.concatenate(sizes), padding),
@@ -145,7 +140,7 @@ def uniform_groups(load: Load) -> nr.UeGroup:
 
 
 def check_last_group(
-    h: jax.Array, rx_grid: jax.Array, schedule: nr.Schedule, load: Load, delay: Any
+    h: jax.Array, rx_grid: jax.Array, schedule: Schedule, load: Load, delay: Any
 ) -> None:
     table, row = jax.device_get(schedule), load.num_cells * load.groups_per_cell - 1
     start, num_prb, num_layers = table.start_prb[row], table.num_prb[row], table.num_layers[row]
@@ -163,6 +158,17 @@ def check_close(h: Any, expected: Any, name: str) -> None:
     require(error <= 10 ** (_MAX_ERROR_DB / 10) * power, f"over {_MAX_ERROR_DB} dB from {name}")
 
 
+@functools.cache
+def _scheduled(delay: Any, implementation: Any) -> Any:
+    options = {"delay": delay, "implementation": implementation}
+    return jax.jit(functools.partial(estimate_schedule, **options))
+
+
+@functools.cache
+def _updating(estimate: Any) -> Any:
+    return jax.jit(lambda h, *inputs: estimate(*inputs, into=h), donate_argnums=0)
+
+
 def _grids(load: Load) -> list[jax.Array]:
     shape = (load.num_cells, load.num_antennas, 14, 12 * CARRIER_PRB)
     rx_grid = jax.random.normal(jax.random.key(0), shape, jnp.complex64)
@@ -176,7 +182,7 @@ class _InPlace:
     """Writes each estimate over the last one. With `trace` and `lower` it passes for jitted."""
 
     def __init__(self, estimate: Any, h: jax.Array) -> None:
-        self._update = jax.jit(lambda h, *inputs: estimate(*inputs, into=h), donate_argnums=0)
+        self._update = _updating(estimate)
         self.h, self.trace, self.lower = h, self._update.trace, self._update.lower
 
     def __call__(self, *inputs: Any) -> jax.Array:

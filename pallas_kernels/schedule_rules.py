@@ -6,7 +6,7 @@ NumPy or `jax.numpy`. Rules are returned by the name of the column that they jud
 
 from typing import Any, NamedTuple
 
-from pallas_kernels.low_papr import NUM_SEQUENCE_GROUPS, SEQUENCE_HOPPING
+from pallas_kernels.low_papr import GROUP_HOPPING, NUM_SEQUENCE_GROUPS, SEQUENCE_HOPPING
 from pallas_kernels.schedule_table import Columns, RowLayout
 
 # Up to 275 PRBs, the sizes 2^a·3^b·5^c are the divisors of this.
@@ -93,8 +93,8 @@ def pilot_rules(
 
 def pilot_labels(xp: Any, row: Columns, layer: Any) -> Any:
     """Numbers that are equal for two layers of a row if they send the same pilots."""
-    gold, low_papr = 2 * row.n_id + row.n_scid, row.n_id % NUM_SEQUENCE_GROUPS
-    sequence = xp.where(row.transform_precoding == 0, gold, low_papr)
+    low_papr = xp.where(row.hopping == GROUP_HOPPING, row.n_id, row.n_id % NUM_SEQUENCE_GROUPS)
+    sequence = xp.where(row.transform_precoding == 0, 2 * row.n_id + row.n_scid, low_papr)
     return xp.where(layer < row.num_layers, 16 * sequence + row.ports, -1 - layer)
 
 

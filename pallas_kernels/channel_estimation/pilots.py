@@ -75,7 +75,8 @@ def is_valid(plan: Plan, slot: Slot) -> Array:
     ]
     sequence = 2 * n_id + n_scid
     if slot.low_papr is not None:
-        _, sequence = launch.unravel(n_id, (-1, low_papr.NUM_SEQUENCE_GROUPS))
+        hops_apart = plan.hopping == low_papr.GROUP_HOPPING
+        sequence = n_id if hops_apart else lanes.divide(n_id, low_papr.NUM_SEQUENCE_GROUPS)[1]
     pilots = sequence * 16 + port
     for distance in range(1, plan.num_layers // 2 + 1):
         rules.append(pilots != lanes.shuffle(pilots, layer + distance))

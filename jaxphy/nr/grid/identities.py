@@ -20,7 +20,10 @@ def max_n_id(dmrs: Dmrs) -> int:
 
 def repeats_pilots(dmrs: Dmrs, ports: Any, n_id: Any, n_scid: Any) -> Any:
     """Whether two layers, along the last axis, send the same sequence on the same port."""
-    sequence = n_id % NUM_SEQUENCE_GROUPS if dmrs.transform_precoding else 2 * n_id + n_scid
+    sequence = 2 * n_id + n_scid
+    if dmrs.transform_precoding:
+        # Identities in one sequence group hop apart.
+        sequence = n_id if dmrs.hopping == "group" else n_id % NUM_SEQUENCE_GROUPS
     pilots = sequence * (MAX_PORT + 1) + ports
     same = pilots[..., :, None] == pilots[..., None, :]
     return same.sum(axis=(-2, -1)) > ports.shape[-1]

@@ -4,6 +4,8 @@ The grid of blocks cannot follow the table, so it just fills the device. Each bl
 of every row, and then takes its share of them, by the code that serves a lone group.
 """
 
+from typing import Any
+
 from jax import Array
 
 from pallas_kernels import launch
@@ -23,7 +25,7 @@ def estimate(
     `tables` holds the two banks for windows of up to 4 PRBs, and `wide_bank` is that for 8.
     """
 
-    def run(batch: launch.Shape, slot: ScheduledSlot, *others: Array) -> tuple[Array, ...]:
+    def run(batch: launch.Shape, slot: ScheduledSlot, *others: Any) -> tuple[Array, ...]:
         tracked = capacity.plan.lag_spacing
         partial_sums = sum_schedule_lags(capacity, batch, slot) if tracked else None
         return filter_schedule(capacity, batch, slot, partial_sums, *others)

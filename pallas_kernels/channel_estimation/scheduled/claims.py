@@ -11,9 +11,10 @@ from jax import Array
 from pallas_kernels import lanes, launch
 from pallas_kernels.channel_estimation.pilots import clamp
 from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB
+from pallas_kernels.channel_estimation.scheduled.queue import take_spare_turns
 from pallas_kernels.channel_estimation.scheduled.rows import Capacity, Group
 from pallas_kernels.complex_pair import Complex
-from pallas_kernels.launch import LANES_PER_WARP, WARPS_PER_BLOCK
+from pallas_kernels.launch import LANES_PER_WARP
 from pallas_kernels.sizes import ceil_div
 
 _PRB_PER_CHUNK = 32  # a bit for each
@@ -35,15 +36,15 @@ class Claims:
         """A group without a place claims nothing. A barrier must follow."""
         span = [jnp.where(groups.placed, prb, jnp.int32(0)) for prb in self._span(groups)]
         entry = [*span, groups.row.num_layers, groups.row.num_positions]
-        held = groups.index < len(self._buffer)
-        lanes.scatter_vector(self._buffer, 4 * groups.index, entry, held)
+        held = groups.row_index < len(self._buffer)
+        lanes.scatter_vector(self._buffer, 4 * groups.row_index, entry, held)
 
     def overlap(self, group: Group) -> Array:
         """Whether another row claims a PRB of a warp's group."""
         own_begin, own_end = self._span(group)
         row = self._rows()
         begin, end = lanes.gather_vector(self._buffer, 4 * row, 2)
-        apart = (end <= own_begin) | (begin >= own_end) | (row == group.index)
+        apart = (end <= own_begin) | (begin >= own_end) | (row == group.row_index)
         return ~lanes.warp_all(lanes.fold(operator.and_, apart))
 
     def clear_the_rest(self, h: Any, block: Array, num_blocks: int) -> None:
@@ -51,18 +52,14 @@ class Claims:
         num_cells, _, num_layers, num_positions, _ = h.shape
         num_chunks = ceil_div(self._capacity.num_grid_prb, _PRB_PER_CHUNK)
         shape = (num_cells, num_layers, num_positions, num_chunks)
-        # The last blocks have the fewest tasks of filtering.
-        first, stride = WARPS_PER_BLOCK * (num_blocks - 1 - block), WARPS_PER_BLOCK * num_blocks
 
-        def take_turn(first_task: Array) -> None:
-            task = first_task + lanes.warp_index()
+        def take_turn(task: Array) -> None:
             cell, layer, position, chunk = launch.unravel(task, shape)
-            unclaimed = self._unclaimed(cell, layer, position, _PRB_PER_CHUNK * chunk)
-            unclaimed = jnp.where(cell < num_cells, unclaimed, jnp.int32(0))
             place = cell, layer, position, _PRB_PER_CHUNK * chunk
+            unclaimed = jnp.where(cell < num_cells, self._unclaimed(*place), jnp.int32(0))
             lanes.if_any(unclaimed != 0, lambda _: _store_zeros(h, *place, unclaimed), None)
 
-        lanes.take_turns(first, math.prod(shape), stride, take_turn)
+        take_spare_turns(math.prod(shape), block, num_blocks, take_turn)
 
     def _unclaimed(self, cell: Array, layer: Array, position: Array, first_prb: Array) -> Array:
         """A bit for each PRB of the cell from `first_prb` on."""

@@ -11,7 +11,6 @@ from jax import Array
 from pallas_kernels import lanes, launch
 from pallas_kernels.channel_estimation.filtering import (
     ANTENNAS_AT_ONCE,
-    delay_seconds,
     filter_strip,
     nan_unless,
 )
@@ -19,15 +18,14 @@ from pallas_kernels.channel_estimation.pilots import Layer
 from pallas_kernels.channel_estimation.plan import Plan, Tables
 from pallas_kernels.channel_estimation.scheduled.claims import Claims
 from pallas_kernels.channel_estimation.scheduled.queue import Queue, read_own_groups
+from pallas_kernels.channel_estimation.scheduled.reports import Inputs, Reports, examine
 from pallas_kernels.channel_estimation.scheduled.rows import (
     Capacity,
     ScheduledSlot,
-    has_legal_pilots,
     read_group,
     read_layer,
 )
 from pallas_kernels.channel_estimation.scheduled.strips import clusters_of
-from pallas_kernels.channel_estimation.scheduled.tracking import group_slope
 from pallas_kernels.channel_estimation.strips import (
     NARROW_WINDOW_PRB,
     TILE_WIDTH,
@@ -37,16 +35,12 @@ from pallas_kernels.channel_estimation.strips import (
 from pallas_kernels.channel_estimation.work import Task, Walk, largest_divisor
 from pallas_kernels.lanes import choose
 from pallas_kernels.launch import WARPS_PER_BLOCK
+from pallas_kernels.sizes import is_power_of_two
 
-_REGISTERS_PER_LANE = {1: 168, 2: 255}  # at most, as assembled for each DM-RS length
+# By DM-RS length. Three blocks fit at once, or two with double symbols, whose long tasks a second
+# round of blocks evens out.
+_BLOCKS_PER_MULTIPROCESSOR = {1: 3, 2: 4}
 _MAX_DOUBLINGS = 5
-
-
-class _Inputs(NamedTuple):
-    slot: ScheduledSlot
-    partial_sums: Any
-    tables: Tables
-    wide_bank: Any
 
 
 class _Assignment(NamedTuple):
@@ -54,16 +48,6 @@ class _Assignment(NamedTuple):
     number: Array  # among the row's tasks
     doublings: Array  # how often every task is cut into two, each with half of the antennas
     active: Array
-
-
-class _Reports(NamedTuple):
-    delay: Any
-    valid: Any
-    overlapping: Any
-
-    def write(self, row: Array, values: "_Reports", mask: Array) -> None:
-        for ref, value in zip(self, values, strict=True):
-            lanes.scatter(ref, row, value, mask)
 
 
 def filter_schedule(
@@ -75,18 +59,18 @@ def filter_schedule(
     wide_bank: Array,
     into: Array | None,
 ) -> tuple[Array, ...]:
-    """Return the estimate and the `_Reports`. Unclaimed PRBs are those of `into`, or else zero."""
+    """Return the estimate and the `Reports`. Unclaimed PRBs are those of `into`, or else zero."""
     plan, limits = capacity.plan, capacity.limits
     planes = (plan.num_antennas, plan.num_layers, limits.max_positions)
     h = jax.ShapeDtypeStruct((capacity.num_cells, *planes, plan.grid_subcarriers), jnp.complex64)
-    reports = [jax.ShapeDtypeStruct((capacity.num_rows,), t) for t in (jnp.float32, bool, bool)]
+    reports = Reports.buffers(capacity)
     num_prb = capacity.num_cells * capacity.num_grid_prb
     most_strips = 2 * min(capacity.num_rows, num_prb) + num_prb * limits.max_positions // 8
     most_tasks = most_strips * plan.num_layers << _most_doublings(plan)
-    num_blocks = capacity.num_blocks(batch, _REGISTERS_PER_LANE[plan.length], most_tasks)
+    num_blocks = capacity.num_blocks(batch, _BLOCKS_PER_MULTIPROCESSOR[plan.length], most_tasks)
     return launch.run(
         functools.partial(_filter_block, capacity, num_blocks, into is None),
-        [_Inputs(slot, partial_sums, tables, wide_bank)],
+        [Inputs(slot, partial_sums, tables, wide_bank)],
         [h, *reports] if into is None else reports,
         updated=[] if into is None else [into],
         batch=batch,
@@ -101,19 +85,15 @@ def _filter_block(
     num_blocks: int,
     clear: bool,
     block: Array,
-    inputs: _Inputs,
+    inputs: Inputs,
     h: Any,
     *refs: Any,
 ) -> None:
-    reports, claims, queue = _Reports(*refs[:3]), Claims(capacity, refs[3]), Queue(*refs[4:])
+    reports, claims, queue = Reports(*refs[:3]), Claims(capacity, refs[3]), Queue(*refs[4:])
     groups = read_own_groups(capacity, inputs.slot)
     claims.fill(groups)
     total = queue.fill(groups, clusters_of(groups.row).num_strips * groups.row.num_layers)
-
-    padding = groups.row.num_prb == 0
-    without_tasks = (block == 0) & ~groups.placed & (groups.index < capacity.num_rows)
-    unplaced = _Reports(0 * nan_unless(padding), padding, groups.placed)
-    reports.write(groups.index, unplaced, without_tasks)
+    reports.write_unplaced(capacity, groups, block == num_blocks - 1)
 
     num_warps = WARPS_PER_BLOCK * num_blocks
     doublings = _choose_doublings(capacity.plan, total, num_warps)
@@ -123,20 +103,16 @@ def _filter_block(
         task = first_task + lanes.warp_index()
         found = queue.find(jnp.minimum(task, total - 1), doublings)
         assignment = _Assignment(*found, doublings, active=task < total)
-        _filter_task(capacity, inputs, claims, h, reports, assignment)
+        _filter_task(capacity, inputs, claims, h, assignment)
 
     lanes.take_turns(WARPS_PER_BLOCK * block, total, num_warps, take_turn)
+    reports.write_placed(capacity, inputs, claims, block, num_blocks)
     if clear:
         claims.clear_the_rest(h, block, num_blocks)
 
 
 def _filter_task(
-    capacity: Capacity,
-    inputs: _Inputs,
-    claims: Claims,
-    h: Any,
-    reports: _Reports,
-    assignment: _Assignment,
+    capacity: Capacity, inputs: Inputs, claims: Claims, h: Any, assignment: _Assignment
 ) -> None:
     plan, slot, (row, number, doublings, active) = capacity.plan, inputs.slot, assignment
     group = read_group(capacity, slot, row)
@@ -145,17 +121,7 @@ def _filter_task(
     share, strip_index = rest & ((1 << doublings) - 1), rest >> doublings
     tiles = clusters_of(group.row).tiles(strip_index, _most_doublings(plan) - doublings)
     layer = read_layer(capacity, slot, group, layer_index, tiles.position)
-
-    overlapping = claims.overlap(group)
-    valid = has_legal_pilots(capacity.limits, slot, group) & ~overlapping
-    slope = None if inputs.partial_sums is None else group_slope(plan, inputs.partial_sums, group)
-    reporter = active & (number == 0) & (lanes.lane_in_warp() == 0)
-
-    def report(_: None) -> None:
-        seconds = delay_seconds(inputs.tables, slope) * nan_unless(valid)
-        reports.write(row, _Reports(seconds, valid, overlapping), reporter)
-
-    lanes.if_any(reporter, report, None)
+    slope, valid, _ = examine(capacity, inputs, claims, group)
 
     num_antennas = plan.num_antennas >> (doublings + tiles.doublings)
     share = (share << tiles.doublings) + tiles.share
@@ -167,7 +133,7 @@ def _filter_task(
 
 def _filter_by_window(
     plan: Plan,
-    inputs: _Inputs,
+    inputs: Inputs,
     task: Task,
     num_antennas: Array,
     layer: Layer,
@@ -179,19 +145,22 @@ def _filter_by_window(
     """A window of 8 PRBs has code of its own, with one antenna at a time to save registers."""
     wide = strip.window_size == WIDE_WINDOW_PRB
 
-    def run(taken: Array, window_prb: int, at_once: int, *operands: Any) -> None:
-        walk = Walk(at_once, lanes.divide(num_antennas, at_once)[0])
-        filter_strip(
-            *(plan._replace(window_prb=window_prb), walk, task._replace(active=taken), inputs.slot),
-            *(*operands, slope, gain, h, layer.first_subcarrier),
-        )
+    def run(plan: Plan, walk: Walk, task: Task, tables: Tables, layer: Layer, strip: Strip) -> None:
+        slot, first_output = inputs.slot, layer.first_subcarrier
+        filter_strip(plan, walk, task, slot, tables, layer, strip, slope, gain, h, first_output)
 
     def filter_narrow() -> None:
-        own = strip._replace(width=choose(wide, 0, strip.width))
+        # Of two shares with one antenna each, the first takes both.
         at_once = _antennas_at_once(plan)
-        run(task.active & ~wide, NARROW_WINDOW_PRB, at_once, inputs.tables, layer, own)
+        _, surplus = lanes.divide(task.first_antenna, at_once)
+        active = task.active & ~wide & (surplus == 0)
+        own_task = task._replace(first_antenna=task.first_antenna - surplus, active=active)
+        walk = Walk(at_once, lanes.divide(num_antennas + (at_once - 1), at_once)[0])
+        own = strip._replace(width=choose(wide, 0, strip.width))
+        run(plan._replace(window_prb=NARROW_WINDOW_PRB), walk, own_task, inputs.tables, layer, own)
 
     def filter_wide() -> None:
+        # The choices keep a narrow strip in bounds, as `either` asks.
         own_layer = layer._replace(
             first_subcarrier=choose(wide, layer.first_subcarrier, 0),
             first_pilot=choose(wide, layer.first_pilot, 0),
@@ -199,7 +168,9 @@ def _filter_by_window(
         window_prb = choose(wide, strip.window_prb, 0)
         own = strip._replace(window_prb=window_prb, width=TILE_WIDTH, window_size=WIDE_WINDOW_PRB)
         tables = inputs.tables._replace(bank=inputs.wide_bank, small_bank=None)
-        run(task.active & wide, WIDE_WINDOW_PRB, 1, tables, own_layer, own)
+        own_task = task._replace(active=task.active & wide)
+        walk = Walk(1, num_antennas)
+        run(plan._replace(window_prb=WIDE_WINDOW_PRB), walk, own_task, tables, own_layer, own)
 
     if plan.num_prb < WIDE_WINDOW_PRB:
         filter_narrow()
@@ -213,7 +184,8 @@ def _antennas_at_once(plan: Plan) -> int:
 
 def _most_doublings(plan: Plan) -> int:
     """How often a task can be cut into two, each with half of its antennas."""
-    num_steps = plan.num_antennas // _antennas_at_once(plan)
+    at_least = 1 if is_power_of_two(plan.num_antennas) else _antennas_at_once(plan)
+    num_steps = plan.num_antennas // at_least
     return min((num_steps & -num_steps).bit_length() - 1, _MAX_DOUBLINGS)
 
 

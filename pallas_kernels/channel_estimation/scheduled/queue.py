@@ -1,6 +1,7 @@
 """The rows' tasks, numbered end to end in a block's shared memory."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -27,7 +28,7 @@ def own_rows(capacity: Capacity) -> Array:
 def read_own_groups(capacity: Capacity, slot: ScheduledSlot) -> Group:
     index = own_rows(capacity)
     group = read_group(capacity, slot, jnp.minimum(index, capacity.num_rows - 1))
-    return group._replace(index=index, placed=group.placed & (index < capacity.num_rows))
+    return group._replace(row_index=index, placed=group.placed & (index < capacity.num_rows))
 
 
 class Queue(NamedTuple):
@@ -49,7 +50,7 @@ class Queue(NamedTuple):
         lanes.barrier()
         for other, total in enumerate(lanes.gather_vector(self.warp_totals, 0, WARPS_PER_BLOCK)):
             end += jnp.where(other < warp, total, jnp.int32(0))
-        for index, count in zip(lanes.unstack(groups.index), own, strict=True):
+        for index, count in zip(lanes.unstack(groups.row_index), own, strict=True):
             end += count
             lanes.scatter(self.ends, index, end)
         lanes.barrier()
@@ -68,3 +69,14 @@ class Queue(NamedTuple):
         first = stretch * count_ended(stretch * lane + (stretch - 1))
         row = first + count_ended(first + jnp.minimum(lane, stretch - 1), lane < stretch)
         return row, task - (lanes.gather(self.ends, row - 1, row > 0) << doublings)
+
+
+def take_spare_turns(
+    num_tasks: int, block: Array, num_blocks: int, turn: Callable[[Array], None]
+) -> None:
+    """Deal other tasks to warps from the last block back, as those have the fewest of the queue's.
+
+    `turn` gets each warp's task, which in the last turn may be past the end.
+    """
+    first, stride = WARPS_PER_BLOCK * (num_blocks - 1 - block), WARPS_PER_BLOCK * num_blocks
+    lanes.take_turns(first, num_tasks, stride, lambda task: turn(task + lanes.warp_index()))

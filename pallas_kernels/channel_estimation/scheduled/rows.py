@@ -27,10 +27,10 @@ class Capacity(NamedTuple):
     def num_grid_prb(self) -> int:
         return self.plan.grid_subcarriers // SUBCARRIERS_PER_PRB
 
-    def num_blocks(self, batch: launch.Shape, registers_per_lane: int, most_tasks: int) -> int:
+    def num_blocks(self, batch: launch.Shape, per_multiprocessor: int, most_tasks: int) -> int:
         """For each schedule of a batch: enough to fill the device, unless it cannot use them."""
-        resident = launch.target_gpu().resident_blocks(registers_per_lane)
-        share = max(resident // max(math.prod(batch), 1), 1)
+        wanted = per_multiprocessor * launch.target_gpu().num_multiprocessors
+        share = max(wanted // max(math.prod(batch), 1), 1)
         return min(share, ceil_div(most_tasks, launch.WARPS_PER_BLOCK))
 
 
@@ -45,7 +45,7 @@ class ScheduledSlot(NamedTuple):
 class Group(NamedTuple):
     """A row of the table. Its lists, such as `ports`, are None."""
 
-    index: Array
+    row_index: Array
     row: Columns
     first_prb: Array  # in its cell's grid
     placed: Array  # has a legal size, and lies in the grid
@@ -106,10 +106,10 @@ def has_legal_pilots(limits: Limits, slot: ScheduledSlot, group: Group) -> Array
 
 
 def _identity(limits: Limits, slot: ScheduledSlot, group: Group, layer: Array) -> list[Array]:
-    entry = limits.layout.width * group.index + layer
+    entry = limits.layout.width * group.row_index + layer
     return [lanes.gather(slot.table, entry + limits.layout.offset(name)) for name in PER_LAYER]
 
 
 def _first_symbol(limits: Limits, slot: ScheduledSlot, group: Group, position: Array) -> Array:
-    entry = limits.layout.width * group.index + position
+    entry = limits.layout.width * group.row_index + position
     return lanes.gather(slot.table, entry + limits.layout.offset("dmrs_positions"))

@@ -31,7 +31,7 @@ from pallas_kernels.launch import WARPS_PER_BLOCK
 from pallas_kernels.schedule_table import Columns
 from pallas_kernels.sizes import ceil_div
 
-_REGISTERS_PER_LANE = {1: 64, 2: 80}  # at most, as assembled for each DM-RS length
+_BLOCKS_PER_MULTIPROCESSOR = {1: 8, 2: 6}  # by DM-RS length, which takes 64 or 80 registers
 
 
 def sum_schedule_lags(capacity: Capacity, batch: launch.Shape, slot: ScheduledSlot) -> Array:
@@ -39,7 +39,9 @@ def sum_schedule_lags(capacity: Capacity, batch: launch.Shape, slot: ScheduledSl
     most_sums = ceil_div(_most_tasks(capacity, capacity.plan.num_prb), WARPS_PER_BLOCK)
     in_all_cells = _most_tasks(capacity, capacity.num_cells * capacity.num_grid_prb)
     most_tasks = in_all_cells + capacity.num_rows * _most_tasks(capacity, 1)
-    num_blocks = capacity.num_blocks(batch, _REGISTERS_PER_LANE[capacity.plan.length], most_tasks)
+    num_blocks = capacity.num_blocks(
+        batch, _BLOCKS_PER_MULTIPROCESSOR[capacity.plan.length], most_tasks
+    )
     (partial_sums,) = launch.run(
         functools.partial(_sum_block, capacity, num_blocks),
         [slot],
@@ -53,9 +55,10 @@ def sum_schedule_lags(capacity: Capacity, batch: launch.Shape, slot: ScheduledSl
 
 
 def group_slope(plan: Plan, partial_sums: Any, group: Group) -> Array:
-    """A placed group's delay in turns per subcarrier."""
+    """A group's delay in turns per subcarrier; 0 if it has no place."""
     spacing = choose(_samples(plan, group.row).paired == 1, plan.pair_spacing, plan.pilot_gap)
-    first, count = group.index * partial_sums.shape[1], _count_sums(plan, group.row)
+    first = group.row_index * partial_sums.shape[1]
+    count = choose(group.placed, _count_sums(plan, group.row), 0)
     return tracked_slope(partial_sums, spacing.astype(jnp.float32), first, count)
 
 

@@ -31,16 +31,18 @@ def test_transform_precoded_pilots_match_the_reference(run, filters, num_prb, ho
 
 
 @thorough
-def test_bad_traced_identities_are_flagged_with_transform_precoding(run, filters):
-    dmrs = nr.Dmrs((13,), transform_precoding=True, hopping="group")
+@pytest.mark.parametrize("hopping", ["group", "sequence"])
+def test_bad_traced_identities_are_flagged_with_transform_precoding(run, filters, hopping):
+    dmrs = nr.Dmrs((13,), transform_precoding=True, hopping=hopping)
 
     def estimate(n_id, slot):
         group = nr.UeGroup(dmrs, 2, ports=(0, 0), layers_per_ue=(1, 1), n_id=n_id, slot_number=slot)
         return run.estimate(reference.noise((1, 14, 24)), group, filters, delay="fixed").valid
 
-    n_id = np.int32([[1007, 0], [1008, 0], [-7, 0], [1, 31], [1, 2], [1, 2]])
-    valid = run(jax.vmap(estimate), n_id, np.int32([639, 0, 0, 0, 640, -(2**31)]))
-    assert valid.tolist() == [True] + [False] * 5
+    n_id = np.int32([[1007, 0], [1, 31], [1, 1], [1008, 0], [-7, 0], [1, 2], [1, 2]])
+    valid = run(jax.vmap(estimate), n_id, np.int32([639, 0, 0, 0, 0, 640, -(2**31)]))
+    # Identities 30 apart share a sequence group, unless the groups hop.
+    assert valid.tolist() == [True, hopping == "group"] + [False] * 5
 
 
 @pytest.mark.parametrize(

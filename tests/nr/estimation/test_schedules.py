@@ -201,6 +201,7 @@ def test_a_wrong_row_is_flagged_and_leaves_the_others_alone(run):
     # Padding, and entries past those in use, may hold anything.
     assert change(num_prb=0, cell=LOWEST, start_prb=HIGHEST, ports=-1).valid.all()
     assert change(num_layers=1, ports=(0, -1), num_positions=1, dmrs_positions=(3, 0)).valid.all()
+    assert change(transform_precoding=1, hopping=1, ports=0, n_id=(1, 31)).valid.all()
     assert not change(transform_precoding=1, num_prb=7).valid[4]
 
     estimate = change(start_prb=9, num_layers=1)
@@ -210,6 +211,37 @@ def test_a_wrong_row_is_flagged_and_leaves_the_others_alone(run):
     claimed[0, :, 0, :, 84:168] = np.nan
     others = [GROUPS[row] for row in (0, 1, 3)]
     SITE.check(estimate, grid, others, [1, 0, 1], "tracked", claimed, rows=(0, 1, 3))
+
+
+@slow
+@pytest.mark.parametrize("config_type", [1, 2])
+def test_the_kernel_judges_corrupt_tables_as_xla_does(run_kernel, config_type):
+    site = Site((0, 2450), 24, 2, 12, 3, 2, max_dmrs_length=2, config_type=config_type)
+    rng, grid = np.random.default_rng(3), reference.noise((2, 2, 14, 288))
+    kernel = run_kernel.compile(estimator(run_kernel, site), grid, site.schedule([], []))
+    seen = set()
+    for _ in range(4 if run_kernel.name == "interpreter" else 100):
+        schedule = site.schedule(*site.random_groups(rng, 12))
+        table = np.array(schedule.table)
+        table[:2, Columns._fields.index("start_prb")] += np.int32([1, -1])
+        wrong = rng.choice([LOWEST, -1, 0, 1, 2, 3, 5, 13, 14, 275, 2474, HIGHEST], table.shape)
+        table = np.where(rng.random(table.shape) < 0.05, wrong, table).astype(np.int32)
+        schedule = jax.tree.unflatten(jax.tree.structure(schedule), [table])
+        expected = jax.device_get(xla_estimate(grid, schedule, site.filters(), site.origins))
+        estimate = jax.device_get(kernel(grid, schedule))
+        np.testing.assert_array_equal(estimate.valid, expected.valid)
+        np.testing.assert_array_equal(estimate.overlapping, expected.overlapping)
+        np.testing.assert_allclose(estimate.delay, expected.delay, atol=1e-9)
+        np.testing.assert_allclose(estimate.h, expected.h, atol=0.02)
+        seen |= set(zip(expected.valid, expected.overlapping, strict=True))
+    assert len(seen) == 3
+
+
+@jax.jit
+def xla_estimate(grid, schedule, filters, origins):
+    return nr.estimate_schedule(
+        grid, schedule, filters, grid_start_prb=origins, implementation="xla"
+    )
 
 
 @thorough
@@ -305,6 +337,28 @@ def test_a_batch_is_one_launch_a_pass_with_nothing_between(filters):
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert text.count("custom_call @mosaic_gpu") == 2
     assert not re.search(r"stablehlo\.(dot|gather|multiply|select|while|convert|concatenate)", text)
+
+
+@slow
+@pytest.mark.kernel
+def test_an_update_in_place_lowers_under_scan_shard_map_and_both_derivatives(filters):
+    mesh, split = jax.sharding.Mesh(jax.devices()[:1], ("slots",)), jax.P("slots")
+    grids, schedule = np.ones((1, 2, 2, 14, 240), np.complex64), SITE.schedule([], [])
+
+    def power(grids, filters):
+        def step(h, _):
+            return nr.estimate_schedule(grids, schedule, filters, into=h).h, None
+
+        first = nr.estimate_schedule(grids, schedule, filters).h
+        return abs(jax.lax.scan(step, first, length=2)[0]) ** 2
+
+    sharded = jax.shard_map(power, mesh=mesh, in_specs=(split, jax.P()), out_specs=split)
+    for function in (
+        jax.value_and_grad(lambda filters: sharded(grids, filters).sum()),
+        lambda filters: jax.jvp(functools.partial(power, grids), (filters,), (filters,)),
+    ):
+        lowered = jax.jit(function).trace(filters).lower(lowering_platforms=("cuda",))
+        assert "mosaic_gpu" in lowered.as_text()
 
 
 @pytest.mark.parametrize(
