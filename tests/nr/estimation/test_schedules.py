@@ -388,3 +388,15 @@ def test_wrong_arguments_are_refused(filters, changes, rule):
     }
     with pytest.raises(ValueError, match=rule):
         nr.estimate_schedule(**arguments | changes)
+
+
+@slow
+def test_the_benchmark_gives_a_row_and_refuses_a_wrong_result(monkeypatch):
+    from benchmarks import schedules
+
+    monkeypatch.setattr(schedules.timing, "num_input_sets", lambda _: 2)
+    row = next(schedules.rows([schedules.Load(1, 3, 7, 2, (1, 2, 3))]))
+    assert row[:7] == [1, 3, 7, "8%", 2, "1–3", "fixed"]
+    assert len(row) == len(schedules.HEADER)
+    with pytest.raises(SystemExit, match="wrong result"):
+        schedules.check_close(np.full(12, 1e-9), np.zeros(12), "an empty PRB")
