@@ -42,3 +42,28 @@ def cuphy_case(name):
     )
     leaves = {key: config[key] for key in ("ports", "start_prb", "slot_number", "n_id", "n_scid")}
     return contents, nr.UeGroup(dmrs, config["num_prb"], **leaves)
+
+
+def pusch_case(name):
+    contents, config = load(name)
+    ues = config.get("ues", [config])
+    layers = [ue for ue in ues for _ in ue["dmrsPorts"]]
+    identities = [ue[f"scramblingID{ue['nSCID']}"] for ue in layers]
+    dmrs = nr.Dmrs(
+        contents["dmrs_symbols"],
+        config["dmrsLength"],
+        config["dmrsType"],
+        config["nrofCDMGroupsWithoutData"],
+    )
+    return contents, nr.UeGroup(
+        dmrs,
+        config["nrofPRBs"],
+        start_symbol=config["startSymbol"],
+        num_symbols=config["nrofSymbols"],
+        layers_per_ue=[len(ue["dmrsPorts"]) for ue in ues],
+        ports=[port for ue in ues for port in ue["dmrsPorts"]],
+        start_prb=config["rbStart"],
+        slot_number=config["slotNumber"],
+        n_id=[config["physCellId"] if n_id is None else n_id for n_id in identities],
+        n_scid=[ue["nSCID"] for ue in layers],
+    )

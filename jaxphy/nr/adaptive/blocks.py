@@ -14,7 +14,7 @@ from pallas_kernels.sizes import ceil_div
 
 _MAX_PRB = 56
 _MIN_OVERLAP = 1  # PRBs. A filter is at its worst on the edge of its block.
-_LEARNING_PRB = 1600  # of each UE, summed over its snapshots: more would teach nothing new
+_LEARNING_PRB = 800  # of each UE, summed over its snapshots: more would teach little
 
 
 class Blocks(NamedTuple):

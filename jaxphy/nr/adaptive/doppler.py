@@ -42,7 +42,7 @@ def sees_motion(observation: Observation) -> Bool[Array, " ue"]:
     return jnp.where(_shares_symbols(observation), len(dmrs.positions) > 1, len(dmrs.symbols) > 1)
 
 
-def at_doppler(table: Float32[Array, "ue doppler ..."], log_doppler: Array) -> Array:
+def at_doppler(table: Float32[Array | np.ndarray, "ue doppler ..."], log_doppler: Array) -> Array:
     step = _LOG_DOPPLERS[1] - _LOG_DOPPLERS[0]
     weights = jnp.maximum(1 - jnp.abs(log_doppler[:, None] - _LOG_DOPPLERS) / step, 0)
     return jnp.sum(weights.reshape(*weights.shape, *[1] * (table.ndim - 2)) * table, axis=1)

@@ -14,7 +14,7 @@ from jaxphy._core.struct import Struct
 from jaxphy.nr.adaptive.blocks import Blocks, cut, join
 from jaxphy.nr.adaptive.doppler import sees_motion
 from jaxphy.nr.adaptive.learning import learn
-from jaxphy.nr.adaptive.model import Model, no_gains
+from jaxphy.nr.adaptive.model import Model
 from jaxphy.nr.adaptive.observation import observe
 from jaxphy.nr.adaptive.synthesis import across_frequency, across_time
 from jaxphy.nr.adaptive.wiener import solve
@@ -23,7 +23,7 @@ from jaxphy.nr.estimation.filters import check_subcarrier_spacing
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.received import check_slot, grid_shape, is_receivable
 
-_NUM_STEPS = 3
+_NUM_STEPS = 4
 
 
 class AdaptiveEstimate(Struct):
@@ -115,7 +115,7 @@ def _estimate(
 
     def filtered(blocks: Blocks) -> tuple[Array, Array]:
         model = Model(whole.within(blocks), statistics)
-        guess = gains if blocks == sample else no_gains(model.observation, gains.shape[-1])
+        guess = gains if blocks == sample else None
         return across_frequency(model, solve(model, guess, _NUM_STEPS, implementation))
 
     valid = is_receivable(rx_grid, group, grid_start_prb) & (spacing > 0)

@@ -90,7 +90,9 @@ def _fit(pair_spacing: int, covariance: Array, count: Array) -> tuple[Array, Arr
     inverses, log_determinants = _candidates(width)
     # tr(C⁻¹R) at every start, from its sums along diagonals. Lags below zero are conjugates.
     lags = np.arange(width)
-    diagonals = jnp.stack([jnp.pad(jnp.diagonal(covariance, -lag), (0, lag)) for lag in lags])
+    diagonals = jnp.stack(
+        [jnp.pad(jnp.diagonal(covariance, -lag), (0, lag)) for lag in range(width)]
+    )
     by_lag = jnp.einsum("snlp,lp->snl", inverses, diagonals)
     rotations = np.exp(2j * math.pi * np.outer(lags, _STARTS)).astype(np.complex64)
     least = 1e-6 * jnp.trace(covariance).real / width + 1e-12

@@ -19,7 +19,7 @@ from jaxphy.nr.adaptive.wiener import Posterior, solve
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 
 _NUM_ROUNDS = 6
-_STEPS_PER_ROUND = 3
+_WIDE_PRB = 32  # Beyond this, layers leak little into each other, and a round needs fewer steps.
 _FIRST_DOPPLER = 0.01
 _FIRST_EXTRA_NOISE = 3e-3  # A rough profile at a high SNR would take many more steps to solve.
 # In degrees of freedom. With few the slot's noise must not outvote the guess; with many the steps
@@ -43,11 +43,12 @@ def learn(observation: Observation, implementation: Implementation) -> tuple[Sta
         guess.frequency_offset,
         guess.noise_var + _FIRST_EXTRA_NOISE,
     )
+    num_steps = 2 if observation.num_prb > _WIDE_PRB else 3
 
     def improve(state: tuple[Statistics, Taps], _: None) -> tuple[tuple[Statistics, Taps], None]:
         statistics, gains = state
         model = Model(observation, statistics)
-        posterior = solve(model, gains, _STEPS_PER_ROUND, implementation)
+        posterior = solve(model, gains, num_steps, implementation)
         return (_updated(model, posterior), posterior.gains), None
 
     gains = no_gains(observation, delays.shape[-1])

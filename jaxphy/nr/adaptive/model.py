@@ -10,6 +10,7 @@ from jaxtyping import Array, Complex64, Float32
 from jaxphy._core.phasors import phasor
 from jaxphy.nr.adaptive.motion import mode_basis
 from jaxphy.nr.adaptive.observation import Observation
+from jaxphy.nr.adaptive.waves import Waves
 from jaxphy.nr.grid.dmrs import comb_of
 from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
 
@@ -49,17 +50,17 @@ class Model:
         self.observation, self.statistics = observation, statistics
         self.scale = statistics.amplitudes[:, :, None, None, None]
         self._to_symbols = to_symbols[..., None, None, None, None]
-        self._responses = phasor(-statistics.tap_delays[:, :, None] * observation.subcarriers)
+        self._waves = Waves(statistics.tap_delays, observation.subcarriers)
 
     def predict(self, whitened: Taps) -> Array:
-        modes = jnp.einsum("umlabk,ukp->umlabp", self.scale * whitened, self._responses)
+        modes = self._waves.add_up(self.scale * whitened)
         return self.observation.send(jnp.sum(self._to_symbols * modes[:, None], axis=2))
 
     def correlate(self, received: Array) -> Taps:
         """The adjoint of `predict`."""
         despread = self.observation.despread(received)
         modes = jnp.sum(self._to_symbols.conj() * despread[:, :, None], axis=1)
-        return self.scale * jnp.einsum("umlabp,ukp->umlabk", modes, self._responses.conj())
+        return self.scale * self._waves.match(modes)
 
 
 def no_gains(observation: Observation, num_taps: int) -> Taps:

@@ -46,5 +46,5 @@ def motion(symbols: tuple[int, ...], num_modes: int) -> Motion:
 
 
 def _polynomials(symbols: tuple[int, ...]) -> np.ndarray:
-    basis, triangle = np.linalg.qr(np.vander(symbols - np.mean(symbols), increasing=True))
+    basis, triangle = np.linalg.qr(np.vander(np.array(symbols) - np.mean(symbols), increasing=True))
     return basis * np.sign(np.diagonal(triangle))

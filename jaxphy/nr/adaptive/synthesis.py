@@ -8,6 +8,7 @@ from jaxphy._core.phasors import phasor
 from jaxphy.nr.adaptive.doppler import at_doppler, motion_tables
 from jaxphy.nr.adaptive.model import Model, Statistics
 from jaxphy.nr.adaptive.observation import Observation
+from jaxphy.nr.adaptive.waves import Waves, cosines_and_sines
 from jaxphy.nr.adaptive.wiener import Posterior
 from jaxphy.nr.grid.dmrs import comb_of
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
@@ -22,20 +23,21 @@ def across_frequency(
     """Each mode on every subcarrier of its block, and the variance of its error."""
     observation, delays = model.observation, model.statistics.tap_delays
     comb = comb_of(observation.dmrs)
-    width = SUBCARRIERS_PER_PRB * observation.num_prb
-    # A layer's subcarriers count from the centre of its own comb.
-    offsets = comb.group_spacing * observation.seats.cdm_group
-    subcarriers = (np.arange(-comb.max_offset, width) - observation.centre).astype(np.float32)
-    responses = phasor(-delays[:, :, None] * subcarriers)
-    shifts = phasor(delays[:, None] * offsets[:, :, None].astype(jnp.float32))
-    gains = posterior.gains * shifts[:, None, :, None, None]
-    modes = jnp.einsum("umlabk,ukf->umlabf", gains, responses[..., comb.max_offset :])
+    subcarriers = np.arange(SUBCARRIERS_PER_PRB * observation.num_prb, dtype=np.int32)
+    # A layer's gains hold at the centre of its own comb.
+    offsets = comb.group_spacing * observation.seats.cdm_group[:, :, None]
+    shifts = phasor(delays[:, None] * (offsets + (observation.centre - float(subcarriers.mean()))))
+    waves = Waves(delays, subcarriers - subcarriers.mean())
+    modes = waves.add_up(posterior.gains * shifts[:, None, :, None, None])
 
-    parts = jnp.stack([responses.real, responses.imag], axis=2)
-    weighted = jnp.einsum("umjk,ukcf->umjcf", posterior.gain_covariance(model), parts)
-    variance = jnp.maximum(jnp.sum(weighted * parts[:, None], axis=(2, 3)), 0)
-    own = comb.max_offset - offsets[:, None, :, None] + np.arange(width, dtype=np.int32)
-    errors = jnp.take_along_axis(variance[:, :, None], own, axis=-1, mode="clip")
+    # The error is symmetric about that centre too.
+    positions = np.arange(-comb.max_offset, len(subcarriers)) - observation.centre
+    distances, which = np.unique(abs(positions), return_inverse=True)
+    table = cosines_and_sines(delays, distances)
+    terms = jnp.sum(posterior.gain_covariance(model) @ table[:, None] * table[:, None], axis=2)
+    variance = jnp.maximum(jnp.add(*jnp.split(terms, 2, axis=-1)), 0)
+    own = jnp.take(which.astype(np.int32), comb.max_offset - offsets + subcarriers, mode="clip")
+    errors = jnp.take_along_axis(variance[:, :, None], own[:, None], axis=-1, mode="clip")
     return modes, jnp.repeat(errors[..., None, :], modes.shape[-2], axis=-2)
 
 

@@ -6,9 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float32
 
-from jaxphy._core.phasors import phasor, squared_magnitude
+from jaxphy._core.phasors import squared_magnitude
 from jaxphy.nr.adaptive.first_guess import CELLS_PER_PERIOD, GRID, LEAST_NOISE, FirstGuess
 from jaxphy.nr.adaptive.observation import Observation
+from jaxphy.nr.adaptive.waves import Waves
 from jaxphy.nr.grid.dmrs import comb_of
 
 _MAX_TAPS = 128
@@ -71,9 +72,9 @@ def _periodogram(observation: Observation) -> Float32[Array, "ue cell"]:
     """The power at each delay, where white noise gives its variance."""
     subcarriers, dmrs = observation.subcarriers, observation.dmrs
     taper = np.cos(math.pi * subcarriers / (12 * observation.num_prb)) ** 2
-    steering = phasor(jnp.outer(subcarriers, GRID / comb_of(dmrs).pair_spacing))
+    waves = Waves(jnp.asarray(GRID[None] / comb_of(dmrs).pair_spacing), subcarriers)
     despread = observation.despread(observation.received)
     at_positions = despread.reshape(len(despread), -1, dmrs.length, *despread.shape[2:]).sum(2)
-    spectra = (at_positions * (taper / np.linalg.norm(taper))) @ steering
+    spectra = waves.match(at_positions[None] * (taper / np.linalg.norm(taper)))[0]
     energy = squared_magnitude(spectra).sum((1, 2, 3, 4))
     return energy / (observation.num_snapshots[:, None] * len(dmrs.symbols))

@@ -13,10 +13,12 @@ from jaxtyping import Array, Float32
 
 from jaxphy._core.dispatch import Implementation
 from jaxphy.nr.adaptive.inverse import invert
-from jaxphy.nr.adaptive.model import Model, Taps, overlap
+from jaxphy.nr.adaptive.model import Model, Taps, no_gains, overlap
 
 # Added to the diagonal, relatively. Without it float32 fails from about 40 dB of SNR.
 _LOADING = 1e-5
+
+_Search = tuple[Taps, Array, Taps, Array]
 
 
 class Posterior(NamedTuple):
@@ -30,16 +32,18 @@ class Posterior(NamedTuple):
         return amplitudes[..., None] * self.covariance * amplitudes[:, :, None]
 
 
-def solve(model: Model, guess: Taps, num_steps: int, implementation: Implementation) -> Posterior:
-    """Improve a guess of the gains."""
+def solve(
+    model: Model, guess: Taps | None, num_steps: int, implementation: Implementation
+) -> Posterior:
+    """Find the gains, starting from a guess of them if there is one."""
     amplitudes = model.statistics.amplitudes
     identity = np.eye(amplitudes.shape[-1], dtype=np.float32)
     gram = overlap(model.observation, model.statistics.delay_differences)
     gram = (gram * (1 + _LOADING * identity))[:, None]
-    information = identity + amplitudes[..., None] * gram * amplitudes[:, :, None]
+    information = amplitudes[..., None] * gram * amplitudes[:, :, None] + identity
     covariance = invert(information, implementation)
 
-    def step(state: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], None]:
+    def step(state: _Search, _: None) -> tuple[_Search, None]:
         whitened, residual, direction, last_progress = state
         descent = model.correlate(residual) - whitened
         corrected = apply_real(covariance, descent)
@@ -50,11 +54,13 @@ def solve(model: Model, guess: Taps, num_steps: int, implementation: Implementat
         whitened, residual = whitened + length * direction, residual - length * change
         return (whitened, residual, direction, progress), None
 
-    whitened = guess * (1 / model.scale)
-    residual = model.observation.received - model.predict(whitened)
+    whitened, residual = no_gains(model.observation, len(identity)), model.observation.received
+    if guess is not None:
+        whitened = guess * (1 / model.scale)
+        residual -= model.predict(whitened)
     no_progress = jnp.zeros_like(_inner(residual, residual))
     start = (whitened, residual, jnp.zeros_like(whitened), no_progress)
-    (whitened, residual, *_), _ = lax.scan(step, start, length=num_steps)
+    (whitened, residual, _, _), _ = lax.scan(step, start, length=num_steps)
     return Posterior(model.scale * whitened, whitened, covariance, residual)
 
 

@@ -1,0 +1,143 @@
+import functools
+import json
+
+import jax
+import numpy as np
+import pytest
+
+from jaxphy import nr
+from tests import vectors
+from tests.nr.adaptive import joint_lmmse
+
+TWO_SYMBOLS = nr.Dmrs((2, 11))
+TWO_UES = nr.UeGroup(TWO_SYMBOLS, 6, ports=(0, 1, 2, 3), layers_per_ue=(1, 3))
+FADING = nr.TdlChannel("TDL-C", 300e-9, doppler=100)
+
+
+def decibels(power):
+    return 10 * np.log10(np.mean(power))
+
+
+def simulate(group, channel, snr_db, num_slots=12, num_antennas=4):
+    keys = jax.random.split(jax.random.key(7), num_slots)
+    slots = nr.simulate_slot(keys, group, channel, num_antennas=num_antennas, snr_db=snr_db)
+    return jax.device_get(slots)
+
+
+def check_against_the_bound(group, channel, snr_db, most_loss, **sizes):
+    slots = simulate(group, channel, snr_db, **sizes)
+    result = jax.device_get(nr.estimate_adaptive(slots.rx_grid, group))
+    best = joint_lmmse.estimate(slots.rx_grid, group, channel, 10 ** (-snr_db / 10))
+    error = decibels(abs(result.h - slots.h) ** 2)
+    assert -0.2 < error - decibels(abs(best - slots.h) ** 2) < most_loss
+    assert decibels(result.error_var) == pytest.approx(error, abs=2)
+    assert decibels(result.noise_var) == pytest.approx(-snr_db, abs=1)
+    return result, error
+
+
+@functools.cache
+def error_without_offsets():
+    return check_against_the_bound(TWO_UES, FADING, 20, 1)[1]
+
+
+@pytest.mark.slow
+def test_sionnas_slots_come_close_to_the_best_linear_estimator():
+    gains, losses = [], []
+    for index in range(11):
+        case, group = vectors.pusch_case(f"pusch/slot_{index:02}.npz")
+        result = nr.estimate_adaptive(case["rx_grid"], group, grid_start_prb=group.start_prb)
+        allocated = np.s_[..., group.start_symbol : group.start_symbol + group.num_symbols, :]
+        truth, result = case["channel"][allocated], jax.device_get(result)
+        error = decibels(abs(result.h[allocated] - truth) ** 2)
+        assert decibels(result.error_var[allocated]) == pytest.approx(error, abs=2)
+        assert decibels(result.noise_var / case["noise_var"]) == pytest.approx(0, abs=1)
+        scores, nmse = json.loads(str(case["results"])), error - decibels(abs(truth) ** 2)
+        gains.append(scores["lmmse_ft"]["nmseDb"] - nmse)
+        losses.append(nmse - scores["joint_lmmse"]["nmseDb"])
+    assert np.mean(gains) > 3.4
+    assert np.mean(losses) < 0.4
+    assert max(losses) < 1.4
+
+
+@pytest.mark.parametrize(
+    ("model", "spread", "doppler", "snr_db"),
+    [
+        ("TDL-A", 30e-9, 5, 0),
+        ("TDL-B", 100e-9, 500, 15),
+        ("TDL-C", 500e-9, 50, 30),
+        ("TDL-C", 100e-9, 1200, 20),
+        ("TDL-B", 200e-9, 20, 45),
+    ],
+)
+def test_any_channel_comes_close_to_the_bound(model, spread, doppler, snr_db):
+    check_against_the_bound(TWO_UES, nr.TdlChannel(model, spread, doppler=doppler), snr_db, 1.3)
+
+
+@pytest.mark.parametrize(
+    ("late", "detuned"),
+    [((0, 1e-6), (0, 0)), ((-0.7e-6, 1.2e-6), (0, 0)), ((0.5e-6, 0), (400, -250))],
+)
+def test_offsets_are_measured_for_each_ue_and_cost_little(late, detuned):
+    channel = FADING.replace(timing_offset=late, frequency_offset=detuned)
+    result, error = check_against_the_bound(TWO_UES, channel, 20, 1)
+    assert error < error_without_offsets() + 1
+    mean_delay = 0.729 * 300e-9  # of TR 38.901's Table 7.7.2-3
+    np.testing.assert_allclose(result.delay.mean(0), np.add(late, mean_delay), atol=50e-9)
+    np.testing.assert_allclose(result.delay_spread.mean(0), 300e-9, rtol=0.2)
+    np.testing.assert_allclose(result.doppler.mean(0), 100, rtol=0.25)
+    np.testing.assert_allclose(result.frequency_offset.mean(0), detuned, atol=25)
+    np.testing.assert_allclose(result.tap_powers.sum(-1).mean(0), 1, rtol=0.25)
+
+
+@pytest.mark.parametrize(
+    "group",
+    [
+        nr.UeGroup(nr.Dmrs((2, 7, 11), 1, 2, 3), 5, ports=(0, 1, 4), n_id=9),
+        *(
+            pytest.param(group, marks=pytest.mark.slow)
+            for group in (
+                nr.UeGroup(TWO_SYMBOLS, 4, ports=(0, 1, 2, 3)),
+                nr.UeGroup(nr.Dmrs((2, 3, 10, 11), 2), 4, ports=(0, 1, 4, 5), layers_per_ue=(2, 2)),
+                nr.UeGroup(nr.Dmrs((2, 3, 10, 11), 2, 2, 2), 4, ports=(3,)),
+                nr.UeGroup(nr.Dmrs((2, 11), transform_precoding=True, hopping="group"), 4),
+                nr.UeGroup(nr.Dmrs((2, 11), 1, 2, 1), 1),
+            )
+        ),
+    ],
+    ids=["type 2", "four layers", "time codes", "double", "transform precoding", "one PRB"],
+)
+def test_any_pattern_comes_close_to_the_bound(group):
+    check_against_the_bound(group, FADING, 15, 1.3, num_slots=32)
+
+
+@pytest.mark.slow
+def test_a_wide_allocation_has_no_seams():
+    group = nr.UeGroup(TWO_SYMBOLS, 273, ports=(0, 1, 2, 3))
+    slots = simulate(group, FADING.replace(timing_offset=0.4e-6), 20, num_slots=2)
+    result = jax.device_get(nr.estimate_adaptive(slots.rx_grid, group))
+    errors = abs(result.h - slots.h) ** 2
+    assert decibels(errors) < -34
+    assert decibels(errors.reshape(-1, 273, 12).mean((0, 2)).max()) < -30
+    assert decibels(result.error_var) == pytest.approx(decibels(errors), abs=1)
+
+
+@pytest.mark.slow
+def test_a_new_precoder_in_each_group_costs_nothing():
+    group = nr.UeGroup(TWO_SYMBOLS, 11, ports=(0, 1), prg_size=4)
+    h = simulate(group, FADING, 20).h
+    turned = h * np.repeat([1, -1j, -1], [48, 48, 36]).astype(np.complex64)
+
+    def error(h):
+        rx_grid = nr.apply_channel(jax.random.key(0), nr.dmrs_grid(group), h, 20)
+        return decibels(abs(np.asarray(nr.estimate_adaptive(rx_grid, group).h) - h) ** 2)
+
+    assert error(turned) < min(error(h) + 0.3, -28)
+
+
+@pytest.mark.slow
+def test_one_symbol_shows_no_motion():
+    group = nr.UeGroup(nr.Dmrs((3,)), 4)
+    still = FADING.replace(doppler=0)
+    result, _ = check_against_the_bound(group, still, 15, 1.3, num_slots=32)
+    assert not result.doppler.any()
+    assert not result.frequency_offset.any()
