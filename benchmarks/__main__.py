@@ -7,14 +7,18 @@ import platform
 import jax
 
 from benchmarks import (
+    adaptive,
     against_fastbloom,
     against_sionna,
     cuckoo_filter,
     estimation,
     fixed_point,
+    gradients,
     layouts,
+    learning,
     ofdm,
     scaling,
+    schedules,
     trigger_search,
     trigger_stream,
 )
@@ -23,6 +27,10 @@ BENCHMARKS = {
     "estimation": estimation,
     "scaling": scaling,
     "sionna": against_sionna,
+    "gradients": gradients,
+    "schedules": schedules,
+    "adaptive": adaptive,
+    "learning": learning,
     "ofdm": ofdm,
     "fixed": fixed_point,
     "layouts": layouts,

@@ -10,9 +10,9 @@ import numpy as np
 
 from benchmarks import timing, workloads
 from benchmarks.checks import require
+from benchmarks.multipath import simulate_slot
 from benchmarks.tables import print_table
 from jaxphy import nr
-from jaxphy.nr.channels.multipath import simulate_slot
 
 _NUM_PRB, _NUM_ANTENNAS, _NUM_LAYERS, _N_ID = 273, 4, 4, 41
 _MAX_ERROR_DB = -15.0  # Least squares reaches about −20 dB here.

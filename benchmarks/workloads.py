@@ -9,8 +9,8 @@ import numpy as np
 
 from benchmarks import timing
 from benchmarks.checks import require
+from benchmarks.multipath import simulate_slot
 from jaxphy import nr
-from jaxphy.nr.channels.multipath import simulate_slot
 
 NOISE_VAR = 0.01
 _COMPLEX_BYTES = 8

@@ -10,8 +10,10 @@ from typer import Argument, Context, Option
 from jaxphy.cli.outputs import PLOT_SUFFIXES, check_output, save_plot, warn
 
 if TYPE_CHECKING:
-    from jaxphy import nr
     from jaxphy.nr.files.settings import Settings
+
+_WORDS = ("delay", "hopping")  # Every other flag of text is a list of integers.
+_MMSE_KEYS = ("delay", "delay_width", "delay_center", "noise_var")
 
 
 def _in_panel(panel: str, text: str, **options: Any) -> Any:
@@ -21,7 +23,7 @@ def _in_panel(panel: str, text: str, **options: Any) -> Any:
 _raw = functools.partial(_in_panel, "Raw buffer")
 _allocation = functools.partial(_in_panel, "Allocation")
 _list = functools.partial(_allocation, metavar="N,N...")
-_filter = functools.partial(_in_panel, "Filter")
+_filter = functools.partial(_in_panel, "Filter, for --method mmse")
 
 
 def estimate(
@@ -38,6 +40,9 @@ def estimate(
         ),
     ] = None,
     config: Annotated[Path | None, Option(help="A JSON or TOML file of settings.")] = None,
+    method: Annotated[
+        str, Option(help="mmse, as in cuPHY, or adaptive, which learns the channel's statistics.")
+    ] = "mmse",
     implementation: Annotated[str, Option(help="auto, xla or pallas.")] = "auto",
     shape: Annotated[
         str | None,
@@ -54,7 +59,11 @@ def estimate(
     dmrs_length: Annotated[int | None, _allocation("1 (default), or 2 for pairs.")] = None,
     config_type: Annotated[int | None, _allocation("DM-RS type 1 (default) or 2.")] = None,
     num_cdm_groups_without_data: Annotated[int | None, _allocation("Default 2.")] = None,
+    transform_precoding: Annotated[bool | None, _allocation("DFT-s-OFDM. Default off.")] = None,
+    hopping: Annotated[str | None, _allocation("none (default), group or sequence.")] = None,
     ports: Annotated[str | None, _list("The port of each layer. Default 0.")] = None,
+    layers_per_ue: Annotated[str | None, _list("Default: one UE has them all.")] = None,
+    prg_size: Annotated[int | None, _allocation("PRBs to a precoder. Default: all.")] = None,
     start_prb: Annotated[int | None, _allocation("Default: where the grid begins.")] = None,
     num_prb: Annotated[int | None, _allocation("Default: the rest of the grid.")] = None,
     grid_start_prb: Annotated[int | None, _allocation("The grid's first PRB. Default 0.")] = None,
@@ -63,13 +72,13 @@ def estimate(
     slot_number: Annotated[int | None, _allocation("The slot in the frame. Default 0.")] = None,
     n_id: Annotated[str | None, _list("Scrambling identity, or one a layer. Default 0.")] = None,
     n_scid: Annotated[str | None, _list("0 (default) or 1, or one a layer.")] = None,
-    subcarrier_spacing_khz: Annotated[float | None, _filter("Default 30.")] = None,
+    subcarrier_spacing_khz: Annotated[float | None, _allocation("Default 30.")] = None,
     delay: Annotated[str | None, _filter("tracked (default) or fixed.")] = None,
     delay_width: Annotated[float | None, _filter("In seconds. Default 1e-6.")] = None,
     delay_center: Annotated[float | None, _filter("In seconds. Default 7/16 of the width.")] = None,
     noise_var: Annotated[float | None, _filter("Relative to the channel. Default 1e-3.")] = None,
 ) -> None:
-    """Estimate the channel of a received PUSCH slot, as cuPHY does.
+    """Estimate the channel of a received PUSCH slot.
 
     Flags override the --config file, which overrides a config entry in the grid's file.
     """
@@ -81,11 +90,14 @@ def estimate(
     import numpy as np
 
     from jaxphy import nr
+    from jaxphy._core import checks
+    from jaxphy.cli.estimate_report import print_adaptive, print_allocation, print_mmse
     from jaxphy.nr.files.buffers import read_raw_grid
     from jaxphy.nr.files.grids import write_estimate
     from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
     from jaxphy.plot import channel_estimate
 
+    checks.choice("--method", method, ("mmse", "adaptive"))
     if shape is None and (dtype or strides):
         raise ValueError("--dtype and --strides describe a raw buffer, which also needs --shape")
     if shape is None:
@@ -98,20 +110,19 @@ def estimate(
         embedded, ignored = {}, None
     settings = _gather_settings(embedded, ignored, config, context.params)
     group = settings.group(num_grid_prb=rx_grid.shape[-1] // SUBCARRIERS_PER_PRB)
-    result = nr.estimate_channel(
-        rx_grid,
-        group,
-        settings.filters(),
-        delay=settings.delay,
-        grid_start_prb=settings.grid_start_prb,
-        implementation=implementation,  # type: ignore[arg-type]
+    options: Any = {"grid_start_prb": settings.grid_start_prb, "implementation": implementation}
+    result: nr.AdaptiveEstimate | nr.ChannelEstimate = (
+        nr.estimate_adaptive(rx_grid, group, settings.subcarrier_spacing(), **options)
+        if method == "adaptive"
+        else nr.estimate_channel(
+            rx_grid, group, settings.filters(), delay=settings.delay, **options
+        )
     )
 
     h = np.asarray(result.h)
     if ignored:
         warn(ignored)
-    if settings.delay == "tracked" and settings.delay_center is not None:
-        warn("delay_center has no effect on a tracked delay; pass --delay fixed to use it")
+    _warn_of_idle_settings(settings, method)
     if not np.isfinite(h).all():
         warn("the estimate is not finite everywhere: the pilots hold NaN or infinity")
     elif not h.any():
@@ -119,12 +130,27 @@ def estimate(
     if out:
         write_estimate(out, result)
     if plot:
-        save_plot(plot, channel_estimate, h.reshape(-1, *h.shape[-4:])[0])
-    _report(group, settings.delay, result)
+        first_pilots = group.dmrs.symbols[0] if method == "adaptive" else 0
+        draw = functools.partial(channel_estimate, position=first_pilots)
+        save_plot(plot, draw, h.reshape(-1, *h.shape[-4:])[0])
+    print_allocation(group)
+    if isinstance(result, nr.AdaptiveEstimate):
+        print_adaptive(result)
+    else:
+        print_mmse(result, settings.delay)
     for path in filter(None, (out, plot)):
         print(f"Saved {path}")
     if not (out or plot):
         warn("nothing was saved; pass --out H.npz to keep the estimate")
+
+
+def _warn_of_idle_settings(settings: "Settings", method: str) -> None:
+    if method == "adaptive":
+        defaults = type(settings)
+        if given := [key for key in _MMSE_KEYS if getattr(settings, key) != getattr(defaults, key)]:
+            warn(f"--method adaptive designs its own filters, and ignores {', '.join(given)}")
+    elif settings.delay == "tracked" and settings.delay_center is not None:
+        warn("delay_center has no effect on a tracked delay; pass --delay fixed to use it")
 
 
 def _read_arrays(
@@ -150,7 +176,7 @@ def _gather_settings(
     given = read_settings(config) if config else {}
     for name in KEYS:
         if (value := flags[name]) is not None:
-            is_list = isinstance(value, str) and name != "delay"
+            is_list = isinstance(value, str) and name not in _WORDS
             given[name] = _integers(name, value) if is_list else value
     given = embedded | given
     if "dmrs_symbols" not in given:
@@ -167,16 +193,3 @@ def _integers(name: str, text: str) -> list[int]:
         flag = "--" + name.replace("_", "-")
         raise ValueError(f"{flag} must be integers with commas between, such as 0,1, got {text!r}")
     return [int(number) for number in re.findall(r"-?\d+", text)]
-
-
-def _report(group: "nr.UeGroup", mode: str, result: "nr.ChannelEstimate") -> None:
-    first_prb = int(group.start_prb)
-    print(
-        f"PRBs {first_prb}..{first_prb + group.num_prb - 1}, ports {group.ports.tolist()}, "
-        f"DM-RS symbols {list(group.dmrs.symbols)}, slot {group.slot_number}, "
-        f"n_id {group.n_id.tolist()}, n_scid {group.n_scid.tolist()}"
-    )
-    batch = "batch, " * result.delay.ndim
-    print(f"h: {result.h.shape} [{batch}antenna, layer, position, subcarrier]")
-    extremes = dict.fromkeys(f"{1e6 * d:.3f}" for d in (result.delay.min(), result.delay.max()))
-    print(f"{mode} delay: {' to '.join(extremes)} µs")

@@ -1,8 +1,11 @@
-"""5G NR uplink: OFDM, PUSCH DM-RS and channel estimation.
+"""5G NR uplink: OFDM, PUSCH DM-RS, channel models and channel estimation.
 
 Grids are `[..., antenna, symbol, subcarrier]`; leading axes are batch axes. Units are Hz and
 seconds, and indices start at 0.
 """
+
+import importlib
+from typing import TYPE_CHECKING
 
 from jaxphy.nr.adaptive.estimate import AdaptiveEstimate, estimate_adaptive
 from jaxphy.nr.channels.fading import sample_channel
@@ -14,6 +17,7 @@ from jaxphy.nr.estimation.filters import Filters
 from jaxphy.nr.estimation.interpolation import interpolate_time
 from jaxphy.nr.estimation.least_squares import estimate_least_squares
 from jaxphy.nr.estimation.mmse import ChannelEstimate
+from jaxphy.nr.estimation.scheduled import ScheduleEstimate, estimate_schedule
 from jaxphy.nr.estimation.separable import estimate_separable
 from jaxphy.nr.grid.carrier import Carrier
 from jaxphy.nr.grid.dmrs import Dmrs
@@ -22,6 +26,12 @@ from jaxphy.nr.grid.layouts import export_estimate, export_grid, import_estimate
 from jaxphy.nr.grid.ofdm import ofdm_demodulate, ofdm_modulate
 from jaxphy.nr.grid.pilots import dmrs_grid
 from jaxphy.nr.grid.positions import dmrs_symbols
+from jaxphy.nr.grid.schedule import Schedule
+
+if TYPE_CHECKING:
+    from jaxphy.nr.files.filters import export_filters, load_filters, save_filters
+    from jaxphy.nr.learning.modules import LearnedDesign, LearnedFilters
+    from jaxphy.nr.learning.training import train_filters
 
 __all__ = [
     "AdaptiveEstimate",
@@ -29,6 +39,10 @@ __all__ = [
     "ChannelEstimate",
     "Dmrs",
     "Filters",
+    "LearnedDesign",
+    "LearnedFilters",
+    "Schedule",
+    "ScheduleEstimate",
     "SimulatedSlot",
     "TdlChannel",
     "UeGroup",
@@ -39,32 +53,40 @@ __all__ = [
     "estimate_adaptive",
     "estimate_channel",
     "estimate_least_squares",
+    "estimate_schedule",
     "estimate_separable",
     "export_estimate",
+    "export_filters",
     "export_grid",
     "import_estimate",
     "import_grid",
     "interpolate_time",
+    "load_filters",
     "ofdm_demodulate",
     "ofdm_modulate",
     "sample_channel",
+    "save_filters",
     "simulate_slot",
     "stack_groups",
+    "train_filters",
 ]
 
+# Importing Flax and optax takes time, which only those who train filters should pay.
 _LAZY = {
-    "jaxphy.nr.learning.modules": ("LearnedDesign", "LearnedFilters"),
-    "jaxphy.nr.learning.training": ("train_filters",),
-    "jaxphy.nr.files.filters": ("export_filters", "load_filters", "save_filters"),
-    "jaxphy.nr.grid.schedule": ("Schedule",),
-    "jaxphy.nr.estimation.scheduled": ("ScheduleEstimate", "estimate_schedule"),
+    "LearnedDesign": "learning.modules",
+    "LearnedFilters": "learning.modules",
+    "train_filters": "learning.training",
+    "export_filters": "files.filters",
+    "load_filters": "files.filters",
+    "save_filters": "files.filters",
 }
 
 
 def __getattr__(name: str) -> object:
-    import importlib
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
 
-    for module, names in _LAZY.items():
-        if name in names:
-            return getattr(importlib.import_module(module), name)
-    raise AttributeError(f"module 'jaxphy.nr' has no attribute {name!r}")
+
+def __dir__() -> list[str]:
+    return __all__

@@ -6,6 +6,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxphy._core import checks
+from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -19,10 +20,11 @@ def channel_estimate(
     """Draw the gain and phase of each layer at one antenna and DM-RS position.
 
     Args:
-        h: `[antenna, layer, position, subcarrier]`, from `estimate_channel`.
+        h: `[antenna, layer, position, subcarrier]`, from `estimate_channel`, or with the 14
+            symbols in place of positions.
         true_channel: Drawn dashed, if given: the same shape, or without the position axis.
         antenna: The antenna to show.
-        position: The DM-RS position to show.
+        position: The DM-RS position or the symbol to show.
     """
     import matplotlib.pyplot as plt
 
@@ -49,7 +51,8 @@ def channel_estimate(
         lead = np.angle(layer * layers[index].conj()) / (2 * np.pi)
         phase.plot(_turns(layers[index]) + lead, "k--", linewidth=0.7)
 
-    gain.set(ylabel="Gain (dB)", title=f"Antenna {antenna}, DM-RS position {position}")
+    time = "symbol" if estimate.shape[2] == SYMBOLS_PER_SLOT else "DM-RS position"
+    gain.set(ylabel="Gain (dB)", title=f"Antenna {antenna}, {time} {position}")
     phase.set(ylabel="Unwrapped phase (turns)", xlabel="Subcarrier of the allocation")
     phase.set(xlim=(0, layers.shape[-1] - 1))
     for axes in (gain, phase):

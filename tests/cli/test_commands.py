@@ -10,7 +10,9 @@ from pallas_kernels import launch
 def test_demo_prints_a_small_error_and_saves_a_plot(jaxphy):
     status, output, _ = jaxphy("demo --num-prb 8")
     assert status == 0
-    assert float(re.search(r"tracked .* (\S+) dB", output)[1]) < -28
+    assert "TDL-B100" in output
+    errors = dict(re.findall(r"(\w+).*NMSE\) (\S+) dB", output))
+    assert float(errors["adaptive"]) < float(errors["tracked"]) < -28
     assert Path("jaxphy-demo.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -29,7 +31,15 @@ def test_no_command_shows_help(jaxphy):
 
 
 @pytest.mark.parametrize(
-    "command", ["frobnicate", "demo --num-prb 0", "demo --snr-db nan", "demo --plot a/b.png"]
+    "command",
+    [
+        "frobnicate",
+        "demo --num-prb 0",
+        "demo --snr-db nan",
+        "demo --plot a/b.png",
+        "demo --channel TDL-C",
+        "demo --doppler -1",
+    ],
 )
 def test_a_mistake_gets_one_line(jaxphy, command):
     status, output, error = jaxphy(command)

@@ -49,8 +49,8 @@ def records(grid, real, imag, dtype):
 def test_a_cuphy_case_needs_no_flags(error_of):
     assert error_of("case.npz --plot h.svg") < -90
     with np.load("h.npz") as result:
-        assert sorted(result) == ["delay", "format_version", "h"]
-        assert result["format_version"] == 1
+        assert sorted(result) == ["delay", "format_version", "h", "method"]
+        assert (result["format_version"], result["method"]) == (1, "mmse")
     assert "<svg" in Path("h.svg").read_text()
 
 

@@ -139,7 +139,8 @@ def _noise_var(snr_db: Array) -> Array:
 
 def _random_data(key: PRNGKeyArray, group: UeGroup) -> Complex64[Array, "layer 14 subcarrier"]:
     mask = _data_mask(group)
-    signs = jax.random.rademacher(key, (group.num_layers, *mask.shape, 2), jnp.float32)
+    bits = jax.random.bernoulli(key, jnp.float32(0.5), (group.num_layers, *mask.shape, 2))
+    signs = 1 - 2 * bits.astype(jnp.float32)
     return jnp.where(mask[None], checks.join_pairs(signs) / math.sqrt(2), 0)
 
 

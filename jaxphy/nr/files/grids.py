@@ -1,5 +1,6 @@
 """A received grid from a file, and an estimate into one."""
 
+import dataclasses
 import itertools
 import re
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 from jaxphy._core import checks
 from jaxphy._core.arrays import ArrayFile
 from jaxphy._core.atomic import atomic_write
+from jaxphy.nr.adaptive.estimate import AdaptiveEstimate
 from jaxphy.nr.estimation.mmse import ChannelEstimate
 from jaxphy.nr.grid.layouts import GRID_AXES
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
@@ -49,9 +51,12 @@ def read_grid(file: ArrayFile, key: str | None, axes: str | None) -> np.ndarray:
     return ordered
 
 
-def write_estimate(path: Path, estimate: ChannelEstimate) -> None:
+def write_estimate(path: Path, estimate: ChannelEstimate | AdaptiveEstimate) -> None:
+    names = [field.name for field in dataclasses.fields(estimate) if field.name != "valid"]
+    arrays = {name: getattr(estimate, name) for name in names}
+    method = "adaptive" if isinstance(estimate, AdaptiveEstimate) else "mmse"
     with atomic_write(path) as file:
-        np.savez(file, h=estimate.h, delay=estimate.delay, format_version=ESTIMATE_FORMAT_VERSION)
+        np.savez(file, **arrays, method=method, format_version=ESTIMATE_FORMAT_VERSION)
 
 
 def _read_complex(file: ArrayFile, key: str, where: str) -> np.ndarray:

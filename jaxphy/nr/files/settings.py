@@ -74,8 +74,11 @@ class Settings:
             n_scid=self.n_scid,
         )
 
+    def subcarrier_spacing(self) -> float:
+        return 1e3 * self._spacing_khz()
+
     def filters(self) -> Filters:
-        spacing = 1e3 * self._spacing_khz()
+        spacing = self.subcarrier_spacing()
         return design_filters(
             spacing, self.delay_width, self.noise_var, self.config_type, self.delay_center
         )

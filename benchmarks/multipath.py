@@ -1,4 +1,4 @@
-"""A slot received through a simple multipath channel, for the demo and the benchmarks."""
+"""A slot received through a channel that cuPHY's default filters suit."""
 
 import functools
 import math

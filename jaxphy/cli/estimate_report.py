@@ -1,0 +1,46 @@
+"""What `jaxphy estimate` prints."""
+
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxphy import nr
+
+
+def print_allocation(group: nr.UeGroup) -> None:
+    first_prb = int(group.start_prb)
+    print(
+        f"PRBs {first_prb}..{first_prb + group.num_prb - 1}, ports {group.ports.tolist()}, "
+        f"DM-RS symbols {list(group.dmrs.symbols)}, slot {group.slot_number}, "
+        f"n_id {group.n_id.tolist()}, n_scid {group.n_scid.tolist()}"
+    )
+
+
+def print_mmse(result: nr.ChannelEstimate, mode: str) -> None:
+    _print_shape(result.h.shape, "position")
+    print(f"{mode} delay: {_span(1e6 * result.delay, '.3f')} µs")
+
+
+def print_adaptive(result: nr.AdaptiveEstimate) -> None:
+    _print_shape(result.h.shape, "symbol")
+    print(f"noise variance: {_span(result.noise_var, '.3g')}")
+    for ue in range(result.delay.shape[-1]):
+        doppler = result.doppler[..., ue]
+        motion = (
+            f"Doppler {_span(doppler, '.0f')} Hz, "
+            f"frequency offset {_span(result.frequency_offset[..., ue], 'z.0f')} Hz"
+            if doppler.any()
+            else "motion unseen by this DM-RS"
+        )
+        print(
+            f"UE {ue}: delay {_span(1e6 * result.delay[..., ue], '.3f')} µs, "
+            f"spread {_span(1e6 * result.delay_spread[..., ue], '.3f')} µs, {motion}"
+        )
+
+
+def _print_shape(shape: tuple[int, ...], time_axis: str) -> None:
+    print(f"h: {shape} [{'batch, ' * (len(shape) - 4)}antenna, layer, {time_axis}, subcarrier]")
+
+
+def _span(values: ArrayLike, form: str) -> str:
+    """One value, or the least and the greatest of a batch."""
+    return " to ".join(dict.fromkeys(format(f(np.asarray(values)), form) for f in (np.min, np.max)))
