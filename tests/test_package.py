@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from benchmarks import (
+    adaptive,
     cuckoo_filter,
     estimation,
     fixed_point,
@@ -113,6 +114,14 @@ def test_benchmark_prints_a_row_and_refuses_a_wrong_result(monkeypatch, capsys):
     h = workloads.estimator("fixed", "xla")(*arguments[0]).h
     with pytest.raises(SystemExit, match="wrong result"):
         workloads.check_against_channel(h[::-1], channel)
+
+
+@pytest.mark.slow
+def test_adaptive_benchmark_gives_a_row_and_refuses_a_wrong_result(monkeypatch):
+    assert adaptive.row(24, num_slots=1)[0] == 24
+    monkeypatch.setattr(adaptive, "_SNR_DB", 5.0)
+    with pytest.raises(SystemExit, match="wrong result"):
+        adaptive.row(24, num_slots=1)
 
 
 @pytest.mark.slow
