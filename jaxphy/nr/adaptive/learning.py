@@ -24,10 +24,10 @@ _FIRST_DOPPLER = 0.01
 _FIRST_EXTRA_NOISE = 3e-3  # A rough profile at a high SNR would take many more steps to solve.
 # In degrees of freedom. With few the slot's noise must not outvote the guess; with many the steps
 # can be longer, by up to `_EAGERNESS`.
-_FEW, _MANY = 10.0, 100.0
+_FEW, _MANY = 20.0, 100.0
 _EAGERNESS = 0.5
 _NEGLIGIBLE = 1e-5  # degrees of freedom of a snapshot: far above their rounding error
-_SETTLED_SNR = 10.0  # A tap much weaker than this, over all its pilots, hardly moves.
+_SETTLED_SNR = 20.0  # A tap much weaker than this, over all its pilots, hardly moves.
 
 
 def learn(observation: Observation, implementation: Implementation) -> tuple[Statistics, Taps]:

@@ -13,6 +13,9 @@ from jaxphy.nr.adaptive.wiener import Posterior
 from jaxphy.nr.grid.dmrs import comb_of
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 
+# Learned statistics add an error that falls as 1 / snapshots. The factor is fitted on TDL channels.
+_LEARNING_PENALTY = 0.4
+
 
 def across_frequency(
     model: Model, posterior: Posterior
@@ -36,6 +39,7 @@ def across_frequency(
     table = cosines_and_sines(delays, distances)
     terms = jnp.sum(posterior.gain_covariance(model) @ table[:, None] * table[:, None], axis=2)
     variance = jnp.maximum(jnp.add(*jnp.split(terms, 2, axis=-1)), 0)
+    variance *= 1 + _LEARNING_PENALTY / observation.num_snapshots[:, None, None]
     own = jnp.take(which.astype(np.int32), comb.max_offset - offsets + subcarriers, mode="clip")
     errors = jnp.take_along_axis(variance[:, :, None], own[:, None], axis=-1, mode="clip")
     return modes, jnp.repeat(errors[..., None, :], modes.shape[-2], axis=-2)

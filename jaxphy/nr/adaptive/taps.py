@@ -17,7 +17,7 @@ _LEAD = 0.12  # periods that are searched before the first path
 _SPAN_ALONE = 1.4  # periods that are searched if no port has the other frequency code
 _EVEN_SHARE = 0.15  # of the taps
 _GUESS_SHARE = 0.1
-_FLOOR = 0.05  # the SNR of power spread over all delays, so that a missed path can grow
+_FLOOR = 0.02  # the SNR of power spread over all delays, so that a missed path can grow
 _QUIET_CELLS = 32
 
 

@@ -39,7 +39,7 @@ def cosines_and_sines(
 
 
 def _times(subscripts: str, values: Array, table: Array) -> Array:
-    # Left to fuse the folding into the product, XLA takes far longer to compile for a GPU.
+    # The barriers leave a plain product for cuBLAS, with none of the folding fused into it.
     operands = lax.optimization_barrier((jnp.stack([values.real, values.imag], axis=1), table))
     parts = lax.optimization_barrier(jnp.einsum(subscripts, *operands))
     return lax.complex(parts[:, 0], parts[:, 1])

@@ -56,7 +56,7 @@ def test_sionnas_slots_come_close_to_the_best_linear_estimator():
         losses.append(nmse - scores["joint_lmmse"]["nmseDb"])
     assert np.mean(gains) > 3.4
     assert np.mean(losses) < 0.4
-    assert max(losses) < 1.4
+    assert max(losses) < 1.3
 
 
 @pytest.mark.parametrize(
