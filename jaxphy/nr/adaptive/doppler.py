@@ -16,9 +16,9 @@ from jaxphy.nr.adaptive.wiener import Posterior, apply_real
 _LOG_DOPPLERS = np.log(DOPPLERS).astype(np.float32)
 # Priors, in turns per symbol.
 _COMMON_DOPPLER = 0.01  # 280 Hz at 30 kHz. Faster channels are less likely.
-_IN_TUNE = 0.85  # the chance that a UE has no frequency offset
+_IN_TUNE = 0.9  # the chance that a UE has no frequency offset
 _OFFSET_SPREAD = 0.02  # of the others
-_LINEAR_TURN = 0.25  # radians: a larger turn in mode 1 is no more evidence of an offset
+_DOUBT = 1.0  # The slope's old power counts as this many values against the slot's.
 
 
 class Speed(NamedTuple):
@@ -60,10 +60,8 @@ def likely_speed(
     curvature.
     """
     observation, old_powers = model.observation, model.statistics.mode_powers
-    energy, freedom, covariance = energy[:, 1:], freedom[:, 1:], posterior.covariance[:, 1:]
-    shrinkage = np.eye(covariance.shape[-1], dtype=np.float32) - covariance
-    kept = observation.num_snapshots[:, None] * jnp.sum(shrinkage**2, axis=(2, 3)) / freedom
-    kept = jnp.clip(kept, 1e-9, 1 - 1e-4)
+    kept = _mean_shrinkage(observation, posterior, freedom)[:, 1:]
+    energy, freedom = energy[:, 1:], freedom[:, 1:]
     count, snr, power = freedom / kept, kept / (1 - kept), energy / freedom / (1 - kept)
 
     snrs = (snr / old_powers[:, 1:])[:, None] * motion_tables(observation).powers[:, :, 1:]
@@ -83,9 +81,15 @@ def likely_speed(
     )
 
 
-def likely_offset(model: Model, posterior: Posterior) -> Float32[Array, " ue"]:
+def likely_offset(
+    model: Model,
+    posterior: Posterior,
+    energy: Float32[Array, "ue mode"],
+    freedom: Float32[Array, "ue mode"],
+) -> Float32[Array, " ue"]:
     """An offset puts j times the mean into the slope. Regress on that; keep what is credible."""
-    old, symbols = model.statistics, model.observation.dmrs.symbols
+    observation, old = model.observation, model.statistics
+    symbols = observation.dmrs.symbols
     if len(symbols) == 1:
         return old.frequency_offset
     basis = mode_basis(symbols)
@@ -96,17 +100,34 @@ def likely_offset(model: Model, posterior: Posterior) -> Float32[Array, " ue"]:
         return jnp.sum(mean.conj() * taps, axis=(1, 2, 3, 4, 5)) / old.noise_var
 
     explained = mean - apply_real(posterior.covariance[:, 1:2], mean)
-    weight = jnp.maximum(with_mean(explained).real, 0) + 1e-5
+    weight, turned = jnp.maximum(with_mean(explained).real, 0) + 1e-5, with_mean(slope).imag
     unit = jnp.sqrt(old.mode_powers[:, 1]) / radians_per_offset
-    seen = old.frequency_offset + unit * with_mean(slope).imag / weight
+    seen = old.frequency_offset + unit * turned / weight
 
-    # Once the slope is as strong as the mean, turning one into the other changes nothing.
-    coherence = jnp.maximum(1 - old.mode_powers[:, 1], 1e-3)
-    error, spread = unit**2 / (2 * weight * coherence**2), _OFFSET_SPREAD**2
+    # Judge it against the slope that it would leave. The old Doppler shift may stand for an offset.
+    count = (freedom / _mean_shrinkage(observation, posterior, freedom))[:, 1]
+    left = jnp.maximum(energy[:, 1] - turned**2 / weight, 0) / freedom[:, 1]
+    left = (count * left + _DOUBT) / (count + _DOUBT)
+    # Once that slope is as strong as the mean, turning one into the other changes nothing.
+    coherence = jnp.maximum(1 - left * old.mode_powers[:, 1], 1e-3)
+    error, spread = left * unit**2 / (2 * weight * coherence**2), _OFFSET_SPREAD**2
     kept = spread / (spread + error)
-    evidence = jnp.minimum(seen**2, (_LINEAR_TURN / radians_per_offset) ** 2)
-    log_odds = (kept * evidence / error - jnp.log1p(spread / error)) / 2
-    return seen * kept * jax.nn.sigmoid(log_odds + math.log((1 - _IN_TUNE) / _IN_TUNE))
+    turn = jnp.minimum(abs(seen) * radians_per_offset, math.pi / 4)
+    evidence = kept * (jnp.sin(2 * turn) / (2 * radians_per_offset)) ** 2 / (2 * error)
+    log_odds = (count + _DOUBT) * jnp.log1p(evidence / (count + _DOUBT)) - jnp.log1p(
+        spread / error
+    ) / 2
+    chance = jax.nn.sigmoid(log_odds + math.log((1 - _IN_TUNE) / _IN_TUNE))
+    return jnp.where(sees_motion(observation), seen * kept * chance, 0)
+
+
+def _mean_shrinkage(
+    observation: Observation, posterior: Posterior, freedom: Array
+) -> Float32[Array, "ue mode"]:
+    """The share of a value that the filter keeps, on average over a mode's degrees of freedom."""
+    shrinkage = np.eye(posterior.covariance.shape[-1], dtype=np.float32) - posterior.covariance
+    kept = observation.num_snapshots[:, None] * jnp.sum(shrinkage**2, axis=(2, 3)) / freedom
+    return jnp.clip(kept, 1e-9, 1 - 1e-4)
 
 
 def _shares_symbols(observation: Observation) -> Bool[Array, " ue"]:

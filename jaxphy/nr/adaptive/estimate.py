@@ -20,7 +20,7 @@ from jaxphy.nr.adaptive.synthesis import across_frequency, across_time
 from jaxphy.nr.adaptive.wiener import solve
 from jaxphy.nr.channels.fading import SYMBOL_PERIOD
 from jaxphy.nr.estimation.filters import check_subcarrier_spacing
-from jaxphy.nr.grid.group import UeGroup
+from jaxphy.nr.grid.group import UeGroup, layers_of_ues
 from jaxphy.nr.grid.received import check_slot, grid_shape, is_receivable
 
 _NUM_STEPS = 4
@@ -109,7 +109,7 @@ def _estimate(
 ) -> AdaptiveEstimate:
     whole, level = observe(rx_grid, group, grid_start_prb).normalised()
     kinds = cut(group)
-    fewest_layers = min(group.layers_per_ue or (group.num_layers,))
+    fewest_layers = min(layers_of_ues(group))
     sample = kinds[0].sample(len(rx_grid) * fewest_layers)
     statistics, gains = learn(whole.within(sample), implementation)
 

@@ -11,11 +11,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Complex64, Float32
 
 from jaxphy._core.phasors import phasor
 from jaxphy.nr.adaptive.blocks import overlapping
-from jaxphy.nr.adaptive.observation import Observation
+from jaxphy.nr.adaptive.observation import AtPilots, Observation
 from jaxphy.nr.grid.dmrs import comb_of
 
 CELLS_PER_PERIOD = 256
@@ -37,8 +38,8 @@ class FirstGuess(NamedTuple):
     noise_var: Float32[Array, ""]
 
 
-def first_guess(observation: Observation) -> FirstGuess:
-    pairs = _pair_sums(observation)
+def first_guess(observation: Observation, despread: AtPilots) -> FirstGuess:
+    pairs = _pair_sums(observation, despread)
     frequency_offset = _coarse_offset(pairs, observation.dmrs.positions)
     turns = frequency_offset[:, None] * np.array(observation.dmrs.symbols, np.float32)
     mean_mode = jnp.einsum("uslabp,us->ulabp", pairs, phasor(-turns)) / math.sqrt(turns.shape[1])
@@ -55,10 +56,11 @@ def first_guess(observation: Observation) -> FirstGuess:
     return FirstGuess(profile / 2, start, frequency_offset, noise_var.min() + LEAST_NOISE)
 
 
-def _pair_sums(observation: Observation) -> Complex64[Array, "ue symbol layer antenna block pair"]:
+def _pair_sums(
+    observation: Observation, despread: AtPilots
+) -> Complex64[Array, "ue symbol layer antenna block pair"]:
     """Add the pilots of each pair, turned so that the port on the other code cancels best."""
     comb = comb_of(observation.dmrs)
-    despread = observation.despread(observation.received)
     first, second = despread[..., 0::2], despread[..., 1::2]
     plain = first + second
     step = jnp.sum(plain[..., 1:] * plain[..., :-1].conj(), axis=(1, 3, 4, 5))
@@ -102,9 +104,23 @@ def _fit(pair_spacing: int, covariance: Array, count: Array) -> tuple[Array, Arr
     log_odds = log_likelihood + _log_prior(pair_spacing)
     weights = jax.nn.softmax(log_odds, axis=None)
     powers = jnp.sum(weights * noise_var * _SNRS.astype(np.float32)[:, None], axis=1)
-    shapes = np.fft.rfft(_shapes(), len(GRID)).astype(np.complex64)
-    profile = jnp.fft.irfft(jnp.sum(jnp.fft.rfft(powers, len(GRID)) * shapes, axis=0))
-    return jnp.maximum(profile, 0), jnp.sum(weights * _STARTS), jnp.sum(weights * noise_var)
+    return _profile(powers), jnp.sum(weights * _STARTS), jnp.sum(weights * noise_var)
+
+
+def _profile(powers: Float32[Array, "spread start"]) -> Float32[Array, " cell"]:
+    """Add up the exponentials, doubling their length at each step.
+
+    An FFT would do it too, but XLA's is reported to deadlock in batches on a CPU.
+    """
+    shapes = _shapes().astype(np.float32)
+    lengths = 2 ** np.arange(round(math.log2(CELLS_PER_PERIOD)), dtype=np.int32)
+
+    def double(profiles: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
+        length, decay = step
+        return profiles + decay[:, None] * jnp.roll(profiles, length, axis=1), None
+
+    peaks = jnp.pad(powers * shapes[:, :1], [(0, 0), (0, len(GRID) - len(_STARTS))])
+    return lax.scan(double, peaks, (lengths, (shapes[:, lengths] / shapes[:, :1]).T))[0].sum(0)
 
 
 def _log_prior(pair_spacing: int) -> np.ndarray:

@@ -13,7 +13,7 @@ from jaxphy._core.phasors import squared_magnitude
 from jaxphy.nr.adaptive.doppler import at_doppler, likely_offset, likely_speed, motion_tables
 from jaxphy.nr.adaptive.first_guess import LEAST_NOISE, first_guess
 from jaxphy.nr.adaptive.model import Model, Statistics, Taps, no_gains, overlap
-from jaxphy.nr.adaptive.observation import Observation
+from jaxphy.nr.adaptive.observation import AtPilots, Observation
 from jaxphy.nr.adaptive.taps import place_taps
 from jaxphy.nr.adaptive.wiener import Posterior, solve
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
@@ -32,8 +32,25 @@ _SETTLED_SNR = 20.0  # A tap much weaker than this, over all its pilots, hardly 
 
 def learn(observation: Observation, implementation: Implementation) -> tuple[Statistics, Taps]:
     """Return the statistics, and the gains of the last round."""
-    guess = first_guess(observation)
-    delays, powers = place_taps(observation, guess)
+    learned = _learn_from(observation, observation.despread(observation.received), implementation)
+    if len(observation.sent) == 1:
+        return learned
+
+    def again() -> tuple[Statistics, Taps]:
+        """Another UE's sequence is noise to the first guess, and hides weak paths. Cancel it."""
+        model = Model(observation, learned[0])
+        h = model.channel(learned[1] * (1 / model.scale))
+        alone = h + observation.despread(observation.received - observation.send(h))
+        return _learn_from(observation, alone, implementation)
+
+    return lax.cond(observation.seats.mixes_sequences, again, lambda: learned)
+
+
+def _learn_from(
+    observation: Observation, despread: AtPilots, implementation: Implementation
+) -> tuple[Statistics, Taps]:
+    guess = first_guess(observation, despread)
+    delays, powers = place_taps(observation, despread, guess)
     log_doppler = jnp.full_like(guess.start, math.log(_FIRST_DOPPLER))
     start = Statistics(
         delays,
@@ -64,7 +81,8 @@ def _updated(model: Model, posterior: Posterior) -> Statistics:
     freedom = snapshots[..., None] * jnp.maximum(1 - prior_share, 0)
     tiny = _NEGLIGIBLE * snapshots
 
-    speed = likely_speed(model, posterior, energy.sum(-1) + tiny, freedom.sum(-1) + tiny)
+    by_mode = energy.sum(-1) + tiny, freedom.sum(-1) + tiny
+    speed = likely_speed(model, posterior, *by_mode)
     # What a new speed explains must not also count for the taps, or the two would oscillate.
     surplus = (jnp.sum(energy / speed.growth[..., None], 1) + tiny) / (freedom.sum(1) + tiny)
     total = freedom.sum((1, 2))[:, None]
@@ -78,7 +96,7 @@ def _updated(model: Model, posterior: Posterior) -> Statistics:
         jnp.maximum(tap_powers, 1e-9 * old.noise_var),
         speed.mode_powers,
         speed.log_doppler,
-        likely_offset(model, posterior),
+        likely_offset(model, posterior, *by_mode),
         jnp.maximum(noise_var, LEAST_NOISE),
     )
 

@@ -9,7 +9,7 @@ from jaxtyping import Array, Complex64, Float32
 
 from jaxphy._core.phasors import phasor
 from jaxphy.nr.adaptive.motion import mode_basis
-from jaxphy.nr.adaptive.observation import Observation
+from jaxphy.nr.adaptive.observation import AtPilots, Observation
 from jaxphy.nr.adaptive.waves import Waves
 from jaxphy.nr.grid.dmrs import comb_of
 from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
@@ -52,9 +52,12 @@ class Model:
         self._to_symbols = to_symbols[..., None, None, None, None]
         self._waves = Waves(statistics.tap_delays, observation.subcarriers)
 
-    def predict(self, whitened: Taps) -> Array:
+    def channel(self, whitened: Taps) -> AtPilots:
         modes = self._waves.add_up(self.scale * whitened)
-        return self.observation.send(jnp.sum(self._to_symbols * modes[:, None], axis=2))
+        return jnp.sum(self._to_symbols * modes[:, None], axis=2)
+
+    def predict(self, whitened: Taps) -> Array:
+        return self.observation.send(self.channel(whitened))
 
     def correlate(self, received: Array) -> Taps:
         """The adjoint of `predict`."""

@@ -12,9 +12,11 @@ from jaxphy._core import checks
 from jaxphy._core.phasors import squared_magnitude
 from jaxphy.nr.adaptive.blocks import Blocks
 from jaxphy.nr.grid.dmrs import Dmrs, comb_of
-from jaxphy.nr.grid.group import UeGroup
+from jaxphy.nr.grid.group import UeGroup, layers_of_ues
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 from jaxphy.nr.grid.pilots import unit_pilots
+
+AtPilots = Complex64[Array, "ue symbol layer antenna block pilot"]
 
 
 class Seats(NamedTuple):
@@ -24,19 +26,27 @@ class Seats(NamedTuple):
     cdm_group: Int32[Array, "ue layer"]
     frequency_code: Int32[Array, "ue layer"]
     time_code: Int32[Array, "ue layer"]
+    sequence: Int32[Array, "ue layer"]
+
+    @property
+    def mixes_sequences(self) -> Bool[Array, ""]:
+        """Whether a CDM group holds layers that no cover code can separate."""
+        return jnp.any(self._in_one_group() & ~_same(self.sequence))
 
     def sharing(self, *, frequency_code: bool, time_code: bool) -> Bool[Array, "ue layer ue layer"]:
         """Which layers are in one CDM group, with each of their codes the same or different."""
-
-        def same(values: Array) -> Array:
-            return values[:, :, None, None] == values
-
         return (
-            (self.taken[:, :, None, None] & self.taken)
-            & same(self.cdm_group)
-            & (same(self.frequency_code) == frequency_code)
-            & (same(self.time_code) == time_code)
+            self._in_one_group()
+            & (_same(self.frequency_code) == frequency_code)
+            & (_same(self.time_code) == time_code)
         )
+
+    def _in_one_group(self) -> Bool[Array, "ue layer ue layer"]:
+        return _same(self.cdm_group) & self.taken[:, :, None, None] & self.taken
+
+
+def _same(values: Array) -> Bool[Array, "ue layer ue layer"]:
+    return values[:, :, None, None] == values
 
 
 class Observation(NamedTuple):
@@ -69,12 +79,12 @@ class Observation(NamedTuple):
         num_groups = self._membership().any((0, 1)).sum(dtype=jnp.float32)
         return num_groups * math.prod(self.received.shape[1:])
 
-    def send(self, h: Complex64[Array, "ue symbol layer antenna block pilot"]) -> Array:
+    def send(self, h: AtPilots) -> Array:
         """What would be received over a channel, without noise."""
         member = jnp.moveaxis(self._membership(), -1, 0)[:, :, None, :, None, None, None]
         return jnp.where(member, h * self.sent[:, :, :, None], 0).sum((1, 3))
 
-    def despread(self, received: Array) -> Complex64[Array, "ue symbol layer antenna block pilot"]:
+    def despread(self, received: Array) -> AtPilots:
         """The adjoint of `send`."""
         own = received[0][None, :, None]
         for index in range(1, len(received)):
@@ -110,7 +120,7 @@ class Observation(NamedTuple):
 def observe(rx_grid: Array, group: UeGroup, grid_start_prb: Array) -> Observation:
     """Take the whole allocation as one block."""
     dmrs, comb = group.dmrs, comb_of(group.dmrs)
-    counts = np.array(group.layers_per_ue or (group.num_layers,))
+    counts = np.array(layers_of_ues(group))
     taken = np.arange(counts.max()) < counts[:, None]
     layer = (np.cumsum(taken).reshape(taken.shape) - 1).astype(np.int32)
     frequency_code, cdm_group, time_code = comb.split_ports(group.ports[layer])
@@ -129,5 +139,7 @@ def observe(rx_grid: Array, group: UeGroup, grid_start_prb: Array) -> Observatio
             for i in range(dmrs.num_cdm_groups_without_data)
         ]
     )
-    seats = Seats(taken, cdm_group, frequency_code, time_code)
+    seats = Seats(
+        taken, cdm_group, frequency_code, time_code, (2 * group.n_id + group.n_scid)[layer]
+    )
     return Observation(dmrs, seats, sent[..., None, :], received[..., None, :])

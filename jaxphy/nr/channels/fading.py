@@ -17,7 +17,7 @@ from jaxphy._core.phasors import phasor
 from jaxphy.nr.channels.profiles import profiles
 from jaxphy.nr.channels.tdl import TdlChannel, check_channel, is_in_range
 from jaxphy.nr.estimation.filters import check_subcarrier_spacing
-from jaxphy.nr.grid.group import UeGroup, check_group
+from jaxphy.nr.grid.group import UeGroup, check_group, layers_of_ues
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 
 MAX_ANTENNAS = 1024
@@ -55,7 +55,7 @@ def sample_channel(
         channel,
         check_subcarrier_spacing(subcarrier_spacing),
         checks.static_int("num_antennas", num_antennas, 1, MAX_ANTENNAS),
-        group.layers_per_ue or (group.num_layers,),
+        layers_of_ues(group),
         SUBCARRIERS_PER_PRB * group.num_prb,
     )
 

@@ -11,7 +11,7 @@ from jaxphy._core import checks
 from jaxphy._core.batching import common_batch_shape
 from jaxphy._core.struct import Struct, static
 from jaxphy.nr.channels.profiles import profiles
-from jaxphy.nr.grid.group import UeGroup
+from jaxphy.nr.grid.group import UeGroup, layers_of_ues
 
 _MAX_SECONDS = 1e-3
 _MAX_HZ = 1e6
@@ -90,7 +90,7 @@ class TdlChannel(Struct):
 
 def check_channel(channel: Any, group: UeGroup) -> None:
     checks.instance("channel", channel, TdlChannel, 'build one with nr.TdlChannel("TDL-C", 300e-9)')
-    num_ues = len(group.layers_per_ue or (group.num_layers,))
+    num_ues = len(layers_of_ues(group))
     for name in _PER_UE:
         if (count := getattr(channel, name).shape[-1]) not in (1, num_ues):
             raise ValueError(

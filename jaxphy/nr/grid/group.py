@@ -181,6 +181,10 @@ _SHARED_BY_A_STACK = (
 )
 
 
+def layers_of_ues(group: UeGroup) -> tuple[int, ...]:
+    return group.layers_per_ue or (group.num_layers,)
+
+
 def check_group(group: Any) -> None:
     remedy = "build one with nr.UeGroup, or join several with nr.stack_groups"
     checks.instance("group", group, UeGroup, remedy)

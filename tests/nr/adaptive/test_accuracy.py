@@ -134,9 +134,31 @@ def test_a_new_precoder_in_each_group_costs_nothing():
     assert error(turned) < min(error(h) + 0.3, -28)
 
 
+def test_ues_with_different_sequences_are_separated():
+    group = TWO_UES.replace(ports=(0, 0, 2, 3), n_id=(1, 2, 2, 2))
+    check_against_the_bound(group, FADING.replace(timing_offset=(0, 1e-6)), 30, 1.3)
+
+
 @pytest.mark.slow
-def test_one_symbol_shows_no_motion():
-    group = nr.UeGroup(nr.Dmrs((3,)), 4)
+def test_with_few_pilots_an_offset_is_not_taken_for_speed():
+    group, sizes = nr.UeGroup(TWO_SYMBOLS, 2), {"num_slots": 256, "num_antennas": 1}
+    errors = [
+        check_against_the_bound(group, FADING.replace(frequency_offset=hz), 20, 2, **sizes)[1]
+        for hz in (0, 400)
+    ]
+    assert errors[1] < errors[0] + 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "group",
+    [
+        nr.UeGroup(nr.Dmrs((3,)), 4),
+        nr.UeGroup(nr.Dmrs((2, 3), 2), 4, ports=range(8), layers_per_ue=(4, 4)),
+    ],
+    ids=["one symbol", "both time codes"],
+)
+def test_one_position_shows_no_motion(group):
     still = FADING.replace(doppler=0)
     result, _ = check_against_the_bound(group, still, 15, 1.3, num_slots=32)
     assert not result.doppler.any()

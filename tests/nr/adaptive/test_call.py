@@ -100,6 +100,16 @@ def test_the_gradient_agrees_with_differences(grids):
     assert np.isfinite(loss(np.zeros_like(grid))[1]).all()
 
 
+@pytest.mark.slow
+def test_it_runs_under_shard_map(grids):
+    group = GROUP.replace(layers_per_ue=(1, 1))
+    mesh, split = jax.sharding.Mesh(jax.devices()[:1], "slot"), jax.P("slot")
+    sharded = jax.shard_map(
+        lambda x: estimate(x, group), mesh=mesh, in_specs=split, out_specs=split
+    )
+    assert reference.error_db(jax.jit(sharded)(grids).h, estimate(grids, group).h) < -60
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
