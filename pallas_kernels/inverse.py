@@ -32,7 +32,10 @@ def invert(matrices: Array) -> Array:
             name="invert_matrices",
         )
 
-    return launch.batchable(start)(matrices.reshape(-1, size, size))[0].reshape(matrices.shape)
+    swept = launch.batchable(start)(matrices.reshape(-1, size, size))[0].reshape(matrices.shape)
+    # Only this triangle was rounded as the shared columns were. The other one is as close to the
+    # inverse, but its errors do not cancel in a product with the matrix.
+    return jnp.where(jnp.tri(size, dtype=bool), swept, swept.mT)
 
 
 def _invert(size: int, block: Array, matrices: Any, inverses: Any, columns: Any) -> None:

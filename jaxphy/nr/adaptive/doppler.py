@@ -114,9 +114,8 @@ def likely_offset(
     kept = spread / (spread + error)
     turn = jnp.minimum(abs(seen) * radians_per_offset, math.pi / 4)
     evidence = kept * (jnp.sin(2 * turn) / (2 * radians_per_offset)) ** 2 / (2 * error)
-    log_odds = (count + _DOUBT) * jnp.log1p(evidence / (count + _DOUBT)) - jnp.log1p(
-        spread / error
-    ) / 2
+    weighed = count + _DOUBT
+    log_odds = weighed * jnp.log1p(evidence / weighed) - jnp.log1p(spread / error) / 2
     chance = jax.nn.sigmoid(log_odds + math.log((1 - _IN_TUNE) / _IN_TUNE))
     return jnp.where(sees_motion(observation), seen * kept * chance, 0)
 

@@ -120,7 +120,8 @@ def _profile(powers: Float32[Array, "spread start"]) -> Float32[Array, " cell"]:
         return profiles + decay[:, None] * jnp.roll(profiles, length, axis=1), None
 
     peaks = jnp.pad(powers * shapes[:, :1], [(0, 0), (0, len(GRID) - len(_STARTS))])
-    return lax.scan(double, peaks, (lengths, (shapes[:, lengths] / shapes[:, :1]).T))[0].sum(0)
+    decays = shapes[:, lengths] / shapes[:, :1]
+    return lax.scan(double, peaks, (jnp.asarray(lengths), jnp.asarray(decays.T)))[0].sum(0)
 
 
 def _log_prior(pair_spacing: int) -> np.ndarray:

@@ -67,6 +67,7 @@ def test_sionnas_slots_come_close_to_the_best_linear_estimator():
         ("TDL-C", 500e-9, 50, 30),
         ("TDL-C", 100e-9, 1200, 20),
         ("TDL-B", 200e-9, 20, 45),
+        ("TDL-B", 200e-9, 20, 55),
     ],
 )
 def test_any_channel_comes_close_to_the_bound(model, spread, doppler, snr_db):
@@ -100,14 +101,19 @@ def test_offsets_are_measured_for_each_ue_and_cost_little(late, detuned):
                 nr.UeGroup(nr.Dmrs((2, 3, 10, 11), 2), 4, ports=(0, 1, 4, 5), layers_per_ue=(2, 2)),
                 nr.UeGroup(nr.Dmrs((2, 3, 10, 11), 2, 2, 2), 4, ports=(3,)),
                 nr.UeGroup(nr.Dmrs((2, 11), transform_precoding=True, hopping="group"), 4),
-                nr.UeGroup(nr.Dmrs((2, 11), 1, 2, 1), 1),
             )
         ),
     ],
-    ids=["type 2", "four layers", "time codes", "double", "transform precoding", "one PRB"],
+    ids=["type 2", "four layers", "time codes", "double", "transform precoding"],
 )
 def test_any_pattern_comes_close_to_the_bound(group):
     check_against_the_bound(group, FADING, 15, 1.3, num_slots=32)
+
+
+@pytest.mark.slow
+def test_four_pilots_a_symbol_lose_little_more():
+    group = nr.UeGroup(nr.Dmrs((2, 11), 1, 2, 1), 1)
+    check_against_the_bound(group, FADING, 15, 1.5, num_slots=1024)
 
 
 @pytest.mark.slow

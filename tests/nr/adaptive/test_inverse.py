@@ -20,6 +20,15 @@ def test_inverses_are_as_exact_as_the_condition_allows(run, size):
     assert np.linalg.norm(inverses - expected) < 1e-3 * np.linalg.norm(expected)
 
 
+def test_an_inverse_of_close_taps_at_a_high_snr_still_undoes_its_matrix(run):
+    delays = np.linspace(0, 12, 64)
+    matrix = np.float32(2e4 * np.sinc(delays[:, None] - delays) + np.eye(64))
+    inverse = run(invert, matrix, implementation=run.implementation)
+    eigenvalues = np.linalg.eigvals(inverse.astype(float) @ matrix)
+    # It preconditions conjugate gradients: within 0.15, each step gains over 20 dB.
+    np.testing.assert_allclose(eigenvalues, 1, atol=0.15)
+
+
 def test_rows_of_very_different_size_keep_their_digits(run):
     scales = np.geomspace(1e-4, 1e4, 12, dtype=np.float32)
     matrices = positive_definite((2, 3), 12, 10)
