@@ -77,8 +77,7 @@ def _updated(model: Model, posterior: Posterior) -> Statistics:
     observation, old = model.observation, model.statistics
     snapshots = observation.num_snapshots[:, None]
     energy = squared_magnitude(posterior.whitened).sum((2, 3, 4)) / old.noise_var
-    prior_share = jnp.diagonal(posterior.covariance, axis1=-2, axis2=-1)
-    freedom = snapshots[..., None] * jnp.maximum(1 - prior_share, 0)
+    freedom = snapshots[..., None] * posterior.freedom
     tiny = _NEGLIGIBLE * snapshots
 
     by_mode = energy.sum(-1) + tiny, freedom.sum(-1) + tiny

@@ -26,6 +26,7 @@ class Posterior(NamedTuple):
     whitened: Taps
     covariance: Float32[Array, "ue mode tap tap"]  # of those, over the noise, for a layer alone
     residual: Array  # what the gains leave of the received pilots
+    freedom: Float32[Array, "ue mode tap"]  # the share of each gain that the pilots decide
 
     def gain_covariance(self, model: Model) -> Float32[Array, "ue mode tap tap"]:
         amplitudes = model.statistics.amplitudes * jnp.sqrt(model.statistics.noise_var)
@@ -61,7 +62,10 @@ def solve(
     no_progress = jnp.zeros_like(_inner(residual, residual))
     start = (whitened, residual, jnp.zeros_like(whitened), no_progress)
     (whitened, residual, _, _), _ = lax.scan(step, start, length=num_steps)
-    return Posterior(model.scale * whitened, whitened, covariance, residual)
+    # The loading is no evidence. Counted as such, it makes the noise read high from 40 dB of SNR.
+    not_from_pilots = covariance * (1 + _LOADING * (information - 1))
+    freedom = jnp.maximum(1 - jnp.diagonal(not_from_pilots, axis1=-2, axis2=-1), 0)
+    return Posterior(model.scale * whitened, whitened, covariance, residual, freedom)
 
 
 def apply_real(matrices: Float32[Array, "ue mode tap tap"], taps: Taps) -> Taps:

@@ -67,7 +67,7 @@ def test_sionnas_slots_come_close_to_the_best_linear_estimator():
         ("TDL-C", 500e-9, 50, 30),
         ("TDL-C", 100e-9, 1200, 20),
         ("TDL-B", 200e-9, 20, 45),
-        ("TDL-B", 200e-9, 20, 55),
+        ("TDL-C", 300e-9, 100, 55),
     ],
 )
 def test_any_channel_comes_close_to_the_bound(model, spread, doppler, snr_db):
