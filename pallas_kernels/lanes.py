@@ -165,7 +165,7 @@ def while_any(
 ) -> Carry:
     """Repeat `step` while any lane of the warp is `active`, in any register.
 
-    It must change nothing for the others, and cannot hold a `barrier`.
+    It must change nothing for the others, and can hold a `barrier` only if all warps agree.
     """
     return lax.while_loop(lambda carry: _any_in_warp(active(carry)), step, carry)
 
@@ -491,6 +491,42 @@ def pick_half(first: Array, second: Array, which: Array) -> Array:
     return _ptx("prmt.b32 $0, $1, $2, $3;", [first, second, 0x9910 + 0x2222 * which], [jnp.int32])[
         0
     ]
+
+
+def pick_bytes(first: Array, second: Any, digits: int) -> Array:
+    """Four of the bytes of two uint32s. Each hex digit, 0 to 7, names one of the result."""
+    second = jnp.asarray(second, jnp.uint32)
+    if interpreted.value:
+        picked = (digits >> 4 * place & 7 for place in range(4))
+        parts = ((first if byte < 4 else second) >> 8 * (byte & 3) & 0xFF for byte in picked)
+        return functools.reduce(jnp.bitwise_or, (x << 8 * place for place, x in enumerate(parts)))
+    return _ptx(f"prmt.b32 $0, $1, $2, {digits:#x};", [first, second], [jnp.uint32])[0]
+
+
+_ON_HALVES: dict[str, tuple[str, Callable[..., Array]]] = {
+    "add": ("add.rn.f16x2", jnp.add),
+    "subtract": ("sub.rn.f16x2", jnp.subtract),
+    "multiply_add": ("fma.rn.f16x2", lambda x, y, z: x * y + z),
+    "abs": ("abs.f16x2", jnp.abs),
+    "min": ("min.f16x2", jnp.minimum),
+    "max": ("max.f16x2", jnp.maximum),
+    "equal": ("set.eq.u32.f16x2", jnp.equal),
+}
+
+
+def on_halves(operation: str, *operands: Array | float) -> Array:
+    """An operation on both float16 halves of uint32s. "equal" sets all of a half's bits or none."""
+    instruction, twin = _ON_HALVES[operation]
+    words = [
+        x if isinstance(x, Array) else jnp.uint32(int(np.float16(x).view(np.uint16)) * 0x10001)
+        for x in operands
+    ]
+    if not interpreted.value:
+        registers = ", ".join(f"${i}" for i in range(1 + len(words)))
+        return _ptx(f"{instruction} {registers};", words, [jnp.uint32])[0]
+    result = twin(*(lax.bitcast_convert_type(x, jnp.float16).astype(jnp.float32) for x in words))
+    halves = -result.astype(jnp.int16) if operation == "equal" else result.astype(jnp.float16)
+    return lax.bitcast_convert_type(halves, jnp.uint32)
 
 
 def phasor(turns: Array) -> Complex:

@@ -8,8 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+NOT_A_BIT = 255
+
 _KIND_NAMES = {
     "b": "booleans",
+    "biuf": "zeros and ones",
     "iu": "integers",
     "iuf": "real numbers",
     "iufc": "numbers",
@@ -135,6 +138,19 @@ def integers(name: str, value: Any, low: int, high: int) -> Any:
     return value.astype(np.int32)
 
 
+def bits(name: str, value: Any) -> Any:
+    """Return uint8. Concrete values must be 0 or 1; other traced ones become `NOT_A_BIT`."""
+    value = array(name, value, "biuf")
+    if value.dtype == np.bool_:
+        return value.astype(np.uint8)
+    if is_traced(value):
+        return jnp.where((value == 0) | (value == 1), value.astype(np.uint8), NOT_A_BIT)
+    with jax.ensure_compile_time_eval():
+        if (wrong := (value != 0) & (value != 1)).any():
+            raise ValueError(f"{name} must hold only 0 and 1, got {value[wrong][0]}")
+    return value.astype(np.uint8)
+
+
 def reals(name: str, value: Any, *, positive: bool = False) -> Any:
     """Return a float32 array. Concrete values must be finite, and above zero if `positive`."""
     value = array(name, value, "iuf")
@@ -155,6 +171,17 @@ def reals_in(name: str, value: Any, low: float, high: float) -> Any:
     if not is_traced(value) and (outside := value[(value < low) | (value > high)]).size:
         raise ValueError(f"{name} must be in {low:g}..{high:g}, got {outside[0]:g}")
     return value
+
+
+def variances(name: str, value: Any) -> Any:
+    """Return float32. A negative value is refused, or becomes NaN if traced. NaN is data."""
+    value = array(name, value, "iuf")
+    if is_traced(value):
+        return jnp.where(value < 0, jnp.nan, value.astype(np.float32))
+    with jax.ensure_compile_time_eval():
+        if (negative := value < 0).any():
+            raise ValueError(f"{name} is linear and cannot be negative, got {value[negative][0]:g}")
+    return value.astype(np.float32)
 
 
 def random_keys(name: str, value: Any) -> jax.Array:

@@ -1,4 +1,4 @@
-"""5G NR uplink: OFDM, PUSCH DM-RS, channel models and channel estimation.
+"""5G NR uplink: OFDM, PUSCH DM-RS, channel models, channel estimation, detection and coding.
 
 Grids are `[..., antenna, symbol, subcarrier]`; leading axes are batch axes. Units are Hz and
 seconds, and indices start at 0.
@@ -11,6 +11,14 @@ from jaxphy.nr.adaptive.estimate import AdaptiveEstimate, estimate_adaptive
 from jaxphy.nr.channels.fading import sample_channel
 from jaxphy.nr.channels.slots import SimulatedSlot, apply_channel, simulate_slot
 from jaxphy.nr.channels.tdl import TdlChannel
+from jaxphy.nr.coding.block import TransportBlock
+from jaxphy.nr.coding.transport import Decoded, decode, encode
+from jaxphy.nr.detection.equalizer import Equalized, equalize
+from jaxphy.nr.detection.mapping import extract_symbols, map_symbols
+from jaxphy.nr.detection.noise import Noise, measure_noise
+from jaxphy.nr.detection.qam import demap, modulate
+from jaxphy.nr.detection.signal import Signal, measure_signal
+from jaxphy.nr.detection.state import ChannelState, channel_state
 from jaxphy.nr.estimation.design import design_filters
 from jaxphy.nr.estimation.estimate import estimate_channel
 from jaxphy.nr.estimation.filters import Filters
@@ -26,7 +34,10 @@ from jaxphy.nr.grid.layouts import export_estimate, export_grid, import_estimate
 from jaxphy.nr.grid.ofdm import ofdm_demodulate, ofdm_modulate
 from jaxphy.nr.grid.pilots import dmrs_grid
 from jaxphy.nr.grid.positions import dmrs_symbols
+from jaxphy.nr.grid.received import cut_allocation
 from jaxphy.nr.grid.schedule import Schedule
+from jaxphy.nr.link.chain import Received, random_bits, receive, transmit
+from jaxphy.nr.link.pusch import Pusch
 
 if TYPE_CHECKING:
     from jaxphy.nr.files.filters import export_filters, load_filters, save_filters
@@ -37,19 +48,33 @@ __all__ = [
     "AdaptiveEstimate",
     "Carrier",
     "ChannelEstimate",
+    "ChannelState",
+    "Decoded",
     "Dmrs",
+    "Equalized",
     "Filters",
     "LearnedDesign",
     "LearnedFilters",
+    "Noise",
+    "Pusch",
+    "Received",
     "Schedule",
     "ScheduleEstimate",
+    "Signal",
     "SimulatedSlot",
     "TdlChannel",
+    "TransportBlock",
     "UeGroup",
     "apply_channel",
+    "channel_state",
+    "cut_allocation",
+    "decode",
+    "demap",
     "design_filters",
     "dmrs_grid",
     "dmrs_symbols",
+    "encode",
+    "equalize",
     "estimate_adaptive",
     "estimate_channel",
     "estimate_least_squares",
@@ -58,17 +83,25 @@ __all__ = [
     "export_estimate",
     "export_filters",
     "export_grid",
+    "extract_symbols",
     "import_estimate",
     "import_grid",
     "interpolate_time",
     "load_filters",
+    "map_symbols",
+    "measure_noise",
+    "measure_signal",
+    "modulate",
     "ofdm_demodulate",
     "ofdm_modulate",
+    "random_bits",
+    "receive",
     "sample_channel",
     "save_filters",
     "simulate_slot",
     "stack_groups",
     "train_filters",
+    "transmit",
 ]
 
 # Importing Flax and optax takes time, which only those who train filters should pay.

@@ -18,9 +18,9 @@ from jaxphy.nr.adaptive.model import Model
 from jaxphy.nr.adaptive.observation import observe
 from jaxphy.nr.adaptive.synthesis import across_frequency, across_time
 from jaxphy.nr.adaptive.wiener import solve
-from jaxphy.nr.channels.fading import SYMBOL_PERIOD
 from jaxphy.nr.estimation.filters import check_subcarrier_spacing
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues
+from jaxphy.nr.grid.numerology import SYMBOL_PERIOD
 from jaxphy.nr.grid.received import check_slot, grid_shape, is_receivable
 
 _NUM_STEPS = 4

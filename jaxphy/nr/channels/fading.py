@@ -18,11 +18,9 @@ from jaxphy.nr.channels.profiles import profiles
 from jaxphy.nr.channels.tdl import TdlChannel, check_channel, is_in_range
 from jaxphy.nr.estimation.filters import check_subcarrier_spacing
 from jaxphy.nr.grid.group import UeGroup, check_group, layers_of_ues
-from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
+from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOL_PERIOD, SYMBOLS_PER_SLOT
 
 MAX_ANTENNAS = 1024
-# A symbol with its prefix lasts this many times 1 / subcarrier_spacing, on average.
-SYMBOL_PERIOD = 15 / 14
 _NUM_RAYS = 32
 _DIRECT_DOPPLER = 0.7  # of the largest shift: TR 38.901 §7.7.2
 

@@ -15,9 +15,8 @@ from jaxphy._core.struct import Struct
 from jaxphy.nr.channels.fading import MAX_ANTENNAS, sample_channel
 from jaxphy.nr.channels.tdl import TdlChannel, check_channel
 from jaxphy.nr.estimation.filters import check_subcarrier_spacing
-from jaxphy.nr.grid.dmrs import comb_of
+from jaxphy.nr.grid.elements import data_mask
 from jaxphy.nr.grid.group import UeGroup, check_group
-from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 from jaxphy.nr.grid.pilots import dmrs_grid
 
 _MAX_SNR_DB = 300
@@ -138,17 +137,7 @@ def _noise_var(snr_db: Array) -> Array:
 
 
 def _random_data(key: PRNGKeyArray, group: UeGroup) -> Complex64[Array, "layer 14 subcarrier"]:
-    mask = _data_mask(group)
+    mask = data_mask(group)
     bits = jax.random.bernoulli(key, jnp.float32(0.5), (group.num_layers, *mask.shape, 2))
     signs = 1 - 2 * bits.astype(jnp.float32)
     return jnp.where(mask[None], checks.join_pairs(signs) / math.sqrt(2), 0)
-
-
-def _data_mask(group: UeGroup) -> np.ndarray:
-    mask = np.zeros((SYMBOLS_PER_SLOT, SUBCARRIERS_PER_PRB * group.num_prb), bool)
-    mask[group.start_symbol : group.start_symbol + group.num_symbols] = True
-    comb = comb_of(group.dmrs)
-    for cdm_group in range(group.dmrs.num_cdm_groups_without_data):
-        subcarriers = comb.subcarriers(group.num_prb) + comb.group_spacing * cdm_group
-        mask[np.ix_(group.dmrs.symbols, subcarriers)] = False
-    return mask

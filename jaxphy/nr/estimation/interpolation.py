@@ -1,6 +1,8 @@
 """From estimates at the DM-RS positions to every symbol of the slot."""
 
 import functools
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,15 +12,27 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Complex64
 
 from jaxphy._core import checks
-from jaxphy.nr.grid.group import UeGroup, check_group
-from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
+from jaxphy._core.batching import map_batch_axes
+from jaxphy._core.phasors import phasor
+from jaxphy.nr.estimation.filters import check_subcarrier_spacing
+from jaxphy.nr.grid.group import UeGroup, check_group, layers_of_ues
+from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOL_PERIOD, SYMBOLS_PER_SLOT
 
 
-def interpolate_time(h: ArrayLike, group: UeGroup) -> Complex64[Array, "... 14 subcarrier"]:
+def interpolate_time(
+    h: ArrayLike,
+    group: UeGroup,
+    *,
+    frequency_offset: ArrayLike | None = None,
+    subcarrier_spacing: ArrayLike = 30e3,
+) -> Complex64[Array, "... 14 subcarrier"]:
     """Spread `[..., position, subcarrier]` estimates over the 14 symbols, as cuPHY's model does.
 
     Each symbol lies on the line through the two nearest positions, also beyond the first and the
     last. A double symbol counts at its first symbol, and a lone position is held for the slot.
+
+    A `frequency_offset` in Hz, one value or `[..., ue]`, is taken out first and put back after, so
+    that the estimate turns with the signal. `h` then needs its axes of antennas and layers.
     """
     check_group(group)
     estimates = checks.array("h", h)
@@ -28,7 +42,71 @@ def interpolate_time(h: ArrayLike, group: UeGroup) -> Complex64[Array, "... 14 s
             f"h must end in the group's [position, subcarrier] = {expected}, got shape "
             f"{estimates.shape}; pass the `h` of estimate_channel's result"
         )
-    return _interpolate(estimates, group.dmrs.positions)
+    if frequency_offset is None:
+        return _interpolate(estimates, group.dmrs.positions)
+
+    offset, num_ues = (
+        checks.array("frequency_offset", frequency_offset, "iuf"),
+        len(layers_of_ues(group)),
+    )
+    if offset.shape[-1:] not in ((), (1,), (num_ues,)):
+        raise ValueError(
+            f"frequency_offset must be one value, or end in an axis of the group's {num_ues} UEs, "
+            f"got shape {offset.shape}"
+        )
+    spacing = check_subcarrier_spacing(subcarrier_spacing)
+    return _interpolate_turning(
+        check_estimate(estimates, group), group, offset.astype(np.float32), spacing
+    )
+
+
+def check_estimate(h: Any, group: UeGroup, num_antennas: int | None = None, name: str = "h") -> Any:
+    """Return complex64 `[..., antenna, layer, position or 14, subcarrier]`."""
+    estimate = checks.array(name, h).astype(np.complex64)
+    antennas, layers, times, width = ((0,) * 4 + estimate.shape)[-4:]
+    num_positions, num_subcarriers = len(group.dmrs.positions), SUBCARRIERS_PER_PRB * group.num_prb
+    if (antennas, layers, width) != (
+        num_antennas or antennas or 1,
+        group.num_layers,
+        num_subcarriers,
+    ) or times not in (num_positions, SYMBOLS_PER_SLOT):
+        raise ValueError(
+            f"{name} must be [..., antenna, layer, position or symbol, subcarrier] = [..., "
+            f"{num_antennas or 'antenna'}, {group.num_layers}, {num_positions} or "
+            f"{SYMBOLS_PER_SLOT}, {num_subcarriers}], got shape {estimate.shape}"
+        )
+    return estimate
+
+
+def on_symbols(values: Array, symbols: Sequence[int], group: UeGroup) -> Array:
+    """Pick DM-RS symbols from `[..., position or 14, subcarrier]`."""
+    if values.shape[-2] != SYMBOLS_PER_SLOT:
+        symbols = [group.dmrs.symbols.index(symbol) // group.dmrs.length for symbol in symbols]
+    if list(symbols) == list(range(values.shape[-2])):
+        return values
+    return jnp.stack([values[..., symbol, :] for symbol in symbols], axis=-2)
+
+
+@jax.jit
+def _interpolate_turning(h: Array, group: UeGroup, offset: Array, spacing: Array) -> Array:
+    dmrs, layers = group.dmrs, np.array(layers_of_ues(group))
+    # The estimate of a double symbol has the phase of its middle.
+    middles = np.array(dmrs.positions, np.float32) + (dmrs.length - 1) / 2
+
+    def interpolate(h: Array, offset: Array, spacing: Array) -> Array:
+        of_layers = jnp.repeat(jnp.broadcast_to(offset, layers.shape), layers)
+        turns = (of_layers * SYMBOL_PERIOD / spacing)[None, :, None, None]
+        at_rest = _interpolate(h * phasor(-turns * middles[None, None, :, None]), dmrs.positions)
+        return at_rest * phasor(
+            turns * np.arange(SYMBOLS_PER_SLOT, dtype=np.float32)[None, None, :, None]
+        )
+
+    return map_batch_axes(
+        interpolate,
+        h=(h, h.shape[:-4]),
+        frequency_offset=(offset, offset.shape[:-1]),
+        subcarrier_spacing=(spacing, spacing.shape),
+    )
 
 
 @functools.partial(jax.jit, static_argnames="positions")

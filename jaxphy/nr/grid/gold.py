@@ -6,24 +6,22 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Int32
 
+from jaxphy.nr.grid.shift_register import powers_of_x
+
+_POLYNOMIALS = (1 << 31 | 0b1001, 1 << 31 | 0b1111)
 _WARM_UP = 1600
 _TOP_BIT = np.int32(-(2**31))
 
 
-@functools.cache
+@functools.lru_cache(maxsize=16)
 def gold_masks(length: int) -> np.ndarray:
     """Return int32 masks such that bit n is the parity of `masks[n] & (c_init | 1 << 31)`.
 
-    The second register is linear in the seed, so running it on the 31 unit seeds at once gives
-    the low bits. The first register does not depend on the seed, and takes the top bit.
+    A register's output n sums the bits of its start that xⁿ names. That gives the second
+    register the low bits. The first one always starts from 1, and takes the top bit.
     """
-    first = [1] + [0] * 30
-    second = [1 << bit for bit in range(31)]
-    for n in range(_WARM_UP + length - 31):
-        first.append(first[n + 3] ^ first[n])
-        second.append(second[n + 3] ^ second[n + 2] ^ second[n + 1] ^ second[n])
-    masks = np.array(first, np.uint32) << 31 | np.array(second, np.uint32)
-    return masks[_WARM_UP:].view(np.int32)
+    first, second = (powers_of_x(p, _WARM_UP + length)[_WARM_UP:] for p in _POLYNOMIALS)
+    return (first << 31 | second).view(np.int32)
 
 
 def gold_bits(c_init: Int32[Array, "..."], masks: Int32[Array, "..."]) -> Int32[Array, "..."]:

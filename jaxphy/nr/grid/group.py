@@ -185,6 +185,24 @@ def layers_of_ues(group: UeGroup) -> tuple[int, ...]:
     return group.layers_per_ue or (group.num_layers,)
 
 
+def split_ues(values: Array, group: UeGroup, axis: int) -> list[Array]:
+    """Divide an axis of layers among the UEs."""
+    return jnp.split(values, np.cumsum(layers_of_ues(group))[:-1].tolist(), axis=axis)
+
+
+def one_for_each_ue(name: str, values: Any, group: UeGroup) -> list[Any]:
+    """From a list or tuple with an array for each UE, or from a lone UE's array."""
+    num_ues = len(layers_of_ues(group))
+    is_list = isinstance(values, list | tuple) and not any(map(np.isscalar, values[:1]))
+    arrays = list(values) if is_list else [values]
+    if len(arrays) != num_ues:
+        raise ValueError(
+            f"{name} must be a tuple with an array for each of the group's {num_ues} UEs, got "
+            f"{len(arrays)}; the group's layers_per_ue sets its UEs"
+        )
+    return arrays
+
+
 def check_group(group: Any) -> None:
     remedy = "build one with nr.UeGroup, or join several with nr.stack_groups"
     checks.instance("group", group, UeGroup, remedy)

@@ -1,7 +1,13 @@
 """Sizes and ranges of NR with the normal cyclic prefix (TS 38.211, TS 38.331)."""
 
+from typing import Any
+
+import numpy as np
+
 SUBCARRIERS_PER_PRB = 12
 SYMBOLS_PER_SLOT = 14
+# A symbol with its prefix lasts this many times 1 / subcarrier_spacing, on average.
+SYMBOL_PERIOD = 15 / 14
 MAX_PRB = 275
 # A carrier may begin up to 2199 resource blocks above common resource block 0.
 MAX_COMMON_PRB = 2199 + MAX_PRB
@@ -9,4 +15,14 @@ MAX_SLOT_NUMBER = 639  # 960 kHz
 MAX_N_ID = 65535
 MAX_PUSCH_IDENTITY = 1007  # takes the place of n_id with transform precoding
 MAX_LAYERS = 12
+MAX_LAYERS_PER_UE = 4
 MAX_PRG_SIZE = 4
+
+
+def check_modulation_order(modulation_order: Any) -> int:
+    if isinstance(modulation_order, int | np.integer) and modulation_order in (2, 4, 6, 8):
+        return int(modulation_order)
+    raise ValueError(
+        "modulation_order counts bits and must be a Python integer: 2 (QPSK), 4 (16-QAM), 6 or 8, "
+        f"got {modulation_order!r}"
+    )

@@ -2,11 +2,15 @@
 
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int32
+from jax import lax
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Complex64, Int32
 
 from jaxphy._core import checks
-from jaxphy._core.batching import common_batch_shape
+from jaxphy._core.batching import common_batch_shape, map_batch_axes
 from jaxphy.nr.grid.group import UeGroup, check_group, is_valid, within
 from jaxphy.nr.grid.numerology import MAX_COMMON_PRB, SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 
@@ -71,6 +75,35 @@ def check_slot(rx_grid: Any, group: UeGroup, grid_start_prb: Any) -> tuple[Any, 
                 "num_prb, or set grid_start_prb to the PRB at which the grid begins"
             )
     return rx_grid, grid_start_prb
+
+
+def cut_allocation(
+    rx_grid: ArrayLike, group: UeGroup, grid_start_prb: ArrayLike = 0
+) -> Complex64[Array, "... antenna 14 subcarrier"]:
+    """Return a group's subcarriers of a grid. The arguments are those of `estimate_channel`.
+
+    A group with a traced value out of range gives NaN.
+    """
+    rx_grid, grid_start_prb = check_slot(rx_grid, group, grid_start_prb)
+    return _cut_batch(rx_grid, group, grid_start_prb)
+
+
+@jax.jit
+def _cut_batch(rx_grid: Array, group: UeGroup, grid_start_prb: Array) -> Array:
+    def cut(rx_grid: Array, group: UeGroup, grid_start_prb: Array) -> Array:
+        own = rx_grid
+        if group.num_prb < count_prbs(rx_grid):
+            first = SUBCARRIERS_PER_PRB * (group.start_prb - grid_start_prb)
+            own = lax.dynamic_slice_in_dim(own, first, SUBCARRIERS_PER_PRB * group.num_prb, axis=2)
+        valid = is_receivable(rx_grid, group, grid_start_prb)
+        return jnp.where(valid, checks.as_complex(own), jnp.nan)
+
+    return map_batch_axes(
+        cut,
+        rx_grid=(rx_grid, grid_shape(rx_grid)[:-3]),
+        group=(group, group.batch_shape),
+        grid_start_prb=(grid_start_prb, grid_start_prb.shape),
+    )
 
 
 def is_receivable(

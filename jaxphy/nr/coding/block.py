@@ -1,0 +1,171 @@
+"""A transport block's sizes, and its division into code blocks (TS 38.212 §6.2)."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax
+
+from jaxphy._core import checks
+from jaxphy.nr.coding import crc
+from jaxphy.nr.coding.graphs import (
+    LIFTING_SETS,
+    NUM_MESSAGE_COLUMNS,
+    NUM_PUNCTURED_COLUMNS,
+    NUM_ROWS,
+)
+from jaxphy.nr.coding.sizes import MAX_SMALL_SIZE, McsTable, block_size, look_up_mcs
+from jaxphy.nr.grid.numerology import (
+    MAX_LAYERS_PER_UE,
+    MAX_PRB,
+    SUBCARRIERS_PER_PRB,
+    SYMBOLS_PER_SLOT,
+    check_modulation_order,
+)
+from pallas_kernels.sizes import ceil_div
+
+_MAX_BITS = 2**22  # The largest slot holds 1.5 million.
+_MAX_CODE_BLOCK = {1: 8448, 2: 3840}
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, init=False)
+class TransportBlock:
+    """The sizes of one UE's transport block. It is static: each distinct one compiles once.
+
+    Attributes:
+        size: Its bits, without a CRC.
+        num_coded_bits: The bits that the allocation carries, over all layers.
+        modulation_order: Bits in a symbol: 2, 4, 6 or 8.
+        code_rate: The target rate of the MCS. It only picks the base graph, so a retransmission
+            keeps that of the first transmission.
+        num_layers: 1 to 4.
+
+    >>> block = TransportBlock.from_mcs(16, num_prb=273, num_layers=4)
+    >>> block.size, block.num_code_blocks, block.lifting_size
+    (401640, 48, 384)
+    """
+
+    size: int
+    num_coded_bits: int
+    modulation_order: int
+    code_rate: float
+    num_layers: int
+
+    def __init__(
+        self,
+        size: int,
+        num_coded_bits: int,
+        modulation_order: int,
+        code_rate: float,
+        num_layers: int = 1,
+    ) -> None:
+        rate = checks.host_array("code_rate", code_rate, "iuf")
+        if rate.ndim or not 0 < rate < 1:
+            raise ValueError(
+                f"code_rate must be between 0 and 1, such as 449 / 1024, got {code_rate!r}"
+            )
+        vars(self).update(
+            size=checks.static_int("size", size, 1, _MAX_BITS),
+            num_coded_bits=checks.static_int("num_coded_bits", num_coded_bits, 1, _MAX_BITS),
+            modulation_order=check_modulation_order(modulation_order),
+            code_rate=float(rate),
+            num_layers=checks.static_int("num_layers", num_layers, 1, MAX_LAYERS_PER_UE),
+        )
+        count, step = self.num_code_blocks, self.modulation_order * self.num_layers
+        if spare := (self.size + block_crc(self).length) % count:
+            raise ValueError(
+                f"size {self.size} and its CRC do not divide into {count} equal code blocks; take "
+                f"{self.size - spare}, or a standard size from TransportBlock.from_mcs"
+            )
+        if self.num_coded_bits % step or self.num_coded_bits < step * count:
+            raise ValueError(
+                f"num_coded_bits must be a multiple of modulation_order * num_layers = {step}, "
+                f"and at least {step * count}, got {self.num_coded_bits}"
+            )
+
+    @classmethod
+    def from_mcs(
+        cls,
+        mcs: int,
+        num_prb: int,
+        *,
+        num_layers: int = 1,
+        elements_per_prb: int = 144,
+        mcs_table: McsTable = "qam64",
+        transform_precoding: bool = False,
+        overhead: int = 0,
+    ) -> Self:
+        """The block that TS 38.214 §6.1.4 gives. `Pusch` does this for each UE of a group.
+
+        Args:
+            mcs: The index into the table.
+            num_prb: The width of the allocation.
+            num_layers: The UE's layers.
+            elements_per_prb: The resource elements of a PRB that carry data.
+            mcs_table: "qam64", "qam256" or "qam64LowSE".
+            transform_precoding: Whether to take the tables of DFT-s-OFDM.
+            overhead: xOverhead, the elements of a PRB that the size does not count.
+        """
+        precoded = checks.flag("transform_precoding", transform_precoding)
+        order, rate = look_up_mcs(mcs, mcs_table, precoded)
+        num_prb = checks.static_int("num_prb", num_prb, 1, MAX_PRB)
+        num_layers = checks.static_int("num_layers", num_layers, 1, MAX_LAYERS_PER_UE)
+        most = SUBCARRIERS_PER_PRB * SYMBOLS_PER_SLOT
+        elements = checks.static_int("elements_per_prb", elements_per_prb, 1, most)
+        counted = elements - checks.static_int("overhead", overhead, 0, elements - 1)
+        size = block_size(num_prb, counted, order * num_layers, rate)
+        return cls(size, num_prb * elements * order * num_layers, order, rate, num_layers)
+
+    @property
+    def base_graph(self) -> int:
+        short = self.size <= 292 or (self.size <= MAX_SMALL_SIZE and self.code_rate <= 0.67)
+        return 2 if short or self.code_rate <= 0.25 else 1
+
+    @property
+    def num_code_blocks(self) -> int:
+        total, most = self.size + block_crc(self).length, _MAX_CODE_BLOCK[self.base_graph]
+        return 1 if total <= most else ceil_div(total, most - crc.CODE_BLOCK.length)
+
+    @property
+    def lifting_size(self) -> int:
+        total, columns = self.size + block_crc(self).length, NUM_MESSAGE_COLUMNS[self.base_graph]
+        if self.base_graph == 2:
+            columns = 10 if total > 640 else 9 if total > 560 else 8 if total > 192 else 6
+        return min(size for size in LIFTING_SETS if columns * size >= message_length(self))
+
+    @property
+    def num_filler_bits(self) -> int:
+        """The zeros that fill up each code block, and are never sent."""
+        return NUM_MESSAGE_COLUMNS[self.base_graph] * self.lifting_size - message_length(self)
+
+    @property
+    def code_block_lengths(self) -> tuple[int, ...]:
+        """How many of the coded bits each code block gets."""
+        count, step = self.num_code_blocks, self.modulation_order * self.num_layers
+        share, spare = divmod(self.num_coded_bits // step, count)
+        return (step * share,) * (count - spare) + (step * (share + 1),) * spare
+
+    @property
+    def soft_buffer_shape(self) -> tuple[int, int]:
+        """The code blocks, and the length of the circular buffer of each."""
+        columns = NUM_MESSAGE_COLUMNS[self.base_graph] + NUM_ROWS[self.base_graph]
+        return self.num_code_blocks, (columns - NUM_PUNCTURED_COLUMNS) * self.lifting_size
+
+    def replace(self, **changes: Any) -> "TransportBlock":
+        """Return a copy with some fields changed, checked like a new one."""
+        return dataclasses.replace(self, **changes)
+
+
+def block_crc(block: TransportBlock) -> crc.Crc:
+    return crc.LONG_BLOCK if block.size > MAX_SMALL_SIZE else crc.SHORT_BLOCK
+
+
+def message_length(block: TransportBlock) -> int:
+    """The bits of one code block, with its CRC and without fillers."""
+    count = block.num_code_blocks
+    own_crc = crc.CODE_BLOCK.length if count > 1 else 0
+    return (block.size + block_crc(block).length) // count + own_crc
+
+
+def check_block(block: Any) -> None:
+    checks.instance("block", block, TransportBlock, "build one with nr.TransportBlock.from_mcs")

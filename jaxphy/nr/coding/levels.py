@@ -1,0 +1,50 @@
+"""From LLRs to the integer levels that the decoder works on."""
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float32, Int16
+
+from jaxphy.nr.coding.block import TransportBlock, message_length
+from jaxphy.nr.coding.graphs import NUM_PUNCTURED_COLUMNS
+from pallas_kernels.ldpc.code import LEVELS_PER_UNIT, Code
+
+_EXPONENT_BITS = 0x7F800000
+_MAX_GAIN = 2.0**120
+
+
+def to_levels(
+    buffers: Float32[Array, "code_block n"], block: TransportBlock, code: Code
+) -> Int16[Array, "code_block column_bit"]:
+    """The levels of all of the code's bits: zero if punctured, and the highest for a filler."""
+    num_punctured, length = NUM_PUNCTURED_COLUMNS * code.lifting_size, message_length(block)
+    llr = buffers[:, : code.num_columns * code.lifting_size - num_punctured]
+    scaled = jnp.round(llr * (LEVELS_PER_UNIT * _gain(llr, length))[:, None])
+    levels = jnp.clip(scaled, -code.max_level, code.max_level).astype(jnp.int16)
+    levels = jnp.pad(levels, ((0, 0), (num_punctured, 0)))
+    place = lax.broadcasted_iota(jnp.int32, (1, levels.shape[1]), 1)
+    return jnp.where(
+        (place >= length) & (place < length + block.num_filler_bits), code.max_level, levels
+    )
+
+
+def _gain(llr: Float32[Array, "word n"], num_message_bits: int) -> Float32[Array, " word"]:
+    """1 for plausible LLRs. Others get the power of two that makes them so.
+
+    An LLR holds at most a quarter of its magnitude in bits of information. So true ones that can
+    be decoded add up to 4 a message bit, and are left alone. LLRs are turned down only if nearly
+    all are large, going by a mean that the small ones dominate; no true word then needs more.
+    """
+    magnitude = abs(llr)
+    sent = magnitude > 0
+    count = jnp.maximum(sent.sum(axis=1, dtype=jnp.float32), 1)
+    mean_inverse_root = jnp.where(sent, lax.rsqrt(magnitude), 0).sum(axis=1) / count
+    # Not quite 8 and 10, so that LLRs such as ±1 are on no edge that rounding could move.
+    at_least = _round_down(7.9 * num_message_bits / magnitude.sum(axis=1))
+    at_most = _round_down(9.9 * num_message_bits / count * mean_inverse_root**2)
+    return jnp.maximum(at_least, jnp.minimum(at_most, 1))
+
+
+def _round_down(value: Array) -> Array:
+    """To a power of two."""
+    bits = lax.bitcast_convert_type(jnp.minimum(value, _MAX_GAIN), jnp.int32)
+    return lax.bitcast_convert_type(bits & _EXPONENT_BITS, jnp.float32)

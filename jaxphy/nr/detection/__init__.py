@@ -1,0 +1,1 @@
+"""From a channel estimate to LLRs: measurements, equalisers and the demapper."""

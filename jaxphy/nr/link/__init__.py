@@ -1,0 +1,1 @@
+"""The whole uplink: a transmitter, a receiver, and their block error rate."""

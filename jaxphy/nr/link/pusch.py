@@ -1,0 +1,140 @@
+"""A PUSCH transmission: a UE group, and how each of its UEs codes its data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Int32
+
+from jaxphy._core import checks
+from jaxphy._core.batching import common_batch_shape
+from jaxphy._core.struct import Struct, static
+from jaxphy.nr.coding.block import TransportBlock
+from jaxphy.nr.coding.rate_matching import MAX_RV
+from jaxphy.nr.coding.scrambling import check_identities
+from jaxphy.nr.coding.sizes import McsTable
+from jaxphy.nr.grid.elements import data_mask
+from jaxphy.nr.grid.group import Integers, UeGroup, check_group, layers_of_ues
+from jaxphy.nr.grid.numerology import MAX_LAYERS_PER_UE
+
+
+class Pusch(Struct):
+    """What `transmit` and `receive` must agree on. Give each setting once, or once for each UE.
+
+    Attributes:
+        group: The allocation and its DM-RS.
+        mcs: The index of the modulation and coding scheme. Static.
+        mcs_table: "qam64", "qam256" or "qam64LowSE". Static.
+        rv: The redundancy version, 0 to 3. Static.
+        overhead: xOverhead, as in `TransportBlock.from_mcs`. Static.
+        rnti: The UEs' identities, 0 to 65535. None counts from 1.
+        n_id: The data scrambling identity, 0 to 1023. That of the DM-RS is in the group.
+
+    >>> from jaxphy import nr
+    >>> group = nr.UeGroup(nr.Dmrs((2, 11)), 24, ports=(0, 1, 2), layers_per_ue=(2, 1))
+    >>> [block.size for block in nr.Pusch(group, mcs=(20, 4)).blocks]
+    [23040, 2088]
+    """
+
+    group: UeGroup
+    mcs: tuple[int, ...] = static()
+    mcs_table: tuple[McsTable, ...] = static()
+    rv: tuple[int, ...] = static()
+    overhead: tuple[int, ...] = static()
+    rnti: Int32[Array, "... ue"]
+    n_id: Int32[Array, "... ue"]
+
+    def __init__(
+        self,
+        group: UeGroup,
+        mcs: int | Sequence[int],
+        *,
+        mcs_table: McsTable | Sequence[McsTable] = "qam64",
+        rv: int | Sequence[int] = 0,
+        overhead: int | Sequence[int] = 0,
+        rnti: Integers | None = None,
+        n_id: Integers = 1,
+    ) -> None:
+        check_group(group)
+        layers = layers_of_ues(group)
+        if max(layers) > MAX_LAYERS_PER_UE:
+            raise ValueError(
+                f"a UE sends at most {MAX_LAYERS_PER_UE} layers, got {max(layers)}; divide them "
+                "with the group's layers_per_ue"
+            )
+        if not data_mask(group).any():
+            raise ValueError("the group's symbols are all DM-RS, which leaves no room for data")
+
+        def for_each_ue(name: str, value: Any) -> tuple[Any, ...]:
+            is_many = isinstance(value, list | tuple | range) or np.ndim(value) > 0
+            if is_many and len(value) not in (1, len(layers)):
+                raise ValueError(
+                    f"{name} must be one value, or one for each of the group's {len(layers)} UEs, "
+                    f"got {len(value)}; the group's layers_per_ue sets its UEs"
+                )
+            values = tuple(value) if is_many else (value,)
+            return values * (len(layers) // len(values))
+
+        counting = np.arange(1, len(layers) + 1)
+        identities = dict(
+            zip(
+                ("rnti", "n_id"),
+                check_identities(counting if rnti is None else rnti, n_id),
+                strict=True,
+            )
+        )
+        for name, value in identities.items():
+            if value.shape[-1:] not in ((), (1,), (len(layers),)):
+                raise ValueError(
+                    f"{name} has {value.shape[-1]} values on its last axis, which counts UEs, but "
+                    f"the group has {len(layers)}; for a batch pass shape ({value.shape[-1]}, 1)"
+                )
+        batch = common_batch_shape(
+            group=group.batch_shape, **{name: x.shape[:-1] for name, x in identities.items()}
+        )
+        rank = len(group.batch_shape)
+        self._set(
+            group=jax.tree.map(lambda x: checks.leaf(x, np.int32, batch + x.shape[rank:]), group),
+            mcs=checks.static_ints("mcs", for_each_ue("mcs", mcs), 0, 28),
+            mcs_table=for_each_ue("mcs_table", mcs_table),
+            rv=checks.static_ints("rv", for_each_ue("rv", rv), 0, MAX_RV),
+            overhead=checks.static_ints("overhead", for_each_ue("overhead", overhead), 0, 167),
+            **{n: checks.leaf(x, np.int32, (*batch, len(layers))) for n, x in identities.items()},
+        )
+        _ = self.blocks  # They check the rest.
+
+    @property
+    def blocks(self) -> tuple[TransportBlock, ...]:
+        """Each UE's transport block."""
+        group = self.group
+        settings = zip(self.mcs, self.mcs_table, self.overhead, layers_of_ues(group), strict=True)
+        return tuple(
+            TransportBlock.from_mcs(
+                mcs,
+                group.num_prb,
+                num_layers=num_layers,
+                elements_per_prb=int(data_mask(group).sum()) // group.num_prb,
+                mcs_table=table,
+                transform_precoding=group.dmrs.transform_precoding,
+                overhead=overhead,
+            )
+            for mcs, table, overhead, num_layers in settings
+        )
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The leading axes that all leaves share."""
+        return self.rnti.shape[:-1]
+
+
+def check_pusch(pusch: Any) -> None:
+    checks.instance("pusch", pusch, Pusch, "build one with nr.Pusch(group, mcs)")
+
+
+def coding_of_ues(pusch: Pusch) -> list[tuple[TransportBlock, Any, Any, int]]:
+    """For each UE, the arguments that `encode` and `decode` share."""
+    rnti, n_id = (x if checks.is_traced(x) else np.asarray(x) for x in (pusch.rnti, pusch.n_id))
+    return [
+        (block, rnti[..., ue], n_id[..., ue], pusch.rv[ue]) for ue, block in enumerate(pusch.blocks)
+    ]
