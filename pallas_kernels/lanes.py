@@ -493,7 +493,7 @@ def pick_half(first: Array, second: Array, which: Array) -> Array:
     ]
 
 
-def pick_bytes(first: Array, second: Any, digits: int) -> Array:
+def pick_bytes(digits: int, first: Array, second: Any) -> Array:
     """Four of the bytes of two uint32s. Each hex digit, 0 to 7, names one of the result."""
     second = jnp.asarray(second, jnp.uint32)
     if interpreted.value:

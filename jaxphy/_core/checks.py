@@ -193,6 +193,13 @@ def random_keys(name: str, value: Any) -> jax.Array:
     raise ValueError(f"{name} must be a random key, such as jax.random.key(0), got {value!r}")
 
 
+def single_key(name: str, value: Any) -> jax.Array:
+    key = random_keys(name, value)
+    if is_traced(key) or key.shape:
+        raise ValueError(f"{name} must be a single key, outside jit and vmap, got {key!r}")
+    return key
+
+
 def is_half_pairs(value: Any) -> bool:
     """Whether this is cuPHY's complex half: float16 with real and imaginary parts last."""
     return value.dtype == np.float16 and value.shape[-1:] == (2,)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
+from jaxphy.cli.bler import bler
 from jaxphy.cli.demo import demo
 from jaxphy.cli.estimate import estimate
 from jaxphy.cli.info import info
@@ -17,7 +18,7 @@ _USAGE_ERROR = 2
 app = typer.Typer(
     help="5G uplink channel estimation and a neutrino trigger, in JAX.", add_completion=False
 )
-for command in (demo, estimate, trigger, info):
+for command in (demo, estimate, bler, trigger, info):
     app.command()(command)
 
 

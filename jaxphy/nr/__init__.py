@@ -27,6 +27,7 @@ from jaxphy.nr.estimation.least_squares import estimate_least_squares
 from jaxphy.nr.estimation.mmse import ChannelEstimate
 from jaxphy.nr.estimation.scheduled import ScheduleEstimate, estimate_schedule
 from jaxphy.nr.estimation.separable import estimate_separable
+from jaxphy.nr.files.curves import save_bler
 from jaxphy.nr.grid.carrier import Carrier
 from jaxphy.nr.grid.dmrs import Dmrs
 from jaxphy.nr.grid.group import UeGroup, stack_groups
@@ -37,7 +38,9 @@ from jaxphy.nr.grid.positions import dmrs_symbols
 from jaxphy.nr.grid.received import cut_allocation
 from jaxphy.nr.grid.schedule import Schedule
 from jaxphy.nr.link.chain import Received, random_bits, receive, transmit
+from jaxphy.nr.link.curves import BlerCurves
 from jaxphy.nr.link.pusch import Pusch
+from jaxphy.nr.link.sweep import simulate_bler
 
 if TYPE_CHECKING:
     from jaxphy.nr.files.filters import export_filters, load_filters, save_filters
@@ -46,6 +49,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AdaptiveEstimate",
+    "BlerCurves",
     "Carrier",
     "ChannelEstimate",
     "ChannelState",
@@ -97,7 +101,9 @@ __all__ = [
     "random_bits",
     "receive",
     "sample_channel",
+    "save_bler",
     "save_filters",
+    "simulate_bler",
     "simulate_slot",
     "stack_groups",
     "train_filters",

@@ -8,6 +8,7 @@ for every 8 edges, in which each half has an edge's sign and whether it got the 
 
 import functools
 import operator
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -34,7 +35,8 @@ def update(inputs: Array, max_level: int, num_remembered: int) -> tuple[Array, A
     """From `[edge]` inputs, return the messages, and the memory of the first few."""
     magnitudes = on_halves("abs", inputs)
     first, *others = lanes.unstack(magnitudes)
-    least, second = on_halves("min", first, max_level), max_level
+    least = on_halves("min", first, max_level)
+    second: Any = max_level
     for magnitude in others:
         second = on_halves("min", second, on_halves("max", least, magnitude))
         least = on_halves("min", least, magnitude)
@@ -48,14 +50,14 @@ def update(inputs: Array, max_level: int, num_remembered: int) -> tuple[Array, A
     flags = (messages & SIGNS | is_least & _TWOS) >> _flag_shifts(len(inputs))
     each = lanes.unstack(flags)[:num_remembered]
     words = (each[i : i + _EDGES_PER_WORD] for i in range(0, num_remembered, _EDGES_PER_WORD))
-    both = lanes.pick_bytes(*lanes.unstack(biased), 0x6420)
+    both = lanes.pick_bytes(0x6420, *lanes.unstack(biased))
     return messages, lanes.stack([both, *(functools.reduce(operator.or_, w) for w in words)])
 
 
 def recall(memory: Array, degree: int) -> Array:
     """The messages that `update` remembered. Zeros give zeros."""
     both = lanes.rearrange(lambda _, x: x[0], memory)
-    usual, to_least = (lanes.pick_bytes(both, _BIAS_HIGH_BYTE, d) for d in (0x4140, 0x4342))
+    usual, to_least = (lanes.pick_bytes(d, both, _BIAS_HIGH_BYTE) for d in (0x4140, 0x4342))
     half_gap = on_halves("multiply_add", on_halves("subtract", to_least, usual), 0.5, 0.0)
     words = lanes.rearrange(lambda xp, x: xp.repeat(x[1:], _EDGES_PER_WORD)[:degree], memory)
     flags = words << _flag_shifts(degree)

@@ -56,7 +56,7 @@ def simulate_slot(
     check_channel(channel, group)
     num_antennas = checks.static_int("num_antennas", num_antennas, 1, MAX_ANTENNAS)
     spacing = check_subcarrier_spacing(subcarrier_spacing)
-    return _simulate_batch(key, group, channel, _check_snr(snr_db), spacing, num_antennas)
+    return _simulate_batch(key, group, channel, check_snr(snr_db), spacing, num_antennas)
 
 
 def apply_channel(
@@ -79,10 +79,10 @@ def apply_channel(
             f"subcarrier], got shapes {sent.shape} and {gains.shape}"
         )
     sent, gains = sent.astype(np.complex64), gains.astype(np.complex64)
-    return _apply_batch(key, sent, gains, _check_snr(snr_db))
+    return _apply_batch(key, sent, gains, check_snr(snr_db))
 
 
-def _check_snr(snr_db: ArrayLike) -> Array:
+def check_snr(snr_db: ArrayLike) -> Array:
     return checks.reals_in("snr_db", snr_db, -_MAX_SNR_DB, _MAX_SNR_DB)
 
 

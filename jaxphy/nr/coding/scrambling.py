@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int32
 
@@ -24,4 +25,4 @@ def are_valid(rnti: Int32[Array, ""], n_id: Int32[Array, ""]) -> Bool[Array, ""]
 def flips(rnti: Int32[Array, ""], n_id: Int32[Array, ""], length: int) -> Bool[Array, " length"]:
     # XLA would spend seconds on folding the sequence of a constant seed.
     seed = lax.optimization_barrier((rnti << 15) + n_id)
-    return gold_bits(seed, gold_masks(length)) == 1
+    return gold_bits(seed, jnp.asarray(gold_masks(length))) == 1

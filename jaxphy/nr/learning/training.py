@@ -11,10 +11,9 @@ import numpy as np
 import optax  # type: ignore[import-untyped]
 from flax import nnx
 from jaxtyping import Array, Float32, PRNGKeyArray
-from rich import progress as bars
-from rich.console import Console
 
 from jaxphy._core import checks
+from jaxphy._core.progress import progress_bar
 from jaxphy.nr.grid.group import UeGroup, check_group
 from jaxphy.nr.learning.examples import batch_source, estimation_error_db
 
@@ -66,7 +65,7 @@ def train_filters(
     Warns:
         RuntimeWarning: Training made the model clearly worse.
     """
-    key = _check_key(key)
+    key = checks.single_key("key", key)
     checks.instance("model", model, nnx.Module, "wrap filters in nr.LearnedFilters(filters)")
     num_steps = checks.static_int("num_steps", checks.whole(num_steps), 1, _MAX_COUNT)
     source = batch_source(data, checks.static_int("batch_size", batch_size, 1, _MAX_COUNT))
@@ -84,7 +83,7 @@ def train_filters(
         return nnx.state((model, optimizer)), value
 
     first, history = int(optimizer.step[...]), []
-    with _progress_bar(checks.flag("progress", progress)) as bar:
+    with progress_bar(checks.flag("progress", progress)) as bar:
         task = bar.add_task("compiling", total=num_steps)
         for count in range(num_steps):
             state, value = step(state, source, key, first + count)
@@ -96,13 +95,6 @@ def train_filters(
     _warn_if_worse(history, final)
     nnx.update((model, optimizer), state)
     return np.array(history, np.float32)
-
-
-def _check_key(key: Any) -> PRNGKeyArray:
-    key = checks.random_keys("key", key)
-    if checks.is_traced(key) or key.shape:
-        raise ValueError(f"key must be a single key, outside jit and vmap, got {key!r}")
-    return key
 
 
 def _choose_loss(loss: Any, group: UeGroup | None, delay: str) -> Loss:
@@ -131,19 +123,6 @@ def _choose_optimizer(optimizer: Any, model: nnx.Module, num_steps: int) -> nnx.
         optimizer = optax.adam(rate, b2=0.95)
     checks.instance("optimizer", optimizer, optax.GradientTransformation, "try optax.adam(0.01)")
     return nnx.Optimizer(model, optimizer, wrt=nnx.Param)
-
-
-def _progress_bar(shown: bool) -> bars.Progress:
-    return bars.Progress(
-        bars.BarColumn(),
-        bars.MofNCompleteColumn(),
-        bars.TimeRemainingColumn(elapsed_when_finished=True),
-        bars.TextColumn("{task.description}"),
-        # As plain text in a notebook too, where a widget would need ipywidgets.
-        console=Console(stderr=True, quiet=not shown, force_jupyter=False),
-        redirect_stdout=False,
-        disable=not shown,
-    )
 
 
 def _check_finite(loss: float, num_updates: int) -> float:

@@ -96,12 +96,13 @@ def receive(
     check_pusch(pusch)
     checks.choice("equalizer", equalizer, get_args(Equalizer))
     checks.choice("demapper", demapper, get_args(Demapper))
-    group, coding, chosen = pusch.group, coding_of_ues(pusch), {"implementation": implementation}
-    earlier = [None] * len(coding) if soft_buffer is None else soft_buffer
+    group, shared = pusch.group, dict[str, Any](implementation=implementation)
+    effort = shared | {"num_iterations": num_iterations, "early_stop": early_stop}
+    earlier = [None] * len(pusch.mcs) if soft_buffer is None else soft_buffer
     earlier = one_for_each_ue("soft_buffer", earlier, group)
 
     state = channel_state(
-        rx_grid, group, estimator, grid_start_prb=grid_start_prb, **chosen, **options
+        rx_grid, group, estimator, grid_start_prb=grid_start_prb, **shared, **options
     )
     equalized = equalize(
         cut_allocation(rx_grid, group, grid_start_prb),
@@ -110,22 +111,19 @@ def receive(
         error_var=state.error_var,
         covariance=state.covariance,
         method=equalizer,
-        **chosen,
+        **shared,
     )
-    llr = tuple(
-        demap(data.symbols, data.noise_var, block.modulation_order, demapper)
-        for data, block in zip(extract_symbols(equalized, group), pusch.blocks, strict=True)
-    )
-    decoded = [
-        decode(
-            own, *settings, buffer, num_iterations=num_iterations, early_stop=early_stop, **chosen
-        )
-        for own, settings, buffer in zip(llr, coding, earlier, strict=True)
-    ]
+    llr, decoded = [], []
+    for data, (block, rnti, n_id, rv), buffer in zip(
+        extract_symbols(equalized, group), coding_of_ues(pusch), earlier, strict=True
+    ):
+        llr.append(demap(data.symbols, data.noise_var, block.modulation_order, demapper))
+        decoded.append(decode(llr[-1], block, rnti, n_id, rv, buffer, **effort))
+
     return Received(
         bits=tuple(ue.bits for ue in decoded),
         crc_ok=jnp.stack(jnp.broadcast_arrays(*(ue.crc_ok for ue in decoded)), axis=-1),
-        llr=llr,
+        llr=tuple(llr),
         soft_buffer=tuple(ue.soft_buffer for ue in decoded),
         noise_var=state.noise_var,
         signal=state.signal,

@@ -80,8 +80,10 @@ def test_the_decoder_follows_the_model_level_for_level(run, shape, effort, means
 @pytest.mark.parametrize("early_stop", [True, False])
 @pytest.mark.parametrize(
     "shape",
-    [(1, 384, 46), (1, 384, 24), (1, 352, 4), (1, 256, 15), (1, 2, 46), (1, 208, 9)]
-    + [(2, 384, 42), (2, 128, 42), (2, 15, 4), (2, 288, 20), (2, 36, 33)],
+    [
+        *[(1, 384, 46), (1, 384, 24), (1, 352, 4), (1, 256, 15), (1, 2, 46), (1, 208, 9)],
+        *[(2, 384, 42), (2, 128, 42), (2, 15, 4), (2, 288, 20), (2, 36, 33)],
+    ],
     ids=str,
 )
 def test_the_kernel_equals_xla_on_many_words_under_vmap(shape, early_stop):

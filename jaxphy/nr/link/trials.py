@@ -1,0 +1,81 @@
+"""One batch of a sweep: random slots through a channel and a receiver."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float32, Int32, PRNGKeyArray
+
+from jaxphy.nr.channels.fading import sample_channel
+from jaxphy.nr.channels.slots import apply_channel
+from jaxphy.nr.channels.tdl import TdlChannel
+from jaxphy.nr.detection.estimators import Estimate, Estimator
+from jaxphy.nr.detection.state import channel_state
+from jaxphy.nr.link.chain import random_bits, receive, transmit
+from jaxphy.nr.link.pusch import Pusch
+
+TRUE_CHANNEL = "true"
+_STATE_OPTIONS = ("correct_frequency_offset", "subcarrier_spacing", "implementation")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Trials:
+    """What stays the same throughout a sweep. `options` are those of `receive`."""
+
+    pusch: Pusch
+    channel: TdlChannel
+    estimators: Sequence[Estimator]
+    num_antennas: int
+    batch_size: int
+    known_noise: bool
+    options: dict[str, Any]
+
+    def __call__(
+        self,
+        key: PRNGKeyArray,
+        first_slot: Int32[Array, ""],
+        snr_db: Float32[Array, ""],
+        estimator: Int32[Array, ""],
+    ) -> Bool[Array, "slot ue"]:
+        """Which blocks go wrong. A slot's draws depend on its number alone."""
+        group, spacing = self.pusch.group, self.options["subcarrier_spacing"]
+        slots = first_slot + jnp.arange(self.batch_size, dtype=jnp.int32)
+        keys = jax.vmap(lambda slot: jax.random.split(jax.random.fold_in(key, slot), 3))(slots)
+        bits = random_bits(keys[:, 0], self.pusch)
+        h = sample_channel(
+            keys[:, 1],
+            group,
+            self.channel,
+            num_antennas=self.num_antennas,
+            subcarrier_spacing=spacing,
+        )
+        rx_grid = apply_channel(keys[:, 2], transmit(bits, self.pusch), h, snr_db)
+
+        # The estimators are branches of one program, and share the rest of the receiver.
+        branches = [functools.partial(self._estimate, each) for each in self.estimators]
+        estimate = lax.switch(estimator, branches, rx_grid, h, snr_db)
+        result = receive(
+            rx_grid, self.pusch, estimate, grid_start_prb=group.start_prb, **self.options
+        )
+        wrong = [(got != sent).any(axis=1) for got, sent in zip(result.bits, bits, strict=True)]
+        return jnp.stack(wrong, axis=1) | ~result.crc_ok
+
+    def _estimate(self, estimator: Estimator, rx_grid: Array, h: Array, snr_db: Array) -> Estimate:
+        state = channel_state(
+            rx_grid,
+            self.pusch.group,
+            h if isinstance(estimator, str) and estimator == TRUE_CHANNEL else estimator,
+            noise_var=10 ** (-snr_db / 10) if self.known_noise else None,
+            grid_start_prb=self.pusch.group.start_prb,
+            **{name: self.options[name] for name in _STATE_OPTIONS if name in self.options},
+        )
+        errors = state.error_var.mean(axis=1, keepdims=True)
+        return Estimate(
+            jnp.broadcast_to(state.h, h.shape),
+            jnp.broadcast_to(errors, h[:, :1].shape),
+            state.noise_var,
+        )

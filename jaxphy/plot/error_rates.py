@@ -1,0 +1,68 @@
+"""Block error rates against SNR."""
+
+import itertools
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxphy.nr.link.curves import BlerCurves, check_curves
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_LABELS = {
+    "least_squares": "Least squares",
+    "mmse": "cuPHY's filter",
+    "adaptive": "Adaptive",
+    "true": "True channel",
+}
+
+
+def bler_curves(curves: BlerCurves, title: str | None = None) -> "Figure":
+    """Draw the result of `nr.simulate_bler` with its 95% intervals, in a panel for each UE.
+
+    A point without errors has no place on the logarithmic axis. A triangle marks its upper limit.
+    """
+    import matplotlib.pyplot as plt
+
+    check_curves(curves)
+    order, num_ues = np.argsort(curves.snr_db), curves.num_errors.shape[-1]
+    snr_db, (rate, low, high) = (
+        curves.snr_db[order],
+        (x[:, order] for x in (curves.bler, *curves.interval())),
+    )
+    figure, panels = plt.subplots(
+        1,
+        num_ues,
+        sharey=True,
+        squeeze=False,
+        figsize=(3 + 4.5 * num_ues, 4.5),
+        layout="constrained",
+    )
+    for ue, axes in enumerate(panels[0]):
+        for index, (name, marker) in enumerate(
+            zip(curves.estimators, itertools.cycle("osD^P"), strict=False)
+        ):
+            at, colour = (index, slice(None), ue), f"C{index}"
+            seen, clean = rate[at] > 0, rate[at] == 0
+            axes.plot(
+                snr_db[seen],
+                rate[at][seen],
+                marker=marker,
+                markersize=4,
+                color=colour,
+                label=_LABELS.get(name, name),
+            )
+            axes.vlines(snr_db[seen], low[at][seen], high[at][seen], color=colour, linewidth=1)
+            axes.plot(snr_db[clean], high[at][clean], "v", color=colour, fillstyle="none")
+        axes.set(yscale="log", xlabel="SNR of a layer at an antenna (dB)")
+        axes.set_title(f"UE {ue}" if num_ues > 1 else "")
+        axes.grid(alpha=0.3, which="both")
+    first = panels[0, 0]
+    first.set(ylabel="Block error rate", ylim=(min(first.get_ylim()[0], 0.1), 1.2))
+    if (rate == 0).any():
+        first.plot([], [], "kv", fillstyle="none", label="No errors: upper limit")
+    figure.legend(*first.get_legend_handles_labels(), loc="outside right center")
+    if title:
+        figure.suptitle(title)
+    return figure
