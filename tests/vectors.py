@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -67,3 +68,30 @@ def pusch_case(name):
         n_id=[config["physCellId"] if n_id is None else n_id for n_id in identities],
         n_scid=[ue["nSCID"] for ue in layers],
     )
+
+
+def slot_case(index):
+    """A `slot` file, what was sent in it, and its reference scores."""
+    contents, group = pusch_case(f"pusch/slot_{index:02}.npz")
+    ues = json.loads(contents["config"].item())["ues"]
+    pusch = nr.Pusch(
+        group,
+        [ue["mcsIndex"] for ue in ues],
+        mcs_table=[ue["mcsTable"] for ue in ues],
+        rnti=[ue["rnti"] for ue in ues],
+        n_id=[ue["dataScramblingIdentityPUSCH"] for ue in ues],
+    )
+    return contents, pusch, json.loads(contents["results"].item())
+
+
+def uncoded_ber(case, pusch, estimator, **options):
+    def detect(rx_grid, estimator):
+        start = pusch.group.start_prb
+        return nr.receive(
+            rx_grid, pusch, estimator, grid_start_prb=start, implementation="xla", **options
+        ).llr
+
+    llr = jax.jit(detect, static_argnums=[1] * isinstance(estimator, str))(
+        case["rx_grid"], estimator
+    )
+    return np.mean((np.stack(llr, axis=1) < 0) != case["coded_bits"])

@@ -94,10 +94,9 @@ def receive(
             `subcarrier_spacing`.
     """
     check_pusch(pusch)
-    checks.choice("equalizer", equalizer, get_args(Equalizer))
-    checks.choice("demapper", demapper, get_args(Demapper))
+    check_methods(equalizer, demapper)
     group, shared = pusch.group, dict[str, Any](implementation=implementation)
-    effort = shared | {"num_iterations": num_iterations, "early_stop": early_stop}
+    effort = dict[str, Any](num_iterations=num_iterations, early_stop=early_stop, **shared)
     earlier = [None] * len(pusch.mcs) if soft_buffer is None else soft_buffer
     earlier = one_for_each_ue("soft_buffer", earlier, group)
 
@@ -128,6 +127,11 @@ def receive(
         noise_var=state.noise_var,
         signal=state.signal,
     )
+
+
+def check_methods(equalizer: Any, demapper: Any) -> None:
+    checks.choice("equalizer", equalizer, get_args(Equalizer))
+    checks.choice("demapper", demapper, get_args(Demapper))
 
 
 def random_bits(key: PRNGKeyArray, pusch: Pusch) -> tuple[UInt8[Array, "... size"], ...]:

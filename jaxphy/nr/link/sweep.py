@@ -17,6 +17,7 @@ from jaxphy.nr.channels.tdl import TdlChannel, check_channel
 from jaxphy.nr.detection.estimators import NAMES, Estimator
 from jaxphy.nr.estimation.filters import Filters
 from jaxphy.nr.grid.elements import data_mask
+from jaxphy.nr.link.chain import check_methods
 from jaxphy.nr.link.curves import BlerCurves
 from jaxphy.nr.link.pusch import Pusch, check_pusch
 from jaxphy.nr.link.trials import TRUE_CHANNEL, Trials
@@ -76,6 +77,7 @@ def simulate_bler(
         raise ValueError("pusch and channel must each be a single one, outside jit and vmap")
     if taken := [name for name in _SET_BY_THE_SWEEP if name in options]:
         raise ValueError(f"the sweep sets {taken[0]} itself; see estimators and known_noise")
+    check_methods(options.get("equalizer", "mmse"), options.get("demapper", "exact"))
     points, named = _check_points(snr_db), _check_estimators(estimators)
     num_antennas = checks.static_int("num_antennas", num_antennas, 1, MAX_ANTENNAS)
     num_errors, max_slots = _count("num_errors", num_errors), _count("max_slots", max_slots)
@@ -91,6 +93,7 @@ def simulate_bler(
         options | {"subcarrier_spacing": subcarrier_spacing},
     )
     run = jax.jit(trials.__call__)
+    run.trace(key, np.int32(0), np.float32(0), np.int32(0))  # Mistakes show before the bar does.
 
     def batches(estimator: int, point: int) -> Iterator[np.ndarray]:
         for first in range(0, max_slots, trials.batch_size):

@@ -1,5 +1,4 @@
 import functools
-import json
 
 import jax
 import numpy as np
@@ -42,18 +41,23 @@ def error_without_offsets():
 
 @pytest.mark.slow
 def test_sionnas_slots_come_close_to_the_best_linear_estimator():
-    gains, losses = [], []
+    gains, losses, ber_ratios = [], [], []
     for index in range(11):
-        case, group = vectors.pusch_case(f"pusch/slot_{index:02}.npz")
+        case, pusch, scores = vectors.slot_case(index)
+        group = pusch.group
         result = nr.estimate_adaptive(case["rx_grid"], group, grid_start_prb=group.start_prb)
         allocated = np.s_[..., group.start_symbol : group.start_symbol + group.num_symbols, :]
         truth, result = case["channel"][allocated], jax.device_get(result)
         error = decibels(abs(result.h[allocated] - truth) ** 2)
         assert decibels(result.error_var[allocated]) == pytest.approx(error, abs=2)
         assert decibels(result.noise_var / case["noise_var"]) == pytest.approx(0, abs=1)
-        scores, nmse = json.loads(str(case["results"])), error - decibels(abs(truth) ** 2)
+        nmse = error - decibels(abs(truth) ** 2)
         gains.append(scores["lmmse_ft"]["nmseDb"] - nmse)
         losses.append(nmse - scores["joint_lmmse"]["nmseDb"])
+        ber_ratios.append(
+            vectors.uncoded_ber(case, pusch, result) / scores["lmmse_ft"]["uncodedBER"]
+        )
+    assert np.exp(np.mean(np.log(ber_ratios))) < 0.8
     assert np.mean(gains) > 3.4
     assert np.mean(losses) < 0.4
     assert max(losses) < 1.3

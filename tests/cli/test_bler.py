@@ -1,0 +1,75 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from jaxphy import nr
+
+ONE_POINT = nr.BlerCurves(("true",), np.array([2.0]), np.array([[4]]), np.array([[[1]]]))
+
+
+@pytest.mark.slow
+def test_a_sweep_of_two_ues_writes_csv_and_a_plot(jaxphy):
+    nr.save_filters("mine.npz", nr.design_filters(delay_width=2e-6))
+    status, out, err = jaxphy(
+        "bler --snr-db=-20:30:50 --estimators least_squares --filters mine.npz --num-prb 1 "
+        "--layers 1,1 --mcs 4,12 --num-errors 3 --max-slots 8 --out b.csv --plot b.png"
+    )
+    assert (status, out) == (0, "")
+    assert "4/4" in err
+    rows = [row[:5] for row in csv.reader(Path("b.csv").read_text().splitlines())]
+    assert rows[1:] == [
+        [name, snr, ue, *counts]
+        for name in ("least_squares", "mine.npz")
+        for snr, counts in (("-20", "33"), ("30", "80"))
+        for ue in "01"
+    ]
+    assert Path("b.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_an_interrupted_sweep_keeps_its_finished_points(jaxphy, monkeypatch):
+    def sweep(key, pusch, channel, points, *_, callback, **__):
+        assert points == [0, 0.1, 0.2, 0.3]
+        callback(ONE_POINT)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(nr, "simulate_bler", sweep)
+    status, out, err = jaxphy("bler --snr-db 0:0.3:0.1")
+    assert status == 130
+    assert out.splitlines()[1].startswith("true,2,0,4,1,0.25,")
+    assert "interrupted" in err
+
+
+def test_results_that_cannot_be_saved_are_printed(jaxphy, monkeypatch):
+    Path("gone").mkdir()
+    monkeypatch.setattr(nr, "simulate_bler", lambda *_, **__: Path("gone").rmdir() or ONE_POINT)
+    status, out, err = jaxphy("bler --out gone/b.csv")
+    assert status == 2
+    assert "true,2,0,4,1" in out
+    assert "gone/b.csv" in err
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--snr-db 0:10", "FIRST:LAST:STEP"),
+        ("--snr-db 10:0:1", "FIRST:LAST:STEP"),
+        ("--snr-db 0:1:0", "FIRST:LAST:STEP"),
+        ("--snr-db 1;2", "must be numbers"),
+        ("--estimators ls", "least_squares,mmse"),
+        ("--layers 4,4,4", "at most 8"),
+        ("--mcs 4,5", "each of the group's 1 UEs"),
+        ("--mcs 40", "mcs must be in"),
+        ("--channel TDL-C", "delay_spread"),
+        ("--transform-precoding", "one layer a UE"),
+        ("--out b.txt", "must end in .csv"),
+        ("--filters missing.npz", "missing.npz"),
+        ("--equalizer ml", "equalizer must be"),
+        ("--num-iterations 0 --estimators true", "num_iterations"),
+    ],
+)
+def test_a_mistake_gets_one_line(jaxphy, flags, message):
+    status, out, err = jaxphy(f"bler {flags}")
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert message in err

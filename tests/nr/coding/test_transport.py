@@ -1,0 +1,207 @@
+import functools
+import json
+
+import jax
+import numpy as np
+import pytest
+
+from benchmarks import ldpc
+from jaxphy import nr
+from jaxphy.nr.coding.rate_matching import rate_match, rate_recover
+from tests import vectors
+
+SMALL = nr.TransportBlock(size=200, num_coded_bits=288, modulation_order=4, code_rate=0.7)
+BITS = np.random.default_rng(0).integers(0, 2, (8, SMALL.size), np.uint8)
+decode = functools.partial(nr.decode, implementation="xla")
+
+
+def slow_unless(quick, cases):
+    return [case if case in quick else pytest.param(case, marks=pytest.mark.slow) for case in cases]
+
+
+def signs(bits):
+    return 1 - 2 * np.asarray(bits, np.float32)
+
+
+def noisy_llr(coded, variance, seed=0):
+    noise = np.random.default_rng(seed).normal(0, variance**0.5, coded.shape)
+    return 2 * (signs(coded) + noise) / variance
+
+
+def sionna_case(index):
+    case, config = vectors.load(f"pusch/tb_{index:02}.npz")
+    block = nr.TransportBlock.from_mcs(
+        config["mcsIndex"],
+        config["nrofPRBs"],
+        num_layers=config["nrofLayers"],
+        elements_per_prb=config["nrofREsPerPRB"],
+        mcs_table=config["mcsTable"],
+    )
+    return case, config, (block, config["rnti"], config["dataScramblingIdentityPUSCH"])
+
+
+@pytest.mark.parametrize("index", range(12))
+def test_sionnas_blocks_match_bit_for_bit(index):
+    case, config, coding = sionna_case(index)
+    block = coding[0]
+    layout = block.base_graph, block.num_code_blocks, block.lifting_size, block.num_filler_bits
+    names = ("baseGraph", "nrofCodeBlocks", "liftingSize", "nrofFillerBits")
+    assert layout == tuple(config[name] for name in names)
+    assert block.code_block_lengths == tuple(case["code_block_lengths"])
+    np.testing.assert_array_equal(nr.encode(case["tb_bits"], *coding), case["coded_bits"])
+
+
+@pytest.mark.parametrize(
+    "way", ["xla", pytest.param("pallas", marks=[pytest.mark.gpu, pytest.mark.kernel])]
+)
+@pytest.mark.parametrize("index", slow_unless([8], [0, 4, 6, 7, 8, 11]))
+def test_sionnas_blocks_decode_and_a_ruined_code_block_is_found(index, way):
+    case, _, coding = sionna_case(index)
+    llr = np.stack([noisy_llr(case["coded_bits"], 0.1)] * 3)
+    llr[1:, : coding[0].code_block_lengths[0]] *= np.float32([[0], [-1]])
+    result = jax.device_get(nr.decode(llr, *coding, implementation=way))
+    np.testing.assert_array_equal(result.bits[0], case["tb_bits"])
+    np.testing.assert_array_equal(result.crc_ok, [True, False, False])
+    np.testing.assert_array_equal(result.code_block_ok[:, 0], [True, False, False])
+    assert result.code_block_ok[:, 1:].all()
+
+
+@pytest.mark.parametrize("index", slow_unless([1, 4], range(9)))
+def test_repetition_and_redundancy_versions_match_py3gpp(index):
+    with np.load(vectors.ROOT / "tests/data/py3gpp/versions.npz") as file:
+        config = json.loads(file["config"].item())[index]
+        bits, coded = (
+            np.unpackbits(file[f"{name}_{index}"], axis=-1) for name in ("bits", "coded")
+        )
+    identities = config.pop("rnti"), config.pop("n_id")
+    block = nr.TransportBlock(**config)
+    ours = jax.jit(lambda bits: [nr.encode(bits, block, *identities, rv) for rv in range(4)])(bits)
+    np.testing.assert_array_equal(ours, coded[:, : block.num_coded_bits])
+
+
+@pytest.mark.parametrize("rv", range(4))
+@pytest.mark.parametrize(
+    "block", [nr.TransportBlock(24, 1152, 2, 0.03), nr.TransportBlock(9224, 12012, 6, 0.8, 2)]
+)
+def test_recovery_adds_each_llr_to_the_bit_that_it_came_from(block, rv):
+    places = np.arange(np.prod(block.soft_buffer_shape), dtype=np.int32)
+    sources = jax.jit(rate_match, static_argnums=2)(
+        places.reshape(block.soft_buffer_shape), block, rv
+    )
+    llr = np.random.default_rng(rv).integers(-99, 99, block.num_coded_bits).astype(np.float32)
+    buffers = jax.jit(rate_recover, static_argnums=2)(llr, block, rv)
+    np.testing.assert_array_equal(np.ravel(buffers), np.bincount(sources, llr, len(places)))
+
+
+@pytest.mark.parametrize(
+    ("mcs", "num_prb", "table"),
+    [
+        (0, 1, "qam64"),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                (0, 275, "qam64LowSE"),
+                (2, 107, "qam64"),
+                (28, 1, "qam64"),
+                (27, 275, "qam256"),
+            ]
+        ),
+    ],
+)
+def test_the_extremes_of_the_tables_make_the_round_trip(mcs, num_prb, table):
+    block = nr.TransportBlock.from_mcs(mcs, num_prb, num_layers=1 + num_prb // 90, mcs_table=table)
+    bits = np.random.default_rng(mcs).integers(0, 2, block.size)
+    result = nr.decode(signs(nr.encode(bits, block, 65535, 1023)), block, 65535, 1023)
+    assert result.crc_ok
+    np.testing.assert_array_equal(result.bits, bits)
+
+
+def test_retransmissions_that_fail_alone_decode_together():
+    first = decode(noisy_llr(nr.encode(BITS, SMALL), 0.75), SMALL)
+    assert not first.crc_ok.any()
+    # Another allocation and modulation, and only parity.
+    again = SMALL.replace(num_coded_bits=480, modulation_order=2)
+    llr = noisy_llr(nr.encode(BITS, again, rv=2), 0.75, seed=1)
+    together = decode(llr, again, rv=2, soft_buffer=first.soft_buffer)
+    assert together.crc_ok.all()
+    np.testing.assert_array_equal(together.bits, BITS)
+
+    alone = decode(llr, again, rv=2, soft_buffer=np.zeros_like(first.soft_buffer))
+    np.testing.assert_allclose(together.soft_buffer, first.soft_buffer + alone.soft_buffer)
+    spoiled = np.array(first.soft_buffer)
+    spoiled[0, 0, 5] = np.nan
+    result = decode(llr, again, rv=2, soft_buffer=spoiled)
+    np.testing.assert_array_equal(result.crc_ok, np.arange(8) > 0)
+
+
+def test_zeros_and_nan_never_pass_but_a_block_of_zeros_does():
+    llr = 9 * signs(nr.encode(np.zeros_like(BITS), SMALL))
+    llr[1], llr[2], llr[3] = 0.0, -0.0, np.nan
+    llr[4, 100] = np.nan
+    llr[5, 40:] = 0
+    llr[6] *= np.inf
+    llr[7, ::41] = 0
+    result = jax.device_get(decode(llr, SMALL))
+    np.testing.assert_array_equal(result.crc_ok, [1, 0, 0, 0, 0, 0, 1, 1])
+    np.testing.assert_array_equal(result.code_block_ok[:, 0], result.crc_ok)
+    assert np.isfinite(result.soft_buffer).all()
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1e-3, 1, 1e3, 1e20])
+def test_llrs_of_any_scale_decode(scale):
+    llr = noisy_llr(nr.encode(BITS, SMALL), 0.2)
+    assert (llr * signs(nr.encode(BITS, SMALL)) < 0).sum() > 20
+    np.testing.assert_array_equal(decode(scale * llr, SMALL).bits, BITS)
+
+
+def test_identities_batch_and_traced_mistakes_come_back_as_data():
+    rnti = np.int32([[5], [65536]])
+    coded = jax.jit(nr.encode)(BITS[:2] * np.uint8([[1], [2]]), SMALL, rnti)
+    np.testing.assert_array_equal(coded[0, 0], nr.encode(BITS[0], SMALL, 5))
+    assert (np.asarray(coded).reshape(4, -1)[1:] == 255).all()
+    assert np.isnan(nr.modulate(coded[0, 0], 4)).sum() == 0
+    assert np.isnan(jax.jit(nr.modulate, static_argnums=1)(coded[1], 4)).all()
+
+    # 65541 would wrap to the same sequence as 5.
+    result = jax.jit(jax.vmap(decode, (None, None, 0)))(
+        signs(coded[0, 0]), SMALL, np.int32([5, 6, 65541])
+    )
+    np.testing.assert_array_equal(result.crc_ok, [True, False, False])
+
+
+def test_an_empty_batch_gives_empty_results():
+    coded = nr.encode(BITS[:0], SMALL)
+    assert nr.decode(signs(coded), SMALL).bits.shape == (0, SMALL.size)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("num_iterations", "loss_db"), [(10, 0.3), (20, 0.0)])
+def test_ten_percent_errors_are_near_sionnas_belief_propagation(num_iterations, loss_db):
+    # Sionna 2.2.0's default decoder, 20 flooding iterations, lost 323, 66 and 7 of 800 words at
+    # 1.0, 1.1 and 1.2 dB.
+    bits, llr = ldpc.noisy_words(jax.random.key(0), 200, 1.09 + loss_db)
+    result = jax.device_get(nr.decode(llr, ldpc.BLOCK, num_iterations=num_iterations))
+    np.testing.assert_array_equal(result.crc_ok, (result.bits == bits).all(axis=1))
+    assert result.crc_ok.mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: nr.encode(BITS[:, 1:], SMALL), r"\[\.\.\., 200\]"),
+        (lambda: nr.encode(signs(BITS), SMALL), "only 0 and 1, got -1"),
+        (lambda: nr.encode(BITS, SMALL, rnti=2**32 + 1), "rnti must be in"),
+        (lambda: nr.encode(BITS, SMALL, n_id=1024), "n_id must be in"),
+        (lambda: nr.encode(BITS, SMALL, rv=4), "rv must be in"),
+        (lambda: nr.encode(BITS, SMALL, rnti=[1, 2, 3]), "must broadcast"),
+        (lambda: nr.encode(BITS, 200), "TransportBlock"),
+        (lambda: nr.decode(np.ones(288, np.uint8), SMALL), "1.0 - 2.0 . bits"),
+        (lambda: nr.decode(np.ones(288, complex), SMALL), "real numbers"),
+        (lambda: nr.decode(np.ones(287), SMALL), "num_coded_bits"),
+        (lambda: nr.decode(np.ones(288), SMALL, soft_buffer=np.ones(288)), "soft_buffer_shape"),
+        (lambda: nr.decode(np.ones(288), SMALL, num_iterations=0), "num_iterations"),
+    ],
+)
+def test_mistakes_are_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()

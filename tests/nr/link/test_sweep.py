@@ -1,0 +1,83 @@
+import csv
+
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+from jaxphy import nr, plot
+
+PUSCH = nr.Pusch(nr.UeGroup(nr.Dmrs((2, 11)), 1, start_prb=7), mcs=9)
+CHANNEL = nr.TdlChannel("TDL-A30")
+CURVES = nr.BlerCurves(
+    ("mmse", "mine, tuned"),
+    np.array([0.5, -2.0]),
+    np.array([[200, 10], [80, 0]]),
+    np.array([[[0, 7], [10, 10]], [[3, 9], [0, 0]]]),
+)
+
+
+def test_a_sweep_traces_once_stops_at_its_errors_and_repeats_at_another_batch_size(capsys):
+    traces, seen = [], []
+
+    def blind(rx_grid, group, grid_start_prb):
+        traces.append(rx_grid.shape)
+        return nr.ChannelState(rx_grid[:, :, None] * 0 + 1, 1.0, 0.0, None, None)
+
+    options = {"num_antennas": 2, "num_errors": 7, "max_slots": 50, "implementation": "xla"}
+    arguments = jax.random.key(3), PUSCH, CHANNEL, [-20, 4, 30]
+    curves = nr.simulate_bler(
+        *arguments,
+        {"blind": blind, "genie": "true"},
+        batch_size=16,
+        callback=seen.append,
+        **options,
+    )
+    assert traces == [(16, 2, 14, 12)]
+    assert "6/6" in capsys.readouterr().err
+    assert [np.count_nonzero(x.num_slots) for x in seen] == [1, 2, 3, 4, 5, 6]
+    np.testing.assert_array_equal(curves.num_errors[..., 0], [[7, 7, 7], [7, 7, 0]])
+    assert curves.num_slots[1, 0] == 7 < curves.num_slots[1, 1] < 50 == curves.num_slots[1, 2]
+
+    again = nr.simulate_bler(*arguments, ["true"], batch_size=5, progress=False, **options)
+    np.testing.assert_array_equal(again.num_slots[0], curves.num_slots[1])
+    assert capsys.readouterr().err == ""
+
+
+def test_the_csv_has_exact_binomial_intervals_and_skips_what_was_not_simulated(tmp_path):
+    nr.save_bler(tmp_path / "bler.csv", CURVES)
+    rows = list(csv.DictReader((tmp_path / "bler.csv").read_text().splitlines()))
+    assert [(row["estimator"], row["snr_db"], row["ue"]) for row in rows[3:5]] == [
+        ("mmse", "-2", "1"),
+        ("mine, tuned", "0.5", "0"),
+    ]
+    assert len(rows) == 6
+    for row in rows:
+        test = stats.binomtest(int(row["errors"]), int(row["slots"]))
+        found = [float(row[name]) for name in ("bler", "bler_low", "bler_high")]
+        np.testing.assert_allclose(found, [test.statistic, *test.proportion_ci()], rtol=1e-5)
+
+
+def test_the_plot_has_a_panel_for_each_ue_and_marks_points_without_errors():
+    first, second = plot.bler_curves(CURVES).axes
+    np.testing.assert_allclose(second.lines[0].get_xydata(), [[-2, 1], [0.5, 0.035]])
+    np.testing.assert_allclose(first.lines[1].get_xydata(), [[0.5, 1 - 0.025 ** (1 / 200)]])
+    assert first.get_legend_handles_labels()[1][:2] == ["cuPHY's filter", "mine, tuned"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"snr_db": []}, "at least one SNR"),
+        ({"snr_db": [np.nan]}, "finite"),
+        ({"estimators": ["ls"]}, "'least_squares'"),
+        ({"estimators": [nr.estimate_adaptive]}, "a dict such as"),
+        ({"num_errors": 0}, "num_errors"),
+        ({"noise_var": 1.0}, "known_noise"),
+        ({"channel": CHANNEL.replace(doppler=[1, 2])}, "a single one"),
+    ],
+)
+def test_mistakes_are_named(changes, message):
+    arguments = {"key": jax.random.key(0), "pusch": PUSCH, "channel": CHANNEL, "snr_db": [0]}
+    with pytest.raises(ValueError, match=message):
+        nr.simulate_bler(**arguments | changes)
