@@ -34,8 +34,9 @@ def decode(code: Code, effort: Effort, levels: Array) -> tuple[Array, Array]:
     """From int16 `[word, n]`, return the message bits' levels and each word's iterations."""
     num_words, length = levels.shape
     num_pairs = ceil_div(num_words, 2)
-    # An odd word out is paired with zeros, which settle at once.
-    halves = jnp.pad(levels, ((0, num_words % 2), (0, 0))).astype(jnp.float16)
+    # An odd word out is paired with one that settles at once.
+    even = jnp.pad(levels, ((0, num_words % 2), (0, 0)), constant_values=1)
+    halves = even.astype(jnp.float16)
     wide = lax.bitcast_convert_type(halves, jnp.uint16).astype(jnp.uint32)
     low, high = jnp.unstack(wide.reshape(num_pairs, 2, length), axis=1)
 
@@ -114,7 +115,7 @@ def _update_row(
     row: Array,
     unsettled: Array,
 ) -> Array:
-    """Set a word's sign bit in `unsettled` if one of its checks fails or one of its bits flips."""
+    """Set a word's sign bit in `unsettled` if a check fails, or a bit flips or ends at zero."""
     size, num_rounds, degree = code.lifting_size, _num_rounds(code), layers.columns.shape[1]
     lane, num_words = lanes.lane_index(), checks.memory_size(degree)
     edge = first_edge + row * (degree + layers.have_own_column)
@@ -147,8 +148,11 @@ def _update_row(
         slot = own_memory + LANES_PER_BLOCK * round_ + lanes.constants(slots[:, 0])
         lanes.scatter(refs.memory, slot, memory)
 
-        # A lane without a check sees only zeros, which are settled.
-        unsettled |= lanes.fold(operator.xor, after) | lanes.fold(operator.or_, before ^ in_core)
+        doubts = before ^ in_core
+        if not layers.have_own_column:
+            doubts |= lanes.on_halves("multiply_add", after, after, -0.5)
+        found = lanes.fold(operator.xor, after) | lanes.fold(operator.or_, doubts)
+        unsettled |= found if exists is None else jnp.where(exists, found, jnp.uint32(0))
         advanced = [lanes.rearrange(lambda xp, x: xp.roll(x, -1, axis=0), q) for q in queues]
         return advanced, unsettled
 

@@ -94,12 +94,15 @@ def _update_row(
 
     messages = _check_messages(inputs, code.max_level)
     after, degree = inputs + messages, len(columns)
-    broken_or_flipped = lax.reduce_xor(after, (0,)) | lax.reduce_or(before ^ after[:degree], (0,))
+    doubts = before ^ after[:degree]  # Negative for a bit that flipped,
+    if not layers.have_own_column:
+        doubts |= abs(after) - 1  # or that these last rows leave undecided.
+    broken = lax.reduce_xor(after, (0,))
     shifted_back = _shifted(after[:degree], code.lifting_size - shifts)
     return (
         beliefs.at[columns].set(shifted_back, mode="promise_in_bounds", unique_indices=True),
         sent.at[index].set(messages[:degree]),
-        unsettled | (broken_or_flipped < 0).any(axis=0),
+        unsettled | (broken | lax.reduce_or(doubts, (0,)) < 0).any(axis=0),
     )
 
 

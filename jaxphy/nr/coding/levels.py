@@ -10,6 +10,7 @@ from pallas_kernels.ldpc.code import LEVELS_PER_UNIT, Code
 
 _EXPONENT_BITS = 0x7F800000
 _MAX_GAIN = 2.0**120
+_TINY = 2.0**-126
 
 
 def to_levels(
@@ -35,9 +36,9 @@ def _gain(llr: Float32[Array, "word n"], num_message_bits: int) -> Float32[Array
     all are large, going by a mean that the small ones dominate; no true word then needs more.
     """
     magnitude = abs(llr)
-    sent = magnitude > 0
-    count = jnp.maximum(sent.sum(axis=1, dtype=jnp.float32), 1)
-    mean_inverse_root = jnp.where(sent, lax.rsqrt(magnitude), 0).sum(axis=1) / count
+    sent = jnp.sign(magnitude)
+    count = jnp.maximum(sent.sum(axis=1), 1)
+    mean_inverse_root = (sent * lax.rsqrt(jnp.maximum(magnitude, _TINY))).sum(axis=1) / count
     # Not quite 8 and 10, so that LLRs such as ±1 are on no edge that rounding could move.
     at_least = _round_down(7.9 * num_message_bits / magnitude.sum(axis=1))
     at_most = _round_down(9.9 * num_message_bits / count * mean_inverse_root**2)

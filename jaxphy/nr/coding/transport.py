@@ -89,7 +89,7 @@ def decode(
         soft_buffer: That of the last result for the same transport block, to combine with.
         num_iterations: The most to spend on a code block. Static.
         early_stop: Whether to end a code block after an iteration that satisfies every parity
-            check and changes no bit.
+            check, flips no bit and leaves none undecided.
         implementation: "xla", "pallas", or "auto" for the kernel wherever it can run.
     """
     check_block(block)

@@ -19,5 +19,6 @@ def decode(levels, code, num_iterations, early_stop):
             beliefs[places] = after = inputs + messages[row]
             flipped = ((before < 0) != (after < 0)) & (places < core * size)
             settled &= not flipped.any() and not ((after < 0).sum(axis=0) % 2).any()
+            settled &= row >= 4 or after.all()
         if (settled and early_stop) or count == num_iterations:
             return beliefs[: code.num_message_bits], count

@@ -69,6 +69,7 @@ def assert_follows_the_model(levels, code, effort, beliefs, counts):
 def test_the_decoder_follows_the_model_level_for_level(run, shape, effort, means):
     code = lifted(*shape)
     levels = noisy_levels(code, means)
+    levels[-1] = abs(levels[-1]) * (np.arange(levels.shape[1]) % 5 > 0)  # Zeros, some erased.
     options = {"code": code, "effort": effort, "implementation": run.implementation}
     beliefs, counts = run(decode_words, levels, **options)
     assert_follows_the_model(levels, code, effort, beliefs, counts)

@@ -147,6 +147,12 @@ def test_zeros_and_nan_never_pass_but_a_block_of_zeros_does():
     assert np.isfinite(result.soft_buffer).all()
 
 
+def test_erasures_in_a_block_of_zeros_do_not_stop_the_decoder_early():
+    llr = 9 * signs(nr.encode(np.zeros_like(BITS), SMALL))
+    llr[np.arange(8), 30 * np.arange(8)] = 0
+    assert decode(llr, SMALL).crc_ok.all()
+
+
 @pytest.mark.parametrize("scale", [1e-20, 1e-3, 1, 1e3, 1e20])
 def test_llrs_of_any_scale_decode(scale):
     llr = noisy_llr(nr.encode(BITS, SMALL), 0.2)
