@@ -1,4 +1,4 @@
-"""The decoder's throughput, on words of 8,448 message bits at rate 1/2."""
+"""The decoder's throughput and error rate, on words of 8,448 message bits at rate 1/2."""
 
 import functools
 from typing import Any
@@ -14,6 +14,9 @@ from jaxphy import nr
 BLOCK = nr.TransportBlock(size=8424, num_coded_bits=16896, modulation_order=2, code_rate=0.5)
 _MESSAGE_BITS = 8448
 _EB_N0_DB = 2.0
+_WORDS_PER_BATCH = 2048
+# Iterations, Eb/N0 and batches: on both sides of 10% errors, and in search of a floor.
+_ERROR_POINTS = [(10, 1.225, 4), (10, 1.25, 4), (20, 0.95, 4), (20, 0.975, 4), (20, 1.3, 50)]
 
 
 def run() -> None:
@@ -32,6 +35,18 @@ def run() -> None:
     tables.print_table(
         header, (row(num_words, version, early) for version in versions for early in (False, True))
     )
+    if timing.kernels_run():
+        header = ["Iterations", "Eb/N0, dB", "Words", "Errors"]
+        tables.print_table(header, (error_row(*point) for point in _ERROR_POINTS))
+
+
+def error_row(num_iterations: int, eb_n0_db: float, num_batches: int) -> list[Any]:
+    errors = 0
+    for seed in range(num_batches):
+        bits, llr = noisy_words(jax.random.key(seed), _WORDS_PER_BATCH, eb_n0_db)
+        result = nr.decode(llr, BLOCK, num_iterations=num_iterations)
+        errors += int(((result.bits != bits).any(axis=1) | ~result.crc_ok).sum())
+    return [num_iterations, eb_n0_db, f"{num_batches * _WORDS_PER_BATCH:,}", errors]
 
 
 def noisy_words(key: jax.Array, num_words: int, eb_n0_db: float) -> tuple[jax.Array, jax.Array]:

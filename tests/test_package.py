@@ -14,8 +14,10 @@ from benchmarks import (
     estimation,
     fixed_point,
     layouts,
+    ldpc,
     ofdm,
     radio_samples,
+    receiver,
     trigger_search,
     trigger_stream,
     trigger_workloads,
@@ -122,6 +124,17 @@ def test_adaptive_benchmark_gives_a_row_and_refuses_a_wrong_result(monkeypatch):
     monkeypatch.setattr(adaptive, "_SNR_DB", 5.0)
     with pytest.raises(SystemExit, match="wrong result"):
         adaptive.row(24, num_slots=1)
+
+
+@pytest.mark.slow
+def test_link_benchmarks_give_rows_and_refuse_a_wrong_result(monkeypatch):
+    rx_grid, pusch, bits = receiver.make_slots(num_slots=1, num_prb=1)
+    assert len(list(receiver.stage_rows(rx_grid, pusch))) == 5
+    with pytest.raises(SystemExit, match="wrong result"):
+        receiver.row("cuPHY's filters, MMSE", rx_grid, pusch, 1 - bits)
+
+    monkeypatch.setattr(ldpc.timing, "num_input_sets", lambda _: 1)
+    assert ldpc.row(2, "xla", early_stop=False)[:3] == ["xla", "no", "10.0"]
 
 
 @pytest.mark.slow
