@@ -59,7 +59,9 @@ def bler_curves(curves: BlerCurves, title: str | None = None) -> "Figure":
         axes.set_title(f"UE {ue}" if num_ues > 1 else "")
         axes.grid(alpha=0.3, which="both")
     first = panels[0, 0]
-    first.set(ylabel="Block error rate", ylim=(min(first.get_ylim()[0], 0.1), 1.2))
+    # The interval of a lone error would add two empty decades.
+    lowest = np.where(rate > 0, rate, high).min()
+    first.set(ylabel="Block error rate", ylim=(min(lowest / 3, 0.1), 1.2))
     if (rate == 0).any():
         first.plot([], [], "kv", fillstyle="none", label="No errors: upper limit")
     figure.legend(*first.get_legend_handles_labels(), loc="outside right center")
