@@ -71,12 +71,13 @@ def _with_xla(code: Code, effort: Effort, levels: Array) -> tuple[Array, Array]:
             active & unsettled if effort.early_stop else active,
         )
 
+    silent = jnp.zeros_like(channel[0])  # Sharded as the words are.
     start = _State(
         channel[: code.num_core_columns],
-        tuple(jnp.zeros((*x.columns.shape, *channel.shape[1:]), jnp.int16) for x in code.schedule),
+        tuple(lax.broadcast(silent, layers.columns.shape) for layers in code.schedule),
         channel[: code.num_message_columns],
-        jnp.zeros(num_words, jnp.int32),
-        jnp.ones(num_words, bool),
+        silent[0].astype(jnp.int32),
+        silent[0] == 0,
     )
     end = lax.while_loop(lambda s: s.active.any(), iterate, launch.varying_like(start, levels))
     return end.result.reshape(code.num_message_bits, num_words).T, end.counts

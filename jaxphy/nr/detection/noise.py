@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Complex64, Float32
 
 from jaxphy._core import checks
-from jaxphy._core.batching import map_batch_axes
+from jaxphy._core.batching import common_batch_shape, map_batch_axes
 from jaxphy._core.phasors import squared_magnitude
 from jaxphy._core.struct import Struct
 from jaxphy.nr.estimation.interpolation import check_estimate, on_symbols
@@ -108,3 +108,22 @@ def _shrink(covariance: Array, num_samples: int, shrinkage: Any) -> Array:
     share, count = ((n - 2) / n, n + 2) if shrinkage == "rblw" else (1 - 2 / size, n + 1 - 2 / size)
     wanted = share * trace_of_square + trace_squared
     return covariance - departure * (wanted / jnp.maximum(jnp.maximum(count * spread, wanted), 1))
+
+
+def scale_noise(noise: Noise, variance: Any) -> Noise:
+    """Keep the shape of the covariance, and give it a variance that is known better."""
+    wanted = checks.variances("noise_var", variance)
+    batch = common_batch_shape(noise_var=wanted.shape, rx_grid=noise.variance.shape)
+    return _scale(noise, jnp.broadcast_to(wanted, batch))
+
+
+@jax.jit
+@jax.numpy_rank_promotion("allow")
+@jax.numpy_dtype_promotion("standard")
+def _scale(noise: Noise, wanted: Array) -> Noise:
+    found = noise.variance[..., None, None, None]
+    unit = lax.stop_gradient(1 / jnp.maximum(found, TINY))
+    shape = noise.covariance * unit / jnp.maximum(found * unit, 0.5)
+    # A residual of nothing has no shape.
+    white = np.eye(shape.shape[-1], dtype=np.complex64)
+    return Noise(wanted, wanted[..., None, None, None] * jnp.where(found < TINY, white, shape))

@@ -2,18 +2,16 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Complex64, Float32
 
 from jaxphy._core import checks
-from jaxphy._core.batching import common_batch_shape
 from jaxphy._core.dispatch import Implementation, check_implementation
 from jaxphy._core.struct import Struct
 from jaxphy.nr.detection.equalizer import check_error_var
 from jaxphy.nr.detection.estimators import Estimate, Estimator, as_function
-from jaxphy.nr.detection.noise import Noise, Shrinkage, measure_noise
+from jaxphy.nr.detection.noise import Shrinkage, measure_noise, scale_noise
 from jaxphy.nr.detection.probing import probe
 from jaxphy.nr.detection.signal import Signal, measure_signal
 from jaxphy.nr.estimation.filters import check_subcarrier_spacing
@@ -21,7 +19,6 @@ from jaxphy.nr.estimation.interpolation import check_estimate, interpolate_time
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
 from jaxphy.nr.grid.received import check_slot, grid_shape
-from pallas_kernels.equalizer.rules import TINY
 
 
 class ChannelState(Struct):
@@ -88,13 +85,13 @@ def channel_state(
     variance = reported if noise_var is None else noise_var
     if function and reported is None:
         response = probe(lambda grid: checked(function(grid)).h, rx_grid, h, group, start)
-        noise = _scaled(
-            noise, noise.variance / response.left_in_residual if variance is None else variance
-        )
+        if variance is None:
+            variance = noise.variance / response.left_in_residual
+        noise = scale_noise(noise, variance)
         if error_var is None:
             error_var = noise.variance[..., None, None, None, None] * response.error_var
     elif variance is not None:
-        noise = _scaled(noise, variance)
+        noise = scale_noise(noise, variance)
 
     signal = measure_signal(h, group, noise.variance, subcarrier_spacing=spacing)
     if h.shape[-2] != SYMBOLS_PER_SLOT:
@@ -103,13 +100,3 @@ def channel_state(
     errors = check_error_var(0.0 if error_var is None else error_var, h.shape)
     errors = jnp.broadcast_to(errors, noise.variance.shape + errors.shape[-4:])
     return ChannelState(h, noise.variance, errors, noise.covariance, signal)
-
-
-def _scaled(noise: Noise, variance: Any) -> Noise:
-    wanted = checks.variances("noise_var", variance)
-    batch = common_batch_shape(noise_var=wanted.shape, rx_grid=noise.variance.shape)
-    wanted, found = jnp.broadcast_to(wanted, batch), jnp.broadcast_to(noise.variance, batch)
-    unit = jax.lax.stop_gradient(1 / jnp.maximum(found, TINY))
-    factor = wanted * unit / jnp.maximum(found * unit, 0.5)
-    covariance = jnp.broadcast_to(noise.covariance, batch + noise.covariance.shape[-3:])
-    return Noise(wanted, covariance * factor.astype(jnp.complex64)[..., None, None, None])

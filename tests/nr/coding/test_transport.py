@@ -175,6 +175,14 @@ def test_identities_batch_and_traced_mistakes_come_back_as_data():
     np.testing.assert_array_equal(result.crc_ok, [True, False, False])
 
 
+def test_blocks_decode_on_a_mesh_with_explicit_axes():
+    mesh = jax.make_mesh((1,), ("slots",), (jax.sharding.AxisType.Explicit,))
+    llr = signs(nr.encode(BITS, SMALL))
+    with jax.set_mesh(mesh):
+        result = nr.decode(jax.device_put(llr, jax.P("slots")), SMALL)
+    np.testing.assert_array_equal(result.bits, BITS)
+
+
 def test_an_empty_batch_gives_empty_results():
     coded = nr.encode(BITS[:0], SMALL)
     assert nr.decode(signs(coded), SMALL).bits.shape == (0, SMALL.size)

@@ -133,6 +133,12 @@ def test_least_squares_is_exact_on_straight_lines_within_each_precoding_group(co
     assert error_db(nr.channel_state(rx_grid, group, "least_squares").h[:, :, 5], h) < -100
 
 
+def test_a_known_noise_variance_is_white_where_there_is_no_residual():
+    h = np.zeros((2, 3, 14, 48), np.complex64)
+    state = nr.channel_state(h[:, 0], TWO_UES, h, noise_var=0.5, grid_start_prb=3)
+    np.testing.assert_array_equal(state.covariance, np.broadcast_to(0.5 * np.eye(2), (4, 2, 2)))
+
+
 def test_an_estimators_own_variances_are_used_and_it_runs_once():
     slot = nr.simulate_slot(jax.random.key(0), TWO_UES, nr.TdlChannel("TDL-A30"))
     starts = []
