@@ -32,7 +32,9 @@ def bler(
     out: Annotated[Path | None, Option(help="A CSV file, in place of standard output.")] = None,
     plot: Annotated[Path | None, Option(help="Where to save a plot.")] = None,
     num_prb: Annotated[int, _in("Transmitter", "Width of the allocation.")] = 12,
-    layers: Annotated[str, _in("Transmitter", "Of each UE, such as 2,1; 8 in all at most.")] = "2",
+    layers: Annotated[
+        str | None, _in("Transmitter", "Of each UE, such as 2,1. 2, or 1 with DFT-s-OFDM.")
+    ] = None,
     mcs: Annotated[str, _in("Transmitter", "One index, or one for each UE.")] = "16",
     mcs_table: Annotated[str, _in("Transmitter", "qam64, qam256 or qam64LowSE.")] = "qam64",
     dmrs_symbols: Annotated[
@@ -55,10 +57,12 @@ def bler(
     for flag, path, suffixes in (("--out", out, (".csv",)), ("--plot", plot, PLOT_SUFFIXES)):
         if path:
             check_output(flag, path, suffixes, [filters])
-    points, layers_per_ue = _points(snr_db), _numbers("--layers", layers, int)
-    num_layers = sum(layers_per_ue)
-    if min(layers_per_ue) < 1 or num_layers > 8:
-        raise ValueError(f"--layers must be positive, and at most 8 in all, got {layers}")
+    if layers is None:
+        layers = "1" if transform_precoding else "2"
+    points, layers_per_ue = _points(snr_db), _layers(layers, transform_precoding)
+    num_layers, schemes = sum(layers_per_ue), _numbers("--mcs", mcs, int)
+    if len(schemes) not in (1, len(layers_per_ue)):
+        raise ValueError(f"--mcs must be one index, or one for each UE of --layers {layers}")
 
     import jax
 
@@ -80,7 +84,7 @@ def bler(
         symbols = tuple(_numbers("--dmrs-symbols", dmrs_symbols, int))
     dmrs = nr.Dmrs(symbols, length, transform_precoding=transform_precoding)
     group = nr.UeGroup(dmrs, num_prb, ports=range(num_layers), layers_per_ue=layers_per_ue)
-    pusch = nr.Pusch(group, _numbers("--mcs", mcs, int), mcs_table=mcs_table)  # type: ignore[arg-type]
+    pusch = nr.Pusch(group, schemes, mcs_table=mcs_table)  # type: ignore[arg-type]
     offsets = {"timing_offset": timing_offset, "frequency_offset": frequency_offset}
     tdl = nr.TdlChannel(channel, delay_spread, doppler=doppler, **offsets)
     model = f"{channel} at {delay_spread * 1e9:g} ns" if delay_spread else channel
@@ -141,6 +145,15 @@ def _numbers(flag: str, text: str, kind: type, separator: str = ",") -> list[Any
         raise ValueError(
             f"{flag} must be {wanted} with '{separator}' between them, got {text!r}"
         ) from None
+
+
+def _layers(text: str, transform_precoding: bool) -> list[int]:
+    layers_per_ue = _numbers("--layers", text, int)
+    if transform_precoding and max(layers_per_ue) > 1:
+        raise ValueError(f"--transform-precoding takes one layer a UE, got --layers {text}")
+    if not all(1 <= count <= 4 for count in layers_per_ue) or sum(layers_per_ue) > 8:
+        raise ValueError(f"--layers must be 1 to 4 for each UE, and at most 8 in all, got {text}")
+    return layers_per_ue
 
 
 def _points(text: str) -> list[float]:

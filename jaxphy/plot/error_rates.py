@@ -27,10 +27,8 @@ def bler_curves(curves: BlerCurves, title: str | None = None) -> "Figure":
 
     check_curves(curves)
     order, num_ues = np.argsort(curves.snr_db), curves.num_errors.shape[-1]
-    snr_db, (rate, low, high) = (
-        curves.snr_db[order],
-        (x[:, order] for x in (curves.bler, *curves.interval())),
-    )
+    snr_db = curves.snr_db[order]
+    rate, low, high = (x[:, order] for x in (curves.bler, *curves.interval()))
     figure, panels = plt.subplots(
         1,
         num_ues,

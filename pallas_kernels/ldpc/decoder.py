@@ -61,9 +61,8 @@ def decode(code: Code, effort: Effort, levels: Array) -> tuple[Array, Array]:
     )
     apart = (result[:, None] >> np.array([[[0], [16]]], np.uint32)).astype(jnp.uint16)
     beliefs = lax.bitcast_convert_type(apart, jnp.float16).astype(jnp.int16)
-    return beliefs.reshape(2 * num_pairs, code.num_message_bits)[:num_words], counts.ravel()[
-        :num_words
-    ]
+    beliefs = beliefs.reshape(2 * num_pairs, code.num_message_bits)
+    return beliefs[:num_words], counts.ravel()[:num_words]
 
 
 def _num_rounds(code: Code) -> int:

@@ -31,11 +31,12 @@ def test_a_sweep_of_two_ues_writes_csv_and_a_plot(jaxphy):
 def test_an_interrupted_sweep_keeps_its_finished_points(jaxphy, monkeypatch):
     def sweep(key, pusch, channel, points, *_, callback, **__):
         assert points == [0, 0.1, 0.2, 0.3]
+        assert pusch.group.num_layers == 1
         callback(ONE_POINT)
         raise KeyboardInterrupt
 
     monkeypatch.setattr(nr, "simulate_bler", sweep)
-    status, out, err = jaxphy("bler --snr-db 0:0.3:0.1")
+    status, out, err = jaxphy("bler --snr-db 0:0.3:0.1 --transform-precoding")
     assert status == 130
     assert out.splitlines()[1].startswith("true,2,0,4,1,0.25,")
     assert "interrupted" in err
@@ -59,10 +60,11 @@ def test_results_that_cannot_be_saved_are_printed(jaxphy, monkeypatch):
         ("--snr-db 1;2", "must be numbers"),
         ("--estimators ls", "least_squares,mmse"),
         ("--layers 4,4,4", "at most 8"),
-        ("--mcs 4,5", "each of the group's 1 UEs"),
+        ("--mcs 4,5", "each UE of --layers 2"),
         ("--mcs 40", "mcs must be in"),
         ("--channel TDL-C", "delay_spread"),
-        ("--transform-precoding", "one layer a UE"),
+        ("--transform-precoding --layers 2", "one layer a UE, got --layers 2"),
+        ("--layers 5", "1 to 4 for each UE"),
         ("--out b.txt", "must end in .csv"),
         ("--filters missing.npz", "missing.npz"),
         ("--equalizer ml", "equalizer must be"),

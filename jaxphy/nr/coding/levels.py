@@ -11,6 +11,10 @@ from pallas_kernels.ldpc.code import LEVELS_PER_UNIT, Code
 _EXPONENT_BITS = 0x7F800000
 _MAX_GAIN = 2.0**120
 _TINY = 2.0**-126
+_CERTAIN = 16.0  # Above every code's highest level.
+# Sums of magnitudes for a message bit. Not quite 8 and 10, so that LLRs such as ±1 are on no edge
+# that rounding could move.
+_LEAST_SUM, _AMPLE_SUM = 7.9, 9.9
 
 
 def to_levels(
@@ -29,20 +33,26 @@ def to_levels(
 
 
 def _gain(llr: Float32[Array, "word n"], num_message_bits: int) -> Float32[Array, " word"]:
-    """1 for plausible LLRs. Others get the power of two that makes them so.
-
-    An LLR holds at most a quarter of its magnitude in bits of information. So true ones that can
-    be decoded add up to 4 a message bit, and are left alone. LLRs are turned down only if nearly
-    all are large, going by a mean that the small ones dominate; no true word then needs more.
-    """
+    """1 for plausible LLRs. Others get the power of two that makes them so."""
     magnitude = abs(llr)
+
+    # An LLR holds at most one bit of information, and at most a quarter of its magnitude. So true
+    # ones that can be decoded add up to 4 for each message bit that the certain ones leave open.
+    # Twice that, rounded down to a power of two, leaves them alone.
+    certain = magnitude >= _CERTAIN
+    num_open = jnp.maximum(num_message_bits - certain.sum(axis=1, dtype=jnp.float32), 0)
+    uncertain_sum = jnp.maximum(jnp.where(certain, 0, magnitude).sum(axis=1), _TINY)
+    up = _round_down(_LEAST_SUM * num_open / uncertain_sum)
+
+    # LLRs are turned down only if nearly all are large, so this mean lets the small ones dominate.
     sent = jnp.sign(magnitude)
     count = jnp.maximum(sent.sum(axis=1), 1)
     mean_inverse_root = (sent * lax.rsqrt(jnp.maximum(magnitude, _TINY))).sum(axis=1) / count
-    # Not quite 8 and 10, so that LLRs such as ±1 are on no edge that rounding could move.
-    at_least = _round_down(7.9 * num_message_bits / magnitude.sum(axis=1))
-    at_most = _round_down(9.9 * num_message_bits / count * mean_inverse_root**2)
-    return jnp.maximum(at_least, jnp.minimum(at_most, 1))
+    down = jnp.maximum(
+        _AMPLE_SUM * num_message_bits / count * mean_inverse_root**2,
+        _LEAST_SUM * num_message_bits / magnitude.sum(axis=1),
+    )
+    return jnp.where(up > 1, up, jnp.minimum(_round_down(down), 1))
 
 
 def _round_down(value: Array) -> Array:

@@ -18,6 +18,7 @@ from jaxphy.nr.estimation.least_squares import estimate_least_squares
 from jaxphy.nr.grid.group import UeGroup
 
 NAMES = ("least_squares", "mmse", "adaptive")
+TRUE_CHANNEL = "true"
 # A name, `Filters`, a function of (rx_grid, group), or a finished estimate.
 Estimator = Any
 
@@ -43,6 +44,8 @@ def as_function(
 ) -> Callable[[Any], Any] | None:
     """A function of the grid alone, or None for a finished estimate."""
     if isinstance(estimator, str):
+        if estimator == TRUE_CHANNEL:
+            raise ValueError("only a sweep knows the true channel; pass its array as the estimator")
         checks.choice("estimator", estimator, NAMES)
         estimator = _by_name(estimator, group, spacing, implementation)
     if isinstance(estimator, Filters):

@@ -9,6 +9,8 @@ from jaxtyping import Array, Complex64, Float32
 from jaxphy._core.phasors import squared_magnitude
 from pallas_kernels.equalizer import rules
 
+_LEAST_PIVOT = 2.0**-50  # For a silent layer without noise. Derivatives divide by its square.
+
 
 @jax.numpy_rank_promotion("allow")
 @jax.numpy_dtype_promotion("standard")
@@ -29,9 +31,10 @@ def equalize_with_xla(
 
     # No result depends on the unit, but derivatives would leave float32's range without it.
     power = _diagonal(system)
-    unit = lax.stop_gradient(1 / jnp.maximum(power.max(axis=0) + noise, rules.TINY))
+    level = lax.stop_gradient(power.max(axis=0) + noise)
+    unit = jnp.where(level < rules.TINY, 0, 1 / level)
     system, power, noise = system * unit, power * unit, noise * unit
-    loading = rules.loading(power, noise, zero_forcing)
+    loading = jnp.maximum(rules.loading(power, noise, zero_forcing), _LEAST_PIVOT)
     system = lax.fori_loop(0, len(system), lambda k, x: _eliminate(x, k, loading[k]), system)
     factor, variance = rules.unbias(_diagonal(system), loading, noise)
     return system[:, -1] * factor, variance

@@ -23,6 +23,7 @@ from jaxphy.nr.grid.received import cut_allocation
 from pallas_kernels.equalizer.rules import TINY
 
 Shrinkage = Literal["rblw", "oas"] | None
+Samples = Complex64[Array, "prb antenna symbol subcarrier"]
 
 
 class Noise(Struct):
@@ -74,23 +75,30 @@ def _measure_batch(allocation: Array, h: Array, group: UeGroup, shrinkage: Shrin
 
 
 def _measure(shrinkage: Shrinkage, allocation: Array, h: Array, group: UeGroup) -> Noise:
-    samples = residuals(allocation, h, group)
+    residual = pilot_samples(allocation, group) - expected_pilots(h, group)
+    samples = residual.reshape(group.num_prb, len(allocation), -1)
     covariance = jnp.mean(samples[:, :, None] * samples[:, None].conj(), axis=-1)
     if shrinkage and len(allocation) > 1:
         covariance = _shrink(covariance, samples.shape[-1], shrinkage)
     return Noise(squared_magnitude(samples).mean(), covariance)
 
 
-def residuals(
-    allocation: Array, h: Array, group: UeGroup
-) -> Complex64[Array, "prb antenna sample"]:
-    symbols = group.dmrs.symbols
-    received, pilots = (on_symbols(x, symbols, group) for x in (allocation, dmrs_grid(group)))
-    left = received - jnp.sum(on_symbols(h, symbols, group) * pilots[None], axis=1)
-    by_prb = left.reshape(*left.shape[:2], group.num_prb, SUBCARRIERS_PER_PRB)
+def pilot_samples(allocation: Array, group: UeGroup) -> Samples:
+    """The elements of the DM-RS symbols that carry no data."""
+    return _by_prb(on_symbols(allocation, group.dmrs.symbols, group), group)
+
+
+def expected_pilots(h: Array, group: UeGroup) -> Samples:
+    """What those elements would hold on the channel `h`, without noise."""
+    h, pilots = (on_symbols(x, group.dmrs.symbols, group) for x in (h, dmrs_grid(group)))
+    return _by_prb(jnp.sum(h * pilots[None], axis=1), group)
+
+
+def _by_prb(symbols: Array, group: UeGroup) -> Samples:
+    by_prb = symbols.reshape(*symbols.shape[:2], group.num_prb, SUBCARRIERS_PER_PRB)
     if len(kept := subcarriers_without_data(group.dmrs)) < SUBCARRIERS_PER_PRB:
         by_prb = by_prb[..., kept]
-    return by_prb.transpose(2, 0, 1, 3).reshape(group.num_prb, len(left), -1)
+    return by_prb.transpose(2, 0, 1, 3)
 
 
 @jax.numpy_rank_promotion("allow")
@@ -110,20 +118,22 @@ def _shrink(covariance: Array, num_samples: int, shrinkage: Any) -> Array:
     return covariance - departure * (wanted / jnp.maximum(jnp.maximum(count * spread, wanted), 1))
 
 
-def scale_noise(noise: Noise, variance: Any) -> Noise:
+def scale_noise(noise: Noise, variance: Array) -> Noise:
     """Keep the shape of the covariance, and give it a variance that is known better."""
-    wanted = checks.variances("noise_var", variance)
-    batch = common_batch_shape(noise_var=wanted.shape, rx_grid=noise.variance.shape)
-    return _scale(noise, jnp.broadcast_to(wanted, batch))
+    batch = common_batch_shape(noise_var=variance.shape, rx_grid=noise.variance.shape)
+    return _scale(noise, jnp.broadcast_to(variance, batch))
 
 
 @jax.jit
 @jax.numpy_rank_promotion("allow")
 @jax.numpy_dtype_promotion("standard")
 def _scale(noise: Noise, wanted: Array) -> Noise:
+    # A residual of nothing has no shape, and is taken to be white.
     found = noise.variance[..., None, None, None]
-    unit = lax.stop_gradient(1 / jnp.maximum(found, TINY))
-    shape = noise.covariance * unit / jnp.maximum(found * unit, 0.5)
-    # A residual of nothing has no shape.
-    white = np.eye(shape.shape[-1], dtype=np.complex64)
-    return Noise(wanted, wanted[..., None, None, None] * jnp.where(found < TINY, white, shape))
+    white = np.eye(noise.covariance.shape[-1], dtype=np.complex64)
+    shape, found = (
+        jnp.where(found < TINY, white, noise.covariance),
+        jnp.where(found < TINY, 1, found),
+    )
+    unit = lax.stop_gradient(1 / found)  # It keeps the quotient's derivative in range.
+    return Noise(wanted, wanted[..., None, None, None] * (shape * unit / (found * unit)))

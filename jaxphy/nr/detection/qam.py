@@ -79,9 +79,8 @@ def _modulate(bits: Array, order: int) -> Array:
 @functools.partial(jax.jit, static_argnames=("order", "exact"))
 def _demap(symbols: Array, noise_var: Array, order: int, exact: bool) -> Array:
     values = jnp.stack([symbols.real, symbols.imag], axis=-1)
-    sharpness = jnp.broadcast_to(1 / jnp.maximum(noise_var, _MIN_NOISE_VAR), symbols.shape)[
-        ..., None
-    ]
+    noise_var = jnp.broadcast_to(noise_var, symbols.shape)[..., None]
+    sharpness = 1 / jnp.maximum(noise_var, _MIN_NOISE_VAR)
     labels = list(itertools.product((1, -1), repeat=order // 2))
     # −(value − point)², without the value², which all points share.
     scores = [(2 * point) * values - point**2 for point in map(_amplitude, labels)]

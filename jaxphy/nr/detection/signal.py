@@ -23,7 +23,8 @@ class Signal(Struct):
     """The result of `measure_signal`, for each UE.
 
     Attributes:
-        rsrp: The power on one element at one antenna, summed over the UE's layers.
+        rsrp: The power on one element at one antenna, summed over the UE's layers. It
+            includes the noise in the estimate, so it reads high below an SINR of about 0 dB.
         sinr_db: That over the noise, before equalisation.
         frequency_offset: In Hz, or 0 with one DM-RS position. It wraps where neighbouring
             positions are half a turn apart.
@@ -48,10 +49,8 @@ def measure_signal(
         subcarrier_spacing: In Hz.
     """
     check_group(group)
-    noise, spacing = (
-        checks.variances("noise_var", noise_var),
-        check_subcarrier_spacing(subcarrier_spacing),
-    )
+    noise = checks.variances("noise_var", noise_var)
+    spacing = check_subcarrier_spacing(subcarrier_spacing)
     return _measure_batch(check_estimate(h, group), group, noise, spacing)
 
 

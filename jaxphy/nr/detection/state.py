@@ -26,7 +26,8 @@ class ChannelState(Struct):
 
     Attributes:
         h: The channel on all symbols of the allocation.
-        noise_var: The variance of noise and interference.
+        noise_var: The variance of noise and interference. If it was measured, it includes what
+            the estimator cannot follow, and `error_var` does not.
         error_var: The expected `abs(h - truth) ** 2`. Any of its last four axes may be 1.
         covariance: Of noise and interference, in each PRB.
         signal: Each UE's power, frequency offset and timing.
@@ -61,7 +62,7 @@ def channel_state(
             - a function `(rx_grid, group)`, which also gets `grid_start_prb=` unless that is 0. It
               returns `[..., antenna, layer, position or 14, subcarrier]`, or an object with that
               as `h`, and perhaps with `error_var` and `noise_var`. Without a `noise_var` it runs
-              a second time on slightly more noise, which shows how much of it it takes up;
+              a second time on more noise, which shows how much of it it takes up;
             - such an array or object itself. Without variances it counts as the true channel.
         noise_var: `[...]`, if you know it. None measures it.
         shrinkage: As in `measure_noise`.
@@ -76,23 +77,26 @@ def channel_state(
     function = as_function(estimator, group, start, spacing, implementation)
 
     def checked(result: Any) -> Estimate:
+        if isinstance(result, tuple | dict) and not hasattr(result, "h"):
+            raise ValueError(
+                "an estimator must return an array, or an object with the attribute h and perhaps "
+                f"noise_var and error_var, such as a SimpleNamespace, got {type(result).__name__}"
+            )
         estimate = Estimate.of(result)
         h = check_estimate(estimate.h, group, grid_shape(rx_grid)[-3], "the estimator's h")
         return estimate._replace(h=jnp.asarray(h))
 
     h, error_var, reported = checked(function(rx_grid) if function else estimator)
-    noise = measure_noise(rx_grid, h, group, shrinkage=shrinkage, grid_start_prb=start)
-    variance = reported if noise_var is None else noise_var
+    variance: Any = reported if noise_var is None else noise_var
+    if variance is not None:
+        variance = checks.variances("noise_var", variance)
     if function and reported is None:
-        response = probe(lambda grid: checked(function(grid)).h, rx_grid, h, group, start)
-        if variance is None:
-            variance = noise.variance / response.left_in_residual
-        noise = scale_noise(noise, variance)
-        if error_var is None:
-            error_var = noise.variance[..., None, None, None, None] * response.error_var
-    elif variance is not None:
-        noise = scale_noise(noise, variance)
+        probed = probe(lambda grid: checked(function(grid)).h, rx_grid, h, group, start, variance)
+        variance = probed.noise_var
+        error_var = probed.error_var if error_var is None else error_var
 
+    noise = measure_noise(rx_grid, h, group, shrinkage=shrinkage, grid_start_prb=start)
+    noise = noise if variance is None else scale_noise(noise, variance)
     signal = measure_signal(h, group, noise.variance, subcarrier_spacing=spacing)
     if h.shape[-2] != SYMBOLS_PER_SLOT:
         offset = signal.frequency_offset if follows_offset else None

@@ -13,16 +13,18 @@ from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.dispatch import Implementation
 from jaxphy._core.struct import Struct
-from jaxphy.nr.coding.transport import decode, encode
+from jaxphy.nr.coding.transport import Decoded, decode, encode
 from jaxphy.nr.detection.equalizer import Equalizer, equalize
 from jaxphy.nr.detection.estimators import Estimator
 from jaxphy.nr.detection.mapping import extract_symbols, map_symbols
 from jaxphy.nr.detection.qam import Demapper, demap, modulate
 from jaxphy.nr.detection.signal import Signal
-from jaxphy.nr.detection.state import channel_state
+from jaxphy.nr.detection.state import ChannelState, channel_state
 from jaxphy.nr.grid.group import one_for_each_ue
 from jaxphy.nr.grid.received import cut_allocation
 from jaxphy.nr.link.pusch import Pusch, check_pusch, coding_of_ues
+
+_STATE_OPTIONS = {"noise_var", "shrinkage", "correct_frequency_offset", "subcarrier_spacing"}
 
 
 class Received(Struct):
@@ -95,30 +97,31 @@ def receive(
     """
     check_pusch(pusch)
     check_methods(equalizer, demapper)
-    group, shared = pusch.group, dict[str, Any](implementation=implementation)
-    effort = dict[str, Any](num_iterations=num_iterations, early_stop=early_stop, **shared)
-    earlier = [None] * len(pusch.mcs) if soft_buffer is None else soft_buffer
-    earlier = one_for_each_ue("soft_buffer", earlier, group)
+    _check_options(options)
+    group, way = pusch.group, dict[str, Any](implementation=implementation)
+    effort = dict[str, Any](num_iterations=num_iterations, early_stop=early_stop, **way)
 
     state = channel_state(
-        rx_grid, group, estimator, grid_start_prb=grid_start_prb, **shared, **options
+        rx_grid, group, estimator, grid_start_prb=grid_start_prb, **way, **options
     )
-    equalized = equalize(
-        cut_allocation(rx_grid, group, grid_start_prb),
-        state.h,
-        state.noise_var,
-        error_var=state.error_var,
-        covariance=state.covariance,
-        method=equalizer,
-        **shared,
-    )
-    llr, decoded = [], []
-    for data, (block, rnti, n_id, rv), buffer in zip(
-        extract_symbols(equalized, group), coding_of_ues(pusch), earlier, strict=True
-    ):
-        llr.append(demap(data.symbols, data.noise_var, block.modulation_order, demapper))
-        decoded.append(decode(llr[-1], block, rnti, n_id, rv, buffer, **effort))
+    allocation = cut_allocation(rx_grid, group, grid_start_prb)
+    noise: dict[str, Any] = {"error_var": state.error_var, "covariance": state.covariance}
+    equalized = equalize(allocation, state.h, state.noise_var, **noise, method=equalizer, **way)
+    llr = [
+        demap(ue.symbols, ue.noise_var, block.modulation_order, demapper)
+        for ue, block in zip(extract_symbols(equalized, group), pusch.blocks, strict=True)
+    ]
+    each_ue = zip(llr, coding_of_ues(pusch), _buffers(soft_buffer, pusch), strict=True)
+    decoded = [decode(own, *coding, earlier, **effort) for own, coding, earlier in each_ue]
+    return _gather(decoded, llr, state)
 
+
+def _buffers(soft_buffer: Any, pusch: Pusch) -> Sequence[Any]:
+    buffers = [None] * len(pusch.mcs) if soft_buffer is None else soft_buffer
+    return one_for_each_ue("soft_buffer", buffers, pusch.group)
+
+
+def _gather(decoded: list[Decoded], llr: list[Array], state: ChannelState) -> Received:
     return Received(
         bits=tuple(ue.bits for ue in decoded),
         crc_ok=jnp.stack(jnp.broadcast_arrays(*(ue.crc_ok for ue in decoded)), axis=-1),
@@ -127,6 +130,12 @@ def receive(
         noise_var=state.noise_var,
         signal=state.signal,
     )
+
+
+def _check_options(options: dict[str, Any]) -> None:
+    for name in options.keys() - _STATE_OPTIONS:
+        remedy = f"; set it with pusch.replace({name}=...)" if name in Pusch.__annotations__ else ""
+        raise TypeError(f"receive() got an unexpected keyword argument {name!r}{remedy}")
 
 
 def check_methods(equalizer: Any, demapper: Any) -> None:

@@ -14,13 +14,13 @@ from jaxphy._core import checks
 from jaxphy.nr.channels.fading import MAX_ANTENNAS
 from jaxphy.nr.channels.slots import check_snr
 from jaxphy.nr.channels.tdl import TdlChannel, check_channel
-from jaxphy.nr.detection.estimators import NAMES, Estimator
+from jaxphy.nr.detection.estimators import NAMES, TRUE_CHANNEL, Estimator
 from jaxphy.nr.estimation.filters import Filters
 from jaxphy.nr.grid.elements import data_mask
 from jaxphy.nr.link.chain import check_methods
 from jaxphy.nr.link.curves import BlerCurves
 from jaxphy.nr.link.pusch import Pusch, check_pusch
-from jaxphy.nr.link.trials import TRUE_CHANNEL, Trials
+from jaxphy.nr.link.trials import Trials
 
 ALL_ESTIMATORS = (*NAMES, TRUE_CHANNEL)
 _MAX_COUNT = 2**30

@@ -13,13 +13,12 @@ from jaxtyping import Array, Bool, Float32, Int32, PRNGKeyArray
 from jaxphy.nr.channels.fading import sample_channel
 from jaxphy.nr.channels.slots import apply_channel
 from jaxphy.nr.channels.tdl import TdlChannel
-from jaxphy.nr.detection.estimators import Estimate, Estimator
+from jaxphy.nr.detection.estimators import TRUE_CHANNEL, Estimate, Estimator
 from jaxphy.nr.detection.state import channel_state
 from jaxphy.nr.link.chain import random_bits, receive, transmit
 from jaxphy.nr.link.pusch import Pusch
 
-TRUE_CHANNEL = "true"
-_STATE_OPTIONS = ("correct_frequency_offset", "subcarrier_spacing", "implementation")
+_FOR_THE_ESTIMATE = ("correct_frequency_offset", "subcarrier_spacing", "implementation")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -71,7 +70,7 @@ class Trials:
             h if isinstance(estimator, str) and estimator == TRUE_CHANNEL else estimator,
             noise_var=10 ** (-snr_db / 10) if self.known_noise else None,
             grid_start_prb=self.pusch.group.start_prb,
-            **{name: self.options[name] for name in _STATE_OPTIONS if name in self.options},
+            **{name: self.options[name] for name in _FOR_THE_ESTIMATE if name in self.options},
         )
         errors = state.error_var.mean(axis=1, keepdims=True)
         return Estimate(

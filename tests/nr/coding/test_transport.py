@@ -160,6 +160,13 @@ def test_llrs_of_any_scale_decode(scale):
     np.testing.assert_array_equal(decode(scale * llr, SMALL).bits, BITS)
 
 
+def test_an_infinite_llr_does_not_keep_small_ones_from_being_scaled():
+    coded = nr.encode(BITS, SMALL)
+    llr = 1e-3 * noisy_llr(coded, 0.2)
+    llr[:, 7] = np.inf * signs(coded)[:, 7]
+    np.testing.assert_array_equal(decode(llr, SMALL).bits, BITS)
+
+
 def test_identities_batch_and_traced_mistakes_come_back_as_data():
     rnti = np.int32([[5], [65536]])
     coded = jax.jit(nr.encode)(BITS[:2] * np.uint8([[1], [2]]), SMALL, rnti)

@@ -122,6 +122,18 @@ def test_the_gradient_matches_finite_differences_of_the_textbook_form(run):
     assert slope == pytest.approx((expected(1e-5) - expected(-1e-5)) / 2e-5, rel=2e-3)
 
 
+@pytest.mark.parametrize("method", ["zf", "mmse"])
+def test_a_silent_layer_without_noise_has_a_finite_gradient(method):
+    h = np.zeros((2, 2, 1, 12), np.complex64)
+    h[:, 0] = 1j
+
+    def loss(h):
+        result = nr.equalize(h[:, 0], h, 0.0, method=method, implementation="xla")
+        return nr.demap(result.symbols, result.noise_var, 2)[1].sum()
+
+    assert np.isfinite(jax.jit(jax.grad(loss))(h)).all()
+
+
 def test_more_layers_than_the_kernel_takes_go_to_xla():
     arguments = scene(16, 12)
     assert error_db(equalize(*arguments).symbols, textbook(*arguments, "mmse")[0]) < -70

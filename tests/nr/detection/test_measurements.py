@@ -124,6 +124,49 @@ def test_noise_and_error_are_right_however_much_the_estimator_takes_up(estimator
     )
 
 
+def simulate(group, channel, snr_db):
+    keys = jax.random.split(jax.random.key(1), 60)
+    return jax.device_get(nr.simulate_slot(keys, group, channel, snr_db=snr_db))
+
+
+@pytest.mark.parametrize(
+    ("symbols", "doppler", "noise_var"),
+    [
+        ((2, 11), 20, None),
+        pytest.param((2,), 0, None, marks=pytest.mark.slow),
+        pytest.param((2, 11), 400, None, marks=pytest.mark.slow),
+        pytest.param((2, 11), 20, 1e-3, marks=pytest.mark.slow),
+    ],
+)
+def test_what_an_estimator_cannot_follow_counts_once(symbols, doppler, noise_var):
+    group = nr.UeGroup(nr.Dmrs(symbols), 4, ports=(0, 1, 2, 3))
+    slots = simulate(group, nr.TdlChannel("TDL-C", 300e-9, doppler=doppler), 30.0)
+    state = jax.device_get(
+        jax.jit(lambda x: nr.channel_state(x, group, "least_squares", noise_var=noise_var))(
+            slots.rx_grid
+        )
+    )
+    errors = 4 * np.mean(abs(state.h - slots.h) ** 2)
+    assert errors > 10 * 1e-3
+    assert decibels(state.noise_var.mean() + 4 * state.error_var.mean()) == pytest.approx(
+        decibels(1e-3 + errors), abs=2
+    )
+
+
+@pytest.mark.slow
+def test_an_estimator_that_rounds_gets_its_variances_too(filters):
+    def rounded(rx_grid, group):
+        return jax.numpy.round(16 * nr.estimate_channel(rx_grid, group, filters).h) / 16
+
+    group = nr.UeGroup(nr.Dmrs((2, 11)), 4, ports=(0, 1))
+    slots = simulate(group, nr.TdlChannel("TDL-A30"), 11.0)
+    state = jax.device_get(jax.jit(lambda x: nr.channel_state(x, group, rounded))(slots.rx_grid))
+    assert decibels(state.noise_var) == pytest.approx(-11, abs=0.5)
+    assert decibels(state.error_var) == pytest.approx(
+        decibels(abs(state.h - slots.h) ** 2), abs=1.5
+    )
+
+
 @pytest.mark.parametrize("config_type", [1, 2])
 def test_least_squares_is_exact_on_straight_lines_within_each_precoding_group(config_type):
     group = nr.UeGroup(nr.Dmrs((2,), config_type=config_type), 5, ports=(0, 2), prg_size=2)

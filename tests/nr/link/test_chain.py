@@ -114,6 +114,27 @@ def test_irc_rejects_an_interferer_that_defeats_mmse():
 
 
 @pytest.mark.slow
+def test_irc_rejects_a_ue_that_it_is_not_told_of_on_either_comb(filters):
+    group = nr.UeGroup(nr.Dmrs((2, 11)), 4, ports=[[0, 1], [0, 2]], layers_per_ue=(1, 1))
+    both = nr.Pusch(jax.tree.map(lambda x: x.repeat(3, axis=0), group), mcs=20)
+    bits, _, rx_grid = send(KEYS, both, 30.0)
+    alone = nr.Pusch(nr.UeGroup(group.dmrs, 4), mcs=20)
+    # A tracked delay would follow the stronger of the two on one comb.
+    fixed = functools.partial(nr.estimate_channel, filters=filters, delay="fixed")
+    assert_decoded(nr.receive(rx_grid, alone, fixed, equalizer="irc"), bits[:1])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("equalizer", ["mmse", "irc"])
+def test_a_silent_slot_has_a_finite_gradient(filters, equalizer):
+    def loss(filters):
+        silence = np.zeros((2, 14, 36), np.complex64)
+        return jnp.tanh(llr_of(silence, PUSCH, filters, equalizer=equalizer)).mean()
+
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(jax.jit(jax.grad(loss))(filters)))
+
+
+@pytest.mark.slow
 def test_a_retransmission_combines_for_one_ue_while_the_other_starts_anew():
     first, second = PUSCH.replace(mcs=(16, 3)), PUSCH.replace(mcs=(16, 3), rv=(2, 0))
     bits, fresh = nr.random_bits(KEYS, first), nr.random_bits(KEYS[::-1], first)
@@ -198,6 +219,8 @@ def test_the_gradient_reaches_the_filters_and_training_on_it_lowers_the_cross_en
         (lambda: nr.receive(noise((4, 14, 36)), GROUP), "nr.Pusch"),
         (lambda: nr.receive(noise((4, 14, 24)), PUSCH), "grid_start_prb"),
         (lambda: nr.receive(noise((4, 14, 36)), PUSCH, "ls"), "'least_squares'"),
+        (lambda: nr.receive(noise((4, 14, 36)), PUSCH, "true"), "pass its array"),
+        (lambda: nr.receive(noise((4, 14, 36)), PUSCH, lambda x, _: (x, 1)), "the attribute h"),
         (lambda: nr.receive(noise((4, 14, 36)), PUSCH, None), "a function of"),
         (lambda: nr.receive(noise((4, 14, 36)), PUSCH, lambda x, _: x), "the estimator's h"),
         (lambda: nr.receive(noise((4, 14, 36)), PUSCH, equalizer="ml"), "equalizer must be"),
@@ -206,3 +229,8 @@ def test_the_gradient_reaches_the_filters_and_training_on_it_lowers_the_cross_en
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_an_unknown_keyword_is_named_with_its_place():
+    with pytest.raises(TypeError, match=r"receive.* 'rv'; set it with pusch.replace"):
+        nr.receive(noise((4, 14, 36)), PUSCH, rv=2)
