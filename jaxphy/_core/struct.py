@@ -1,12 +1,18 @@
-"""Immutable pytrees whose constructors may check their arguments."""
+"""Immutable pytrees whose constructors may check their arguments, and how they print."""
 
 import dataclasses
+import textwrap
 from collections.abc import Iterable
-from typing import Any, Self, dataclass_transform
+from typing import Any, Self, TypeVar, dataclass_transform
 
 import jax
 import numpy as np
 from flax import serialization
+
+_Array = jax.Array | np.ndarray | np.generic | jax.ShapeDtypeStruct
+_Class = TypeVar("_Class", bound=type)
+_MAX_VALUES = 12
+_INDENT = 4
 
 
 def static(**options: Any) -> Any:
@@ -14,6 +20,19 @@ def static(**options: Any) -> Any:
     return dataclasses.field(metadata={"pytree_node": False}, **options)
 
 
+def printable(cls: _Class) -> _Class:
+    """Make a dataclass print its public fields, with the shapes of large arrays for their values.
+
+    `repr` is one line; IPython breaks a long one. Any class can choose what it shows, with a method
+    `_shown` that returns the values by name.
+    """
+    target: Any = cls
+    target.__repr__ = lambda self: _one_line(self)
+    target._repr_pretty_ = lambda self, printer, cycle: _pretty(self, printer)
+    return cls
+
+
+@printable
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
 class Struct:
     """A frozen dataclass and pytree, like `flax.struct.PyTreeNode`.
@@ -52,15 +71,67 @@ class Struct:
         """Return a copy with some fields changed, checked like a new one."""
         return type(self)(**(vars(self) | changes))
 
-    def __repr__(self) -> str:
-        names = (field.name for field in dataclasses.fields(self))  # type: ignore[arg-type]
-        fields = (f"{name}={_brief(getattr(self, name))}" for name in names)
-        return f"{type(self).__name__}({', '.join(fields)})"
+
+def _parts(value: Any) -> tuple[str, list[tuple[str, Any]], str] | None:
+    """The opening, the labelled entries and the closing of anything that holds other values."""
+    if hasattr(type(value), "_shown"):
+        fields = value._shown()
+    elif dataclasses.is_dataclass(type(value)):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    elif type(value) is tuple and any(map(_is_compound, value)):
+        return "(", [("", entry) for entry in value], ",)" if len(value) == 1 else ")"
+    else:
+        return None
+    public = [(f"{name}=", entry) for name, entry in fields.items() if not name.startswith("_")]
+    return f"{type(value).__name__}(", public, ")"
 
 
-def _brief(value: Any) -> str:
-    if not isinstance(value, jax.Array | np.ndarray):
-        return repr(value)
-    if value.size > 12 or isinstance(value, jax.core.Tracer):
-        return f"{value.dtype}{list(value.shape)}"
-    return np.array2string(np.asarray(value), separator=", ").replace("\n", "")
+def _is_compound(value: Any) -> bool:
+    return isinstance(value, _Array) or _parts(value) is not None
+
+
+def _one_line(value: Any) -> str:
+    if parts := _parts(value):
+        opening, entries, closing = parts
+        return opening + ", ".join(label + _one_line(x) for label, x in entries) + closing
+    return _array(value) if isinstance(value, _Array) else repr(value)
+
+
+def _pretty(value: Any, printer: Any, label: str = "") -> None:
+    """Write to IPython's printer, which gives each entry a line unless all fit on one."""
+    if parts := _parts(value):
+        opening, entries, closing = parts
+        with printer.group(_INDENT, label + opening, closing):
+            for index, (name, entry) in enumerate(entries):
+                printer.text("," if index else "")
+                printer.breakable(" " if index else "")
+                _pretty(entry, printer, name)
+        return
+    text, room = label + _one_line(value), printer.max_width - printer.indentation - len("),")
+    hanging = " " * (len(label) + 1)
+    lines = textwrap.wrap(text, max(room, 1), subsequent_indent=hanging, break_long_words=False)
+    for index, line in enumerate(lines):
+        if index:
+            printer.break_()
+        printer.text(line)
+
+
+def _array(array: Any) -> str:
+    """The values if they are few and within reach, and otherwise the type and shape."""
+    outline = f"{'float0' if array.dtype == jax.dtypes.float0 else array.dtype}{list(array.shape)}"
+    if isinstance(array, jax.core.Tracer | jax.ShapeDtypeStruct):
+        return outline
+    if isinstance(array, jax.Array) and array.is_deleted():
+        return f"<donated {outline}>"
+    is_here = not isinstance(array, jax.Array) or array.is_fully_addressable
+    is_numeric = array.dtype == bool or jax.dtypes.issubdtype(array.dtype, np.number)
+    is_small = 0 < array.size <= _MAX_VALUES or array.shape == (0,)
+    return _values(np.asarray(array).tolist()) if is_here and is_numeric and is_small else outline
+
+
+def _values(values: Any) -> str:
+    if isinstance(values, list):
+        return f"[{', '.join(map(_values, values))}]"
+    if isinstance(values, float):
+        return repr(float(f"{values:.6g}"))  # Further digits of a float32 are rounding.
+    return f"{values:.6g}" if isinstance(values, complex) else repr(values)

@@ -15,6 +15,7 @@ from jax import lax
 from jax.typing import DTypeLike
 
 from jaxphy._core import checks
+from jaxphy._core.struct import printable
 from jaxphy.tensor import elements
 from jaxphy.tensor.alignment import aligned_stride, check_power_of_two
 
@@ -23,6 +24,7 @@ _MAX_INDEX = 2**31 - 1
 
 
 @jax.tree_util.register_static
+@printable
 @dataclasses.dataclass(frozen=True, init=False)
 class Descriptor:
     """A tensor's named axes, and their strides in a flat buffer. It is static and hashable.

@@ -124,3 +124,15 @@ def test_alignment_helpers_give_fftlibs_values():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_long_descriptor_prints_a_field_to_a_line_in_a_notebook():
+    pretty = pytest.importorskip("IPython.lib.pretty").pretty
+    grid = tensor.Descriptor((3276, 14), "complex_float16", ("subcarrier", "symbol"))
+    assert pretty(grid).splitlines() == [
+        "Descriptor(",
+        "    shape=(3276, 14),",
+        "    dtype='complex_float16',",
+        "    axes=('subcarrier', 'symbol'),",
+        "    strides=(14, 1))",
+    ]
