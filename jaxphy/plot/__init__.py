@@ -1,10 +1,16 @@
-"""Figures. Each function returns a matplotlib `Figure`; matplotlib loads on first use."""
+"""Figures. Each function returns a matplotlib `Figure`; matplotlib loads on first use.
+
+`STYLE` holds their look as matplotlib settings: `plt.rcParams.update(plot.STYLE)` gives it to your
+own figures. The functions themselves change no settings.
+"""
 
 from jaxphy.plot.channels import channel_estimate
 from jaxphy.plot.error_rates import bler_curves
+from jaxphy.plot.style import STYLE
 from jaxphy.plot.triggers import efficiency_scan, score_against_time, unrolled_tank
 
 __all__ = [
+    "STYLE",
     "bler_curves",
     "channel_estimate",
     "efficiency_scan",

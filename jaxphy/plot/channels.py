@@ -7,6 +7,7 @@ from jax.typing import ArrayLike
 
 from jaxphy._core import checks
 from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
+from jaxphy.plot import style
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,25 +40,25 @@ def channel_estimate(
     truth = None if true_channel is None else _like(estimate, true_channel)[antenna, :, position]
     layers = estimate[antenna, :, position]
 
-    figure, (gain, phase) = plt.subplots(2, sharex=True, figsize=(9, 5.5), layout="constrained")
+    figure, (gain, phase) = style.subplots(2, size=(style.WIDTH, 5), sharex=True)
     colours = plt.get_cmap("tab10" if len(layers) <= 10 else "tab20")
     for index, layer in enumerate(layers):
-        gain.plot(_decibels(layer), color=colours(index), label=f"layer {index}")
+        gain.plot(_decibels(layer), color=colours(index), label=f"Layer {index}")
         phase.plot(_turns(layer), color=colours(index))
     for index, layer in enumerate(() if truth is None else truth):
-        label = None if index else "true channel"
-        gain.plot(_decibels(layer), "k--", linewidth=0.7, label=label)
+        label = None if index else "True channel"
+        gain.plot(_decibels(layer), label=label, **style.REFERENCE)
         # Unwrapped apart, the two could slip by a whole turn in a deep fade.
         lead = np.angle(layer * layers[index].conj()) / (2 * np.pi)
-        phase.plot(_turns(layers[index]) + lead, "k--", linewidth=0.7)
+        phase.plot(_turns(layers[index]) + lead, **style.REFERENCE)
 
     time = "symbol" if estimate.shape[2] == SYMBOLS_PER_SLOT else "DM-RS position"
     gain.set(ylabel="Gain (dB)", title=f"Antenna {antenna}, {time} {position}")
     phase.set(ylabel="Unwrapped phase (turns)", xlabel="Subcarrier of the allocation")
     phase.set(xlim=(0, layers.shape[-1] - 1))
     for axes in (gain, phase):
-        axes.grid(alpha=0.3)
-    figure.legend(loc="outside right upper")
+        style.add_grid(axes)
+    style.add_legend(figure)
     return figure
 
 

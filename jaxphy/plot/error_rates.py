@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxphy.nr.link.curves import BlerCurves, check_curves
+from jaxphy.plot import style
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,20 +24,12 @@ def bler_curves(curves: BlerCurves, title: str | None = None) -> "Figure":
 
     A point without errors has no place on the logarithmic axis. A triangle marks its upper limit.
     """
-    import matplotlib.pyplot as plt
-
     check_curves(curves)
     order, num_ues = np.argsort(curves.snr_db), curves.num_errors.shape[-1]
     snr_db = curves.snr_db[order]
     rate, low, high = (x[:, order] for x in (curves.bler, *curves.interval()))
-    figure, panels = plt.subplots(
-        1,
-        num_ues,
-        sharey=True,
-        squeeze=False,
-        figsize=(3 + 4.5 * num_ues, 4.5),
-        layout="constrained",
-    )
+    size = style.WIDTH + 4 * (num_ues - 1), style.HEIGHT
+    figure, panels = style.subplots(1, num_ues, size=size, sharey=True, squeeze=False)
     for ue, axes in enumerate(panels[0]):
         for index, (name, marker) in enumerate(
             zip(curves.estimators, itertools.cycle("osD^P"), strict=False)
@@ -47,7 +40,7 @@ def bler_curves(curves: BlerCurves, title: str | None = None) -> "Figure":
                 snr_db[seen],
                 rate[at][seen],
                 marker=marker,
-                markersize=4,
+                markersize=style.MARKER_SIZE,
                 color=colour,
                 label=_LABELS.get(name, name),
             )
@@ -55,14 +48,14 @@ def bler_curves(curves: BlerCurves, title: str | None = None) -> "Figure":
             axes.plot(snr_db[clean], high[at][clean], "v", color=colour, fillstyle="none")
         axes.set(yscale="log", xlabel="SNR of a layer at an antenna (dB)")
         axes.set_title(f"UE {ue}" if num_ues > 1 else "")
-        axes.grid(alpha=0.3, which="both")
+        style.add_grid(axes, "both")
     first = panels[0, 0]
     # The interval of a lone error would add two empty decades.
     lowest = np.where(rate > 0, rate, high).min()
     first.set(ylabel="Block error rate", ylim=(min(lowest / 3, 0.1), 1.2))
     if (rate == 0).any():
         first.plot([], [], "kv", fillstyle="none", label="No errors: upper limit")
-    figure.legend(*first.get_legend_handles_labels(), loc="outside right center")
+    style.add_legend(panels[0, -1], *first.get_legend_handles_labels())
     if title:
         figure.suptitle(title)
     return figure

@@ -7,6 +7,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxphy._core import checks
+from jaxphy.plot import style
 from jaxphy.trigger import Detector, EfficiencyCurve
 from jaxphy.trigger.geometry.detector import check_detector
 
@@ -38,7 +39,7 @@ def unrolled_tank(
     if pmt.ndim != 1 or times.shape != pmt.shape:
         raise ValueError(f"pmt and time must both be [hit], got {pmt.shape} and {times.shape}")
 
-    figure, axes = _figure(axes, (8, 7))
+    figure, axes = _figure(axes, height=7)
     radius, height = detector.radius / 100, detector.height / 100
     look: dict[str, Any] = {"facecolor": "0.94", "edgecolor": "0.6", "linewidth": 0.7}
     axes.add_patch(Rectangle((-np.pi * radius, -height / 2), 2 * np.pi * radius, height, **look))
@@ -53,6 +54,7 @@ def unrolled_tank(
         dots = axes.scatter(across, up, c=times - times.min(), s=9, cmap="viridis")
         figure.colorbar(dots, ax=axes, shrink=0.6, label="Time from the first hit (ns)")
     axes.set(aspect="equal", xlabel="Along the wall (m)", ylabel="Height, unrolled (m)")
+    axes.grid(False)
     return figure
 
 
@@ -76,19 +78,19 @@ def score_against_time(
     time, score = checks.host_array("time", time, "iuf"), checks.host_array("score", score, "iuf")
     if time.ndim != 1 or time.shape != score.shape:
         raise ValueError(f"time and score must both be [bin], got {time.shape} and {score.shape}")
-    figure, axes = _figure(axes, (9, 3.5))
-    axes.plot(time / 1e3, score, linewidth=0.7, label="score")
+    figure, axes = _figure(axes)
+    axes.plot(time / 1e3, score, linewidth=0.7, label="Score")
     if threshold is not None:
         for index, level in enumerate(np.unique(checks.reals("threshold", threshold))):
-            label = None if index else "threshold"
-            axes.axhline(level, color="k", linestyle="--", linewidth=0.8, label=label)
+            label = None if index else "Threshold"
+            axes.axhline(level, label=label, **style.REFERENCE)
     if triggers is not None:
         found = triggers.trimmed() if hasattr(triggers, "trimmed") else triggers
-        axes.plot(found.time / 1e3, found.score, "v", color="tab:red", label="trigger")
-    axes.set(xlabel="Time (µs)", ylabel="Hits", ylim=(0, None))
+        axes.plot(found.time / 1e3, found.score, "v", color="C3", label="Trigger")
+    axes.set(xlabel="Time (µs)", ylabel="Score (hits)", ylim=(0, None))
     axes.margins(x=0)
-    axes.grid(alpha=0.3)
-    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False)
+    style.add_grid(axes)
+    style.add_legend(axes)
     return figure
 
 
@@ -100,7 +102,7 @@ def efficiency_scan(
     A threshold that gave no false trigger has no rate to draw, and is left out.
     """
     checks.instance("curves", curves, Mapping, "pass the result of scan_efficiency")
-    figure, axes = _figure(axes, (6.5, 4.5))
+    figure, axes = _figure(axes)
     for name, curve in curves.items():
         checks.instance("each of curves", curve, EfficiencyCurve, "use scan_efficiency")
         seen = curve.num_false > 0
@@ -110,20 +112,18 @@ def efficiency_scan(
             100 * curve.efficiency[seen],
             xerr=rate * (1 - np.exp(-1 / np.sqrt(curve.num_false[seen]))),
             fmt="o-",
-            markersize=4,
+            markersize=style.MARKER_SIZE,
             elinewidth=0.6,
             label=_CURVE_LABELS.get(name, name),
         )
     axes.set(xscale="log", xlabel="False triggers (kHz)", ylabel="Efficiency (%)", ylim=(-2, 102))
-    axes.grid(alpha=0.3)
-    axes.legend()
+    style.add_grid(axes)
+    style.add_legend(axes)
     return figure
 
 
-def _figure(axes: "Axes | None", size: tuple[float, float]) -> tuple[Any, "Axes"]:
-    import matplotlib.pyplot as plt
-
-    return plt.subplots(figsize=size, layout="constrained") if axes is None else (axes.figure, axes)
+def _figure(axes: "Axes | None", height: float = style.HEIGHT) -> tuple[Any, "Axes"]:
+    return style.subplots(size=(style.WIDTH, height)) if axes is None else (axes.figure, axes)
 
 
 def _unroll(detector: Detector) -> np.ndarray:

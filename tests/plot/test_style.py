@@ -1,0 +1,40 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+from jaxphy import nr, plot, trigger
+
+CURVES = nr.BlerCurves(("mmse",), np.array([0.0, 1]), np.array([[9, 9]]), np.array([[[5], [0]]]))
+SCAN = {"nhits": trigger.EfficiencyCurve(*np.array([[5], [0.5], [4000], [4]]))}
+
+
+def own_figure():
+    with plt.rc_context():
+        plt.rcParams.update(plot.STYLE)
+        figure, axes = plt.subplots()
+        axes.plot([1, 2], label="Mine")
+        figure.legend(loc="outside right upper")
+    return figure
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        own_figure,
+        lambda: plot.bler_curves(CURVES),
+        lambda: plot.channel_estimate(np.arange(24).reshape(1, 2, 1, 12)),
+        lambda: plot.efficiency_scan(SCAN),
+        lambda: plot.score_against_time([0, 1], [5, 30], threshold=24),
+    ],
+)
+def test_figures_share_a_width_a_grid_and_a_legend_beside_the_data(draw):
+    figure = draw()
+    figure.draw_without_rendering()
+    axes = figure.axes[0]
+    legend, line = axes.get_legend() or figure.legends[0], axes.get_ygridlines()[0]
+    assert figure.get_figwidth() == 8
+    assert (line.get_visible(), line.get_alpha(), legend.get_frame_on()) == (True, 0.3, False)
+    box = legend.get_window_extent()
+    assert axes.bbox.x1 <= box.x0 < box.x1 <= figure.bbox.x1
+    assert not plt.rcParams["axes.grid"]
+    plt.close(figure)
