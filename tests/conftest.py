@@ -9,6 +9,7 @@ from pallas_kernels import launch
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers share one GPU.
 os.environ.setdefault("MPLBACKEND", "agg")
+jax.config.update("jax_num_cpu_devices", 4)  # for tests/devices
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 

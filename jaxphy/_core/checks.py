@@ -21,7 +21,16 @@ _KIND_NAMES = {
 
 
 def is_traced(*values: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+    """Whether the host cannot read a value. One that is partly in other processes counts too."""
+    return any(map(_is_out_of_reach, jax.tree.leaves(values)))
+
+
+def _is_out_of_reach(leaf: Any) -> bool:
+    if isinstance(leaf, jax.core.Tracer):
+        return True
+    return isinstance(leaf, jax.Array) and not (
+        leaf.is_fully_addressable or leaf.is_fully_replicated
+    )
 
 
 def instance(name: str, value: Any, kind: type, remedy: str) -> None:

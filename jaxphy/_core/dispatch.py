@@ -8,7 +8,7 @@ import jax
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxphy._core import checks
+from jaxphy._core import checks, meshes
 from jaxphy._core.linear import partial_jvp
 from pallas_kernels import launch
 
@@ -53,12 +53,12 @@ def dispatch(
 
 
 def _sharding_obstacle(operands: Any) -> str | None:
-    # `vmap` hides the sharding of a batch axis, but not its mesh.
-    meshes = [jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(operands)]
-    axes = {axis for mesh in meshes for axis in mesh.explicit_axes}
-    if axes <= set(jax.sharding.get_abstract_mesh().manual_axes):
+    if not meshes.spans_devices(operands):
         return None
-    return "a kernel runs on one device, so on a mesh with explicit axes it needs jax.shard_map"
+    return (
+        "a kernel runs on one device, so on a mesh it needs jax.shard_map, or explicit axes and "
+        "leading batch axes in place of vmap"
+    )
 
 
 def _varying(function: Callable[..., Result]) -> Callable[..., Result]:

@@ -10,6 +10,7 @@ from jaxphy.cuckoo.columns import as_keys
 from jaxphy.cuckoo.files import load, save
 from jaxphy.cuckoo.keys import Keys
 from jaxphy.cuckoo.operations import InsertInfo, clear, contains, delete, insert, insert_unique
+from jaxphy.cuckoo.shards import ShardedFilter
 from jaxphy.cuckoo.sizing import create
 from jaxphy.cuckoo.table import Filter
 
@@ -17,6 +18,7 @@ __all__ = [
     "Filter",
     "InsertInfo",
     "Keys",
+    "ShardedFilter",
     "as_keys",
     "clear",
     "contains",

@@ -1,133 +1,127 @@
-"""Saved filters: a header, the words, and a SHA-256 of both. See `docs/cuckoo-filter.md`."""
+"""Saved filters: one record, or a header and a record for each shard."""
 
 import functools
 import hashlib
 import os
 import struct
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
+from jax.sharding import Mesh
+from jax.sharding import PartitionSpec as P
 
-from jaxphy._core import checks
+from jaxphy._core import meshes
 from jaxphy._core.atomic import atomic_write
-from jaxphy.cuckoo.sizing import MAX_CAPACITY, MAX_SLOTS
-from jaxphy.cuckoo.table import Filter, check_filter, layout_of
-from pallas_kernels.cuckoo_filter import packed
-from pallas_kernels.cuckoo_filter.layout import AWAY, Layout
+from jaxphy.cuckoo import records
+from jaxphy.cuckoo.shards import ShardedFilter, check_table
+from jaxphy.cuckoo.table import Filter, layout_of
 
-FORMAT_VERSION = 1
-_MAGIC = b"jaxphy-cuckoo\r\n\x1a"
-_HASH_NAME = b"xxh64-seed0"
-_HEADER = struct.Struct("<16sI16s8I")
-_CHECKSUM_BYTES = 32
+_SHARDED_MAGIC = b"jaxphy-shards\r\n\x1a"
+_SHARDED_HEADER = struct.Struct("<16sIIQ")  # magic, version, shards, capacity
 
 
-class _Header(NamedTuple):
-    magic: bytes
-    version: int
-    hash_name: bytes
-    num_buckets: int
-    bucket_size: int
-    tag_bits: int
-    num_overflow_words: int
-    capacity: int
-    num_stored: int
-    num_overflowed: int
-    has_hints: int
+def save(path: str | os.PathLike[str], table: Filter | ShardedFilter) -> None:
+    """Write one filter. A file at `path` is replaced only once the new one is whole.
 
-
-def save(path: str | os.PathLike[str], table: Filter) -> None:
-    """Write one filter. A file at `path` is replaced only once the new one is whole."""
+    With several processes all must call it, and each writes the whole filter.
+    """
     path = _as_path(path)
-    check_filter(table)
-    if checks.is_traced(table):
+    check_table(table)
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(table)):
         raise ValueError("table is needed on the host and cannot be traced; save it outside jit")
-    if batch := table.num_stored.shape:
+    if isinstance(table, Filter) and (batch := table.num_stored.shape):
         raise ValueError(
             f"table is a batch of shape {batch}, and a file holds one filter; save each "
             "jax.tree.map(lambda x: x[i], table)"
         )
-    counts = table.capacity, int(table.num_stored), int(table.num_overflowed), int(table._has_hints)
-    header = _HEADER.pack(_MAGIC, FORMAT_VERSION, _HASH_NAME, *layout_of(table)[:4], *counts)
-    arrays = [np.ascontiguousarray(words, "<u4") for words in (table._words, table._overflow)]
     with atomic_write(path) as file:
-        file.writelines([header, *(words.data for words in arrays), _checksum(header, arrays)])
+        if isinstance(table, Filter):
+            records.write_record(file, table)
+        else:
+            _write_shards(file, table)
 
 
-def load(path: str | os.PathLike[str]) -> Filter:
-    """Read a filter that `save` wrote, of up to 8.1 GiB. A changed or partial file is refused."""
+def load(path: str | os.PathLike[str], *, mesh: Mesh | None = None) -> Filter | ShardedFilter:
+    """Read a filter that `save` wrote, of up to 8.1 GiB a shard. A damaged file is refused.
+
+    A `ShardedFilter` goes on `mesh`, whose size must divide its shards, or else on one device.
+    """
     path = _as_path(path)
+    meshes.check_mesh(mesh)
     with path.open("rb") as file:
-        start = file.read(_HEADER.size)
-        header, layout = _parse(path, start)
-        shapes = (layout.num_buckets, layout.words_per_bucket), (layout.num_overflow_words,)
-        num_words = layout.num_buckets * layout.words_per_bucket + layout.num_overflow_words
-        expected = _HEADER.size + 4 * num_words + _CHECKSUM_BYTES
-        if (size := os.fstat(file.fileno()).st_size) != expected:
-            raise ValueError(f"{path} is damaged: it has {size} bytes, and should have {expected}")
-        arrays = [np.empty(shape, "<u4") for shape in shapes]
-        for words in arrays:
-            file.readinto(words.data)
-        if file.read() != _checksum(start, arrays):
-            raise ValueError(f"{path} is damaged: its contents do not match their checksum")
-    words, overflow = jax.device_put([words.astype(np.uint32, copy=False) for words in arrays])
-    if _count_tags(words, header.tag_bits) != header.num_stored:
-        raise ValueError(f"{path} is damaged: its count of keys does not match its slots")
-    return Filter(
-        num_stored=jnp.int32(header.num_stored),
-        num_overflowed=jnp.int32(header.num_overflowed),
-        _words=words,
-        _overflow=overflow,
-        _has_hints=jnp.bool_(header.has_hints),
-        capacity=header.capacity,
-        tag_bits=header.tag_bits,
-        bucket_size=header.bucket_size,
-    )
-
-
-def _parse(path: Path, start: bytes) -> tuple[_Header, Layout]:
-    if not start.startswith(_MAGIC):
-        found = f"it starts with {start[:16]!r}" if start else "it is empty"
-        raise ValueError(f"{path} is not a saved cuckoo filter: {found}")
-    if len(start) < _HEADER.size:
-        raise ValueError(f"{path} is damaged: it ends within its header")
-    header = _Header(*_HEADER.unpack(start))
-    if header.version != FORMAT_VERSION:
+        start = file.peek()[: len(records.MAGIC)]
+        if start == _SHARDED_MAGIC:
+            return _read_shards(path, file, mesh or Mesh(jax.local_devices()[:1], "device"))
+        if start != records.MAGIC:
+            found = f"it starts with {start!r}" if start else "it is empty"
+            raise ValueError(f"{path} is not a saved cuckoo filter: {found}")
+        table = jax.device_put(records.read_record(path, file)[0])
+    if mesh is not None:
         raise ValueError(
-            f"{path} has format version {header.version}, and this jaxphy reads {FORMAT_VERSION}; "
-            "upgrade it"
+            f"{path} holds one filter, which cannot be split; load it without a mesh, or insert "
+            "the keys again into create(capacity, mesh=mesh)"
         )
-    if (name := header.hash_name.rstrip(b"\0")) != _HASH_NAME:
-        raise ValueError(f"{path} was built with the hash {name!r}, and not {_HASH_NAME!r}")
-    layout = Layout(*header[3:7])
-    num_slots = layout.num_buckets * layout.bucket_size
-    if not (
-        layout.tag_bits in (8, 16, 32)
-        and layout.bucket_size in (4, 8, 16, 32)
-        and layout.num_buckets >= 2
-        and header.num_stored <= num_slots <= MAX_SLOTS
-        and 1 <= layout.num_overflow_words <= MAX_SLOTS // 64
-        and 1 <= header.capacity <= MAX_CAPACITY
-        and header.num_overflowed < 2**31
-    ):
-        raise ValueError(f"{path} is damaged: its header has sizes that no filter has")
-    return header, layout
+    records.check_counts(path, table)
+    return table
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _count_tags(words: jax.Array, tag_bits: int) -> jax.Array:
-    fingerprints = words & ~packed.replicate(jnp.uint32(AWAY), tag_bits)
-    return packed.count_occupied(fingerprints, tag_bits).sum(dtype=jnp.int32)
-
-
-def _checksum(header: bytes, arrays: list[np.ndarray]) -> bytes:
+def _write_shards(file: BinaryIO, table: ShardedFilter) -> None:
+    sizes = table.num_shards, table.capacity
+    header = _SHARDED_HEADER.pack(_SHARDED_MAGIC, records.FORMAT_VERSION, *sizes)
+    file.write(header)
     digest = hashlib.sha256(header)
-    for words in arrays:
-        digest.update(words.data)
-    return digest.digest()
+    for index in range(table.num_shards):
+        digest.update(records.write_record(file, _one_shard(table, index)))
+    file.write(digest.digest())
+
+
+@jax.jit
+def _one_shard(table: ShardedFilter, index: Array) -> Filter:
+    """It reaches every process, and no device has to hold all the shards."""
+    mesh = table.mesh
+
+    def from_its_device(index: Array, own: Array) -> Array:
+        device, position = jnp.divmod(index, len(own))
+        part = jnp.where(
+            device == lax.axis_index(mesh.axis_names), own[position].astype(jnp.uint32), 0
+        )
+        return lax.psum(part, mesh.axis_names).astype(own.dtype)
+
+    def on_device(shards: Filter, index: Array) -> Filter:
+        return jax.tree.map(functools.partial(from_its_device, index), shards)
+
+    run = meshes.on_each_device(on_device, mesh, (meshes.split(mesh), P()), P())
+    return run(table.shards, index)
+
+
+def _read_shards(path: Path, file: BinaryIO, mesh: Mesh) -> ShardedFilter:
+    header = file.read(_SHARDED_HEADER.size)
+    if len(header) < _SHARDED_HEADER.size:
+        raise ValueError(f"{path} is damaged: it ends within its header")
+    _, version, num_shards, capacity = _SHARDED_HEADER.unpack(header)
+    records.check_version(path, version)
+    digest, each = hashlib.sha256(header), []
+    for _ in range(num_shards):
+        shard, checksum = records.read_record(
+            path, file, num_shards, len(header) + records.CHECKSUM_BYTES
+        )
+        digest.update(checksum)
+        each.append(shard)
+    records.check_checksum(path, file, digest.digest())
+    if len({(layout_of(shard), shard.capacity) for shard in each}) != 1:
+        raise ValueError(f"{path} is damaged: its shards do not belong together")
+    if num_shards % mesh.size:
+        raise ValueError(
+            f"{path} has {num_shards} shards, which {mesh.size} devices cannot share; pass a mesh "
+            f"whose size divides {num_shards}"
+        )
+    shards = meshes.place(jax.tree.map(lambda *x: np.stack(x), *each), mesh, meshes.split(mesh))
+    records.check_counts(path, shards)
+    return ShardedFilter(shards, mesh, capacity)
 
 
 def _as_path(path: str | os.PathLike[str]) -> Path:

@@ -3,40 +3,43 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool
 
-from jaxphy._core import checks
+from jaxphy._core import checks, meshes
 from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.dispatch import Implementation, check_implementation, dispatch
-from jaxphy.cuckoo import single, with_xla
+from jaxphy.cuckoo import on_mesh, single, with_xla
 from jaxphy.cuckoo.keys import Keys, check_keys
+from jaxphy.cuckoo.shards import ShardedFilter, check_table
 from jaxphy.cuckoo.single import InsertInfo
-from jaxphy.cuckoo.table import Filter, check_filter
+from jaxphy.cuckoo.table import Filter
 from pallas_kernels.cuckoo_filter.layout import KeyWords
+
+Table = TypeVar("Table", Filter, ShardedFilter)
 
 MAX_KEYS = 2**29  # Twice as many must have an int32 index.
 
 
 def contains(
-    table: Filter, keys: Keys, *, implementation: Implementation = "auto"
+    table: Table, keys: Keys, *, implementation: Implementation = "auto"
 ) -> Bool[Array, "..."]:
     """Whether each key may be in the filter. False is certain; True is wrong at a known rate."""
     return _call(single.contains, table, keys, None, implementation, donate=False)
 
 
 def insert(
-    table: Filter,
+    table: Table,
     keys: Keys,
     mask: Any = None,
     *,
     donate: bool = False,
     implementation: Implementation = "auto",
-) -> tuple[Filter, InsertInfo]:
+) -> tuple[Table, InsertInfo]:
     """Add one copy of each key. Every one is found afterwards, however full the filter is.
 
     Args:
@@ -51,13 +54,13 @@ def insert(
 
 
 def insert_unique(
-    table: Filter,
+    table: Table,
     keys: Keys,
     mask: Any = None,
     *,
     donate: bool = False,
     implementation: Implementation = "auto",
-) -> tuple[Filter, Bool[Array, "..."]]:
+) -> tuple[Table, Bool[Array, "..."]]:
     """Add the keys that are not found, and say which those were. Arguments are as for `insert`.
 
     Of a key's copies in one call, only the first is new. A false positive makes a new key look
@@ -67,13 +70,13 @@ def insert_unique(
 
 
 def delete(
-    table: Filter,
+    table: Table,
     keys: Keys,
     mask: Any = None,
     *,
     donate: bool = False,
     implementation: Implementation = "auto",
-) -> tuple[Filter, Bool[Array, "..."]]:
+) -> tuple[Table, Bool[Array, "..."]]:
     """Remove one copy of each key, and say for which there was one. Arguments are as for `insert`.
 
     Delete only what was inserted: any other key that is a false positive removes a member.
@@ -81,21 +84,21 @@ def delete(
     return _call(single.delete, table, keys, mask, implementation, donate)
 
 
-def clear(table: Filter, *, donate: bool = False) -> Filter:
+def clear(table: Table, *, donate: bool = False) -> Table:
     """Return an empty filter of the same size, with its overflow forgotten."""
-    check_filter(table)
+    check_table(table)
     return _jitted(_zeros, checks.flag("donate", donate))(table)
 
 
 def _call(
     operation: Callable[..., Any],
-    table: Filter,
+    table: Table,
     keys: Keys,
     mask: Any,
     implementation: Implementation,
     donate: bool,
 ) -> Any:
-    check_filter(table)
+    check_table(table)
     check_implementation(implementation)
     check_keys(keys)
     if mask is not None:
@@ -118,12 +121,15 @@ def _jitted(function: Callable[..., Any], donate: bool, *static: str) -> Callabl
     return jax.jit(function, static_argnames=static, donate_argnums=donated, keep_unused=True)
 
 
-def _zeros(table: Filter) -> Filter:
-    return jax.tree.map(jnp.zeros_like, table)
+def _zeros(table: Table) -> Table:
+    empty = jax.tree.map(jnp.zeros_like, table)
+    if isinstance(table, ShardedFilter):
+        return meshes.lay_out(empty, table.mesh, meshes.split(table.mesh))
+    return empty
 
 
 def _over_batch(
-    table: Filter,
+    table: Table,
     keys: Keys,
     mask: Array | None,
     *,
@@ -133,12 +139,21 @@ def _over_batch(
     words = KeyWords(
         keys.low, keys.high, None if mask is None else jnp.broadcast_to(mask, keys.shape)
     )
+    on_one_filter = functools.partial(_on_one_filter, operation, implementation)
+    if isinstance(table, ShardedFilter):
+        _check_count(words.low.size)
+        return on_mesh.run(operation, on_one_filter, table, words)
     batch = table.num_stored.shape
     return map_batch_axes(
-        functools.partial(_on_one_filter, operation, implementation),
+        on_one_filter,
         table=(table, batch),
         keys=(words, keys.shape[:-1] if batch else ()),
     )
+
+
+def _check_count(num_keys: int) -> None:
+    if num_keys > MAX_KEYS:
+        raise ValueError(f"a call takes at most {MAX_KEYS} keys, got {num_keys}; split them")
 
 
 def _on_one_filter(
@@ -146,8 +161,7 @@ def _on_one_filter(
 ) -> Any:
     shape = keys.low.shape
     num_keys = math.prod(shape)
-    if num_keys > MAX_KEYS:
-        raise ValueError(f"a call takes at most {MAX_KEYS} keys, got {num_keys}; split them")
+    _check_count(num_keys)
     row = jax.tree.map(jnp.ravel, keys)
     if num_keys == 0:  # One key of padding spares everything else the empty case.
         row = KeyWords(jnp.zeros(1, jnp.uint32), jnp.zeros(1, jnp.uint32), jnp.zeros(1, jnp.bool_))

@@ -8,11 +8,10 @@ from jax import Array
 
 from jaxphy._core.struct import Struct
 from jaxphy.cuckoo.sizing import comfortable_count
-from jaxphy.cuckoo.table import Filter, layout_of
+from jaxphy.cuckoo.table import MAX_COUNT, Filter, layout_of
 from pallas_kernels.cuckoo_filter.layout import KeyWords
 
 Calls = Any  # the module `with_xla`, or the kernels' `calls`
-_MAX_COUNT = 2**31 - 1
 
 
 class InsertInfo(Struct):
@@ -39,7 +38,7 @@ def insert(calls: Calls, table: Filter, keys: KeyWords) -> tuple[Filter, InsertI
         layout_of(table), table._words, table._overflow, room, keys
     )
     info = InsertInfo(keys.num_wanted() - num_overflowed, num_overflowed)
-    counted = jnp.minimum(num_overflowed, _MAX_COUNT - table.num_overflowed)
+    counted = jnp.minimum(num_overflowed, MAX_COUNT - table.num_overflowed)
     return table.replace(
         num_stored=table.num_stored + info.num_inserted,
         num_overflowed=table.num_overflowed + counted,

@@ -1,17 +1,23 @@
 """How large a filter must be."""
 
+import functools
 import itertools
 import math
-from typing import Any
+from typing import Any, overload
 
+import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh, NamedSharding
 
-from jaxphy._core import checks
+from jaxphy._core import checks, meshes
+from jaxphy.cuckoo.exchange import with_margin
+from jaxphy.cuckoo.shards import ShardedFilter
 from jaxphy.cuckoo.table import Filter
 from pallas_kernels.cuckoo_filter.layout import Layout
 from pallas_kernels.sizes import ceil_div, is_power_of_two
 
 MAX_CAPACITY = 2**30
+MAX_CAPACITY_PER_SHARD = 10**9  # which leaves room for its margin
 MAX_SLOTS = 2**31 - 2**24  # Counts and indices are int32, with room for a grid's last blocks.
 
 # By bucket size. Insertion begins to fail near 0.96, 0.985, 0.995 and 0.998.
@@ -22,13 +28,32 @@ _WORDS_PER_OVERFLOW_WORD = 64
 _FEWEST_OVERFLOW_WORDS = 8
 
 
+@overload
 def create(
     capacity: int,
     tag_bits: int | None = None,
     bucket_size: int | None = None,
     *,
     false_positive_rate: float | None = None,
-) -> Filter:
+    mesh: None = None,
+) -> Filter: ...
+@overload
+def create(
+    capacity: int,
+    tag_bits: int | None = None,
+    bucket_size: int | None = None,
+    *,
+    false_positive_rate: float | None = None,
+    mesh: Mesh,
+) -> ShardedFilter: ...
+def create(
+    capacity: int,
+    tag_bits: int | None = None,
+    bucket_size: int | None = None,
+    *,
+    false_positive_rate: float | None = None,
+    mesh: Mesh | None = None,
+) -> Filter | ShardedFilter:
     """Make an empty filter.
 
     Args:
@@ -37,11 +62,26 @@ def create(
         bucket_size: 4, 8, 16 (the default) or 32 slots a bucket.
         false_positive_rate: The highest rate to allow at `capacity`. The filter is then the
             smallest that meets it, and chooses whichever of the other two is not given.
+        mesh: Devices to spread the filter over, with up to 10⁹ keys of `capacity` on each.
 
     >>> create(1_000_000, false_positive_rate=2e-4)
     Filter(num_stored=0, num_overflowed=0, capacity=1000000, tag_bits=16, bucket_size=4)
     """
-    capacity = checks.static_int("capacity", checks.whole(capacity), 1, MAX_CAPACITY)
+    meshes.check_mesh(mesh)
+    limit = MAX_CAPACITY if mesh is None else mesh.size * MAX_CAPACITY_PER_SHARD
+    capacity = checks.static_int("capacity", checks.whole(capacity), 1, limit)
+    options = tag_bits, bucket_size, false_positive_rate
+    if mesh is None:
+        return _empty(capacity, _smallest_layout(capacity, *options))
+    share = with_margin(capacity, mesh.size)
+    empty = functools.partial(_empty, share, _smallest_layout(share, *options), (mesh.size,))
+    shards = jax.jit(empty, out_shardings=NamedSharding(mesh, meshes.split(mesh)))()
+    return ShardedFilter(shards, mesh, capacity)
+
+
+def _smallest_layout(
+    capacity: int, tag_bits: Any, bucket_size: Any, false_positive_rate: Any
+) -> Layout:
     rate, all_bits, all_sizes = 1.0, [16], [16]
     if false_positive_rate is not None:
         rate = checks.static_real("false_positive_rate", false_positive_rate, 1e-12, 1)
@@ -57,12 +97,16 @@ def create(
             f"false_positive_rate={rate:g} at capacity={capacity} needs {num_slots} slots, and the "
             f"limit is {MAX_SLOTS}; allow a higher rate or longer tags, or split the keys"
         )
+    return layout
+
+
+def _empty(capacity: int, layout: Layout, batch: tuple[int, ...] = ()) -> Filter:
     return Filter(
-        num_stored=jnp.zeros((), jnp.int32),
-        num_overflowed=jnp.zeros((), jnp.int32),
-        _words=jnp.zeros((layout.num_buckets, layout.words_per_bucket), jnp.uint32),
-        _overflow=jnp.zeros(layout.num_overflow_words, jnp.uint32),
-        _has_hints=jnp.zeros((), jnp.bool_),
+        num_stored=jnp.zeros(batch, jnp.int32),
+        num_overflowed=jnp.zeros(batch, jnp.int32),
+        _words=jnp.zeros((*batch, layout.num_buckets, layout.words_per_bucket), jnp.uint32),
+        _overflow=jnp.zeros((*batch, layout.num_overflow_words), jnp.uint32),
+        _has_hints=jnp.zeros(batch, jnp.bool_),
         capacity=capacity,
         tag_bits=layout.tag_bits,
         bucket_size=layout.bucket_size,

@@ -9,6 +9,8 @@ from jaxphy._core import checks
 from jaxphy._core.struct import Struct, static
 from pallas_kernels.cuckoo_filter.layout import BITS_PER_OVERFLOW, Layout
 
+MAX_COUNT = 2**31 - 1
+
 
 class Filter(Struct):
     """An approximate multiset of keys. `create` or `load` makes one.

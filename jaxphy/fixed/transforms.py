@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import jax
@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Int16, Int32
 
 from jaxphy._core import checks
+from jaxphy._core.batching import share_batch
 from jaxphy._core.dispatch import Implementation, check_implementation, dispatch
 from jaxphy._core.struct import Struct
 from jaxphy.fixed import operands, radix2
@@ -164,27 +165,32 @@ def _schedule(shifts: Any, size: int) -> tuple[int, ...] | None:
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))
 def _transform(x: Array, rules: Rules, axis: int, implementation: Implementation) -> Spectrum:
-    rows, batch = _as_rows(x, axis)
-    results = dispatch(
+    transform = functools.partial(
+        dispatch,
         implementation,
-        rows,
         xla=functools.partial(radix2.transform, rules),
         kernel=functools.partial(_with_kernel, rules),
         obstacle=sizes.obstacle(x.shape[axis], x.size),
     )
-    values, exponent, overflows = (result.reshape(batch + result.shape[1:]) for result in results)
+    values, exponent, overflows = _in_rows(transform, x, axis)
     return Spectrum(jnp.moveaxis(values, -2, axis), exponent, overflows)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _trace(x: Array, rules: Rules, axis: int) -> Stages:
-    rows, batch = _as_rows(x, axis)
-    return Stages(*(part.reshape(batch + part.shape[1:]) for part in radix2.trace(rules, rows)))
+    return Stages(*_in_rows(functools.partial(radix2.trace, rules), x, axis))
 
 
-def _as_rows(x: Array, axis: int) -> tuple[Array, tuple[int, ...]]:
+def _in_rows(function: Callable[[Array], Any], x: Array, axis: int) -> list[Array]:
+    """Call `function` on `[row, sample, 2]`, and give its results the batch's axes."""
+
+    def on_device(x: Array) -> list[Array]:
+        batch = x.shape[:-2]
+        results = function(x.reshape(math.prod(batch), *x.shape[-2:]))
+        return [result.reshape(batch + result.shape[1:]) for result in results]
+
     x = jnp.moveaxis(x, axis, -2)
-    return x.reshape(math.prod(x.shape[:-2]), *x.shape[-2:]), x.shape[:-2]
+    return share_batch(on_device, x=(x, x.shape[:-2]))
 
 
 def _with_kernel(rules: Rules, rows: Array) -> list[Array]:

@@ -130,7 +130,7 @@ def nhits_of_run(
 
 @functools.partial(jax.jit, static_argnames="num_slots")
 def _nhits(hits: Hits, detector: Detector, settings: NHits, num_slots: int) -> Triggers:
-    def one_event(hits: Hits, settings: NHits) -> Triggers:
+    def one_event(hits: Hits, detector: Detector, settings: NHits) -> Triggers:
         _, time, fraction = sort_by_time(calibrate(hits, detector))
         # Traced settings can be out of range, and a step of 0 would never end.
         clipped = {name: jnp.clip(getattr(settings, name), *_RANGES[name]) for name in _RANGES}
@@ -143,7 +143,10 @@ def _nhits(hits: Hits, detector: Detector, settings: NHits, num_slots: int) -> T
 
     settings = settings.replace()  # Tree maps bypass the constructor, which broadcasts the leaves.
     return map_batch_axes(
-        one_event, hits=(hits, hits.batch_shape), settings=(settings, settings.batch_shape)
+        one_event,
+        hits=(hits, hits.batch_shape),
+        detector=(detector, ()),
+        settings=(settings, settings.batch_shape),
     )
 
 

@@ -1,9 +1,6 @@
 """The filter under `jit`, `vmap`, `scan`, `grad` and `shard_map`, and updates in place."""
 
 import functools
-import os
-import subprocess
-import sys
 from collections import Counter
 
 import jax
@@ -15,7 +12,6 @@ from jax import lax
 from jaxphy import cuckoo
 from pallas_kernels import launch
 from tests.cuckoo import model
-from tests.vectors import ROOT
 
 UPDATES = [cuckoo.insert, cuckoo.insert_unique, cuckoo.delete]
 
@@ -158,27 +154,18 @@ def test_gradients_pass_beside_a_filter():
 
 @pytest.mark.slow
 def test_filters_and_keys_can_be_spread_over_devices():
-    program = """
-import jax, numpy as np
-from jax.sharding import PartitionSpec as P
-from jaxphy import cuckoo
+    def on_device(keys):
+        table, is_new = cuckoo.insert_unique(cuckoo.create(10), keys)
+        return is_new, cuckoo.contains(cuckoo.delete(table, keys[:1])[0], keys)
 
-def on_device(keys):
-    table, is_new = cuckoo.insert_unique(cuckoo.create(10), keys)
-    return is_new, cuckoo.contains(cuckoo.delete(table, keys[:1])[0], keys)
+    mesh, keys = jax.sharding.Mesh(jax.devices("cpu")[:2], "x"), cuckoo.as_keys([1, 1, 2, 2, 3, 4])
+    sharded = jax.shard_map(on_device, mesh=mesh, in_specs=jax.P("x"), out_specs=jax.P("x"))
+    is_new, found = jax.jit(sharded)(keys)
+    assert (is_new.tolist(), found.tolist()) == ([1, 0, 1, 1, 1, 1], [0, 0, 1, 0, 1, 1])
 
-mesh = jax.sharding.Mesh(np.array(jax.devices()), ("x",))
-sharded = jax.shard_map(on_device, mesh=mesh, in_specs=P("x"), out_specs=P("x"))
-is_new, found = jax.jit(sharded)(cuckoo.as_keys([1, 1, 2, 2, 3, 4]))
-assert is_new.tolist() == [1, 0, 1, 1, 1, 1] and found.tolist() == [0, 0, 1, 0, 1, 1]
-
-keys = jax.device_put(cuckoo.as_keys([1, 1, 2, 2, 3, 4]), jax.sharding.NamedSharding(mesh, P("x")))
-table, _ = cuckoo.insert(cuckoo.create(10), keys, np.arange(6) > 2)
-assert cuckoo.contains(table, keys).tolist() == [0, 0, 1, 1, 1, 1]
-"""
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
-    result = subprocess.run([sys.executable, "-c", program], cwd=ROOT, env=environment, check=False)
-    assert result.returncode == 0
+    keys = jax.device_put(keys, jax.NamedSharding(mesh, jax.P("x")))
+    table, _ = cuckoo.insert(cuckoo.create(10), keys, np.arange(6) > 2)
+    assert cuckoo.contains(table, keys).tolist() == [0, 0, 1, 1, 1, 1]
 
 
 @pytest.mark.skipif(bool(launch.visible_gpus()), reason="there is a GPU")

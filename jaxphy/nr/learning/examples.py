@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import Mesh
 from jax.tree_util import Partial
 from jaxtyping import Array, Float32, PRNGKeyArray
 
@@ -23,10 +24,13 @@ _DATA_REMEDY = (
 )
 
 
-def batch_source(data: Any, batch_size: int) -> Partial:
-    """A function from a key to a batch. It is a pytree, so that `jit` compiles in no examples."""
+def batch_source(data: Any, batch_size: int, mesh: Mesh | None = None) -> Partial:
+    """A function from a key to a batch, or under `shard_map` to this device's share of it.
+
+    It is a pytree, so that `jit` compiles in no examples.
+    """
     if callable(data):
-        return Partial(functools.partial(_simulate, data, batch_size))
+        return Partial(functools.partial(_simulate, data, batch_size, mesh))
     shapes = [getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(data)]
     counts = {shape[0] if shape else 0 for shape in shapes}
     if len(counts) != 1 or 0 in counts:
@@ -35,32 +39,46 @@ def batch_source(data: Any, batch_size: int) -> Partial:
             f"with shapes {shapes[:8]}; {_DATA_REMEDY}"
         )
     stored = jax.tree.map(lambda leaf: jnp.asarray(checks.array("data", leaf, "biufc")), data)
-    return Partial(functools.partial(_choose, counts.pop(), batch_size), stored)
+    return Partial(functools.partial(_choose, counts.pop(), batch_size, mesh), stored)
 
 
-def _simulate(example: Callable[[PRNGKeyArray], Any], batch_size: int, key: PRNGKeyArray) -> Any:
-    return jax.vmap(example)(jax.random.split(key, batch_size))
+def _simulate(
+    example: Callable[[PRNGKeyArray], Any], batch_size: int, mesh: Mesh | None, key: PRNGKeyArray
+) -> Any:
+    return jax.vmap(example)(_own_share(jax.random.split(key, batch_size), mesh))
 
 
-def _choose(count: int, batch_size: int, stored: Any, key: PRNGKeyArray) -> Any:
+def _choose(count: int, batch_size: int, mesh: Mesh | None, stored: Any, key: PRNGKeyArray) -> Any:
     if count <= batch_size:
-        return stored
-    rows = jax.random.randint(key, (batch_size,), 0, count, jnp.int32)
+        return jax.tree.map(lambda leaf: _own_share(leaf, mesh), stored)
+    rows = _own_share(jax.random.randint(key, (batch_size,), 0, count, jnp.int32), mesh)
     return jax.tree.map(lambda leaf: leaf[rows], stored)
 
 
+def _own_share(batch: Array, mesh: Mesh | None) -> Array:
+    if mesh is None:
+        return batch
+    share, left_over = divmod(len(batch), mesh.size)
+    if left_over:
+        raise ValueError(
+            f"a batch of {len(batch)} examples cannot be shared by {mesh.size} devices; make "
+            f"batch_size a multiple of {mesh.size}, and have at least that many examples"
+        )
+    return lax.dynamic_slice_in_dim(batch, share * lax.axis_index(mesh.axis_names), share)
+
+
 def estimation_error_db(
-    model: Any, batch: Any, *, group: UeGroup | None, delay: str
+    model: Any, batch: Any, *, group: UeGroup | None, delay: str, mesh_axes: tuple[str, ...] = ()
 ) -> Float32[Array, ""]:
     """The batch's NMSE at the DM-RS positions. In dB, its gradient does not fade as it falls."""
     rx_grid, h, group = _unpack(batch, group)
     estimate = model(rx_grid, group, delay=delay, grid_start_prb=group.start_prb).h
     truth = _at_positions(checks.as_complex(checks.array("h", h)), group, estimate.shape)
     # The ratio ignores scale, but squares would leave float32's range.
-    peak = lax.stop_gradient(abs(truth).max())
+    peak = lax.pmax(lax.stop_gradient(abs(truth).max()), mesh_axes)
 
     def energy(x: Array) -> Array:
-        return jnp.sum((x.real / peak) ** 2 + (x.imag / peak) ** 2)
+        return lax.psum(jnp.sum((x.real / peak) ** 2 + (x.imag / peak) ** 2), mesh_axes)
 
     return 10 * jnp.log10(energy(estimate - truth) / energy(truth))
 

@@ -10,9 +10,12 @@ import jax
 import numpy as np
 import optax  # type: ignore[import-untyped]
 from flax import nnx
+from jax import lax
+from jax.sharding import Mesh
+from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Float32, PRNGKeyArray
 
-from jaxphy._core import checks
+from jaxphy._core import checks, meshes
 from jaxphy._core.progress import progress_bar
 from jaxphy.nr.grid.group import UeGroup, check_group
 from jaxphy.nr.learning.examples import batch_source, estimation_error_db
@@ -34,6 +37,7 @@ def train_filters(
     batch_size: int = 8,
     optimizer: optax.GradientTransformation | nnx.Optimizer | None = None,
     loss: Loss | None = None,
+    mesh: Mesh | None = None,
     progress: bool = True,
 ) -> Float32[np.ndarray, " step"]:
     """Train `model` in place, and return the loss before each step.
@@ -57,6 +61,8 @@ def train_filters(
             key carries on exactly.
         loss: `loss(model, batch)`, in place of the NMSE in dB. Examples can then be any pytree,
             and `group` and `delay` are unused.
+        mesh: Devices that share each batch, whose size they must divide. The batches and the NMSE
+            are those of one device. A `loss` of your own is averaged over the devices' shares.
         progress: Whether to show a bar on standard error.
 
     Raises:
@@ -68,13 +74,13 @@ def train_filters(
     key = checks.single_key("key", key)
     checks.instance("model", model, nnx.Module, "wrap filters in nr.LearnedFilters(filters)")
     num_steps = checks.static_int("num_steps", checks.whole(num_steps), 1, _MAX_COUNT)
-    source = batch_source(data, checks.static_int("batch_size", batch_size, 1, _MAX_COUNT))
-    objective = _choose_loss(loss, group, delay)
+    meshes.check_mesh(mesh)
+    source = batch_source(data, checks.static_int("batch_size", batch_size, 1, _MAX_COUNT), mesh)
+    objective = _choose_loss(loss, group, delay, mesh.axis_names if mesh else ())
     optimizer = _choose_optimizer(optimizer, model, num_steps)
     graph, state = nnx.split((model, optimizer))
 
-    @jax.jit
-    def step(state: nnx.State, source: Any, key: PRNGKeyArray, count: int) -> tuple[Any, Array]:
+    def update(state: nnx.State, source: Any, key: PRNGKeyArray, count: int) -> tuple[Any, Array]:
         model, optimizer = nnx.merge(graph, state)
         batch = source(jax.random.fold_in(key, count))
         value, gradients = nnx.value_and_grad(objective)(model, batch)
@@ -82,6 +88,9 @@ def train_filters(
             optimizer.update(model, gradients)
         return nnx.state((model, optimizer)), value
 
+    step = jax.jit(update if mesh is None else meshes.on_each_device(update, mesh, (P(),) * 4, P()))
+    if mesh is not None:  # Once, and not at every step.
+        state, source = meshes.replicate((state, source), mesh)
     first, history = int(optimizer.step[...]), []
     with progress_bar(checks.flag("progress", progress)) as bar:
         task = bar.add_task("compiling", total=num_steps)
@@ -93,16 +102,16 @@ def train_filters(
     # The first batch again, to see the last update and to compare like with like.
     final = _check_finite(float(step(state, source, key, first)[1]), num_steps)
     _warn_if_worse(history, final)
-    nnx.update((model, optimizer), state)
+    nnx.update((model, optimizer), state if mesh is None else meshes.take_off(state))
     return np.array(history, np.float32)
 
 
-def _choose_loss(loss: Any, group: UeGroup | None, delay: str) -> Loss:
+def _choose_loss(loss: Any, group: UeGroup | None, delay: str, mesh_axes: tuple[str, ...]) -> Loss:
     checks.choice("delay", delay, ("tracked", "fixed"))
     if loss is not None:
         if not callable(loss):
             raise ValueError(f"loss must be a function of (model, batch), got {loss!r}")
-        return loss
+        return (lambda *arguments: lax.pmean(loss(*arguments), mesh_axes)) if mesh_axes else loss
     if group is not None:
         check_group(group)
         if group.batch_shape:
@@ -110,7 +119,7 @@ def _choose_loss(loss: Any, group: UeGroup | None, delay: str) -> Loss:
                 f"group must be one group, got a batch of shape {group.batch_shape}; to give each "
                 "example its own, pass data=(rx_grid, h, group)"
             )
-    return functools.partial(estimation_error_db, group=group, delay=delay)
+    return functools.partial(estimation_error_db, group=group, delay=delay, mesh_axes=mesh_axes)
 
 
 def _choose_optimizer(optimizer: Any, model: nnx.Module, num_steps: int) -> nnx.Optimizer:

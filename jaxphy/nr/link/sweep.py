@@ -7,10 +7,11 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from jax.typing import ArrayLike
 from jaxtyping import PRNGKeyArray
 
-from jaxphy._core import checks
+from jaxphy._core import checks, meshes
 from jaxphy.nr.channels.fading import MAX_ANTENNAS
 from jaxphy.nr.channels.slots import check_snr
 from jaxphy.nr.channels.tdl import TdlChannel, check_channel
@@ -21,6 +22,7 @@ from jaxphy.nr.link.chain import check_methods
 from jaxphy.nr.link.curves import BlerCurves
 from jaxphy.nr.link.pusch import Pusch, check_pusch
 from jaxphy.nr.link.trials import Trials
+from pallas_kernels.sizes import ceil_div
 
 ALL_ESTIMATORS = (*NAMES, TRUE_CHANNEL)
 _MAX_COUNT = 2**30
@@ -42,6 +44,7 @@ def simulate_bler(
     batch_size: int | None = None,
     known_noise: bool = False,
     subcarrier_spacing: float = 30e3,
+    mesh: Mesh | None = None,
     progress: bool = True,
     callback: Callable[[BlerCurves], Any] | None = None,
     **options: Any,
@@ -64,6 +67,7 @@ def simulate_bler(
         batch_size: Slots in one call. It sets speed and memory, not the draws. None picks one.
         known_noise: Whether the receivers are told the noise variance, or measure it.
         subcarrier_spacing: In Hz.
+        mesh: Devices that share each batch's slots. It does not change the draws either.
         progress: Whether to show a bar on standard error.
         callback: Gets the curves so far after each point.
         options: For `receive`, such as `equalizer`.
@@ -81,22 +85,24 @@ def simulate_bler(
     points, named = _check_points(snr_db), _check_estimators(estimators)
     num_antennas = checks.static_int("num_antennas", num_antennas, 1, MAX_ANTENNAS)
     num_errors, max_slots = _count("num_errors", num_errors), _count("max_slots", max_slots)
+    meshes.check_mesh(mesh)
+    num_devices = mesh.size if mesh else 1
     if batch_size is None:
-        batch_size = _default_batch_size(pusch, num_antennas)
+        batch_size = num_devices * _default_batch_size(pusch, num_antennas)
     trials = Trials(
         pusch,
         channel,
         list(named.values()),
         num_antennas,
-        min(_count("batch_size", batch_size), max_slots),
+        ceil_div(min(_count("batch_size", batch_size), max_slots), num_devices),
         checks.flag("known_noise", known_noise),
         options | {"subcarrier_spacing": subcarrier_spacing},
     )
-    run = jax.jit(trials.__call__)
+    run = jax.jit(trials.__call__ if mesh is None else trials.on_each_device(mesh))
     run.trace(key, np.int32(0), np.float32(0), np.int32(0))  # Mistakes show before the bar does.
 
     def batches(estimator: int, point: int) -> Iterator[np.ndarray]:
-        for first in range(0, max_slots, trials.batch_size):
+        for first in range(0, max_slots, num_devices * trials.batch_size):
             wrong = run(key, np.int32(first), np.float32(points[point]), np.int32(estimator))
             yield np.asarray(wrong)[: max_slots - first]
 

@@ -2,14 +2,17 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.sharding import Mesh
+from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Bool, Float32, Int32, PRNGKeyArray
 
+from jaxphy._core import meshes
 from jaxphy.nr.channels.fading import sample_channel
 from jaxphy.nr.channels.slots import apply_channel
 from jaxphy.nr.channels.tdl import TdlChannel
@@ -62,6 +65,15 @@ class Trials:
         )
         wrong = [(got != sent).any(axis=1) for got, sent in zip(result.bits, bits, strict=True)]
         return jnp.stack(wrong, axis=1) | ~result.crc_ok
+
+    def on_each_device(self, mesh: Mesh) -> Callable[..., Bool[Array, "slot ue"]]:
+        """The same call with a batch for each device, one after the other in the slots' order."""
+
+        def own_batch(key: PRNGKeyArray, first_slot: Array, *settings: Array) -> Array:
+            first_slot += self.batch_size * lax.axis_index(mesh.axis_names)
+            return jnp.concatenate(meshes.gather(self(key, first_slot, *settings), mesh))
+
+        return meshes.on_each_device(own_batch, mesh, (P(),) * 4, P())
 
     def _estimate(self, estimator: Estimator, rx_grid: Array, h: Array, snr_db: Array) -> Estimate:
         state = channel_state(

@@ -3,17 +3,20 @@
 import copy
 import math
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
+from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Float, Int
 
-from jaxphy._core import checks
+from jaxphy._core import checks, meshes
 from jaxphy._core.struct import Struct, static
 from jaxphy.trigger.geometry.detector import Detector, check_detector
 from jaxphy.trigger.geometry.grids import Grid
+from jaxphy.trigger.geometry.shares import Shares
 from jaxphy.trigger.geometry.water import LIGHT_SPEED
 from pallas_kernels.sizes import ceil_div
 from pallas_kernels.vertex_trigger.plan import TILE_VERTICES
@@ -32,6 +35,9 @@ class Search(Struct):
         detector: The PMTs.
         grid: The trial vertices.
         bin_width: In whole ns. None is trunc(√3 · spacing / 4c), as in TriggerApplication.
+        mesh: Devices to search on together. The results are those of one device.
+        shard_over: What each of them takes a share of: "vertices", which also divides the table,
+            or "time".
 
     Attributes:
         vertices: `[vertex, 3]`, in cm.
@@ -46,9 +52,21 @@ class Search(Struct):
     num_water: int = static()
     bin_width: int = static()
     max_flight_time: int = static()
+    mesh: Mesh | None = static()
+    shard_over: str = static()
 
-    def __init__(self, detector: Detector, grid: Grid, bin_width: int | None = None) -> None:
+    def __init__(
+        self,
+        detector: Detector,
+        grid: Grid,
+        bin_width: int | None = None,
+        *,
+        mesh: Mesh | None = None,
+        shard_over: Literal["vertices", "time"] = "vertices",
+    ) -> None:
         check_detector(detector)
+        checks.choice("shard_over", shard_over, ("vertices", "time"))
+        meshes.check_mesh(mesh)
         checks.instance(
             "grid", grid, Grid, "use symmetric_grid(detector), or Grid(points, spacing)"
         )
@@ -62,9 +80,10 @@ class Search(Struct):
         bin_width = checks.static_int("bin_width", bin_width, 1, MAX_BIN_WIDTH)
         vertices = checks.host_array("grid", grid.positions, "f")
         table = _flight_times(checks.host_array("detector", detector.positions, "f"), vertices)
-        with jax.ensure_compile_time_eval():
-            self._set(_table=jax.device_put(table), vertices=checks.leaf(vertices, np.float32))
         self._set(num_water=grid.num_water, bin_width=bin_width, max_flight_time=int(table.max()))
+        self._set(vertices=checks.leaf(vertices, np.float32), mesh=mesh, shard_over=shard_over)
+        with jax.ensure_compile_time_eval():
+            self._set(_table=self._placed(table))
         self._set_detector(detector)
 
     @property
@@ -74,7 +93,7 @@ class Search(Struct):
     @property
     def flight_times(self) -> Int[Array, "vertex pmt"]:
         """In whole ns, as int16."""
-        return self._table[:, : self.num_vertices].T
+        return with_whole_table(self)._table[:, : self.num_vertices].T
 
     def num_bins(self, duration: float) -> int:
         """How many bins, from bin 0, hold every hit from time 0 to `duration` ns."""
@@ -91,9 +110,30 @@ class Search(Struct):
             raise ValueError(
                 "only a detector with the same PMT positions can be replaced; make a new Search"
             )
-        changed = copy.copy(self)
+        changed = self._with()
         changed._set_detector(detector)
         return changed
+
+    def _with(self, **fields: Any) -> Self:
+        changed = copy.copy(self)
+        changed._set(**fields)
+        return changed
+
+    @property
+    def _shares(self) -> Shares:
+        return Shares(self.num_vertices, self.num_water, self.mesh.size if self.mesh else 1)
+
+    @property
+    def _table_spec(self) -> P:
+        is_cut = self.mesh is not None and self.shard_over == "vertices"
+        return meshes.split(self.mesh, axis=1) if is_cut else P()  # type: ignore[arg-type]
+
+    def _placed(self, table: np.ndarray) -> Array:
+        if self.mesh is None:
+            return jax.device_put(table)
+        if self.shard_over == "vertices":
+            table = table[:, self._shares.vertex_of_column]
+        return meshes.place(table, self.mesh, self._table_spec)
 
     def _set_detector(self, detector: Detector) -> None:
         noise = detector.expected_noise(2 * self.bin_width)
@@ -108,6 +148,19 @@ class Search(Struct):
 
 def check_search(search: Any) -> None:
     checks.instance("search", search, Search, "make one with Search(detector, grid)")
+
+
+def with_whole_table(search: Search) -> Search:
+    """The same search with every vertex on each of its devices, as the single stages need it."""
+    if search._table_spec == P():
+        return search
+    return search._with(_table=_gather_table(search), shard_over="time")
+
+
+@jax.jit
+def _gather_table(search: Search) -> Array:
+    table = meshes.lay_out(search._table, search.mesh, P())  # type: ignore[arg-type]
+    return table[:, search._shares.column_of_vertex]
 
 
 def _flight_times(pmts: np.ndarray, vertices: np.ndarray) -> np.ndarray:

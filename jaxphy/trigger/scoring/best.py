@@ -25,6 +25,7 @@ from jaxphy.trigger.scoring.methods import (
     check_method,
 )
 from jaxphy.trigger.scoring.pairs import Pairs, chunk_size
+from jaxphy.trigger.scoring.sharded import on_its_devices, score_in_shares
 from jaxphy.trigger.scoring.window import choose_window
 from pallas_kernels.launch import varying_like
 
@@ -95,23 +96,25 @@ def _best_vertices(
     num_bins: int,
     implementation: Implementation,
 ) -> BestVertices:
-    split, end, ranking = search.num_water, search.num_vertices, method._ranking
-    classes = tuple(filter(None, (range(split), range(split, end))))
-    plan = plan_for(search, num_bins, classes)
-    obstacle = plan.obstacle(num_hits=hits.pmt.shape[-1])
-    if not isinstance(method, Plain):
-        obstacle = f"there is no kernel for {type(method).__name__}"
+    each_event = functools.partial(_each_event, num_bins, implementation)
+    return on_its_devices(each_event, search, hits, first_bin, method)
 
-    def one_event(raw: Hits, first_bin: Array) -> BestVertices:
+
+def _each_event(
+    num_bins: int,
+    implementation: Implementation,
+    search: Search,
+    hits: Hits,
+    first_bin: Array,
+    method: Method,
+) -> BestVertices:
+    ranking = method._ranking
+
+    def one_event(raw: Hits, first_bin: Array, search: Search, method: Method) -> BestVertices:
         hits = calibrate(raw, search.detector)
-        by_class = dispatch(
-            implementation,
-            *(hits, search, first_bin, method),
-            xla=lambda *operands: [_best_with_xla(own, num_bins, *operands) for own in classes],
-            kernel=lambda *operands: best_with_kernel(plan, *operands[:3]),
-            obstacle=obstacle,
-        )
-        best = functools.reduce(functools.partial(_better, ranking), by_class)
+        score = functools.partial(_best_of_each_class, implementation, method, hits)
+        by_class = score_in_shares(score, ranking, search, first_bin, num_bins)
+        best = functools.reduce(ranking.better, by_class)
         edges = (first_bin + jnp.arange(1, num_bins + 1, dtype=jnp.int32)) * search.bin_width
         outside = (hits.time < edges[0] - search.bin_width) | (
             hits.time + search.max_flight_time >= edges[-1] + search.bin_width
@@ -126,12 +129,35 @@ def _best_vertices(
         )
 
     return map_batch_axes(
-        one_event, hits=(hits, hits.batch_shape), first_bin=(first_bin, first_bin.shape)
+        one_event,
+        hits=(hits, hits.batch_shape),
+        first_bin=(first_bin, first_bin.shape),
+        search=(search, ()),
+        method=(method, ()),
     )
 
 
-def _better(ranking: Ranking, a: Scores, b: Scores) -> Scores:
-    return jax.tree.map(functools.partial(jnp.where, ranking.prefers(a, b)), a, b)
+def _best_of_each_class(
+    implementation: Implementation,
+    method: Method,
+    hits: Hits,
+    search: Search,
+    first_bin: Array,
+    num_bins: int,
+) -> list[Scores]:
+    split, end = search.num_water, search.num_vertices
+    classes = tuple(filter(None, (range(split), range(split, end))))
+    plan = plan_for(search, num_bins, classes)
+    obstacle = plan.obstacle(num_hits=hits.pmt.shape[-1])
+    if not isinstance(method, Plain):
+        obstacle = f"there is no kernel for {type(method).__name__}"
+    return dispatch(
+        implementation,
+        *(hits, search, first_bin, method),
+        xla=lambda *operands: [_best_with_xla(own, num_bins, *operands) for own in classes],
+        kernel=lambda *operands: best_with_kernel(plan, *operands[:3]),
+        obstacle=obstacle,
+    )
 
 
 def _best_with_xla(
@@ -156,7 +182,7 @@ def _best_with_xla(
         )
 
     def improve(best: Scores, first: Array) -> tuple[Scores, None]:
-        return _better(ranking, best_of_chunk(first), best), None
+        return ranking.better(best_of_chunk(first), best), None
 
     shapes = jax.eval_shape(best_of_chunk, members.start)
     worst = jax.tree.map(lambda x: jnp.full(x.shape, -1, x.dtype), shapes)

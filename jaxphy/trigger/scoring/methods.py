@@ -1,8 +1,10 @@
 """Ways to score a vertex in a pair of time bins."""
 
+import functools
 import math
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
@@ -33,6 +35,9 @@ class Ranking(NamedTuple):
     def prefers(self, a: Scores, b: Scores) -> Array:
         on_a_tie = a.vertex < b.vertex if self.lowest_wins_ties else a.vertex > b.vertex
         return jnp.where(self.merit(a) == self.merit(b), on_a_tie, self.merit(a) > self.merit(b))
+
+    def better(self, a: Scores, b: Scores) -> Scores:
+        return jax.tree.map(functools.partial(jnp.where, self.prefers(a, b)), a, b)
 
 
 class Plain(Struct):

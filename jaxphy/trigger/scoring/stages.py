@@ -15,10 +15,11 @@ from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.dispatch import Implementation, check_implementation, dispatch
 from jaxphy.trigger.geometry.detector import Detector, check_detector
-from jaxphy.trigger.geometry.search import Search, check_search
+from jaxphy.trigger.geometry.search import Search, check_search, with_whole_table
 from jaxphy.trigger.hits import PADDING, Hits, calibrate, check_hits, is_invalid
 from jaxphy.trigger.scoring.kernel import count_with_kernel, plan_for
 from jaxphy.trigger.scoring.pairs import NO_BIN, Pairs, bins_of, chunk_size
+from jaxphy.trigger.scoring.sharded import on_its_devices
 from jaxphy.trigger.scoring.window import choose_window
 
 
@@ -53,7 +54,8 @@ def time_bins(hits: Hits, search: Search, vertex: ArrayLike | None = None) -> In
         `[*event, *vertex, hit]`. `NO_BIN` for padding, for masked and unknown PMTs, and for a
         traced vertex that does not exist.
     """
-    return _time_bins(hits, search, _check(hits, search, vertex))
+    search, indices = _check(hits, search, vertex)
+    return _time_bins(hits, search, indices)
 
 
 def histogram(
@@ -74,7 +76,7 @@ def histogram(
         for an event with a traced hit that is invalid, and for a traced vertex that does not exist.
     """
     check_implementation(implementation)
-    indices = _check(hits, search, vertex)
+    search, indices = _check(hits, search, vertex)
     first, num_bins = choose_window(hits, search, first_bin, num_bins)
     return _histogram(hits, search, indices, first, num_bins, vertex is None, implementation)
 
@@ -92,37 +94,41 @@ def mean_positions(
     Returns:
         `[*event, *vertex, bin, 3]`. NaN where the histogram is not above 0.
     """
-    indices = _check(hits, search, vertex)
+    search, indices = _check(hits, search, vertex)
     first, num_bins = choose_window(hits, search, first_bin, num_bins)
     return _mean_positions(hits, search, indices, first, num_bins)
 
 
-def _check(hits: Hits, search: Search, vertex: Any) -> Any:
+def _check(hits: Hits, search: Search, vertex: Any) -> tuple[Search, Any]:
     check_search(search)
     check_hits(hits, search.detector)
     if vertex is None:
-        return np.arange(search.num_vertices, dtype=np.int32)
-    return checks.integers("vertex", vertex, 0, search.num_vertices - 1)
+        vertex = np.arange(search.num_vertices)
+    return with_whole_table(search), checks.integers("vertex", vertex, 0, search.num_vertices - 1)
 
 
 @jax.jit
 def _light_vectors(hits: Hits, detector: Detector, points: Array) -> Array:
-    def one_event(hits: Hits) -> Array:
+    def one_event(hits: Hits, detector: Detector, points: Array) -> Array:
         pmt = calibrate(hits, detector).pmt
         pmts = jnp.where(pmt[:, None] == PADDING, jnp.nan, detector.positions[pmt])
         return lax.expand_dims(pmts, range(points.ndim - 1)) - points[..., None, :]
 
-    return map_batch_axes(one_event, hits=(hits, hits.batch_shape))
+    return map_batch_axes(
+        one_event, hits=(hits, hits.batch_shape), detector=(detector, ()), points=(points, ())
+    )
 
 
 @jax.jit
 def _time_bins(hits: Hits, search: Search, vertex: Array) -> Array:
-    def one_event(hits: Hits) -> Array:
+    def one_event(hits: Hits, search: Search, vertex: Array) -> Array:
         bins = bins_of(calibrate(hits, search.detector), search, vertex.ravel()).T
         bins = bins.reshape(vertex.shape + hits.pmt.shape)
         return jnp.where(_exists(search, vertex)[..., None], bins, NO_BIN)
 
-    return map_batch_axes(one_event, hits=(hits, hits.batch_shape))
+    return map_batch_axes(
+        one_event, hits=(hits, hits.batch_shape), search=(search, ()), vertex=(vertex, ())
+    )
 
 
 @functools.partial(jax.jit, static_argnames=("num_bins", "whole", "implementation"))
@@ -168,14 +174,21 @@ def _each_event(
     first_bin: Array,
     invalid: float,
 ) -> Array:
-    def one_event(hits: Hits, first_bin: Array) -> Array:
+    def one_event(search: Search, vertex: Array, hits: Hits, first_bin: Array) -> Array:
         result = compute(calibrate(hits, search.detector), search, vertex, first_bin)
         valid = _exists(search, vertex) & ~is_invalid(hits, search.detector).any()
         return jnp.where(lax.expand_dims(valid, range(valid.ndim, result.ndim)), result, invalid)
 
-    return map_batch_axes(
-        one_event, hits=(hits, hits.batch_shape), first_bin=(first_bin, first_bin.shape)
-    )
+    def all_events(search: Search, vertex: Array, hits: Hits, first_bin: Array) -> Array:
+        return map_batch_axes(
+            one_event,
+            search=(search, ()),
+            vertex=(vertex, ()),
+            hits=(hits, hits.batch_shape),
+            first_bin=(first_bin, first_bin.shape),
+        )
+
+    return on_its_devices(all_events, search, vertex, hits, first_bin)
 
 
 def _by_vertex(

@@ -49,7 +49,7 @@ def apply_thresholds(best: BestVertices, search: Search, rules: Rules | None = N
     """Select the bins in which a vertex scores above the threshold of its class."""
     checks.instance("best", best, BestVertices, "pass the result of best_vertices")
     check_search(search)
-    return _each_entry(_apply_thresholds, best, check_rules(rules), search)
+    return _each_entry(_apply_thresholds, best, check_rules(rules), search._with(_table=None))
 
 
 def coalesce(candidates: Candidates, rules: Rules | None = None) -> Candidates:
@@ -94,7 +94,7 @@ def _each_entry(
 ) -> Candidates:
     rules = rules.replace()  # Tree maps bypass the constructor, which broadcasts the leaves.
 
-    def one_entry(bins: PerBin, rules: Rules) -> Candidates:
+    def one_entry(bins: PerBin, rules: Rules, shared: tuple[Any, ...]) -> Candidates:
         candidates = stage(bins, rules, *shared)
         return candidates.replace(valid=candidates.valid & in_range(rules))
 
@@ -102,6 +102,7 @@ def _each_entry(
         one_entry,
         events=(bins, bins.num_missed_hits.shape),
         rules=(rules, rules.batch_shape),
+        shared=(shared, ()),
     )
 
 

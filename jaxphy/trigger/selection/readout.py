@@ -76,7 +76,9 @@ def read_out(
 def _read_out(
     hits: Hits, triggers: Triggers, detector: Detector, start: Any, end: Any, overlap: bool
 ) -> Readout:
-    def one_event(hits: Hits, triggers: Triggers, start: Array, end: Array) -> Readout:
+    def one_event(
+        hits: Hits, triggers: Triggers, detector: Detector, start: Array, end: Array
+    ) -> Readout:
         order, time, fraction = sort_by_time(calibrate(hits, detector))
         at = triggers.time, fraction_of(triggers)
         first = count_before(time, fraction, subtract_time(*at, *split_time(-start)))
@@ -94,6 +96,7 @@ def _read_out(
         one_event,
         hits=(hits, hits.batch_shape),
         triggers=(triggers, triggers.num_triggers.shape),
+        detector=(detector, ()),
         window_start=(start, start.shape),
         window_end=(end, end.shape),
     )

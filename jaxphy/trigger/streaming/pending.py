@@ -11,7 +11,9 @@ from jaxphy.trigger.streaming.state import Position
 
 
 class PendingSearch:
-    def __init__(self, segmenter: Segmenter, pool: Executor, position: Position) -> None:
+    """Without a pool, the segments are searched one after another."""
+
+    def __init__(self, segmenter: Segmenter, pool: Executor | None, position: Position) -> None:
         self._segmenter, self._pool, self._position = segmenter, pool, position
         self._in_flight: list[Future[np.ndarray]] = []
 
@@ -27,9 +29,11 @@ class PendingSearch:
         start = self._position.next_bin
         segments, next_bin = self._segmenter.plan(backlog, start, stop, more_follows)
         find_peaks = self._segmenter.find_peaks
-        if len(segments) == 1 and not more_follows:  # Handing it to a thread would only cost time.
-            self._in_flight.append(done := Future[np.ndarray]())
-            done.set_result(find_peaks(segments[0]))
+        # Handing a lone segment to a thread would only cost time.
+        if self._pool is None or (len(segments) == 1 and not more_follows):
+            for segment in segments:
+                self._in_flight.append(done := Future[np.ndarray]())
+                done.set_result(find_peaks(segment))
         else:
             self._in_flight += [self._pool.submit(find_peaks, segment) for segment in segments]
         self._position = self._position._replace(next_bin=next_bin)

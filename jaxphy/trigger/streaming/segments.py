@@ -42,8 +42,10 @@ class Segmenter:
     def __init__(
         self, search: Search, rules: Rules, method: Method, implementation: Implementation
     ) -> None:
-        device = min(search.vertices.devices(), key=lambda device: device.id)
-        self._operands = jax.device_put((search, rules, method), device)
+        device = min(search._table.devices(), key=lambda device: device.id)
+        self._operands = search, rules, method
+        if search.mesh is None:
+            self._operands = jax.device_put(self._operands, device)
         self._implementation = implementation
         self._width = search.bin_width
         self.reach, self.gate_reach, threshold = _whole_numbers(search, rules).tolist()

@@ -101,7 +101,9 @@ class Stream:
         self._segmenter = Segmenter(search, rules, checked_method, implementation)
         num_threads = min(os.cpu_count() or 1, _MAX_THREADS)
         self._checkers = ThreadPoolExecutor(num_threads, "jaxphy-check")
-        self._searchers = ThreadPoolExecutor(num_threads, "jaxphy-search")
+        # The devices of a mesh must all get their calls in one order.
+        in_parallel = search.mesh is None
+        self._searchers = ThreadPoolExecutor(num_threads, "jaxphy-search") if in_parallel else None
 
     @property
     def num_hits(self) -> int:

@@ -1,0 +1,82 @@
+"""Each operation on a `ShardedFilter`, in terms of the same operation on one filter."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.sharding import PartitionSpec as P
+
+from jaxphy._core import meshes
+from jaxphy.cuckoo import single
+from jaxphy.cuckoo.exchange import exchange
+from jaxphy.cuckoo.shards import ShardedFilter, shard_of
+from jaxphy.cuckoo.single import InsertInfo
+from jaxphy.cuckoo.table import Filter
+from pallas_kernels.cuckoo_filter.layout import KeyWords
+
+OnOneFilter = Callable[[Filter, KeyWords], Any]
+
+
+def run(
+    operation: Callable[..., Any], on_one_filter: OnOneFilter, table: ShardedFilter, keys: KeyWords
+) -> Any:
+    """Return what `operation` does for one filter. Every device gets all the answers."""
+    mesh, shape = table.mesh, keys.low.shape
+    on_device = functools.partial(_on_device, operation, on_one_filter, mesh)
+    by_device = meshes.split(mesh)
+    shards, answers, info = meshes.on_each_device(
+        on_device, mesh, (by_device, by_device), (by_device, P(), P())
+    )(table.shards, _in_equal_parts(keys, mesh))
+    answers = answers.ravel()[: math.prod(shape)].reshape(shape)
+    if operation is single.contains:
+        return answers
+    return table.replace(shards=shards), info if operation is single.insert else answers
+
+
+def _in_equal_parts(keys: KeyWords, mesh: meshes.AnyMesh) -> KeyWords:
+    """Keys that the devices can share by their first axis stay where they are."""
+    size = keys.low.size
+    if size and keys.low.ndim and len(keys.low) % mesh.size == 0:
+        return keys
+    padding = -size % mesh.size if size else mesh.size
+    whole = meshes.lay_out(_with_mask(keys), mesh, P())
+    return jax.tree.map(lambda words: jnp.pad(words.ravel(), (0, padding)), whole)
+
+
+def _with_mask(keys: KeyWords) -> KeyWords:
+    return keys._replace(mask=jnp.ones_like(keys.low, jnp.bool_)) if keys.mask is None else keys
+
+
+def _on_device(
+    operation: Callable[..., Any],
+    on_one_filter: OnOneFilter,
+    mesh: meshes.AnyMesh,
+    shards: Filter,
+    keys: KeyWords,
+) -> tuple[Filter, Array, InsertInfo]:
+    keys = _with_mask(jax.tree.map(jnp.ravel, keys))
+    # A device has several shards only if the filter was made for more devices.
+    num_own = len(shards.num_stored)
+    num_shards = num_own * mesh.size
+
+    def serve(shards: Filter, received: KeyWords) -> tuple[Filter, Array]:
+        which = shard_of(received.low, received.high, num_shards) % num_own
+        masks = received.mask[None] & (which[None] == jnp.arange(num_own, dtype=jnp.int32)[:, None])
+        result = jax.vmap(lambda shard, mask: on_one_filter(shard, received._replace(mask=mask)))(
+            shards, masks
+        )
+        shards, answers = (shards, result) if operation is single.contains else result
+        return shards, (masks if operation is single.insert else masks & answers).any(0)
+
+    target = shard_of(keys.low, keys.high, num_shards) // num_own
+    in_order = operation is single.insert_unique  # Only there does the first copy of a key differ.
+    updated, answers = exchange(serve, shards, keys, target, mesh, in_order)
+
+    gained = (updated.num_stored - shards.num_stored).sum(dtype=jnp.int32)
+    num_inserted, num_wanted = lax.psum((gained, keys.num_wanted()), mesh.axis_names)
+    info = InsertInfo(num_inserted, num_wanted - num_inserted)
+    return updated, meshes.gather(answers, mesh), info

@@ -1,0 +1,87 @@
+"""A filter that is spread over the devices of a mesh."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh
+from jaxtyping import Float, Int, Int32, UInt32
+
+from jaxphy._core.struct import Struct, static
+from jaxphy.cuckoo.table import MAX_COUNT, Filter, check_filter
+from pallas_kernels.cuckoo_filter.hashing import multiply_by_halves, xxh64
+
+
+class ShardedFilter(Struct):
+    """Filters that each own a share of all possible keys. `create` with a mesh makes one.
+
+    Every call takes it in place of a `Filter`. Its counts are totals, and stop at 2³¹ − 1.
+
+    Attributes:
+        shards: A batch of filters, sharded over the mesh.
+        mesh: Their devices.
+        capacity: The number of keys that all of them together were sized for.
+    """
+
+    shards: Filter
+    mesh: Mesh = static()
+    capacity: int = static()
+
+    @property
+    def num_shards(self) -> int:
+        return len(self.shards.num_stored)
+
+    @property
+    def tag_bits(self) -> int:
+        return self.shards.tag_bits
+
+    @property
+    def bucket_size(self) -> int:
+        return self.shards.bucket_size
+
+    @property
+    def num_slots(self) -> int:
+        return self.num_shards * self.shards.num_slots
+
+    @property
+    def num_bytes(self) -> int:
+        return self.num_shards * self.shards.num_bytes
+
+    @property
+    def num_stored(self) -> Int[Array, ""]:
+        return _total(self.shards.num_stored)
+
+    @property
+    def num_overflowed(self) -> Int[Array, ""]:
+        return _total(self.shards.num_overflowed)
+
+    @property
+    def load(self) -> Float[Array, ""]:
+        return self.shards.load.mean()
+
+    @property
+    def false_positive_rate(self) -> Float[Array, ""]:
+        return self.shards.false_positive_rate.mean()
+
+
+def check_table(table: Filter | ShardedFilter) -> None:
+    if not isinstance(table, ShardedFilter):
+        return check_filter(table)
+    check_filter(table.shards)
+    batch = table.shards.num_stored.shape
+    if len(batch) != 1 or batch[0] % table.mesh.size:
+        raise ValueError(
+            f"table has shards of shape {batch} for {table.mesh.size} devices; a ShardedFilter "
+            "cannot be stacked or indexed"
+        )
+
+
+def shard_of(
+    low: UInt32[Array, "..."], high: UInt32[Array, "..."], count: int
+) -> Int32[Array, "..."]:
+    """A key's hash decides its bucket and tag, so that of its complement decides its shard."""
+    return multiply_by_halves(xxh64(~low, ~high)[0], np.uint32(count)).astype(jnp.int32)
+
+
+def _total(counts: Array) -> Array:
+    exact = jnp.minimum(counts.sum(dtype=jnp.uint32), MAX_COUNT).astype(jnp.int32)
+    return jnp.where(counts.sum(dtype=jnp.float32) < 1.5 * MAX_COUNT, exact, MAX_COUNT)
