@@ -83,7 +83,8 @@ def importable(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("importable")
-def test_examples_in_the_docs_run(tmp_path):
+def test_examples_in_the_docs_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "4")
     pages = [re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S) for page in PAGES]
     assert any(pages)
     # Each page has a namespace of its own.

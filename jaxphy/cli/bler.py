@@ -29,6 +29,7 @@ def bler(
         int, Option(min=0, max=2**31 - 1, help="Picks the bits, channels and noise.")
     ] = 0,
     batch_size: Annotated[int | None, Option(min=1, help="Slots in one call.")] = None,
+    implementation: Annotated[str, Option(help="auto, xla or pallas.")] = "auto",
     out: Annotated[Path | None, Option(help="A CSV file, in place of standard output.")] = None,
     plot: Annotated[Path | None, Option(help="Where to save a plot.")] = None,
     num_prb: Annotated[int, _in("Transmitter", "Width of the allocation.")] = 12,
@@ -41,7 +42,9 @@ def bler(
         str | None, _in("Transmitter", "2,11; above 4 layers 2,3,10,11.")
     ] = None,
     transform_precoding: Annotated[bool, _in("Transmitter", "DFT-s-OFDM.")] = False,
-    subcarrier_spacing: Annotated[float, _in("Transmitter", "In Hz.")] = 30e3,
+    subcarrier_spacing_khz: Annotated[
+        float, _in("Transmitter", "Such as 15 or 30.", min=15, max=960)
+    ] = 30.0,
     channel: Annotated[str, _in("Channel", "A fixed profile, or TDL-A to TDL-E.")] = "TDL-B100",
     delay_spread: Annotated[float | None, _in("Channel", "Of TDL-A to TDL-E, in seconds.")] = None,
     doppler: Annotated[float, _in("Channel", "The largest Doppler shift, in Hz.")] = 100.0,
@@ -106,11 +109,12 @@ def bler(
             max_slots=max_slots,
             batch_size=batch_size,
             known_noise=known_noise,
-            subcarrier_spacing=subcarrier_spacing,
+            subcarrier_spacing=1e3 * subcarrier_spacing_khz,
             callback=lambda curves: so_far.update(curves=curves),
             equalizer=equalizer,
             demapper=demapper,
             num_iterations=num_iterations,
+            implementation=implementation,
         )
     except KeyboardInterrupt:
         if so_far:

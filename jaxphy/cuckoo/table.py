@@ -52,17 +52,6 @@ class Filter(Struct):
         """
         return _false_positive_rate(self)
 
-    def __repr__(self) -> str:
-        sizes = (
-            f"capacity={self.capacity}, tag_bits={self.tag_bits}, bucket_size={self.bucket_size}"
-        )
-        if checks.is_traced(self) or not hasattr(self.num_stored, "tolist"):
-            return f"Filter({sizes})"
-        if isinstance(self.num_stored, Array) and self.num_stored.is_deleted():
-            return f"Filter(<donated>, {sizes})"
-        stored, overflowed = self.num_stored.tolist(), self.num_overflowed.tolist()
-        return f"Filter(num_stored={stored}, num_overflowed={overflowed}, {sizes})"
-
 
 def layout_of(table: Filter) -> Layout:
     num_buckets, num_overflow_words = table._words.shape[-2], table._overflow.shape[-1]

@@ -67,6 +67,7 @@ def test_results_that_cannot_be_saved_are_printed(jaxphy, monkeypatch):
         ("--layers 5", "1 to 4 for each UE"),
         ("--out b.txt", "must end in .csv"),
         ("--filters missing.npz", "missing.npz"),
+        ("--implementation cuda --estimators true", "implementation must be"),
         ("--equalizer ml", "equalizer must be"),
         ("--num-iterations 0 --estimators true", "num_iterations"),
     ],

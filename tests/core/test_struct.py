@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from flax import serialization
 
-from jaxphy import nr
+from jaxphy import nr, trigger
 from jaxphy._core.struct import Struct, printable
+from tests.trigger import small
 
 GROUP = nr.UeGroup(nr.Dmrs((2, 11)), 4, ports=(0, 1), n_id=41)
 
@@ -131,3 +132,12 @@ def test_other_classes_can_print_alike():
 
     assert repr(Plain(np.zeros(50, np.int32))) == "Plain(hits=int32[50])"
     assert pretty([Choosy()]) == "[Choosy(num_hits=3)]"
+
+
+def test_host_results_print_their_shapes():
+    curves = nr.BlerCurves(("mmse",), np.zeros(20), np.ones((1, 20), int), np.ones((1, 20, 1), int))
+    assert repr(curves).startswith("BlerCurves(estimators=('mmse',), snr_db=float64[20], ")
+    stream = trigger.Stream(small.search(), tolerance=7)
+    assert repr(stream).startswith("Stream(num_hits=0, num_late_hits=0, tolerance=7, rules=Rules(")
+    assert repr(stream.flush()) == "StreamTriggers(time=[], score=[], vertex=[], num_late_hits=0)"
+    assert "dark_rate=4.2," in repr(trigger.Parameters({"dark_rate": 4.2}))

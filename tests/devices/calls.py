@@ -148,3 +148,4 @@ CALLS = {
     "stages": Call(other_stages, events),
     "cuckoo": Call(update, filters_and_keys, (*CUCKOO_KERNELS, "wipe_hints")),
 }
+WITH_KERNELS = [name for name, call in CALLS.items() if call.kernels]

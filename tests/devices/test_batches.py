@@ -11,10 +11,9 @@ from jax.sharding import AxisType, NamedSharding
 from jaxphy import cuckoo, nr, trigger
 from tests import reference
 from tests.devices import calls
-from tests.devices.calls import CALLS
+from tests.devices.calls import CALLS, WITH_KERNELS
 from tests.trigger import small
 
-WITH_KERNELS = [name for name, call in CALLS.items() if call.kernels]
 # Each form but the first is one more compilation of everything.
 FORMS = ["explicit", "shard_map", "auto"]
 

@@ -55,7 +55,7 @@ def check_link(mesh, _):
 
 
 def check_trigger(mesh, _):
-    pmt, time = small.data()
+    pmt, time = small.data(duration=6000, num_events=4)
     expected = small.rows(trigger.find_triggers(trigger.as_hits(pmt, time), small.search()))
     assert expected
 

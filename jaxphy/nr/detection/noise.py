@@ -30,11 +30,11 @@ class Noise(Struct):
     """The result of `measure_noise`.
 
     Attributes:
-        variance: Of noise and interference on one element, over all PRBs and antennas.
+        noise_var: Of noise and interference on one element, over all PRBs and antennas.
         covariance: Between the antennas, in each PRB.
     """
 
-    variance: Float32[Array, "..."]
+    noise_var: Float32[Array, "..."]
     covariance: Complex64[Array, "... prb antenna antenna"]
 
 
@@ -120,7 +120,7 @@ def _shrink(covariance: Array, num_samples: int, shrinkage: Any) -> Array:
 
 def scale_noise(noise: Noise, variance: Array) -> Noise:
     """Keep the shape of the covariance, and give it a variance that is known better."""
-    batch = common_batch_shape(noise_var=variance.shape, rx_grid=noise.variance.shape)
+    batch = common_batch_shape(noise_var=variance.shape, rx_grid=noise.noise_var.shape)
     return _scale(noise, jnp.broadcast_to(variance, batch))
 
 
@@ -129,7 +129,7 @@ def scale_noise(noise: Noise, variance: Array) -> Noise:
 @jax.numpy_dtype_promotion("standard")
 def _scale(noise: Noise, wanted: Array) -> Noise:
     # A residual of nothing has no shape, and is taken to be white.
-    found = noise.variance[..., None, None, None]
+    found = noise.noise_var[..., None, None, None]
     white = np.eye(noise.covariance.shape[-1], dtype=np.complex64)
     shape, found = (
         jnp.where(found < TINY, white, noise.covariance),

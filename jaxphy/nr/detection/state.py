@@ -97,10 +97,10 @@ def channel_state(
 
     noise = measure_noise(rx_grid, h, group, shrinkage=shrinkage, grid_start_prb=start)
     noise = noise if variance is None else scale_noise(noise, variance)
-    signal = measure_signal(h, group, noise.variance, subcarrier_spacing=spacing)
+    signal = measure_signal(h, group, noise.noise_var, subcarrier_spacing=spacing)
     if h.shape[-2] != SYMBOLS_PER_SLOT:
         offset = signal.frequency_offset if follows_offset else None
         h = interpolate_time(h, group, frequency_offset=offset, subcarrier_spacing=spacing)
     errors = check_error_var(0.0 if error_var is None else error_var, h.shape)
-    errors = jnp.broadcast_to(errors, noise.variance.shape + errors.shape[-4:])
-    return ChannelState(h, noise.variance, errors, noise.covariance, signal)
+    errors = jnp.broadcast_to(errors, noise.noise_var.shape + errors.shape[-4:])
+    return ChannelState(h, noise.noise_var, errors, noise.covariance, signal)

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from fractions import Fraction
+from typing import Any
 
 import jax
 import numpy as np
@@ -77,6 +78,13 @@ class Carrier:
             frequency=checks.static_real("frequency", frequency, 0, _MAX_FREQUENCY),
             extended_cp=bool(extended_cp),
         )
+
+    def replace(self, **changes: Any) -> "Carrier":
+        """Return a copy with some fields changed, checked like a new one.
+
+        It keeps the FFT size, unless given `fft_size=None`.
+        """
+        return dataclasses.replace(self, **changes)
 
     @property
     def sample_rate(self) -> float:

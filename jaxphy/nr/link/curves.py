@@ -6,8 +6,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxphy._core import checks
+from jaxphy._core.struct import printable
 
 
+@printable
 @dataclasses.dataclass(frozen=True, eq=False)
 class BlerCurves:
     """The result of `simulate_bler`, in NumPy arrays.

@@ -26,7 +26,10 @@ _FOR_THE_ESTIMATE = ("correct_frequency_offset", "subcarrier_spacing", "implemen
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Trials:
-    """What stays the same throughout a sweep. `options` are those of `receive`."""
+    """What stays the same throughout a sweep. `batch_size` is one device's share of a call.
+
+    `options` are those of `receive`.
+    """
 
     pusch: Pusch
     channel: TdlChannel

@@ -10,6 +10,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from jaxphy._core import checks
+from jaxphy._core.struct import printable
 from jaxphy.trigger.files.text import at_line, parse_number, read_lines
 from jaxphy.trigger.geometry.detector import MAX_DARK_RATE, MAX_LENGTH, Detector
 from jaxphy.trigger.geometry.grids import Grid, cartesian_grid, cylindrical_grid
@@ -74,6 +75,7 @@ _HEADER = re.compile(r"(name|parameter|key|setting)s?\W+values?", re.IGNORECASE)
 _ENTRY = re.compile(r'"?([^\s,;=:"]+)"?\s*[,;=:]?\s*"?(.*?)"?')
 
 
+@printable
 class Parameters:
     """TriggerApplication's parameters, as the settings that reproduce its results.
 
@@ -91,8 +93,8 @@ class Parameters:
         renamed = {_SYNONYMS[name]: value for name, value in given.items() if name in _SYNONYMS}
         self.values: Mapping[str, Any] = MappingProxyType(defaults | given | renamed)
 
-    def __repr__(self) -> str:
-        return f"Parameters({dict(self.values)})"
+    def _shown(self) -> Mapping[str, Any]:
+        return self.values
 
     @property
     def dark_rate(self) -> float | None:

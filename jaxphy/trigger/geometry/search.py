@@ -125,8 +125,9 @@ class Search(Struct):
 
     @property
     def _table_spec(self) -> P:
-        is_cut = self.mesh is not None and self.shard_over == "vertices"
-        return meshes.split(self.mesh, axis=1) if is_cut else P()  # type: ignore[arg-type]
+        if self.mesh is not None and self.shard_over == "vertices":
+            return meshes.split(self.mesh, axis=1)
+        return P()
 
     def _placed(self, table: np.ndarray) -> Array:
         if self.mesh is None:

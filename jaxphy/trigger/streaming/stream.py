@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from jaxphy._core import checks
 from jaxphy._core.dispatch import Implementation, check_implementation
+from jaxphy._core.struct import printable
 from jaxphy.trigger.geometry.search import Search, check_search
 from jaxphy.trigger.scoring.methods import Cone, Directions, check_method
 from jaxphy.trigger.selection.rules import Rules, check_rules
@@ -26,6 +27,7 @@ _MAX_TOLERANCE = 10**12  # ns
 _MAX_THREADS = 12
 
 
+@printable
 @dataclasses.dataclass(frozen=True, eq=False)
 class StreamTriggers:
     """Triggers in order of time, as NumPy arrays. Add two to join them.
@@ -68,6 +70,7 @@ class StreamTriggers:
         return pack(every, len(self), **{name: jnp.asarray(x) for name, x in columns.items()})
 
 
+@printable
 class Stream:
     """Finds the triggers in a run of any length. They do not depend on how it is cut into chunks.
 
@@ -104,6 +107,14 @@ class Stream:
         # The devices of a mesh must all get their calls in one order.
         in_parallel = search.mesh is None
         self._searchers = ThreadPoolExecutor(num_threads, "jaxphy-search") if in_parallel else None
+
+    def _shown(self) -> dict[str, object]:
+        return {
+            "num_hits": self.num_hits,
+            "num_late_hits": self.num_late_hits,
+            "tolerance": self._state.tolerance,
+            "rules": self._state.rules,
+        }
 
     @property
     def num_hits(self) -> int:

@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array
 
 from jaxphy._core import checks
+from jaxphy._core.struct import printable
 from jaxphy.trigger.geometry.search import Search, check_search
 from jaxphy.trigger.hits import Hits, as_hits
 from jaxphy.trigger.scoring.best import best_vertices
@@ -28,6 +29,7 @@ from pallas_kernels.sizes import ceil_div
 _EVENTS_PER_SLICE = 25
 
 
+@printable
 @dataclasses.dataclass(frozen=True, eq=False)
 class EfficiencyCurve:
     """One trigger at each of several thresholds.

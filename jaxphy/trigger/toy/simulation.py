@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from jaxphy._core import checks
+from jaxphy._core.struct import printable
 from jaxphy.trigger.geometry.detector import MAX_LENGTH, Detector, check_detector
 from jaxphy.trigger.geometry.water import CHERENKOV_ANGLE, LIGHT_SPEED
 
@@ -17,6 +18,7 @@ _MAX_HITS = 2**30
 Seed = int | np.random.Generator
 
 
+@printable
 @dataclasses.dataclass(frozen=True, eq=False)
 class Simulation:
     """Hits in order of time, and the events behind them, as NumPy arrays.

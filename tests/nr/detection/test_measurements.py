@@ -50,7 +50,7 @@ def test_covariance_is_that_of_the_residual_at_any_scale(shrinkage, dmrs, subcar
             scale * rx_grid, scale * h, group, shrinkage=shrinkage, grid_start_prb=4
         )
         assert error_db(np.asarray(found.covariance, complex) / scale**2, expected) < -90
-        assert float(found.variance) / scale**2 == pytest.approx(
+        assert float(found.noise_var) / scale**2 == pytest.approx(
             np.mean(abs(samples) ** 2), rel=1e-4
         )
 

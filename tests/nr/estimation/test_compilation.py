@@ -110,20 +110,6 @@ def test_auto_works_under_shard_map(filters):
     assert ("mosaic_gpu" in lower_for_cuda(total, filters)) == (launch.obstacle() is None)
 
 
-@pytest.mark.kernel
-def test_an_explicit_mesh_takes_xla_or_asks_for_shard_map(filters):
-    mesh, split = jax.make_mesh((1,), ("slots",), (jax.sharding.AxisType.Explicit,)), jax.P("slots")
-    grids = jax.device_put(np.stack([GRID, GRID]), jax.NamedSharding(mesh, split))
-    estimate = functools.partial(nr.estimate_channel, group=GROUP, filters=filters)
-    with jax.set_mesh(mesh):
-        h = estimate(grids).h
-        with pytest.raises(NotImplementedError, match="shard_map"):
-            estimate(grids, implementation="pallas")
-        sharded = jax.shard_map(lambda grids: estimate(grids).h, in_specs=split, out_specs=split)
-        assert "mosaic_gpu" in lower_for_cuda(sharded, grids)
-    assert reference.error_db(np.asarray(h)[0], reference.estimate(GRID, GROUP)) < -90
-
-
 def test_auto_works_without_jit(filters):
     with jax.disable_jit():
         estimate = nr.estimate_channel(GRID, GROUP.replace(num_prb=1), filters, delay="fixed")

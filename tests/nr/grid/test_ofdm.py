@@ -33,6 +33,13 @@ def vector_case(name):
     return carrier, int(case["slot"]), case["grid"], unitary, case["cp"]
 
 
+def test_a_replaced_carrier_is_checked_again():
+    assert SMALL.replace(num_prb=4) == nr.Carrier(30e3, 4, 128, frequency=3.50001e9)
+    assert SMALL.replace(num_prb=273, fft_size=None).fft_size == 4096
+    with pytest.raises(ValueError, match="such as 4096, got 128"):
+        SMALL.replace(num_prb=273)
+
+
 def radio_samples(*shape, seed=0):
     return np.random.default_rng(seed).integers(-32768, 32768, (*shape, 2), np.int16)
 
