@@ -25,6 +25,11 @@ def is_traced(*values: Any) -> bool:
     return any(map(_is_out_of_reach, jax.tree.leaves(values)))
 
 
+def is_transformed(*values: Any) -> bool:
+    """Whether a value belongs to `jit`, `vmap` or the like, and so must not outlive the call."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
 def _is_out_of_reach(leaf: Any) -> bool:
     if isinstance(leaf, jax.core.Tracer):
         return True

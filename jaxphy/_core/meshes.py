@@ -77,7 +77,7 @@ def gather(tree: Tree, mesh: AnyMesh) -> Tree:
     return lax.all_gather(tree, mesh.axis_names, to="invarying")
 
 
-def place(tree: Tree, mesh: Mesh, spec: P) -> Tree:
+def place(tree: Any, mesh: Mesh, spec: P) -> Any:
     """Put host arrays on a mesh. With several processes, each must have the same values."""
     sharding = NamedSharding(mesh, spec)
     return jax.tree.map(

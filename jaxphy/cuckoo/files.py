@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
-from jaxphy._core import meshes
+from jaxphy._core import checks, meshes
 from jaxphy._core.atomic import atomic_write
 from jaxphy.cuckoo import records
 from jaxphy.cuckoo.shards import ShardedFilter, check_table
@@ -31,7 +31,7 @@ def save(path: str | os.PathLike[str], table: Filter | ShardedFilter) -> None:
     """
     path = _as_path(path)
     check_table(table)
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(table)):
+    if checks.is_transformed(table):
         raise ValueError("table is needed on the host and cannot be traced; save it outside jit")
     if isinstance(table, Filter) and (batch := table.num_stored.shape):
         raise ValueError(

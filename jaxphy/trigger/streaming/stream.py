@@ -95,7 +95,7 @@ class Stream:
         check_search(search)
         check_implementation(implementation)
         rules, checked_method = check_rules(rules), check_method(method)
-        if checks.is_traced(search, rules, method) or rules.batch_shape:
+        if checks.is_transformed(search, rules, method) or rules.batch_shape:
             raise ValueError("a Stream takes one set of rules, and runs outside jit and vmap")
         tolerance = checks.static_int("tolerance", checks.whole(tolerance), 0, _MAX_TOLERANCE)
         start = Position.at_start(search.bin_width)
