@@ -1,6 +1,6 @@
 """Where kernels can run, how large their grids should be, and how they are started.
 
-With `lanes`, this is the only module that knows Mosaic GPU or the version of JAX.
+Only this module and `lanes` know Mosaic GPU or the version of JAX.
 """
 
 import functools

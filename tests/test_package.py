@@ -57,8 +57,8 @@ def test_imports_run_one_way():
 
 def test_only_lanes_and_launch_know_mosaic():
     imports = [*imports_of("jaxphy"), *imports_of("pallas_kernels")]
-    users = {path.name for path, name in imports if re.search("mosaic|mlir", name)}
-    assert users == {"lanes.py", "launch.py"}
+    users = {path.relative_to(ROOT) for path, name in imports if re.search("mosaic|mlir", name)}
+    assert {path.parts[1] for path in users} == {"lanes", "launch.py"}
 
 
 def test_importing_touches_no_device_and_no_heavy_library():

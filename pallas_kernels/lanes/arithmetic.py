@@ -1,0 +1,96 @@
+"""Arithmetic that Pallas lacks."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from pallas_kernels.complex_pair import Complex
+from pallas_kernels.lanes import ptx
+from pallas_kernels.launch import interpreted
+
+
+def count_ones(value: Array) -> Array:
+    if interpreted.value:
+        return lax.population_count(value)
+    return ptx.run("popc.b32 $0, $1;", [value], [value.dtype])[0]
+
+
+def divide(value: Array, divisor: int | Array) -> tuple[Array, Array]:
+    """The quotient and remainder of a value in 0..2²⁰ by a positive divisor."""
+    if interpreted.value or isinstance(divisor, int):
+        quotient = lax.div(*jnp.broadcast_arrays(value, jnp.asarray(divisor, jnp.int32)))
+    else:
+        # There is no integer divider. The half keeps the float's error from crossing an integer.
+        operands = [value.astype(jnp.float32) + 0.5, divisor.astype(jnp.float32)]
+        rounded_down = "{ .reg .f32 q; div.approx.ftz.f32 q, $1, $2; cvt.rzi.s32.f32 $0, q; }"
+        (quotient,) = ptx.run(rounded_down, operands, [jnp.int32])
+    return quotient, value - quotient * divisor
+
+
+def multiply_high(value: Array, factor: Any) -> Array:
+    """The upper 32 bits of a product of uint32s."""
+    factor = jnp.asarray(factor, jnp.uint32)
+    if interpreted.value:
+        return lax.mulhi(value, factor)
+    return ptx.run("mul.hi.u32 $0, $1, $2;", [value, factor], [jnp.uint32])[0]
+
+
+def pick_half(first: Array, second: Array, which: Array) -> Array:
+    """The int16 number `which`, 0 to 3, of two words, as int32."""
+    if interpreted.value:
+        return jnp.where(which < 2, first, second) << (16 - 16 * (which & 1)) >> 16
+    # Each digit names a byte of the result; adding 8 takes that byte's sign.
+    digits = 0x9910 + 0x2222 * which
+    return ptx.run("prmt.b32 $0, $1, $2, $3;", [first, second, digits], [jnp.int32])[0]
+
+
+def pick_bytes(digits: int, first: Array, second: Any) -> Array:
+    """Four of the bytes of two uint32s. Each hex digit, 0 to 7, names one of the result."""
+    second = jnp.asarray(second, jnp.uint32)
+    if interpreted.value:
+        picked = (digits >> 4 * place & 7 for place in range(4))
+        parts = ((first if byte < 4 else second) >> 8 * (byte & 3) & 0xFF for byte in picked)
+        return functools.reduce(jnp.bitwise_or, (x << 8 * place for place, x in enumerate(parts)))
+    return ptx.run(f"prmt.b32 $0, $1, $2, {digits:#x};", [first, second], [jnp.uint32])[0]
+
+
+_ON_HALVES: dict[str, tuple[str, Callable[..., Array]]] = {
+    "add": ("add.rn.f16x2", jnp.add),
+    "subtract": ("sub.rn.f16x2", jnp.subtract),
+    "multiply_add": ("fma.rn.f16x2", lambda x, y, z: x * y + z),
+    "abs": ("abs.f16x2", jnp.abs),
+    "min": ("min.f16x2", jnp.minimum),
+    "max": ("max.f16x2", jnp.maximum),
+    "equal": ("set.eq.u32.f16x2", jnp.equal),
+}
+
+
+def on_halves(operation: str, *operands: Array | float) -> Array:
+    """An operation on both float16 halves of uint32s. "equal" sets all of a half's bits or none."""
+    instruction, twin = _ON_HALVES[operation]
+    words = [
+        x if isinstance(x, Array) else jnp.uint32(int(np.float16(x).view(np.uint16)) * 0x10001)
+        for x in operands
+    ]
+    if not interpreted.value:
+        registers = ", ".join(f"${i}" for i in range(1 + len(words)))
+        return ptx.run(f"{instruction} {registers};", words, [jnp.uint32])[0]
+    result = twin(*(lax.bitcast_convert_type(x, jnp.float16).astype(jnp.float32) for x in words))
+    halves = -result.astype(jnp.int16) if operation == "equal" else result.astype(jnp.float16)
+    return lax.bitcast_convert_type(halves, jnp.uint32)
+
+
+def phasor(turns: Array) -> Complex:
+    """exp(2πj·turns), to about 1e-6."""
+    if interpreted.value:
+        angle = 2 * math.pi * (turns - jnp.round(turns))
+        return Complex(jnp.cos(angle), jnp.sin(angle))
+    # The fast sine is accurate only within half a turn of zero.
+    (whole,) = ptx.run("cvt.rni.f32.f32 $0, $1;", [turns], [jnp.float32])
+    sincos = "cos.approx.ftz.f32 $0, $2; sin.approx.ftz.f32 $1, $2;"
+    return Complex(*ptx.run(sincos, [2 * math.pi * (turns - whole)], [jnp.float32] * 2))

@@ -1,0 +1,106 @@
+"""Loops and branches."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.experimental.mosaic import gpu as mgpu
+from jaxlib.mlir.dialects import arith
+
+from pallas_kernels.lanes import mosaic, ptx
+from pallas_kernels.lanes.mosaic import plgpu, spread
+from pallas_kernels.lanes.ptx import WHOLE_WARP
+from pallas_kernels.lanes.values import lane_in_turn, lane_index
+from pallas_kernels.launch import LANES_PER_BLOCK, interpreted
+
+Carry = TypeVar("Carry")
+
+
+def loop(count: int | Array, step: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
+    """`lax.fori_loop` from 0, with an int32 counter whether or not x64 is on.
+
+    A traced `count` is a scalar, such as `ref[i]`: the same for every lane.
+    """
+    if isinstance(count, int) and count == 1:
+        return step(jnp.int32(0), carry)
+    return lax.fori_loop(0, count, lambda i, carry: step(jnp.asarray(i, jnp.int32), carry), carry)
+
+
+def warp_loop(count: int | Array, step: Callable[[Array], None]) -> None:
+    """`loop` for a count, from 1 up, that may differ between warps. A step must bear repeating."""
+    if isinstance(count, int):
+        loop(count, lambda index, _: step(index), None)
+        return
+
+    def advance(index: Array) -> Array:
+        step(jnp.minimum(index, count - 1) if interpreted.value else index)
+        return index + 1
+
+    while_any(lambda index: index < count, advance, spread(jnp.int32(0)))
+
+
+def take_turns(first: Array, stop: Any, stride: int, turn: Callable[[Array], None]) -> None:
+    """Call `turn` on each scalar of `range(first, stop, stride)`, where `first < stride`.
+
+    Every turn reads the lane's number anew. Otherwise the compiler computes all that follows from
+    it before the loop, which for a long body takes dozens of registers.
+    """
+
+    def step(index: Array, _: None) -> None:
+        lane = None
+        if not interpreted.value:
+            (lane,) = ptx.run("mov.u32 $0, %tid.x;", [lane_index()], [jnp.int32], pure=False)
+            lane &= LANES_PER_BLOCK - 1
+        token = lane_in_turn.set(lane)
+        try:
+            turn(first + index * stride)
+        finally:
+            lane_in_turn.reset(token)
+
+    loop(lax.div(stop - first + (stride - 1), jnp.int32(stride)), step, None)
+
+
+def while_any(
+    active: Callable[[Carry], Array], step: Callable[[Carry], Carry], carry: Carry
+) -> Carry:
+    """Repeat `step` while any lane of the warp is `active`, in any register.
+
+    It must change nothing for the others, and can hold a `barrier` only if all warps agree.
+    """
+    return lax.while_loop(lambda carry: _any_in_warp(active(carry)), step, carry)
+
+
+def if_any(active: Array, step: Callable[[Carry], Carry], carry: Carry) -> Carry:
+    """`while_any`, at most once."""
+    return lax.cond(_any_in_warp(active), step, lambda carry: carry, carry)
+
+
+def either(condition: Array, first: Callable[[], Carry], second: Callable[[], Carry]) -> Carry:
+    """`first()` in the warps where the condition holds, else `second()`. A warp's lanes agree.
+
+    The interpreter runs both, so each must mask its stores and keep its loads in bounds.
+    """
+    if interpreted.value:
+        return jax.tree.map(functools.partial(jnp.where, condition), first(), second())
+    return lax.cond(_any_in_warp(condition), first, second)
+
+
+def _any_in_warp(flags: Array) -> Array:
+    if interpreted.value:
+        return flags.any()
+
+    # Mosaic takes a scalar to be the same in the whole block, but a warp can branch by itself.
+    @plgpu.inline_mgpu(
+        arg_types=(mosaic.layout(flags.shape),),
+        return_type=plgpu.ShapeDtypeStruct((), jnp.bool_, layout=plgpu.Layout.WG_SPLAT(())),
+    )
+    def vote(_: Any, flags: mgpu.FragmentedArray) -> mgpu.FragmentedArray:
+        own = functools.reduce(arith.ori, mosaic.registers_of(flags))
+        instruction = f"vote.sync.any.pred $0, $1, {WHOLE_WARP};"
+        (voted,) = ptx.assemble(instruction, [own], [jnp.bool_], pure=False)
+        return mgpu.FragmentedArray.splat(voted, (), is_signed=False)
+
+    return vote(flags)

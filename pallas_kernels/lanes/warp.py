@@ -1,0 +1,57 @@
+"""Exchanges within a warp."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+
+from pallas_kernels.lanes import ptx
+from pallas_kernels.lanes.arithmetic import count_ones
+from pallas_kernels.lanes.ptx import WHOLE_WARP
+from pallas_kernels.lanes.values import lane_in_warp, warp_index
+from pallas_kernels.launch import LANES_PER_WARP, interpreted
+
+
+def shuffle(value: Array, source: Array) -> Array:
+    """Read `value` from lane `source`, 0 to 31, of the same warp."""
+    if interpreted.value:
+        return value[..., LANES_PER_WARP * warp_index() + source]
+    shuffle = f"shfl.sync.idx.b32 $0, $1, $2, 31, {WHOLE_WARP};"
+    return ptx.run(shuffle, [value, source], [value.dtype], pure=False)[0]
+
+
+def warp_reduce(
+    combine: Callable[[Array, Array], Array], value: Array, width: int = LANES_PER_WARP
+) -> Array:
+    """Combine the values of each `width` lanes, a power of two. All of them get the result."""
+    lane = lane_in_warp()
+    for distance in (16, 8, 4, 2, 1):
+        if distance < width:
+            value = combine(value, shuffle(value, lane ^ distance))
+    return value
+
+
+def warp_sum_before(value: Array) -> Array:
+    """The sum of `value` over the warp's lower lanes."""
+    lane, total = lane_in_warp(), value
+    for distance in (1, 2, 4, 8, 16):
+        lower = shuffle(total, (lane - distance) & (LANES_PER_WARP - 1))
+        total = jnp.where(lane >= distance, total + lower, total)
+    return total - value
+
+
+def warp_all(condition: Array) -> Array:
+    """Whether the condition holds in every lane of the warp."""
+    if interpreted.value:
+        return jnp.repeat(condition.reshape(-1, LANES_PER_WARP).all(axis=1), LANES_PER_WARP)
+    vote = f"vote.sync.all.pred $0, $1, {WHOLE_WARP};"
+    return ptx.run(vote, [condition], [jnp.bool_], pure=False)[0]
+
+
+def warp_count(condition: Array) -> Array:
+    """In how many lanes of the warp the condition holds."""
+    if interpreted.value:
+        counts = condition.reshape(-1, LANES_PER_WARP).sum(axis=1, dtype=jnp.int32)
+        return jnp.repeat(counts, LANES_PER_WARP)
+    vote = f"vote.sync.ballot.b32 $0, $1, {WHOLE_WARP};"
+    return count_ones(ptx.run(vote, [condition], [jnp.int32], pure=False)[0])
