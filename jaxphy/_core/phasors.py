@@ -6,6 +6,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Complex64, Float32
 
+_TINY = float(jnp.finfo(jnp.float32).tiny)
+
 
 def phasor(turns: Float32[Array, "..."]) -> Complex64[Array, "..."]:
     """exp(2πj·turns). Whole turns are dropped first, which is exact."""
@@ -16,3 +18,15 @@ def phasor(turns: Float32[Array, "..."]) -> Complex64[Array, "..."]:
 def squared_magnitude(values: Complex64[Array, "..."]) -> Float32[Array, "..."]:
     """Unlike `abs(values) ** 2`, this takes no root and is smooth at zero."""
     return values.real**2 + values.imag**2
+
+
+def direction(value: Complex64[Array, "..."]) -> Complex64[Array, "..."]:
+    """`value / abs(value)`, or 1 for zero, with a derivative that stays in range."""
+    size = lax.stop_gradient(abs(value))
+    value = jnp.where(size < _TINY, 1, value * (1 / jnp.maximum(size, _TINY)).astype(jnp.complex64))
+    return value * lax.rsqrt(squared_magnitude(value)).astype(jnp.complex64)
+
+
+def turns_of(value: Complex64[Array, "..."]) -> Float32[Array, "..."]:
+    """The inverse of `phasor`, within ±1/2, for a value of any size. Zero has none."""
+    return jnp.angle(direction(value)) / (2 * math.pi)

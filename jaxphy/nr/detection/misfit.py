@@ -11,10 +11,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Complex64, Float32
 
-from jaxphy._core.phasors import squared_magnitude
+from jaxphy._core.phasors import direction, squared_magnitude
 from jaxphy.nr.detection.noise import Samples
 from jaxphy.nr.grid.group import UeGroup
-from pallas_kernels.equalizer.rules import TINY
 
 _MAX_ORDER = 4  # Of the differences across frequency. Each costs a sample.
 
@@ -24,7 +23,7 @@ def limit_across_time(
 ) -> Float32[Array, ""]:
     """From the residual's changes between positions, beside those that unit noise leaves."""
     step = group.dmrs.length
-    turn = _direction(
+    turn = direction(
         jnp.sum(expected[:, :, step:] * expected[:, :, :-step].conj(), axis=1, keepdims=True)
     )
     power, unit_power = (
@@ -42,17 +41,10 @@ def limit_across_frequency(
     # Every second pilot has the same sign of the frequency code.
     changes = pilots.reshape(*pilots.shape[:-1], -1, 2)
     products = changes[..., 1:, :] * changes[..., :-1, :].conj()
-    mean_delay = _direction(products.sum(axis=(0, 2, 3, 4), keepdims=True))
+    mean_delay = direction(products.sum(axis=(0, 2, 3, 4), keepdims=True))
     order = min(changes.shape[-2] - 1, _MAX_ORDER)
     for _ in range(order):
         changes = changes[..., 1:, :] - mean_delay * changes[..., :-1, :]
     gain = math.comb(2 * order, order) / group.dmrs.length
     num_samples = changes.size / order  # Neighbouring differences overlap.
     return squared_magnitude(changes).mean() / gain * (1 + num_samples**-0.5)
-
-
-def _direction(value: Array) -> Array:
-    """`value / abs(value)`, or 1 for zero, with a derivative that stays in range."""
-    size = lax.stop_gradient(abs(value))
-    value = jnp.where(size < TINY, 1, value * (1 / jnp.maximum(size, TINY)).astype(jnp.complex64))
-    return value * lax.rsqrt(squared_magnitude(value)).astype(jnp.complex64)

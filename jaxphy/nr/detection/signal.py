@@ -1,7 +1,5 @@
 """Each UE's power, frequency offset and timing, from its channel estimate."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,13 +8,12 @@ from jaxtyping import Array, Float32
 
 from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes
-from jaxphy._core.phasors import squared_magnitude
+from jaxphy._core.phasors import squared_magnitude, turns_of
 from jaxphy._core.struct import Struct
 from jaxphy.nr.estimation.filters import check_subcarrier_spacing
 from jaxphy.nr.estimation.interpolation import check_estimate, on_symbols
 from jaxphy.nr.grid.group import UeGroup, check_group, split_ues
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOL_PERIOD
-from pallas_kernels.equalizer.rules import TINY
 
 
 class Signal(Struct):
@@ -78,11 +75,11 @@ def _measure(h: Array, group: UeGroup, noise_var: Array, spacing: Array) -> Sign
 
     # Pairs stay within a PRB, as a precoder may change between two.
     by_prb = h.reshape(*h.shape[:-1], -1, SUBCARRIERS_PER_PRB)
-    slope = _turns(of_each_ue(by_prb[..., 1:] * by_prb[..., :-1].conj()).sum(axis=1))
+    slope = turns_of(of_each_ue(by_prb[..., 1:] * by_prb[..., :-1].conj()).sum(axis=1))
 
     per_symbol = 0 * rsrp
     if len(positions) > 1:
-        between = _turns(of_each_ue(h[:, :, 1:] * h[:, :, :-1].conj()))
+        between = turns_of(of_each_ue(h[:, :, 1:] * h[:, :, :-1].conj()))
         per_symbol = jnp.mean(between / np.diff(positions).astype(np.float32)[None], axis=1)
     return Signal(
         rsrp=rsrp,
@@ -90,11 +87,3 @@ def _measure(h: Array, group: UeGroup, noise_var: Array, spacing: Array) -> Sign
         frequency_offset=per_symbol * spacing / SYMBOL_PERIOD,
         timing_advance=-slope / spacing,
     )
-
-
-def _turns(value: Array) -> Array:
-    # At unit size the derivative stays in range, and is finite for a UE that sent nothing.
-    size = jax.lax.stop_gradient(abs(value))
-    unit = 1 / jnp.maximum(size, TINY)
-    real = jnp.where(size == 0, 1, value.real * unit)
-    return jnp.arctan2(value.imag * unit, real) / (2 * math.pi)
