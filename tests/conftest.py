@@ -9,7 +9,9 @@ from pallas_kernels import launch
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers share one GPU.
 os.environ.setdefault("MPLBACKEND", "agg")
-jax.config.update("jax_num_cpu_devices", 4)  # for tests/devices
+# For tests/devices. With no more threads than devices, batched LAPACK calls and FFTs can deadlock.
+os.environ.setdefault("PJRT_NPROC", "32")
+jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 
