@@ -46,7 +46,7 @@ def share_batch(function: Callable[..., Result], **arguments: tuple[Any, Shape])
     """
     batch = common_batch_shape(**{name: shape for name, (_, shape) in arguments.items()})
     values, shapes = zip(*arguments.values(), strict=True)
-    if (mesh := meshes.explicit_mesh_of(values)) is None:
+    if (mesh := meshes.explicit_mesh_of(values)) is None or meshes.is_under_vmap(mesh):
         return function(*values)
     spec = _batch_spec(len(batch), arguments.values())
 

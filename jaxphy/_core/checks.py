@@ -1,5 +1,6 @@
 """Argument checks. Concrete values are refused here; traced ones are the caller's to flag."""
 
+import dataclasses
 import numbers
 from collections.abc import Collection
 from typing import Any
@@ -115,6 +116,11 @@ def array(name: str, value: Any, kinds: str = "iufc") -> Any:
     """Return `value` as a JAX or NumPy array of one of NumPy's dtype `kinds`, without a cast."""
     if isinstance(value, bytes):
         raise ValueError(f"{name} must be an array, got bytes; read them with np.frombuffer")
+    if dataclasses.is_dataclass(type(value)) and not hasattr(value, "__array__"):
+        first = dataclasses.fields(value)[0].name
+        raise ValueError(
+            f"{name} must be an array, got {type(value).__name__}; pass a field, such as .{first}"
+        )
     try:
         if not isinstance(value, jax.Array):
             value = jnp.asarray(value) if is_traced(value) else np.asarray(value)

@@ -34,6 +34,16 @@ def explicit_mesh_of(tree: Any) -> AbstractMesh | None:
     return next((mesh for mesh, axes in _open_axes(tree) if axes & set(mesh.explicit_axes)), None)
 
 
+def is_under_vmap(mesh: AnyMesh) -> bool:
+    """Whether `vmap` has taken one of the mesh's axes. Only `shard_map` will say."""
+    axes = frozenset(mesh.axis_names) - set(mesh.manual_axes)
+    try:
+        jax.eval_shape(jax.shard_map(tuple, mesh=mesh, in_specs=(), out_specs=(), axis_names=axes))
+    except ValueError:
+        return True
+    return False
+
+
 def spans_devices(tree: Any) -> bool:
     """Whether an operation on these arrays is still the compiler's to divide among devices."""
     return any(
@@ -93,3 +103,9 @@ def replicate(tree: Tree, mesh: Mesh) -> Tree:
 def take_off(tree: Tree) -> Tree:
     """Turn replicated arrays into plain ones, which are tied to no device."""
     return jax.device_put(jax.device_get(tree))
+
+
+def on_one_device(tree: Tree, device: Any) -> Tree:
+    """`device_put`, after which an array made under `set_mesh` would still name that mesh."""
+    plain = jax.tree.map(lambda x: x if jax.typeof(x).sharding.mesh.empty else take_off(x), tree)
+    return jax.device_put(plain, device)

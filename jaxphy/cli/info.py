@@ -7,7 +7,7 @@ import jaxphy
 
 
 def info() -> None:
-    """Show versions, devices, and which kernels can run here or why not."""
+    """Show versions, devices, and whether the kernels can run here or why not."""
     import jax
 
     print(f"jaxphy {jaxphy.__version__} on Python {platform.python_version()}")
@@ -17,8 +17,7 @@ def info() -> None:
         print(f"device {device.id}: {device.device_kind}")
     reason = why_no_kernels()
     status = f"cannot run, so XLA is used: {reason}" if reason else "can run"
-    for job in ("channel estimation", "OFDM", "int16 FFT", "vertex trigger", "cuckoo filter"):
-        print(f"{job} kernel: {status}")
+    print(f"every kernel: {status}")
 
 
 def why_no_kernels() -> str | None:

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -129,7 +128,9 @@ def draw(finder: Finder, highlight: Highlight) -> Any:
     shown = np.array([x.time - origin + x.fraction for x in found])
     shown = shown[(shown >= np.min(times, initial=0)) & (shown <= np.max(times, initial=0))]
     on_the_trace = np.interp(shown, times, scores) if len(shown) else shown
-    marks = SimpleNamespace(time=shown, score=on_the_trace)
+    marks = trigger.StreamTriggers(
+        shown, on_the_trace, vertex=np.zeros(len(shown)), num_late_hits=0
+    )
     plot.score_against_time(times, scores, threshold=finder.threshold, triggers=marks, axes=above)
     if origin:
         above.set_xlabel(f"Time from {origin} ns (µs)")

@@ -48,14 +48,15 @@ def save(path: str | os.PathLike[str], table: Filter | ShardedFilter) -> None:
 def load(path: str | os.PathLike[str], *, mesh: Mesh | None = None) -> Filter | ShardedFilter:
     """Read a filter that `save` wrote, of up to 8.1 GiB a shard. A damaged file is refused.
 
-    A `ShardedFilter` goes on `mesh`, whose size must divide its shards, or else on one device.
+    A `ShardedFilter` goes on `mesh`, whose size must divide its shards. None is the mesh of
+    `jax.set_mesh`, or else one device.
     """
     path = _as_path(path)
     meshes.check_mesh(mesh)
     with path.open("rb") as file:
         start = file.peek()[: len(records.MAGIC)]
         if start == _SHARDED_MAGIC:
-            return _read_shards(path, file, mesh or Mesh(jax.local_devices()[:1], "device"))
+            return _read_shards(path, file, mesh or _default_mesh())
         if start != records.MAGIC:
             found = f"it starts with {start!r}" if start else "it is empty"
             raise ValueError(f"{path} is not a saved cuckoo filter: {found}")
@@ -67,6 +68,11 @@ def load(path: str | os.PathLike[str], *, mesh: Mesh | None = None) -> Filter | 
         )
     records.check_counts(path, table)
     return table
+
+
+def _default_mesh() -> Mesh:
+    mesh = jax.sharding.get_mesh()
+    return Mesh(jax.local_devices()[:1], "device") if mesh.empty else mesh
 
 
 def _write_shards(file: BinaryIO, table: ShardedFilter) -> None:

@@ -1,5 +1,7 @@
 """A filter that is spread over the devices of a mesh."""
 
+from typing import Any, Self
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -61,6 +63,12 @@ class ShardedFilter(Struct):
     @property
     def false_positive_rate(self) -> Float[Array, ""]:
         return self.shards.false_positive_rate.mean()
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with other `shards`. To move it to another mesh, `save` and `load` it."""
+        if changes.get("mesh", self.mesh) != self.mesh:
+            raise ValueError("mesh cannot be replaced; save the filter, and load(path, mesh=mesh)")
+        return super().replace(**changes)
 
 
 def check_table(table: Filter | ShardedFilter) -> None:

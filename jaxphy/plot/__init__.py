@@ -7,13 +7,13 @@ own figures. The functions themselves change no settings.
 from jaxphy.plot.channels import channel_estimate
 from jaxphy.plot.error_rates import bler_curves
 from jaxphy.plot.style import STYLE
-from jaxphy.plot.triggers import efficiency_scan, score_against_time, unrolled_tank
+from jaxphy.plot.triggers import efficiency_curves, score_against_time, unrolled_tank
 
 __all__ = [
     "STYLE",
     "bler_curves",
     "channel_estimate",
-    "efficiency_scan",
+    "efficiency_curves",
     "score_against_time",
     "unrolled_tank",
 ]

@@ -33,7 +33,7 @@ def channel_estimate(
     if estimate.ndim != 4:
         raise ValueError(
             f"h must be [antenna, layer, position, subcarrier], got shape {estimate.shape}; "
-            "index one entry of a batch"
+            "pass one entry of a batch, such as np.asarray(h)[0]"
         )
     antenna = checks.static_int("antenna", antenna, 0, estimate.shape[0] - 1)
     position = checks.static_int("position", position, 0, estimate.shape[2] - 1)
@@ -68,7 +68,7 @@ def _like(estimate: np.ndarray, true_channel: ArrayLike) -> np.ndarray:
     if truth.shape not in (estimate.shape, without_positions):
         raise ValueError(
             f"true_channel must have shape {estimate.shape} or {without_positions}, "
-            f"got {truth.shape}"
+            f"got {truth.shape}; to match all 14 symbols, pass h through nr.interpolate_time"
         )
     return np.broadcast_to(truth if truth.ndim == 4 else truth[:, :, None], estimate.shape)
 

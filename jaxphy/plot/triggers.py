@@ -10,6 +10,8 @@ from jaxphy._core import checks
 from jaxphy.plot import style
 from jaxphy.trigger import Detector, EfficiencyCurve
 from jaxphy.trigger.geometry.detector import check_detector
+from jaxphy.trigger.selection.triggers import Triggers
+from jaxphy.trigger.streaming.stream import StreamTriggers
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -63,7 +65,7 @@ def score_against_time(
     score: ArrayLike,
     *,
     threshold: ArrayLike | None = None,
-    triggers: Any = None,
+    triggers: Triggers | StreamTriggers | None = None,
     axes: "Axes | None" = None,
 ) -> "Figure":
     """Draw a score, with its threshold and the triggers that it gave.
@@ -78,6 +80,10 @@ def score_against_time(
     time, score = checks.host_array("time", time, "iuf"), checks.host_array("score", score, "iuf")
     if time.ndim != 1 or time.shape != score.shape:
         raise ValueError(f"time and score must both be [bin], got {time.shape} and {score.shape}")
+    if not isinstance(triggers, Triggers | StreamTriggers | None):
+        raise ValueError(
+            f"triggers must be the result of a search or a Stream, got {type(triggers).__name__}"
+        )
     figure, axes = _figure(axes)
     axes.plot(time / 1e3, score, linewidth=0.7, label="Score")
     if threshold is not None:
@@ -85,7 +91,7 @@ def score_against_time(
             label = None if index else "Threshold"
             axes.axhline(level, label=label, **style.REFERENCE)
     if triggers is not None:
-        found = triggers.trimmed() if hasattr(triggers, "trimmed") else triggers
+        found = triggers.trimmed() if isinstance(triggers, Triggers) else triggers
         axes.plot(found.time / 1e3, found.score, "v", color="C3", label="Trigger")
     axes.set(xlabel="Time (µs)", ylabel="Score (hits)", ylim=(0, None))
     axes.margins(x=0)
@@ -94,7 +100,7 @@ def score_against_time(
     return figure
 
 
-def efficiency_scan(
+def efficiency_curves(
     curves: Mapping[str, EfficiencyCurve], *, axes: "Axes | None" = None
 ) -> "Figure":
     """Draw efficiency against false-trigger rate, for named curves as from `scan_efficiency`.

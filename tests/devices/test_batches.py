@@ -116,6 +116,21 @@ def test_shared_filters_get_the_gradient_of_the_whole_batch(mesh, filters):
     assert_same(gradient(*on_mesh), gradient(*arguments))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("precoded", [False, True])
+def test_the_gradient_through_the_receiver_is_that_of_one_device(mesh, filters, precoded):
+    group = nr.UeGroup(nr.Dmrs((2, 11), transform_precoding=precoded), 4)
+
+    @jax.jit
+    @jax.grad
+    def gradient(filters, rx_grid):
+        return (nr.receive(rx_grid, nr.Pusch(group, 4), filters, noise_var=0.1).llr[0] ** 2).mean()
+
+    rx_grid = calls.slots()[0]
+    on_mesh = jax.device_put(rx_grid, NamedSharding(mesh, jax.P("device")))
+    assert_same(gradient(filters, on_mesh), gradient(filters, rx_grid))
+
+
 @pytest.mark.parametrize(
     "spec", [jax.P("slot"), jax.P(None, "device"), jax.P(None, None, None, "device")], ids=str
 )
@@ -125,6 +140,15 @@ def test_any_axis_may_be_sharded(on_cpu, spec):
     estimate = functools.partial(calls.estimate, {}, group=calls.GROUP)
     on_mesh = jax.device_put(rx_grid, NamedSharding(mesh, spec))
     assert_same(estimate(on_mesh), estimate(rx_grid))
+
+
+@pytest.mark.parametrize("shape", [(4, 1), (2, 2)], ids=str)
+def test_vmap_may_take_an_axis_of_the_mesh(on_cpu, shape):
+    mesh = jax.make_mesh(shape, ("slot", "other"), devices=jax.devices("cpu"))
+    rx_grid = calls.slots()[0]
+    estimate = functools.partial(calls.estimate, {}, group=calls.GROUP)
+    on_mesh = jax.device_put(rx_grid, NamedSharding(mesh, jax.P("slot")))
+    assert_same(jax.vmap(estimate)(on_mesh), estimate(rx_grid))
 
 
 @pytest.mark.kernel

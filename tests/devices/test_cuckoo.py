@@ -161,7 +161,14 @@ def test_a_stored_file_of_format_1_keeps_loading(mesh):
     assert_holds(table, np.arange(100, dtype=np.uint64))
 
 
+def test_a_file_opens_on_the_mesh_that_is_set(mesh, saved):
+    with jax.set_mesh(mesh):
+        assert cuckoo.load(saved).mesh == mesh
+
+
 def test_mistakes_are_named(mesh, saved):
+    with pytest.raises(ValueError, match="mesh cannot be replaced"):
+        cuckoo.load(saved).replace(mesh=mesh)
     with pytest.raises(ValueError, match=r"mesh must be a Mesh, got list.*make_mesh"):
         cuckoo.create(10, mesh=jax.devices())
     with pytest.raises(ValueError, match="4 shards, which 3 devices cannot share"):

@@ -69,7 +69,21 @@ def test_a_loss_of_ones_own_is_averaged_over_the_devices(any_mesh):
     assert (losses.tolist(), model.value[...]) == ([17.5], 1.75)
 
 
+def test_batch_statistics_are_averaged_and_the_default_batch_fits_three_devices(on_cpu):
+    mesh = jax.make_mesh((3,), ("device",), devices=jax.devices("cpu")[:3])
+    model, data = nnx.BatchNorm(1, momentum=0.5, rngs=nnx.Rngs(0)), np.float32(range(9))[:, None]
+    options = {"optimizer": optax.sgd(0.0), "loss": lambda m, x: m(x).sum(), "progress": False}
+    with jax.numpy_rank_promotion("allow"):
+        nr.train_filters(KEY, model, data, num_steps=1, mesh=mesh, **options)
+    assert model.mean[...].tolist() == [2]  # half way from 0 to 4
+
+
 def test_mistakes_are_named(mesh):
+    pair = (np.ones((6, 1, 14, 48)), np.ones((6, 1, 2, 14, 48)))
+    with pytest.raises(ValueError, match="all 6 examples make one batch"):
+        train(mesh, pair)
+    with pytest.raises(ValueError, match="pass that as mesh="):
+        train(None, jax.device_put(pair, jax.NamedSharding(mesh, jax.P())))
     with pytest.raises(ValueError, match="batch of 6 examples cannot be shared by 4 devices"):
         train(mesh, batch_size=6)
     for call in (train, sweep):

@@ -76,7 +76,17 @@ def test_the_table_is_divided_and_the_single_stages_still_see_all_of_it(any_mesh
         np.testing.assert_array_equal(stage(hits, search), stage(hits, alone))
 
 
+def test_a_plain_stream_ignores_the_mesh_that_is_set(mesh):
+    pmt, time = small.data(duration=6000, num_events=4)
+    expected = small.rows(trigger.find_triggers(trigger.as_hits(pmt, time), small.search()))
+    with jax.set_mesh(mesh):
+        stream, order = trigger.Stream(on(None, "vertices")), np.argsort(time)
+        assert small.rows(stream.push(pmt[order], time[order]) + stream.flush()) == expected
+
+
 def test_mistakes_are_named(mesh):
+    with pytest.raises(ValueError, match="make a new Search for mesh"):
+        small.search().replace(mesh=mesh)
     with pytest.raises(ValueError, match="shard_over must be one of 'vertices', 'time'"):
         on(mesh, "hits")
     with pytest.raises(ValueError, match="mesh must be a Mesh, got int"):

@@ -2,7 +2,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
-from jaxphy import plot
+from jaxphy import nr, plot
 
 
 def test_gain_and_phase_are_drawn_for_the_chosen_antenna():
@@ -22,6 +22,7 @@ def test_gain_and_phase_are_drawn_for_the_chosen_antenna():
     ("arguments", "message"),
     [
         ({"h": np.ones((2, 2, 1, 1, 12))}, "one entry of a batch"),
+        ({"h": nr.ChannelEstimate(0, 0, 0)}, r"got ChannelEstimate; pass a field, such as \.h"),
         ({"antenna": 2}, r"antenna must be in 0\.\.1"),
         ({"true_channel": np.ones(12)}, "true_channel must have shape"),
     ],

@@ -23,7 +23,7 @@ def own_figure():
         own_figure,
         lambda: plot.bler_curves(CURVES),
         lambda: plot.channel_estimate(np.arange(24).reshape(1, 2, 1, 12)),
-        lambda: plot.efficiency_scan(SCAN),
+        lambda: plot.efficiency_curves(SCAN),
         lambda: plot.score_against_time([0, 1], [5, 30], threshold=24),
     ],
 )

@@ -32,6 +32,11 @@ def test_only_filled_slots_are_marked_on_the_score():
 
 def test_the_scan_leaves_out_rates_that_were_not_seen():
     curve = trigger.EfficiencyCurve(*np.array([[5, 6], [0.5, 0.25], [4000, 0], [4, 0]]))
-    axes = plot.efficiency_scan({"nhits": curve}).axes[0]
+    axes = plot.efficiency_curves({"nhits": curve}).axes[0]
     assert axes.lines[0].get_xydata().tolist() == [[4, 50]]
     assert axes.get_legend().texts[0].get_text() == "NHits"
+
+
+def test_triggers_must_be_a_result():
+    with pytest.raises(ValueError, match="result of a search or a Stream, got ndarray"):
+        plot.score_against_time([0], [1], triggers=np.zeros(1))

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Complex64
 
 from jaxphy._core import checks
-from jaxphy._core.batching import map_batch_axes
+from jaxphy._core.batching import map_batch_axes, share_batch
 from jaxphy.nr.detection.equalizer import Equalized
 from jaxphy.nr.grid.elements import data_mask
 from jaxphy.nr.grid.group import UeGroup, check_group, layers_of_ues, one_for_each_ue, split_ues
@@ -55,7 +55,7 @@ def extract_symbols(equalized: Equalized, group: UeGroup) -> tuple[Equalized, ..
             f"equalized must end in the group's [layer, symbol, subcarrier] = {wanted}, got shapes "
             f"{shapes[0]} and {shapes[1]}"
         )
-    return _extract(equalized, group)
+    return _extract_batch(equalized, group)
 
 
 @jax.jit
@@ -74,6 +74,12 @@ def _map(group: UeGroup, *symbols: Array) -> Array:
 
 
 @jax.jit
+def _extract_batch(equalized: Equalized, group: UeGroup) -> tuple[Equalized, ...]:
+    return share_batch(
+        _extract, equalized=(equalized, equalized.symbols.shape[:-3]), group=(group, ())
+    )
+
+
 def _extract(equalized: Equalized, group: UeGroup) -> tuple[Equalized, ...]:
     mask = data_mask(group)
     places = np.flatnonzero(mask).astype(np.int32)

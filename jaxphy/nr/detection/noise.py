@@ -59,7 +59,7 @@ def measure_noise(
     """
     if shrinkage is not None:
         checks.choice("shrinkage", shrinkage, ("rblw", "oas"))
-    allocation = cut_allocation(rx_grid, group, grid_start_prb)
+    allocation = cut_allocation(rx_grid, group, grid_start_prb=grid_start_prb)
     estimate = check_estimate(h, group, num_antennas=allocation.shape[-3])
     return _measure_batch(allocation, estimate, group, shrinkage)
 

@@ -85,7 +85,7 @@ def _disturb_batch(rx_grid: Array, h: Array, group: UeGroup, start: Array) -> tu
 
 
 def _disturb(rx_grid: Array, h: Array, group: UeGroup, start: Array) -> tuple[Array, _Slot]:
-    received = pilot_samples(cut_allocation(rx_grid, group, start), group)
+    received = pilot_samples(cut_allocation(rx_grid, group, grid_start_prb=start), group)
     expected = expected_pilots(h, group)
     # As strong as the residual, since less would be lost on an estimator that rounds.
     power = jnp.maximum(_power(received - expected), _WEAKEST * _power(received))

@@ -78,7 +78,7 @@ def check_slot(rx_grid: Any, group: UeGroup, grid_start_prb: Any) -> tuple[Any, 
 
 
 def cut_allocation(
-    rx_grid: ArrayLike, group: UeGroup, grid_start_prb: ArrayLike = 0
+    rx_grid: ArrayLike, group: UeGroup, *, grid_start_prb: ArrayLike = 0
 ) -> Complex64[Array, "... antenna 14 subcarrier"]:
     """Return a group's subcarriers of a grid. The arguments are those of `estimate_channel`.
 

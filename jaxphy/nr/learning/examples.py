@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 from jax.tree_util import Partial
 from jaxtyping import Array, Float32, PRNGKeyArray
 
-from jaxphy._core import checks
+from jaxphy._core import checks, meshes
 from jaxphy.nr.channels.slots import SimulatedSlot
 from jaxphy.nr.grid.group import UeGroup, check_group
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
@@ -39,7 +39,15 @@ def batch_source(data: Any, batch_size: int, mesh: Mesh | None = None) -> Partia
             f"with shapes {shapes[:8]}; {_DATA_REMEDY}"
         )
     stored = jax.tree.map(lambda leaf: jnp.asarray(checks.array("data", leaf, "biufc")), data)
-    return Partial(functools.partial(_choose, counts.pop(), batch_size, mesh), stored)
+    count = counts.pop()
+    if mesh is None and meshes.explicit_mesh_of(stored) is not None:
+        raise ValueError("data lies on a mesh; pass that as mesh=, or jax.device_get(data)")
+    if mesh is not None and count <= batch_size and count % mesh.size:
+        raise ValueError(
+            f"all {count} examples make one batch, which {mesh.size} devices cannot share; pass a "
+            f"batch_size below {count}, or a multiple of {mesh.size} examples"
+        )
+    return Partial(functools.partial(_choose, count, batch_size, mesh), stored)
 
 
 def _simulate(
@@ -62,7 +70,7 @@ def _own_share(batch: Array, mesh: Mesh | None) -> Array:
     if left_over:
         raise ValueError(
             f"a batch of {len(batch)} examples cannot be shared by {mesh.size} devices; make "
-            f"batch_size a multiple of {mesh.size}, and have at least that many examples"
+            f"batch_size a multiple of {mesh.size}"
         )
     return lax.dynamic_slice_in_dim(batch, share * lax.axis_index(mesh.axis_names), share)
 

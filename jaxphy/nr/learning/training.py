@@ -22,6 +22,7 @@ from jaxphy.nr.learning.examples import batch_source, estimation_error_db
 
 Loss = Callable[[Any, Any], Float32[Array, ""]]
 
+_BATCH_SIZE = 8
 _PEAK_LEARNING_RATE = 0.03
 _MAX_COUNT = 2**31 - 1
 
@@ -34,7 +35,7 @@ def train_filters(
     *,
     delay: Literal["tracked", "fixed"] = "tracked",
     num_steps: int = 500,
-    batch_size: int = 8,
+    batch_size: int | None = None,
     optimizer: optax.GradientTransformation | nnx.Optimizer | None = None,
     loss: Loss | None = None,
     mesh: Mesh | None = None,
@@ -55,7 +56,7 @@ def train_filters(
         group: The allocation of all examples.
         delay: As in `estimate_channel`. Train with the one that you will use.
         num_steps: How many batches to train on.
-        batch_size: Examples in a batch.
+        batch_size: Examples in a batch. None is 8, rounded up to a multiple of the devices.
         optimizer: None is Adam, whose rate warms up to 0.03 and falls to zero. An
             `nnx.Optimizer` keeps its state and its count of steps, so a later call with the same
             key carries on exactly.
@@ -75,6 +76,8 @@ def train_filters(
     checks.instance("model", model, nnx.Module, "wrap filters in nr.LearnedFilters(filters)")
     num_steps = checks.static_int("num_steps", checks.whole(num_steps), 1, _MAX_COUNT)
     meshes.check_mesh(mesh)
+    if batch_size is None:
+        batch_size = _BATCH_SIZE + -_BATCH_SIZE % (mesh.size if mesh else 1)
     source = batch_source(data, checks.static_int("batch_size", batch_size, 1, _MAX_COUNT), mesh)
     objective = _choose_loss(loss, group, delay, mesh.axis_names if mesh else ())
     optimizer = _choose_optimizer(optimizer, model, num_steps)
@@ -84,6 +87,8 @@ def train_filters(
         model, optimizer = nnx.merge(graph, state)
         batch = source(jax.random.fold_in(key, count))
         value, gradients = nnx.value_and_grad(objective)(model, batch)
+        if mesh is not None:
+            _average_statistics(model, mesh)
         with jax.numpy_dtype_promotion("standard"):  # Optax raises floats to integer powers.
             optimizer.update(model, gradients)
         return nnx.state((model, optimizer)), value
@@ -104,6 +109,12 @@ def train_filters(
     _warn_if_worse(history, final)
     nnx.update((model, optimizer), state if mesh is None else meshes.take_off(state))
     return np.array(history, np.float32)
+
+
+def _average_statistics(model: nnx.Module, mesh: Mesh) -> None:
+    """Each device has moved them by its own examples."""
+    statistics = nnx.state(model, nnx.BatchStat)
+    nnx.update(model, lax.pmean(statistics, mesh.axis_names))
 
 
 def _choose_loss(loss: Any, group: UeGroup | None, delay: str, mesh_axes: tuple[str, ...]) -> Loss:

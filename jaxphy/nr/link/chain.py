@@ -104,7 +104,7 @@ def receive(
     state = channel_state(
         rx_grid, group, estimator, grid_start_prb=grid_start_prb, **way, **options
     )
-    allocation = cut_allocation(rx_grid, group, grid_start_prb)
+    allocation = cut_allocation(rx_grid, group, grid_start_prb=grid_start_prb)
     noise: dict[str, Any] = {"error_var": state.error_var, "covariance": state.covariance}
     equalized = equalize(allocation, state.h, state.noise_var, **noise, method=equalizer, **way)
     llr = [

@@ -37,7 +37,7 @@ class Search(Struct):
         bin_width: In whole ns. None is trunc(√3 · spacing / 4c), as in TriggerApplication.
         mesh: Devices to search on together. The results are those of one device.
         shard_over: What each of them takes a share of: "vertices", which also divides the table,
-            or "time".
+            or "time". Without a mesh it is unused.
 
     Attributes:
         vertices: `[vertex, 3]`, in cm.
@@ -106,7 +106,11 @@ class Search(Struct):
         check_detector(detector)
         old, new = self.detector.positions, detector.positions
         same = old.shape == new.shape if checks.is_traced(old, new) else np.array_equal(old, new)
-        if changes or not same:
+        if changes:
+            raise ValueError(
+                f"only the detector can be replaced; make a new Search for {min(changes)}"
+            )
+        if not same:
             raise ValueError(
                 "only a detector with the same PMT positions can be replaced; make a new Search"
             )

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxphy._core import meshes
 from jaxphy._core.dispatch import Implementation
 from jaxphy.trigger.geometry.search import Search
 from jaxphy.trigger.hits import PADDING, Hits
@@ -44,11 +45,13 @@ class Segmenter:
     ) -> None:
         device = min(search._table.devices(), key=lambda device: device.id)
         self._operands = search, rules, method
-        if search.mesh is None:
-            self._operands = jax.device_put(self._operands, device)
         self._implementation = implementation
         self._width = search.bin_width
-        self.reach, self.gate_reach, threshold = _whole_numbers(search, rules).tolist()
+        self._mesh = search.mesh  # Whatever mesh the caller has set, the search has its own.
+        with jax.set_mesh(self._mesh):
+            if search.mesh is None:
+                self._operands = meshes.on_one_device(self._operands, device)
+            self.reach, self.gate_reach, threshold = _whole_numbers(*self._operands[:2]).tolist()
         self._fewest_to_trigger = threshold + 1
         self._buffers = threading.local()
 
@@ -106,14 +109,15 @@ class Segmenter:
         num_bins = self._max_bins
         while num_bins // 4 >= max(segment.stop - segment.start + self.reach, _FEWEST_BINS):
             num_bins //= 4
-        found = _search(
-            self._stage(segment, num_bins),
-            *self._operands,
-            self._lead_bins,
-            num_bins,
-            next_power_of_two(self.reach),
-            self._implementation,
-        )
+        with jax.set_mesh(self._mesh):
+            found = _search(
+                self._stage(segment, num_bins),
+                *self._operands,
+                self._lead_bins,
+                num_bins,
+                next_power_of_two(self.reach),
+                self._implementation,
+            )
         score, vertex = np.asarray(found)[:, : segment.stop - segment.start]
         (bins,) = (score > 0).nonzero()
         return np.stack([segment.start + bins, score[bins], vertex[bins]])
