@@ -4,7 +4,9 @@ import functools
 import sys
 
 import jax
+import numpy as np
 
+from jaxphy import cuckoo
 from pallas_kernels.cuckoo_filter import sorting
 from tests.devices.calls import CALLS, WITH_KERNELS
 
@@ -12,12 +14,17 @@ SORTED = "sorted_cuckoo"
 
 
 def run(name):
-    if name == SORTED:  # Otherwise only a large table's keys are sorted.
-        name, sorting._LARGEST_CACHED_TABLE = "cuckoo", 0
-    function = functools.partial(CALLS[name].function, {"implementation": "pallas"})
     with jax.default_device(jax.devices("cpu")[0]):
-        arguments = jax.device_get(CALLS[name].arguments())
+        arguments = jax.device_get(sorted_batch() if name == SORTED else CALLS[name].arguments())
+    function = functools.partial(
+        CALLS.get(name, CALLS["cuckoo"]).function, {"implementation": "pallas"}
+    )
     jax.block_until_ready(jax.jit(function)(*arguments))
+
+
+def sorted_batch():
+    sorting._LARGEST_CACHED_TABLE = 0  # Otherwise only a large table's keys are sorted.
+    return cuckoo.create(2300), cuckoo.as_keys(np.arange(2501))
 
 
 if __name__ == "__main__":
