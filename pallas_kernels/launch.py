@@ -18,6 +18,8 @@ from jax.custom_batching import custom_vmap
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
+from pallas_kernels.architectures import ARCHITECTURES, Capability, dotted
+
 Tree = TypeVar("Tree")
 Shape = tuple[int, ...]
 
@@ -26,7 +28,6 @@ WARPS_PER_BLOCK = 4
 LANES_PER_BLOCK = LANES_PER_WARP * WARPS_PER_BLOCK
 
 _OLDEST_JAX = (0, 11, 2)
-_OLDEST_GPU = (8, 0)  # Ampere, the first with bfloat16 tensor cores
 _REGISTERS_PER_MULTIPROCESSOR = 65536
 _MAX_BLOCKS_PER_MULTIPROCESSOR = 12  # 1536 threads, the least of any supported GPU
 _SHARED_BYTES_RESERVED_PER_BLOCK = 1024
@@ -38,7 +39,7 @@ interpreted = jax.make_user_context(default_value=False)
 
 class Gpu(NamedTuple):
     name: str
-    compute_capability: tuple[int, int]
+    compute_capability: Capability
     num_multiprocessors: int
     shared_bytes_per_block: int
 
@@ -83,19 +84,35 @@ def obstacle() -> str | None:
     """Say why kernels cannot be built for this machine. Having no GPU is no obstacle to that."""
     if jax.__version_info__ < _OLDEST_JAX:
         return (
-            f"the Pallas kernels need JAX {'.'.join(map(str, _OLDEST_JAX))} or newer, which needs "
+            f"the Pallas kernels need JAX {dotted(_OLDEST_JAX)} or newer, which needs "
             f"Python 3.12; this is JAX {jax.__version__} on Python {sys.version.split()[0]}"
         )
-    for gpu in visible_gpus():
-        if gpu.compute_capability < _OLDEST_GPU:
-            return (
-                "the Pallas kernels need an Ampere GPU or newer (compute capability 8.0), and the "
-                f"{gpu.name} has {'.'.join(map(str, gpu.compute_capability))}"
-            )
+    if reason := _gpu_obstacle():
+        return reason
     try:
         mosaic()
     except ImportError as error:
         return f"Mosaic GPU cannot be imported from this JAX ({error})"
+    return None
+
+
+def _gpu_obstacle() -> str | None:
+    built_for = target_gpu().compute_capability
+    # Mosaic builds for the default device, wherever the arrays are, and takes a CPU for an H100.
+    if (default := jax.config.jax_default_device) is not None:
+        device = jax.local_devices(backend=default)[0] if isinstance(default, str) else default
+        built_for = (describe(device) if device.platform == "gpu" else H100).compute_capability
+    for gpu in visible_gpus():
+        found = f"the {gpu.name} has {dotted(gpu.compute_capability)}"
+        if gpu.compute_capability not in ARCHITECTURES:
+            known = ", ".join(map(dotted, ARCHITECTURES))
+            return f"the Pallas kernels need a GPU of compute capability {known}, and {found}"
+        if gpu.compute_capability != built_for and not interpreted.value:
+            return (
+                f"JAX's default device makes it build kernels for compute capability "
+                f"{dotted(built_for)}, and {found}; show it GPUs of one kind with "
+                "CUDA_VISIBLE_DEVICES, and leave one of them the default"
+            )
     return None
 
 

@@ -1,9 +1,15 @@
 """`jaxphy info`."""
 
 import importlib.metadata
+import importlib.util
 import platform
+import re
+import subprocess
 
 import jaxphy
+
+# The oldest Linux driver for each of JAX's plugins. The cuda extra installs the first.
+_OLDEST_DRIVERS = {"jax_cuda13_plugin": 580, "jax_cuda12_plugin": 525}
 
 
 def info() -> None:
@@ -13,7 +19,13 @@ def info() -> None:
     print(f"jaxphy {jaxphy.__version__} on Python {platform.python_version()}")
     libraries = ("jax", "jaxlib", "flax", "numpy")
     print(", ".join(f"{name} {importlib.metadata.version(name)}" for name in libraries))
-    for device in jax.devices():
+    if driver := _driver_version():
+        print(f"NVIDIA driver {driver}")
+    try:
+        devices = jax.devices()
+    except RuntimeError as error:
+        raise ValueError(f"JAX cannot start: {_driver_fault() or error}") from None
+    for device in devices:
         print(f"device {device.id}: {device.device_kind}")
     reason = why_no_kernels()
     status = f"cannot run, so XLA is used: {reason}" if reason else "can run"
@@ -23,8 +35,28 @@ def info() -> None:
 def why_no_kernels() -> str | None:
     from pallas_kernels import launch
 
-    if obstacle := launch.obstacle():
-        return obstacle
-    if not launch.visible_gpus():
-        return "JAX sees no NVIDIA GPU (if there is one, install jaxphy's cuda extra)"
-    return None
+    if launch.visible_gpus():
+        return launch.obstacle()
+    return (
+        _driver_fault()
+        or launch.obstacle()
+        or "JAX sees no NVIDIA GPU (if there is one, install jaxphy's cuda extra)"
+    )
+
+
+def _driver_fault() -> str | None:
+    installed = [x for plugin, x in _OLDEST_DRIVERS.items() if importlib.util.find_spec(plugin)]
+    oldest, driver = max(installed or _OLDEST_DRIVERS.values()), _driver_version()
+    if not driver or int(driver.split(".")[0]) >= oldest:
+        return None
+    return f"the NVIDIA driver {driver} is too old for JAX's CUDA; update it to {oldest} or newer"
+
+
+def _driver_version() -> str | None:
+    command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    try:
+        report = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    found = re.search(r"\d{3}(\.\d+)+", report.stdout)
+    return found[0] if found else None

@@ -10,7 +10,7 @@ from jaxlib.mlir.dialects import arith
 
 from pallas_kernels.complex_pair import Complex
 from pallas_kernels.lanes import mosaic, ptx, twins
-from pallas_kernels.lanes.mosaic import Mask, Ref, plgpu, spread
+from pallas_kernels.lanes.mosaic import Mask, Ref, spread
 from pallas_kernels.launch import interpreted
 
 
@@ -168,4 +168,5 @@ def compare_and_swap(ref: Ref, index: Any, expected: Any, new: Any, mask: Mask =
 
 def barrier() -> None:
     """Wait for the block's lanes and see what they stored. No operation here does so itself."""
-    plgpu.commit_smem()
+    if not interpreted.value:  # The interpreter's lanes run in lockstep.
+        mosaic.barrier()

@@ -60,6 +60,11 @@ def emit(
     return lower(*refs, *(spread(x, x.shape) for x in operands)) or []
 
 
+def barrier() -> None:
+    # `plgpu.commit_smem` adds a fence that aborts the compiler for GPUs before Hopper.
+    plgpu.inline_mgpu()(lambda _: mgpu_utils.warpgroup_barrier())()
+
+
 def registers_of(array: mgpu.FragmentedArray) -> list[ir.Value]:
     return [vector.extract(register, [], [0]) for register in array.registers.flat]
 

@@ -34,7 +34,9 @@ def best_vertices(
     """For each class, the best score of each bin and the highest vertex that has it."""
     padded_bins = plan.num_time_tiles * plan.tile_bins
     shape = (len(plan.vertex_tiles), padded_bins)
-    keys = _launch(plan, _store_best_keys, shape, "find_best_vertices", flight_times, pmt, time)
+    keys = _launch(
+        plan, _store_best_keys, shape, flight_times, pmt, time, name="find_best_vertices"
+    )
     found = []
     for members in plan.classes:
         rows = [row for row, tile in enumerate(plan.vertex_tiles) if tile[1] == members]
@@ -51,7 +53,7 @@ def histogram(plan: Plan, flight_times: Array, pmt: Array, time: Array) -> Array
     """The counts `[vertex, bin]` of a plan with one class."""
     (members,) = plan.classes
     shape = (len(plan.vertex_tiles), plan.num_time_tiles * plan.tile_bins, TILE_VERTICES)
-    counters = _launch(plan, _store_counters, shape, "count_hits", flight_times, pmt, time)
+    counters = _launch(plan, _store_counters, shape, flight_times, pmt, time, name="count_hits")
     by_vertex = counters[..., np.argsort(_vertex_of(np.arange(TILE_VERTICES)))].mT
     return by_vertex.reshape(-1, shape[1])[: members.stop, : plan.num_bins] // _ONE_HIT
 
@@ -65,10 +67,11 @@ def _launch(
     plan: Plan,
     store: Callable[..., None],
     shape: launch.Shape,
-    name: str,
     flight_times: Array,
     pmt: Array,
     time: Array,
+    *,
+    name: str,
 ) -> Array:
     tiles = jnp.array([(x, own.start, own.stop, 0) for x, own in plan.vertex_tiles], jnp.int32)
 

@@ -1,0 +1,124 @@
+"""Calls that between them launch every kernel, at the sizes that take most shared memory.
+
+Each gives a function and its arguments, of which only the shapes matter.
+"""
+
+import jax
+import numpy as np
+
+from benchmarks import workloads
+from jaxphy import cuckoo, fixed, nr, trigger
+from jaxphy.nr.adaptive.inverse import invert
+from pallas_kernels import launch
+
+GROUP = nr.UeGroup(nr.Dmrs((2, 11)), 52, ports=(0, 1, 2, 3))
+
+
+def shape(dtype, *sizes):
+    return jax.ShapeDtypeStruct(sizes, dtype)
+
+
+def grid(*batch, num_prb=52):
+    return shape(np.complex64, *batch, 4, 14, 12 * num_prb)
+
+
+def filters():
+    return jax.eval_shape(nr.design_filters)
+
+
+def estimator_benchmark():
+    groups = GROUP.replace(num_prb=273, slot_number=np.zeros(64, int))
+    return workloads.estimator("tracked", "auto"), grid(64, num_prb=273), groups, filters()
+
+
+def gradient():
+    def total(filters, rx_grid):
+        return nr.estimate_channel(rx_grid, GROUP, filters, delay="fixed").h.real.sum()
+
+    return jax.grad(total), filters(), shape(np.float16, *grid().shape, 2)
+
+
+def schedule():
+    return nr.estimate_schedule, grid(1), nr.Schedule.from_groups([GROUP]), filters()
+
+
+def inverse():
+    return lambda matrices: invert(matrices, "auto"), shape(np.float32, 8, 128, 128)
+
+
+def equalizer():
+    return nr.equalize, grid(), shape(np.complex64, 4, 4, *grid().shape[1:]), np.float32(0.1)
+
+
+def decoder():
+    block = nr.TransportBlock(8424, 16896, 2, code_rate=0.5)
+    return lambda llr: nr.decode(llr, block), shape(np.float32, block.num_coded_bits)
+
+
+def ofdm():
+    carrier = nr.Carrier(30e3, num_prb=273, fft_size=4096)
+    return lambda x: nr.ofdm_demodulate(x, carrier), shape(np.int16, carrier.num_samples(), 2)
+
+
+def fft():
+    return fixed.fft, shape(np.int16, 8, 4096, 2)
+
+
+def vertex_trigger():
+    detector = trigger.toy_detector(num_pmts=300)
+    search = trigger.Search(detector, trigger.cylindrical_grid(detector, 500))
+    bins = {"first_bin": 0, "num_bins": 2**14}
+
+    def find(hits, search):
+        return trigger.best_vertices(hits, search, **bins), trigger.histogram(hits, search, **bins)
+
+    return find, trigger.as_hits(np.arange(300), np.arange(300)), search
+
+
+def cuckoo_filter():
+    def update(table, keys):
+        table, is_new = cuckoo.insert_unique(table, keys)
+        return cuckoo.delete(table, keys, is_new)
+
+    # Keys are sorted only for a table that outgrows the L2 cache.
+    table = jax.eval_shape(lambda: cuckoo.create(2**25))
+    return update, table, jax.eval_shape(cuckoo.Keys, shape(np.uint32, 2**22))
+
+
+def demo():
+    def estimate(rx_grid, filters):
+        modes = ("fixed", "tracked")
+        estimates = [nr.estimate_channel(rx_grid, GROUP, filters, delay=mode) for mode in modes]
+        return estimates, nr.estimate_adaptive(rx_grid, GROUP)
+
+    return estimate, grid(), filters()
+
+
+def _faulty(body, shared_words):
+    def call(x):
+        shared = [shape(np.int32, shared_words)]
+        return launch.run(body, [x], [shape(np.int32, 128)], num_blocks=1, shared=shared, name="faulty")
+
+    return call, shape(np.int32, 128)
+
+
+def hopper_only():
+    return _faulty(lambda *_: launch.mosaic().commit_smem(), shared_words=1)
+
+
+def too_much_shared_memory():
+    return _faulty(lambda *_: None, shared_words=100 * 256)
+
+
+EVERY_KERNEL = [
+    estimator_benchmark,
+    gradient,
+    schedule,
+    inverse,
+    equalizer,
+    decoder,
+    ofdm,
+    fft,
+    vertex_trigger,
+    cuckoo_filter,
+]
