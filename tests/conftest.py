@@ -7,32 +7,12 @@ import pytest
 from jaxphy import nr
 from pallas_kernels import launch
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers share one GPU.
 os.environ.setdefault("MPLBACKEND", "agg")
-# For tests/devices. With no more threads than devices, batched LAPACK calls and FFTs can deadlock.
-os.environ.setdefault("PJRT_NPROC", "32")
-jax.config.update("jax_num_cpu_devices", 4)
-jax.config.update("jax_numpy_rank_promotion", "raise")
-jax.config.update("jax_numpy_dtype_promotion", "strict")
 
 KERNEL_WAYS = [
     pytest.param("interpreter", marks=pytest.mark.kernel),
     pytest.param("gpu", marks=[pytest.mark.kernel, pytest.mark.gpu]),
 ]
-
-
-def pytest_addoption(parser):
-    parser.addoption("--thorough", action="store_true", help="also run what takes long on a CPU")
-
-
-def pytest_runtest_setup(item):
-    interpreting = item.get_closest_marker("thorough") and "interpreter" in item.name
-    if (interpreting or item.get_closest_marker("slow")) and not item.config.getoption("thorough"):
-        pytest.skip("runs with --thorough")
-    if item.get_closest_marker("kernel") and (obstacle := launch.obstacle()):
-        pytest.skip(obstacle)
-    if item.get_closest_marker("gpu") and not launch.visible_gpus():
-        pytest.skip("there is no NVIDIA GPU")
 
 
 class Way:

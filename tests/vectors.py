@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from jaxphy import nr
+from tests.selection import MISSING_VECTORS
 
 ROOT = Path(__file__).parents[1]
 FULL_SET = Path(os.environ.get("JAXPHY_VECTORS", ROOT.parent / "shared" / "vectors")).resolve()
@@ -23,7 +24,7 @@ def path_of(name):
         pytest.fail(f"{FULL_SET / name} is required, and missing")
     if (copy := ROOT / "tests" / "data" / name).exists():
         return copy
-    pytest.skip(f"{name} is only in the full set of vectors; set JAXPHY_VECTORS")
+    pytest.skip(f"{name} {MISSING_VECTORS}; set JAXPHY_VECTORS")
 
 
 def arrays(name):

@@ -97,7 +97,9 @@ def demo():
 def _faulty(body, shared_words):
     def call(x):
         shared = [shape(np.int32, shared_words)]
-        return launch.run(body, [x], [shape(np.int32, 128)], num_blocks=1, shared=shared, name="faulty")
+        return launch.run(
+            body, [x], [shape(np.int32, 128)], num_blocks=1, shared=shared, name="faulty"
+        )
 
     return call, shape(np.int32, 128)
 

@@ -45,7 +45,9 @@ class Box(Struct):
 
 
 def pretty(value):
-    return pytest.importorskip("IPython.lib.pretty").pretty(value)
+    from IPython.lib import pretty
+
+    return pretty.pretty(value)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ import pytest
 from jax import lax
 
 from jaxphy import cuckoo
-from pallas_kernels import launch
 from tests.cuckoo import model
 
 UPDATES = [cuckoo.insert, cuckoo.insert_unique, cuckoo.delete]
@@ -168,7 +167,7 @@ def test_filters_and_keys_can_be_spread_over_devices():
     assert cuckoo.contains(table, keys).tolist() == [0, 0, 1, 1, 1, 1]
 
 
-@pytest.mark.skipif(bool(launch.visible_gpus()), reason="there is a GPU")
+@pytest.mark.no_gpu
 def test_asking_for_the_kernel_without_a_gpu_says_so():
     with pytest.raises(NotImplementedError, match="implementation='xla'"):
         cuckoo.contains(cuckoo.create(10), cuckoo.as_keys([1]), implementation="pallas")

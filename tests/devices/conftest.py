@@ -2,6 +2,8 @@ import jax
 import pytest
 from jax.sharding import AxisType
 
+from pallas_kernels import launch
+
 MESHES = {
     "explicit": ((4,), ("device",), (AxisType.Explicit,)),
     "auto 2x2": ((2, 2), ("host", "device"), (AxisType.Auto,) * 2),
@@ -13,7 +15,8 @@ def simulated_mesh(name):
 
 
 @pytest.fixture
-def on_cpu():
+def on_cpu(monkeypatch):
+    monkeypatch.setattr(launch, "visible_gpus", tuple)
     with jax.default_device(jax.devices("cpu")[0]):
         yield
 

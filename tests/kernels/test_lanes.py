@@ -7,14 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from pallas_kernels import launch
+from pallas_kernels import lanes, launch
 from pallas_kernels.complex_pair import Complex
 from tests import reference
-
-if launch.obstacle():
-    pytest.skip(launch.obstacle(), allow_module_level=True)
-
-from pallas_kernels import lanes
 
 RNG = np.random.default_rng(0)
 WORDS = RNG.integers(-(2**31), 2**31, 512).astype(np.int32)

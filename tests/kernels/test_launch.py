@@ -21,6 +21,26 @@ def test_registers_and_shared_memory_limit_residency(registers, shared_kib, per_
     assert launch.H100.resident_blocks(registers, 1024 * shared_kib) == 132 * per_multiprocessor
 
 
+@pytest.mark.kernel
+@pytest.mark.parametrize(
+    ("capabilities", "default", "reason"),
+    [
+        ([(8, 9), (8, 9)], None, None),
+        ([(9, 0)], "cpu", None),
+        ([(7, 5)], None, "the card has 7.5"),
+        ([(13, 0)], None, "the card has 13.0"),
+        ([(9, 0), (8, 0)], None, "for compute capability 9.0, and the card has 8.0"),
+        ([(8, 0)], "cpu", "for compute capability 9.0, and the card has 8.0"),
+    ],
+)
+def test_kernels_are_built_only_for_the_right_card(monkeypatch, capabilities, default, reason):
+    gpus = [launch.Gpu("card", capability, 40, 99 * 1024) for capability in capabilities]
+    monkeypatch.setattr(launch, "visible_gpus", lambda: gpus)
+    with jax.default_device(default):
+        obstacle = launch.obstacle()
+    assert reason in obstacle if reason else obstacle is None
+
+
 def test_too_much_shared_memory_is_refused():
     with pytest.raises(NotImplementedError, match="needs 233472 bytes"):
         launch.H100.resident_blocks(32, 228 * 1024)

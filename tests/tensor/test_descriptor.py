@@ -127,7 +127,8 @@ def test_bad_arguments_are_named(call, message):
 
 
 def test_a_long_descriptor_prints_a_field_to_a_line_in_a_notebook():
-    pretty = pytest.importorskip("IPython.lib.pretty").pretty
+    from IPython.lib.pretty import pretty
+
     grid = tensor.Descriptor((3276, 14), "complex_float16", ("subcarrier", "symbol"))
     assert pretty(grid).splitlines() == [
         "Descriptor(",

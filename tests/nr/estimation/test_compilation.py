@@ -71,7 +71,7 @@ def test_the_backward_pass_is_two_launches_however_many_groups_share_the_filters
     assert "5x3x25x24x3" not in text  # a gradient for each group
 
 
-@pytest.mark.skipif(bool(launch.visible_gpus()), reason="the kernel runs here")
+@pytest.mark.no_gpu
 @pytest.mark.parametrize("eager", [False, True])
 def test_pallas_says_why_it_cannot_run(filters, eager):
     reason = "need JAX 0.11.2" if jax.__version_info__ < (0, 11, 2) else "need an NVIDIA GPU"
@@ -117,11 +117,12 @@ def test_auto_works_without_jit(filters):
     assert reference.error_db(estimate.h, expected) < -90
 
 
-def test_an_old_gpu_takes_xla_or_says_why(filters, monkeypatch):
+@pytest.mark.kernel
+def test_a_gpu_that_the_kernels_are_not_compiled_for_takes_xla_or_says_why(filters, monkeypatch):
     monkeypatch.setattr(launch, "visible_gpus", lambda: (launch.Gpu("T4", (7, 5), 40, 65536),))
     group = GROUP.replace(num_prb=7)  # A size that no other test has compiled.
     assert "mosaic_gpu" not in lower_for_cuda(nr.estimate_channel, GRID, group, filters)
-    with pytest.raises(NotImplementedError, match=r"T4 has 7\.5|need JAX"):
+    with pytest.raises(NotImplementedError, match=r"T4 has 7\.5"):
         nr.estimate_channel(GRID, group, filters, implementation="pallas")
     jax.clear_caches()
 

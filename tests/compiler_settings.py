@@ -1,0 +1,47 @@
+"""A pytest plugin that sets up JAX. The tests' time is nearly all tracing and compiling."""
+
+import gc
+import importlib.util
+import os
+
+import jax
+
+# XLA's older emitters, unoptimised, compile five times as fast as its defaults.
+QUICK_XLA = (
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters "
+    "--xla_cpu_parallel_codegen_split_count=1"
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--optimize", action="store_true", help="compile as for users, on a CPU too")
+
+
+def set_everywhere(name, value):
+    """Also for the processes that tests start, such as notebooks."""
+    if name.upper() not in os.environ:
+        os.environ[name.upper()] = str(value)
+        jax.config.update(name, value)
+
+
+def pytest_configure(config):
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers share one GPU.
+    # For tests/devices. With no more threads than devices, batched LAPACK and FFTs can deadlock.
+    os.environ.setdefault("PJRT_NPROC", "32")
+    jax.config.update("jax_num_cpu_devices", 4)
+    jax.config.update("jax_numpy_rank_promotion", "raise")
+    jax.config.update("jax_numpy_dtype_promotion", "strict")
+
+    set_everywhere("jax_compilation_cache_dir", str(config.rootpath / ".cache" / "xla"))
+    set_everywhere("jax_persistent_cache_min_compile_time_secs", 0.1)
+    has_cuda = importlib.util.find_spec("jax_plugins") is not None
+    if not (config.getoption("optimize") or has_cuda):
+        os.environ.setdefault("XLA_FLAGS", QUICK_XLA)
+        set_everywhere("jax_disable_most_optimizations", True)
+        set_everywhere("jax_traceback_in_locations_limit", 0)
+
+
+def pytest_collection_finish():
+    # Tracing makes millions of objects, and each full collection would visit all the modules too.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)

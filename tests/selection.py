@@ -1,0 +1,54 @@
+"""A pytest plugin that chooses the tests. What does not apply is deselected, and a skip fails."""
+
+import os
+
+import jax
+import pytest
+
+from pallas_kernels import launch
+
+# Only the version may leave kernels out. If Mosaic GPU stops importing, their tests fail.
+JAX_HAS_KERNELS = jax.__version_info__ >= (0, 11, 2)
+MISSING_VECTORS = "is only in the full set of vectors"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also run what takes long on a CPU")
+
+
+def pytest_ignore_collect(collection_path):
+    return (collection_path.name == "test_lanes.py" and not JAX_HAS_KERNELS) or None
+
+
+def applies(item):
+    marks = {mark.name for mark in item.iter_markers()}
+    is_long = "slow" in marks or ("thorough" in marks and "interpreter" in item.name)
+    return not (
+        (is_long and not item.config.getoption("thorough"))
+        or ("kernel" in marks and not JAX_HAS_KERNELS)
+        or ("gpu" in marks and not launch.visible_gpus())
+        or ("no_gpu" in marks and launch.visible_gpus())
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
+    items[:] = filter(applies, items)
+
+
+def fail_if_skipped(report):
+    if report.skipped:
+        reason = str(report.longrepr)
+        if os.environ.get("JAXPHY_REQUIRE_VECTORS") or MISSING_VECTORS not in reason:
+            report.outcome, report.longrepr = "failed", f"unexpected skip: {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return fail_if_skipped((yield))
