@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Option
 
+from jaxphy._files.text import printable
 from jaxphy.cli.outputs import PLOT_SUFFIXES, check_output, save_plot, warn
 
 if TYPE_CHECKING:
     from jaxphy.nr.files.settings import Settings
+    from jaxphy.nr.files.settings_sources import Source
 
 _WORDS = ("delay", "hopping")  # Every other flag of text is a list of integers.
 _MMSE_KEYS = ("delay", "delay_width", "delay_center", "noise_var")
@@ -94,6 +96,7 @@ def estimate(
     from jaxphy.cli.estimate_report import print_adaptive, print_allocation, print_mmse
     from jaxphy.nr.files.buffers import read_raw_grid
     from jaxphy.nr.files.grids import write_estimate
+    from jaxphy.nr.files.settings_sources import Source
     from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
     from jaxphy.plot import channel_estimate
 
@@ -101,18 +104,18 @@ def estimate(
     if shape is None and (dtype or strides):
         raise ValueError("--dtype and --strides describe a raw buffer, which also needs --shape")
     if shape is None:
-        rx_grid, embedded, ignored = _read_arrays(grid, key, axes)
+        rx_grid, embedded = _read_arrays(grid, key, axes)
     elif key is not None:
         raise ValueError("--shape is for a raw buffer, which has no --key; pass one or the other")
     else:
         steps = None if strides is None else _integers("strides", strides)
         rx_grid = read_raw_grid(grid, _integers("shape", shape), dtype, axes, steps)
-        embedded, ignored = {}, None
-    settings = _gather_settings(embedded, ignored, config, context.params)
+        embedded = Source(str(grid), {})
+    settings = _gather_settings(embedded, config, context.params)
     group = settings.group(num_grid_prb=rx_grid.shape[-1] // SUBCARRIERS_PER_PRB)
     options: Any = {"grid_start_prb": settings.grid_start_prb, "implementation": implementation}
     result: nr.AdaptiveEstimate | nr.ChannelEstimate = (
-        nr.estimate_adaptive(rx_grid, group, settings.subcarrier_spacing(), **options)
+        nr.estimate_adaptive(rx_grid, group, settings.subcarrier_spacing, **options)
         if method == "adaptive"
         else nr.estimate_channel(
             rx_grid, group, settings.filters(), delay=settings.delay, **options
@@ -120,8 +123,8 @@ def estimate(
     )
 
     h = np.asarray(result.h)
-    if ignored:
-        warn(ignored)
+    if embedded.ignored:
+        warn(embedded.ignored)
     _warn_of_idle_settings(settings, method)
     if not np.isfinite(h).all():
         warn("the estimate is not finite everywhere: the pilots hold NaN or infinity")
@@ -139,51 +142,48 @@ def estimate(
     else:
         print_mmse(result, settings.delay)
     for path in filter(None, (out, plot)):
-        print(f"Saved {path}")
+        print(f"Saved {printable(path)}")
     if not (out or plot):
         warn("nothing was saved; pass --out H.npz to keep the estimate")
 
 
 def _warn_of_idle_settings(settings: "Settings", method: str) -> None:
     if method == "adaptive":
-        defaults = type(settings)
+        defaults = type(settings)(settings.dmrs_symbols)
         if given := [key for key in _MMSE_KEYS if getattr(settings, key) != getattr(defaults, key)]:
             warn(f"--method adaptive designs its own filters, and ignores {', '.join(given)}")
     elif settings.delay == "tracked" and settings.delay_center is not None:
         warn("delay_center has no effect on a tracked delay; pass --delay fixed to use it")
 
 
-def _read_arrays(
-    path: Path, key: str | None, axes: str | None
-) -> tuple[Any, dict[str, Any], str | None]:
-    """Return the grid, the settings in the file's config entry, and what was ignored there."""
-    from jaxphy._core.arrays import UnknownFormatError, open_arrays
+def _read_arrays(path: Path, key: str | None, axes: str | None) -> tuple[Any, "Source"]:
+    """Return the grid, and the settings in the file's config entry."""
+    from jaxphy._files.arrays import UnknownFormatError, open_arrays
     from jaxphy.nr.files.grids import read_grid
-    from jaxphy.nr.files.settings import embedded_settings
+    from jaxphy.nr.files.settings_sources import embedded_settings
 
     try:
         with open_arrays(path) as file:
-            return read_grid(file, key, axes), *embedded_settings(file)
+            return read_grid(file, key, axes), embedded_settings(file)
     except UnknownFormatError as error:
         raise ValueError(f"{error}; a raw buffer needs --shape") from None
 
 
-def _gather_settings(
-    embedded: dict[str, Any], ignored: str | None, config: Path | None, flags: dict[str, Any]
-) -> "Settings":
-    from jaxphy.nr.files.settings import KEYS, Settings, read_settings
+def _gather_settings(embedded: "Source", config: Path | None, flags: dict[str, Any]) -> "Settings":
+    from jaxphy.nr.files.settings import FIELDS, Settings
+    from jaxphy.nr.files.settings_sources import Source, combine, read_settings
 
-    given = read_settings(config) if config else {}
-    for name in KEYS:
-        if (value := flags[name]) is not None:
-            is_list = isinstance(value, str) and name not in _WORDS
-            given[name] = _integers(name, value) if is_list else value
-    given = embedded | given
+    values = {name: flags[name] for name in FIELDS}
+    for name, value in values.items():
+        if isinstance(value, str) and name not in _WORDS:
+            values[name] = _integers(name, value)
+    from_file = [read_settings(config)] if config else []
+    given = combine(embedded, *from_file, Source("the flags", values))
     if "dmrs_symbols" not in given:
         raise ValueError(
             f"found no dmrs_symbols for {flags['grid']}; give the allocation with flags (such as "
             "--dmrs-symbols 2,11 --ports 0,1 --n-id 41), with --config, or in a config entry"
-            + (f" ({ignored})" if ignored else "")
+            + (f" ({embedded.ignored})" if embedded.ignored else "")
         )
     return Settings(**given)
 

@@ -15,7 +15,7 @@ from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
 from jaxphy._core import checks, meshes
-from jaxphy._core.atomic import atomic_write
+from jaxphy._files.atomic import atomic_write
 from jaxphy.cuckoo import records
 from jaxphy.cuckoo.shards import ShardedFilter, check_table
 from jaxphy.cuckoo.table import Filter, layout_of

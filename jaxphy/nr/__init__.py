@@ -27,7 +27,7 @@ from jaxphy.nr.estimation.least_squares import estimate_least_squares
 from jaxphy.nr.estimation.mmse import ChannelEstimate
 from jaxphy.nr.estimation.scheduled import ScheduleEstimate, estimate_schedule
 from jaxphy.nr.estimation.separable import estimate_separable
-from jaxphy.nr.files.curves import save_bler
+from jaxphy.nr.files.curves import load_bler, save_bler
 from jaxphy.nr.grid.carrier import Carrier
 from jaxphy.nr.grid.dmrs import Dmrs
 from jaxphy.nr.grid.group import UeGroup, stack_groups
@@ -43,7 +43,12 @@ from jaxphy.nr.link.pusch import Pusch
 from jaxphy.nr.link.sweep import simulate_bler
 
 if TYPE_CHECKING:
-    from jaxphy.nr.files.filters import export_filters, load_filters, save_filters
+    from jaxphy.nr.files.filters import (
+        export_filters,
+        load_filters,
+        save_cuphy_filters,
+        save_filters,
+    )
     from jaxphy.nr.learning.modules import LearnedDesign, LearnedFilters
     from jaxphy.nr.learning.training import train_filters
 
@@ -91,6 +96,7 @@ __all__ = [
     "import_estimate",
     "import_grid",
     "interpolate_time",
+    "load_bler",
     "load_filters",
     "map_symbols",
     "measure_noise",
@@ -102,6 +108,7 @@ __all__ = [
     "receive",
     "sample_channel",
     "save_bler",
+    "save_cuphy_filters",
     "save_filters",
     "simulate_bler",
     "simulate_slot",
@@ -117,6 +124,7 @@ _LAZY = {
     "train_filters": "learning.training",
     "export_filters": "files.filters",
     "load_filters": "files.filters",
+    "save_cuphy_filters": "files.filters",
     "save_filters": "files.filters",
 }
 

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 import scipy.io
 
-from jaxphy._core import arrays
+from jaxphy._files import arrays
 from tests import reference, vectors
+from tests.nr.files import writers
+from tests.nr.files.writers import records
 
 CASE = "cuphy/case_04.npz"
 MATLAB_AXES = "--axes subcarrier,symbol,antenna"
@@ -38,12 +40,6 @@ def error_of(jaxphy, case):
 def flags_for(config):
     text = {key: ",".join(map(str, np.ravel(value))) for key, value in config.items()}
     return " ".join(f"--{key.replace('_', '-')} {value}" for key, value in text.items())
-
-
-def records(grid, real, imag, dtype):
-    joined = np.empty(grid.shape, [(real, dtype), (imag, dtype)])
-    joined[real], joined[imag] = grid.real, grid.imag
-    return joined
 
 
 def test_a_cuphy_case_needs_no_flags(error_of):
@@ -130,12 +126,7 @@ def test_matlab_drops_the_axis_of_a_lone_antenna(jaxphy, case):
 
 
 def test_matlab_7_3_file_keeps_matlabs_axis_order(error_of, case):
-    with h5py.File("grid.mat", "w", userblock_size=512) as file:
-        file["y"] = records(case[0]["rx_grid"], "real", "imag", "f8")
-        file["config"] = np.array([[ord(c)] for c in json.dumps(case[1])], np.uint16)
-        file["config"].attrs["MATLAB_class"] = np.bytes_("char")
-    with open("grid.mat", "r+b") as file:
-        file.write(b"MATLAB 7.3 MAT-file")
+    writers.save_v73("grid.mat", {"y": case[0]["rx_grid"].T, "config": json.dumps(case[1])})
     assert error_of(f"grid.mat {MATLAB_AXES}") < -90
 
 
@@ -260,8 +251,10 @@ def bad_files(case):
         ("case.npz --config twice.json", "'n_id' appears twice"),
         ("case.npz --config list.json", "keys and values"),
         ("case.npz --config broken.toml", "not valid TOML"),
-        ("case.npz --config nested.toml", "must be a single value"),
+        ("case.npz --config nested.toml", "noise_var must be a single number"),
         ("case.npz --config words.toml", "num_prb must be an integer"),
+        ("case.npz --key \x1b[2J", r"\x1b[2J"),
+        ("\x1b[2J.npz", r"\x1b[2J.npz: No such"),
         ("case.npz --ports 0,x", "--ports must be integers"),
         ("case.npz --ports 9", "type 1 has ports 0..7"),
         ("case.npz --start-prb 270", "leaves rx_grid"),

@@ -27,6 +27,7 @@ class Filters(Struct):
         w_freq4: `(25, 24, 3)`: the same from 4 PRBs to 2.
         w_freq_small: `(37, 18, 3)`: the filters for 1, 2 and 3 PRBs, padded with zeros.
         shift_seq: `(48,)`: rotates a window's pilots to zero delay, if the delay is fixed.
+            Either sequence may be given as a column, `(n, 1)`.
         unshift_seq: `(97,)`: rotates the filtered subcarriers back.
         subcarrier_spacing: In Hz. It converts the reported delay to seconds.
         config_type: The DM-RS type that the filters serve. Static.
@@ -63,6 +64,8 @@ class Filters(Struct):
         }
         batch = tables["w_freq"].shape[:-3]
         for name, shape in table_shapes(config_type).items():
+            if name in sequences and tables[name].shape == (*batch, *shape, 1):
+                tables[name] = tables[name][..., 0]  # pyAerial's are columns.
             if tables[name].shape != batch + shape:
                 raise ValueError(
                     f"{name} for DM-RS type {config_type} must have shape {batch + shape}, "

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from jaxphy import tensor
-from jaxphy._core import arrays, checks
-from jaxphy.nr.files.grids import MAX_LIKELY_ANTENNAS, is_slot, parse_axes
+from jaxphy._core import checks
+from jaxphy._files import arrays
+from jaxphy.nr.files.axes import MAX_LIKELY_ANTENNAS, is_slot, parse_axes
 from jaxphy.nr.grid.layouts import AERIAL_GRID_AXES, GRID_AXES
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 from jaxphy.tensor import elements
@@ -70,9 +71,8 @@ def _name_axes(shape: Sequence[int], axes: str | None) -> list[str]:
 
 
 def _matching(path: Path, layouts: Sequence[tensor.Descriptor]) -> tensor.Descriptor:
-    with path.open("rb") as file:
-        if arrays.reader_for(file):
-            raise ValueError(f"{path} describes its own arrays; --shape is for raw buffers only")
+    if arrays.reader_for(path):
+        raise ValueError(f"{path} describes its own arrays; --shape is for raw buffers only")
     num_bytes = path.stat().st_size
     if num_bytes > arrays.MAX_ARRAY_BYTES:
         raise ValueError(

@@ -1,25 +1,23 @@
-"""Filters in files of jaxphy's own, and as the tables that cuPHY takes."""
+"""Saving, loading and exporting filters."""
 
 import os
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from jaxphy._core import checks
-from jaxphy._core.arrays import ArrayFile, open_arrays
-from jaxphy._core.atomic import atomic_write
+from jaxphy._files.arrays import ArrayFile, open_arrays
+from jaxphy._files.atomic import atomic_write
+from jaxphy._files.paths import as_path
 from jaxphy.nr.estimation.filters import Filters, check_one_set, leaves_of, table_shapes
-from jaxphy.nr.estimation.tiling import WINDOW_PRB
-from jaxphy.nr.grid.dmrs import COMBS
-from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
+from jaxphy.nr.files import aerial
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 2**20
 _FORMAT_NAME = "jaxphy-filters"
 _DESIGN_SETTINGS = ("delay_width", "noise_var", "delay_center")
-_CUPHY_BANKS = {"WFreq": "w_freq", "WFreq4": "w_freq4", "WFreqSmall": "w_freq_small"}
 
 
 def save_filters(path: str | os.PathLike[str], filters: Any) -> None:
@@ -27,7 +25,7 @@ def save_filters(path: str | os.PathLike[str], filters: Any) -> None:
 
     A file at `path` is replaced only once the new one is whole.
     """
-    path = _as_path(path)
+    path = as_path(path)
     tables = _on_host(filters)
     entries = {
         "format": _FORMAT_NAME,
@@ -41,19 +39,22 @@ def save_filters(path: str | os.PathLike[str], filters: Any) -> None:
 
 
 def load_filters(path: str | os.PathLike[str], *, trainable: bool = False) -> Any:
-    """Read a file of `save_filters`, of up to 1 MiB. A damaged or newer one is refused.
+    """Read a file of `save_filters`, or cuPHY's HDF5. A damaged or newer one is refused.
+
+    The first kind may have 1 MiB, and so may each table of the second.
 
     Returns:
         `Filters`. With `trainable`, a module that carries on from them: a `LearnedDesign` if one
         was saved, and otherwise `LearnedFilters`.
     """
-    path, trainable = _as_path(path), checks.flag("trainable", trainable)
-    if (size := path.stat().st_size) > MAX_FILE_BYTES:
-        raise ValueError(f"{path} is not a file of filters: it has {size} bytes, over 1 MiB")
-    if not zipfile.is_zipfile(path):
-        raise ValueError(f"{path} is not a file of filters, or is damaged: it is no .npz archive")
-    with open_arrays(path) as file:
-        filters, design = _read(file)
+    import h5py
+
+    path, trainable = as_path(path), checks.flag("trainable", trainable)
+    if h5py.is_hdf5(path):
+        with open_arrays(path) as file:
+            filters, design = aerial.read_hdf5(file, MAX_FILE_BYTES), {}
+    else:
+        filters, design = _read_archive(path)
     if not trainable:
         return filters
 
@@ -64,28 +65,32 @@ def load_filters(path: str | os.PathLike[str], *, trainable: bool = False) -> An
     return LearnedDesign(filters.subcarrier_spacing, config_type=filters.config_type, **design)
 
 
-def export_filters(filters: Any) -> dict[str, np.ndarray]:
-    """Return `Filters` or a learned module as cuPHY's seven tables, under its names.
+def export_filters(
+    filters: Any, form: Literal["bytes", "pyaerial"] = "bytes"
+) -> dict[str, np.ndarray]:
+    """Return `Filters` or a learned module as cuPHY's seven tables.
 
-    `WFreq`, `WFreq4` and `WFreqSmall` are float32 in Fortran order, the first axis fastest.
-    `ShiftSeq`, `UnShiftSeq`, `ShiftSeq4` and `UnShiftSeq4` are complex half: float16 with real
-    and imaginary parts adjacent, on a last axis of 2. `tobytes("A")` gives cuPHY's bytes.
+    The three banks are float32 in Fortran order, the first axis fastest.
+
+    Args:
+        filters: For DM-RS type 1.
+        form: "pyaerial" gives the keywords of its `ChannelEstimator`, such as `w_freq_array`, with
+            each sequence as complex64 `(n, 1)`. "bytes" is for cuPHY's C API: the tables have its
+            names, such as `WFreq`, and `tobytes("A")` gives its memory. A sequence is then float16
+            `(n, 2)`, which pyAerial would take for real numbers.
     """
-    tables = _on_host(filters)
-    if tables.config_type != 1:
-        raise ValueError(
-            f"filters are for DM-RS type {tables.config_type}, and cuPHY has only type 1; design "
-            "with config_type=1, or keep these with save_filters"
-        )
-    shift, unshift = (_complex_half(name, tables) for name in ("shift_seq", "unshift_seq"))
-    comb, window_prb = COMBS[1], WINDOW_PRB["w_freq4"]
-    return {
-        **{name: np.array(getattr(tables, bank), order="F") for name, bank in _CUPHY_BANKS.items()},
-        "ShiftSeq": shift,
-        "UnShiftSeq": unshift,
-        "ShiftSeq4": shift[: comb.pilots_per_prb * window_prb].copy(),
-        "UnShiftSeq4": unshift[: SUBCARRIERS_PER_PRB * window_prb + comb.max_offset].copy(),
-    }
+    checks.choice("form", form, ("bytes", "pyaerial"))
+    return (aerial.as_keywords if form == "pyaerial" else aerial.as_buffers)(_on_host(filters))
+
+
+def save_cuphy_filters(path: str | os.PathLike[str], filters: Any) -> None:
+    """Write the HDF5 file that cuPHY reads, and pyAerial as `chest_filter_h5`.
+
+    It holds the sequences in half precision. `load_filters` reads it back.
+    """
+    path, content = as_path(path), aerial.as_hdf5(_on_host(filters))
+    with atomic_write(path) as file:
+        file.write(content)
 
 
 def _on_host(filters: Any) -> Filters:
@@ -105,27 +110,23 @@ def _design_of(filters: Any) -> list[Any]:
     return [filters.settings[name] for name in _DESIGN_SETTINGS] if is_design else []
 
 
-def _complex_half(name: str, filters: Filters) -> np.ndarray:
-    sequence = np.asarray(getattr(filters, name))
-    pairs = np.stack([sequence.real, sequence.imag], axis=-1)
-    half, peak = np.finfo(np.float16), abs(pairs).max()
-    if not half.smallest_normal <= peak <= half.max:
+def _read_archive(path: Path) -> tuple[Filters, dict[str, Any]]:
+    """The filters, and the settings of their design if they have one."""
+    if (size := path.stat().st_size) > MAX_FILE_BYTES:
+        raise ValueError(f"{path} is not a file of filters: it has {size} bytes, over 1 MiB")
+    if not zipfile.is_zipfile(path):
         raise ValueError(
-            f"{name} peaks at {peak:g}, outside the range of cuPHY's float16; scale it to about 1, "
-            "and the banks by the inverse"
+            f"{path} is not a file of filters, or is damaged: it is no .npz archive or HDF5 file"
         )
-    return pairs.astype(np.float16)
+    with open_arrays(path) as file:
+        return _read(file)
 
 
 def _read(file: ArrayFile) -> tuple[Filters, dict[str, Any]]:
-    """The filters, and the settings of their design if they have one."""
-
     def read(name: str) -> np.ndarray:
-        entry = file.entries.get(name)
-        # An entry can unpack to far more than its file.
-        if entry is None or np.prod(entry.shape, dtype=float) * entry.item_bytes > MAX_FILE_BYTES:
-            raise ValueError(f"{file.path} is damaged: its {name!r} is missing or too large")
-        return file.read(name)
+        if name not in file.entries:
+            raise ValueError(f"{file.path} is damaged: its {name!r} is missing")
+        return file.read(name, MAX_FILE_BYTES)  # An entry can unpack to far more than its file.
 
     if "format" not in file.entries or read("format").tolist() != _FORMAT_NAME:
         raise ValueError(
@@ -155,9 +156,3 @@ def _check_design(design: np.ndarray) -> dict[str, Any]:
         name: checks.reals(name, value, positive=name != "delay_center")
         for name, value in zip(_DESIGN_SETTINGS, design, strict=True)
     }
-
-
-def _as_path(path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise ValueError(f"path must be a file name, got {type(path).__name__}; it comes first")
-    return Path(path)

@@ -13,6 +13,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float32, PRNGKeyArray
 
 from jaxphy._core import checks, meshes
+from jaxphy._core.memory import check_batch_fits
 from jaxphy.nr.channels.slots import SimulatedSlot
 from jaxphy.nr.grid.group import UeGroup, check_group
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
@@ -30,6 +31,9 @@ def batch_source(data: Any, batch_size: int, mesh: Mesh | None = None) -> Partia
     It is a pytree, so that `jit` compiles in no examples.
     """
     if callable(data):
+        example = jax.tree.leaves(jax.eval_shape(data, jax.random.key(0)))
+        share = batch_size // (mesh.size if mesh else 1)
+        check_batch_fits(batch_size, share * sum(x.size * x.dtype.itemsize for x in example), mesh)
         return Partial(functools.partial(_simulate, data, batch_size, mesh))
     shapes = [getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(data)]
     counts = {shape[0] if shape else 0 for shape in shapes}

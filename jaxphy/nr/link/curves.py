@@ -43,5 +43,5 @@ class BlerCurves:
         )
 
 
-def check_curves(curves: object) -> None:
-    checks.instance("curves", curves, BlerCurves, "get them from nr.simulate_bler")
+def check_curves(curves: object, name: str = "curves") -> None:
+    checks.instance(name, curves, BlerCurves, "get them from nr.simulate_bler or nr.load_bler")

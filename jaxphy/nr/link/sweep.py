@@ -1,8 +1,7 @@
 """The Monte Carlo sweep of block error rate against SNR."""
 
 import copy
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -12,6 +11,8 @@ from jax.typing import ArrayLike
 from jaxtyping import PRNGKeyArray
 
 from jaxphy._core import checks, meshes
+from jaxphy._core.memory import check_batch_fits
+from jaxphy._files.text import printable
 from jaxphy.nr.channels.fading import MAX_ANTENNAS
 from jaxphy.nr.channels.slots import check_snr
 from jaxphy.nr.channels.tdl import TdlChannel, check_channel
@@ -19,7 +20,7 @@ from jaxphy.nr.detection.estimators import NAMES, TRUE_CHANNEL, Estimator
 from jaxphy.nr.estimation.filters import Filters
 from jaxphy.nr.grid.elements import data_mask
 from jaxphy.nr.link.chain import check_methods
-from jaxphy.nr.link.curves import BlerCurves
+from jaxphy.nr.link.curves import BlerCurves, check_curves
 from jaxphy.nr.link.pusch import Pusch, check_pusch
 from jaxphy.nr.link.trials import Trials
 from pallas_kernels.sizes import ceil_div
@@ -28,6 +29,7 @@ ALL_ESTIMATORS = (*NAMES, TRUE_CHANNEL)
 _MAX_COUNT = 2**30
 _MAX_DEFAULT_BATCH = {"cpu": 64, "other": 512}
 _DEFAULT_GAINS_PER_BATCH = {"cpu": 2**20, "other": 2**25}
+_LEAST_BYTES_PER_GAIN = 16  # The channel and its estimate, which every receiver holds at once.
 _SET_BY_THE_SWEEP = ("estimator", "noise_var", "soft_buffer", "grid_start_prb")
 
 
@@ -47,6 +49,7 @@ def simulate_bler(
     mesh: Mesh | None = None,
     progress: bool = True,
     callback: Callable[[BlerCurves], Any] | None = None,
+    resume: BlerCurves | None = None,
     **options: Any,
 ) -> BlerCurves:
     """Measure the block error rate of several estimators at each SNR, with one compilation.
@@ -65,11 +68,14 @@ def simulate_bler(
         num_errors: A point ends with the slot in which every UE has had this many errors,
         max_slots: or after this many slots.
         batch_size: Slots in one call. It sets speed and memory, not the draws. None picks one.
+            One that cannot fit in memory is refused.
         known_noise: Whether the receivers are told the noise variance, or measure it.
         subcarrier_spacing: In Hz.
         mesh: Devices that share each batch's slots. It does not change the draws either.
         progress: Whether to show a bar on standard error.
         callback: Gets the curves so far after each point.
+        resume: Curves of an earlier call with the same key, link and options. A point with the
+            same label and SNR carries on from its counts there, or keeps them if they are enough.
         options: For `receive`, such as `equalizer`.
     """
     from jaxphy._core.progress import progress_bar
@@ -89,49 +95,73 @@ def simulate_bler(
     num_devices = mesh.size if mesh else 1
     if batch_size is None:
         batch_size = num_devices * _default_batch_size(pusch, num_antennas)
+    share = ceil_div(min(_count("batch_size", batch_size), max_slots), num_devices)
+    least_bytes = share * _LEAST_BYTES_PER_GAIN * _gains_per_slot(pusch, num_antennas)
+    check_batch_fits(batch_size, least_bytes, mesh)
+    curves = _starting_curves(tuple(named), points, len(pusch.mcs), resume)
     trials = Trials(
         pusch,
         channel,
         list(named.values()),
         num_antennas,
-        ceil_div(min(_count("batch_size", batch_size), max_slots), num_devices),
+        share,
         checks.flag("known_noise", known_noise),
         options | {"subcarrier_spacing": subcarrier_spacing},
     )
     run = jax.jit(trials.__call__ if mesh is None else trials.on_each_device(mesh))
-    run.trace(key, np.int32(0), np.float32(0), np.int32(0))  # Mistakes show before the bar does.
+    # Mistakes show before the bar does.
+    traced = run.trace(key, np.int32(0), np.float32(0), np.int32(0))
 
-    def batches(estimator: int, point: int) -> Iterator[np.ndarray]:
-        for first in range(0, max_slots, num_devices * trials.batch_size):
-            wrong = run(key, np.int32(first), np.float32(points[point]), np.int32(estimator))
-            yield np.asarray(wrong)[: max_slots - first]
+    def unfinished(at: tuple[int, ...]) -> bool:
+        return curves.num_slots[at] < max_slots and curves.num_errors[at].min() < num_errors
 
-    shape = (len(named), len(points))
-    counts = np.zeros(shape, int), np.zeros((*shape, len(pusch.mcs)), int)
-    curves = BlerCurves(tuple(named), points, *counts)
+    def add_batch(estimator: int, point: int) -> None:
+        """Count up to the very slot that makes the errors enough."""
+        at = estimator, point
+        first = curves.num_slots[at]
+        wrong = run(key, np.int32(first), np.float32(points[point]), np.int32(estimator))
+        totals = curves.num_errors[at] + np.asarray(wrong)[: max_slots - first].cumsum(axis=0)
+        used = min(int((totals.min(axis=1) < num_errors).sum()) + 1, len(totals))
+        curves.num_slots[at], curves.num_errors[at] = first + used, totals[used - 1]
+
     with progress_bar(checks.flag("progress", progress)) as bar:
-        task = bar.add_task("compiling", total=math.prod(shape))
-        for at in np.ndindex(shape):
-            label = f"{curves.estimators[at[0]]} at {points[at[1]]:g} dB"
-            for slots, errors in _running_totals(batches(*at), num_errors):
-                curves.num_slots[at], curves.num_errors[at] = slots, errors
-                bar.update(task, description=f"{label}: {errors.min()} errors in {slots} slots")
+        task = bar.add_task("compiling", total=curves.num_slots.size)
+        if any(map(unfinished, np.ndindex(curves.num_slots.shape))):
+            needs: Any = traced.lower().compile().memory_analysis()
+            check_batch_fits(batch_size, needs.temp_size_in_bytes, mesh)
+        for at in np.ndindex(curves.num_slots.shape):
+            label = f"{printable(curves.estimators[at[0]])} at {points[at[1]]:g} dB"
+            while unfinished(at):
+                add_batch(*at)
+                counts = f"{curves.num_errors[at].min()} errors in {curves.num_slots[at]} slots"
+                bar.update(task, description=f"{label}: {counts}")
             bar.advance(task)
             if callback:
                 callback(copy.deepcopy(curves))
     return curves
 
 
-def _running_totals(batches: Iterator[np.ndarray], enough: int) -> Iterator[tuple[int, np.ndarray]]:
-    """The slots and each UE's errors so far, up to the very slot that makes them enough."""
-    slots, errors = 0, np.zeros(1, int)
-    for wrong in batches:
-        totals = errors + wrong.cumsum(axis=0)
-        used = min(int((totals.min(axis=1) < enough).sum()) + 1, len(wrong))
-        slots, errors = slots + used, totals[used - 1]
-        yield slots, errors
-        if errors.min() >= enough:
-            return
+def _starting_curves(
+    labels: tuple[str, ...], points: np.ndarray, num_ues: int, resume: BlerCurves | None
+) -> BlerCurves:
+    shape = len(labels), len(points)
+    curves = BlerCurves(labels, points, np.zeros(shape, int), np.zeros((*shape, num_ues), int))
+    if resume is None:
+        return curves
+    check_curves(resume, "resume")
+    if resume.num_errors.shape[-1] != num_ues:
+        raise ValueError(
+            f"resume has {resume.num_errors.shape[-1]} UEs and pusch has {num_ues}; pass the "
+            "curves of the same link"
+        )
+    for estimator, point in np.ndindex(shape):
+        # A CSV keeps 10 digits.
+        (same,) = np.isclose(resume.snr_db, points[point], rtol=1e-9, atol=0).nonzero()
+        if labels[estimator] in resume.estimators and same.size:
+            earlier = resume.estimators.index(labels[estimator]), same[0]
+            curves.num_slots[estimator, point] = resume.num_slots[earlier]
+            curves.num_errors[estimator, point] = resume.num_errors[earlier]
+    return curves
 
 
 def _count(name: str, value: Any) -> int:
@@ -164,7 +194,9 @@ def _check_estimators(estimators: Any) -> dict[str, Estimator]:
 
 def _default_batch_size(pusch: Pusch, num_antennas: int) -> int:
     device = "cpu" if jax.default_backend() == "cpu" else "other"
-    gains_per_slot = num_antennas * pusch.group.num_layers * data_mask(pusch.group).size
-    return min(
-        max(_DEFAULT_GAINS_PER_BATCH[device] // gains_per_slot, 1), _MAX_DEFAULT_BATCH[device]
-    )
+    fitting = _DEFAULT_GAINS_PER_BATCH[device] // _gains_per_slot(pusch, num_antennas)
+    return min(max(fitting, 1), _MAX_DEFAULT_BATCH[device])
+
+
+def _gains_per_slot(pusch: Pusch, num_antennas: int) -> int:
+    return num_antennas * pusch.group.num_layers * data_mask(pusch.group).size

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxphy._core.arrays import MAX_ARRAY_BYTES, open_arrays, parsing
+from jaxphy._files.arrays import MAX_ARRAY_BYTES, open_arrays, parsing
 from jaxphy.trigger.geometry.detector import check_points
 from jaxphy.trigger.times import time_limit
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxphy._core.arrays import open_arrays
-from jaxphy._core.atomic import atomic_write
+from jaxphy._files.arrays import open_arrays
+from jaxphy._files.atomic import atomic_write
 from jaxphy.trigger.geometry.search import Search
 from jaxphy.trigger.scoring.methods import Cone, Directions, Method, Plain
 from jaxphy.trigger.selection.rules import Rules

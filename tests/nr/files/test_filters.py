@@ -3,6 +3,7 @@
 import zipfile
 from pathlib import Path
 
+import h5py
 import jax
 import numpy as np
 import pytest
@@ -89,7 +90,7 @@ def test_a_file_in_format_1_still_opens():
         ({"w_freq4": None}, "damaged: its 'w_freq4' is missing"),
         ({"w_freq4": np.zeros((24, 25, 3))}, r"damaged: w_freq4 .* shape \(25, 24, 3\)"),
         ({"w_freq": np.full((49, 48, 3), np.nan)}, "damaged: w_freq must be finite"),
-        ({"w_freq": np.zeros(2**20)}, "damaged: its 'w_freq' is missing or too large"),
+        ({"w_freq": np.zeros(2**20)}, "over the limit"),
         ({"w_freq": np.array([{}])}, "pickled"),
         ({"config_type": 2}, "damaged: w_freq for DM-RS type 2"),
         ({"subcarrier_spacing": 30.0}, "damaged: subcarrier_spacing is in Hz"),
@@ -180,3 +181,45 @@ def test_export_refuses_what_cuphy_cannot_hold(filters):
         nr.export_filters(random_filters(2))
     with pytest.raises(ValueError, match=r"shift_seq peaks at .* float16"):
         nr.export_filters(filters.replace(shift_seq=1e6 * filters.shift_seq))
+
+
+def test_pyaerials_keywords_survive_its_cast_and_make_filters_again():
+    filters = random_filters()
+    tables = nr.export_filters(filters, "pyaerial")
+    for name, length in {"shift_seq": 24, "unshift_seq": 49}.items():
+        expected = np.asarray(getattr(filters, name))[:, None]
+        np.testing.assert_array_equal(tables[f"{name}_array"], expected, strict=True)
+        np.testing.assert_array_equal(tables.pop(f"{name}4_array"), expected[:length], strict=True)
+    again = nr.Filters(**{name.removesuffix("_array"): x for name, x in tables.items()})
+    for name in ("w_freq", "w_freq4", "w_freq_small", "shift_seq", "unshift_seq"):
+        np.testing.assert_array_equal(getattr(again, name), getattr(filters, name), strict=True)
+
+
+def test_cuphys_file_has_reversed_axes_and_rows_of_half_records_and_loads_again(path):
+    filters = random_filters().replace(subcarrier_spacing=15e3)
+    nr.save_cuphy_filters(path, filters)
+    with h5py.File(path) as file:
+        assert {name: table.shape for name, table in file.items()} == {
+            "WFreq": (3, 48, 49),
+            "WFreq4": (3, 24, 25),
+            "WFreqSmall": (3, 18, 37),
+            "ShiftSeq": (1, 48),
+            "UnShiftSeq": (1, 97),
+            "ShiftSeq4": (1, 24),
+            "UnShiftSeq4": (1, 49),
+        }
+        assert file["ShiftSeq4"].dtype == np.dtype([("re", "<f2"), ("im", "<f2")])
+        assert file["WFreq4"][2, 7, 3] == filters.w_freq4[3, 7, 2]
+        assert file["UnShiftSeq"]["im"][0, 5] == np.float16(filters.unshift_seq[5].imag)
+    loaded = nr.load_filters(path)
+    np.testing.assert_array_equal(loaded.w_freq, filters.w_freq)
+    assert error_db(loaded.unshift_seq, filters.unshift_seq) < -65
+    assert loaded.subcarrier_spacing == 15e3
+
+    with h5py.File(path, "r+") as file:
+        del file.attrs["subcarrier_spacing"]
+    assert nr.load_filters(path).subcarrier_spacing == 30e3
+    with h5py.File(path, "r+") as file:
+        file["ShiftSeq4"][...] = file["ShiftSeq"][:, 24:]
+    with pytest.raises(ValueError, match=r"ShiftSeq4 .* is not the start of ShiftSeq"):
+        nr.load_filters(path)

@@ -6,8 +6,9 @@ import pytest
 import scipy.io
 
 from jaxphy import nr
-from jaxphy._core.arrays import open_arrays
-from jaxphy.nr.files.settings import Settings, embedded_settings, read_settings
+from jaxphy._files.arrays import open_arrays
+from jaxphy.nr.files.settings import Settings
+from jaxphy.nr.files.settings_sources import combine, embedded_settings, read_settings
 
 PRECODED = {
     "dmrs_symbols": [2, 11],
@@ -23,10 +24,10 @@ def group_from(path, settings):
     if path.suffix == ".mat":
         scipy.io.savemat(path, {"config": settings})
         with open_arrays(path) as file:
-            return Settings(**embedded_settings(file)[0]).group(num_grid_prb=6)
+            return Settings(**combine(embedded_settings(file))).group(num_grid_prb=6)
     toml = "\n".join(f"{key} = {json.dumps(value)}" for key, value in settings.items())
     path.write_text(toml if path.suffix == ".toml" else json.dumps(settings))
-    return Settings(**read_settings(path)).group(num_grid_prb=6)
+    return Settings(**combine(read_settings(path))).group(num_grid_prb=6)
 
 
 @pytest.mark.parametrize("name", ["a.json", "a.toml", "a.mat"])
@@ -34,6 +35,12 @@ def test_precoding_keys_reach_the_group(tmp_path, name):
     group = group_from(tmp_path / name, PRECODED)
     assert group.dmrs == nr.Dmrs((2, 11), transform_precoding=True, hopping="group")
     assert (group.layers_per_ue, group.prg_size) == ((1, 1), 2)
+
+
+def test_letter_case_and_dashes_do_not_matter(tmp_path):
+    typed = {key.upper().replace("_", "-"): value for key, value in PRECODED.items()}
+    group = group_from(tmp_path / "a.toml", typed | {"HOPPING": "Group"})
+    assert (group.dmrs.hopping, group.prg_size) == ("group", 2)
 
 
 @pytest.mark.parametrize(
@@ -47,12 +54,16 @@ def test_the_default_is_one_ue_with_cp_ofdm_and_one_precoder(tmp_path, given):
 @pytest.mark.parametrize(
     ("changes", "rule"),
     [
-        ({"transform_precoding": "yes"}, "transform_precoding in .* must be true or false"),
+        ({"transform_precoding": "yes"}, "transform_precoding must be true or false, got .* in"),
         ({"transform_precoding": [1]}, "must be true or false"),
         ({"transform_precoding": False}, "needs transform_precoding"),
-        ({"hopping": "both"}, "'none', 'group', 'sequence'"),
-        ({"hopping": True}, "hopping in .* must be a single value"),
+        ({"hopping": "both"}, "none, group or sequence, got 'both'"),
+        ({"hopping": True}, "hopping must be none, group or"),
         ({"layers_per_ue": [1, 2]}, "must add up to the 2 ports"),
+        ({"ports": [0, 2.5]}, "ports must be an integer or a flat list"),
+        ({"n_id": True}, "n_id must be an integer"),
+        ({"n_id": []}, "n_id in .* is empty"),
+        ({"start_prb": -1}, r"start_prb must be an integer in 0\.\."),
         ({"prg_size": 8}, r"prg_size must be in 1\.\.4"),
     ],
 )

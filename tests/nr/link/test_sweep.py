@@ -1,7 +1,9 @@
 import csv
+import types
 
 import jax
 import numpy as np
+import psutil
 import pytest
 from scipy import stats
 
@@ -17,7 +19,7 @@ CURVES = nr.BlerCurves(
 )
 
 
-def test_a_sweep_traces_once_stops_at_its_errors_and_repeats_at_another_batch_size(capsys):
+def test_a_sweep_traces_once_stops_at_its_errors_and_resumes_at_another_batch_size(capsys):
     traces, seen = [], []
 
     def blind(rx_grid, group, grid_start_prb):
@@ -39,9 +41,25 @@ def test_a_sweep_traces_once_stops_at_its_errors_and_repeats_at_another_batch_si
     np.testing.assert_array_equal(curves.num_errors[..., 0], [[7, 7, 7], [7, 7, 0]])
     assert curves.num_slots[1, 0] == 7 < curves.num_slots[1, 1] < 50 == curves.num_slots[1, 2]
 
-    again = nr.simulate_bler(*arguments, ["true"], batch_size=5, progress=False, **options)
+    options |= {"batch_size": 5, "progress": False}
+    begun = nr.simulate_bler(*arguments, ["true"], **options | {"num_errors": 3, "max_slots": 9})
+    assert (begun.num_slots[0] < curves.num_slots[1]).all()
+    begun.num_errors[0, 2] = 1  # A resumed point is not simulated again.
+    again = nr.simulate_bler(*arguments, ["true"], resume=begun, **options)
     np.testing.assert_array_equal(again.num_slots[0], curves.num_slots[1])
+    np.testing.assert_array_equal(again.num_errors[0, :, 0], [7, 7, 1])
     assert capsys.readouterr().err == ""
+
+
+def test_a_batch_that_the_compiler_finds_too_large_is_refused(monkeypatch):
+    # More than the channel and its estimate take, and less than the whole receiver.
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: types.SimpleNamespace(total=30_000))
+    options = {"num_antennas": 2, "batch_size": 5, "implementation": "xla"}
+    with (
+        jax.default_device(jax.devices("cpu")[0]),
+        pytest.raises(ValueError, match="batch_size 5 needs"),
+    ):
+        nr.simulate_bler(jax.random.key(3), PUSCH, CHANNEL, [0], ["true"], **options)
 
 
 def test_the_csv_has_exact_binomial_intervals_and_skips_what_was_not_simulated(tmp_path):
@@ -72,6 +90,7 @@ def test_the_plot_has_a_panel_for_each_ue_and_marks_points_without_errors():
         ({"snr_db": [np.nan]}, "finite"),
         ({"estimators": ["ls"]}, "'least_squares'"),
         ({"estimators": [nr.estimate_adaptive]}, "a dict such as"),
+        ({"resume": CURVES}, "resume has 2 UEs"),
         ({"num_errors": 0}, "num_errors"),
         ({"noise_var": 1.0}, "known_noise"),
         ({"channel": CHANNEL.replace(doppler=[1, 2])}, "a single one"),

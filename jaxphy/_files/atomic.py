@@ -9,12 +9,19 @@ from pathlib import Path
 from typing import BinaryIO
 
 
+def check_writable(path: Path) -> None:
+    """Refuse what `open` would: replacing a file needs only its folder's permission."""
+    if path.is_file():
+        os.close(os.open(path, os.O_WRONLY))
+    elif path.exists():
+        raise ValueError(f"cannot write {path}: it exists and is not a regular file")
+
+
 @contextlib.contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that replaces `path` on success. On failure `path` is left as it was."""
+    check_writable(path)
     target = path.resolve()  # Write through a symbolic link, not over it.
-    if target.exists() and not target.is_file():
-        raise ValueError(f"cannot write {path}: it exists and is not a regular file")
     draft = target.with_name(f".jaxphy-{secrets.token_hex(6)}.tmp")
     try:
         with draft.open("xb") as file:

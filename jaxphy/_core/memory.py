@@ -1,0 +1,17 @@
+"""Refusing a batch that cannot fit, before it is run."""
+
+import jax
+from jax.sharding import Mesh
+
+
+def check_batch_fits(batch_size: int, num_bytes: int, mesh: Mesh | None) -> None:
+    """`num_bytes` is the least that each device needs for its share of the batch."""
+    import psutil
+
+    device = mesh.local_devices[0] if mesh else jax.device_put(0).device
+    limit = (device.memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total
+    if num_bytes > limit:
+        raise ValueError(
+            f"batch_size {batch_size:,} needs at least {num_bytes / 2**30:,.1f} GiB, and the "
+            f"device has {limit / 2**30:,.1f} GiB; pass a smaller one, or leave it out"
+        )
