@@ -1,6 +1,8 @@
 """The project as a whole: its imports, examples, notebooks and benchmarks."""
 
 import ast
+import collections
+import graphlib
 import os
 import re
 import subprocess
@@ -32,7 +34,7 @@ LAYERS = [
     ["jaxphy.plot"],
     ["jaxphy.nr", "jaxphy.trigger", "jaxphy.cuckoo"],
     ["jaxphy.fixed", "jaxphy.tensor"],
-    ["jaxphy._core"],
+    ["jaxphy._core", "jaxphy._files"],
     ["pallas_kernels"],
 ]
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if page.exists()]
@@ -53,6 +55,15 @@ def test_imports_run_one_way():
         for package in layer:
             banned = tuple(other for other in above + layer if other != package)
             assert [pair for pair in imports_of(package) if pair[1].startswith(banned)] == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = collections.defaultdict(set)
+    for path, name in [*imports_of("jaxphy"), *imports_of("pallas_kernels")]:
+        for module in (name, name.rpartition(".")[0]):
+            if (target := ROOT.joinpath(*module.split(".")).with_suffix(".py")).is_file():
+                graph[path].add(target)
+    assert ROOT / "jaxphy/cli/trigger_setup.py" in graphlib.TopologicalSorter(graph).static_order()
 
 
 def test_only_lanes_and_launch_know_mosaic():
@@ -98,7 +109,9 @@ def test_examples_in_the_docs_run(tmp_path, monkeypatch):
 @pytest.mark.usefixtures("importable")
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_notebook_runs_and_ends_in_a_plot(path, tmp_path, monkeypatch):
-    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+    import nbclient
+    import nbformat
+
     monkeypatch.delenv("MPLBACKEND")
     notebook = nbclient.execute(nbformat.read(path, as_version=4), cwd=str(tmp_path))
     last = [cell for cell in notebook.cells if cell.cell_type == "code"][-1]

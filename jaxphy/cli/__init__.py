@@ -10,7 +10,7 @@ from jaxphy.cli.bler import bler
 from jaxphy.cli.demo import demo
 from jaxphy.cli.estimate import estimate
 from jaxphy.cli.info import info
-from jaxphy.cli.outputs import warn
+from jaxphy.cli.outputs import report, warn
 from jaxphy.cli.trigger import trigger
 
 _USAGE_ERROR = 2
@@ -38,5 +38,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if not hasattr(error, "format_message"):
             raise
         message = error.format_message()
-    print("jaxphy:", *message.split(), file=sys.stderr)
+    report(message)
     return _USAGE_ERROR

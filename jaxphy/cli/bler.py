@@ -1,16 +1,20 @@
 """`jaxphy bler`."""
 
+import contextlib
 import math
-import sys
+import signal
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Exit, Option
+from typer import Context, Exit, Option
 
-from jaxphy.cli.outputs import PLOT_SUFFIXES, check_output, save_plot, warn
+import jaxphy
+from jaxphy._files.text import printable
+from jaxphy.cli.outputs import PLOT_SUFFIXES, check_output, save_plot
 
 _MAX_POINTS = 1000
-_INTERRUPTED = 130
+# These flags do not change the counts, so a sweep resumes whatever they are.
+_INCIDENTAL = ("out", "plot", "filters", "batch_size", "implementation")
 
 
 def _in(panel: str, text: str, **options: Any) -> Any:
@@ -18,6 +22,7 @@ def _in(panel: str, text: str, **options: Any) -> Any:
 
 
 def bler(
+    context: Context,
     snr_db: Annotated[str, Option(help="FIRST:LAST:STEP, or a list such as 0,2.5,5.")] = "2:8:1.5",
     estimators: Annotated[
         str, Option(help="Those to compare.")
@@ -56,7 +61,10 @@ def bler(
     num_iterations: Annotated[int, _in("Receiver", "The most for a code block.")] = 20,
     known_noise: Annotated[bool, _in("Receiver", "Tell it the noise variance.")] = False,
 ) -> None:
-    """Measure the block error rate of channel estimators against SNR, as CSV."""
+    """Measure the block error rate of channel estimators against SNR, as CSV.
+
+    With --out, each point is saved as it ends, and the same command resumes an interrupted sweep.
+    """
     for flag, path, suffixes in (("--out", out, (".csv",)), ("--plot", plot, PLOT_SUFFIXES)):
         if path:
             check_output(flag, path, suffixes, [filters])
@@ -70,7 +78,9 @@ def bler(
     import jax
 
     from jaxphy import nr
+    from jaxphy.cli.bler_results import Ended, Results, signals_as_interrupts
     from jaxphy.nr.link.sweep import ALL_ESTIMATORS
+    from jaxphy.plot import bler_curves
 
     names = [name.strip() for name in estimators.split(",") if name.strip()]
     if not set(names) <= set(ALL_ESTIMATORS) or not (names or filters):
@@ -79,7 +89,8 @@ def bler(
         )
     compared: dict[str, Any] = {name: name for name in names}
     if filters:
-        compared[filters.name] = nr.load_filters(filters)
+        label = f"./{filters.name}" if filters.name in ALL_ESTIMATORS else printable(filters.name)
+        compared[label] = nr.load_filters(filters)
 
     length = 1 if num_layers <= 4 else 2
     symbols = nr.dmrs_symbols(length=length)
@@ -96,47 +107,45 @@ def bler(
         f"{model}, {doppler:g} Hz"
     )
 
-    so_far: dict[str, Any] = {}
-    try:
-        curves = nr.simulate_bler(
-            jax.random.key(seed),
-            pusch,
-            tdl,
-            points,
-            compared,
-            num_antennas=num_antennas,
-            num_errors=num_errors,
-            max_slots=max_slots,
-            batch_size=batch_size,
-            known_noise=known_noise,
-            subcarrier_spacing=1e3 * subcarrier_spacing_khz,
-            callback=lambda curves: so_far.update(curves=curves),
-            equalizer=equalizer,
-            demapper=demapper,
-            num_iterations=num_iterations,
-            implementation=implementation,
-        )
-    except KeyboardInterrupt:
-        if so_far:
-            warn("interrupted; the results hold only the finished points")
-            _write(so_far["curves"], title, out, plot)
-        raise Exit(_INTERRUPTED) from None
-    _write(curves, title, out, plot)
+    flags = {name: value for name, value in context.params.items() if name not in _INCIDENTAL}
+    tables = [x.tobytes() for x in jax.tree.leaves(compared) if not isinstance(x, str)]
+    results = Results(out, (jaxphy.__version__, sorted(flags.items()), list(compared), tables))
+    handlers = contextlib.ExitStack()
 
-
-def _write(curves: Any, title: str, out: Path | None, plot: Path | None) -> None:
-    from jaxphy.nr.files.curves import as_csv, save_bler
-    from jaxphy.plot import bler_curves
+    def keep(curves: nr.BlerCurves) -> None:
+        # Not before the first point, as a handler would have to wait for the compiler.
+        handlers.enter_context(signals_as_interrupts())
+        results.keep(curves)
 
     try:
-        if out:
-            save_bler(out, curves)
-    except OSError:
-        out = None  # The results took long to get, so they go to standard output.
-        raise
-    finally:
-        if not out:
-            sys.stdout.write(as_csv(curves))
+        with handlers:
+            curves = nr.simulate_bler(
+                jax.random.key(seed),
+                pusch,
+                tdl,
+                points,
+                compared,
+                num_antennas=num_antennas,
+                num_errors=num_errors,
+                max_slots=max_slots,
+                batch_size=batch_size,
+                known_noise=known_noise,
+                subcarrier_spacing=1e3 * subcarrier_spacing_khz,
+                callback=keep,
+                resume=results.curves,
+                equalizer=equalizer,
+                demapper=demapper,
+                num_iterations=num_iterations,
+                implementation=implementation,
+            )
+    except KeyboardInterrupt as interrupt:
+        if results.curves:
+            results.break_off(results.curves)
+            if plot and not plot.exists():  # One that exists may show a whole sweep.
+                save_plot(plot, bler_curves, results.curves, title)
+        number = interrupt.signal_number if isinstance(interrupt, Ended) else signal.SIGINT
+        raise Exit(128 + number) from None
+    results.finish(curves)
     if plot:
         save_plot(plot, bler_curves, curves, title)
 

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from jaxphy._files.text import printable
 from jaxphy.cli.info import why_no_kernels
 from jaxphy.cli.outputs import PLOT_SUFFIXES, check_output, save_plot
 
@@ -72,4 +73,4 @@ def demo(
             f"{statistics.median(times) * 1e3:.2f} ms a call"
         )
     save_plot(plot, channel_estimate, h, slot.h)
-    print(f"Saved {plot}")
+    print(f"Saved {printable(plot)}")

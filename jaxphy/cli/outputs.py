@@ -1,17 +1,24 @@
 """What commands write: warnings, and files that are checked before any work and written whole."""
 
+import os
 import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from jaxphy._core.atomic import atomic_write
+from jaxphy._files.atomic import atomic_write, check_writable
+from jaxphy._files.text import printable
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
+def report(message: str) -> None:
+    """One line on standard error. It may quote a file, which must not act on the terminal."""
+    print("jaxphy:", printable(" ".join(message.split())), file=sys.stderr)
+
+
 def warn(message: str) -> None:
-    print("jaxphy: warning:", *message.split(), file=sys.stderr)
+    report(f"warning: {message}")
 
 
 def check_output(
@@ -26,6 +33,9 @@ def check_output(
     for source in inputs:
         if source and source.exists() and path.exists() and path.samefile(source):
             raise ValueError(f"{flag} would overwrite the input {source}; choose another name")
+    check_writable(path)
+    if not os.access(folder := path.resolve().parent, os.W_OK):
+        raise ValueError(f"{flag} is in a folder that cannot be written: {folder}")
 
 
 def save_plot(path: Path, draw: Callable[..., Any], *arguments: Any) -> None:

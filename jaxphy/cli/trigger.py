@@ -1,26 +1,12 @@
 """`jaxphy trigger`: its arguments. The work is in `trigger_job`."""
 
-import enum
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from jaxphy.cli.outputs import PLOT_SUFFIXES, check_output, save_plot
-
-
-class Method(enum.StrEnum):
-    vertices = "vertices"
-    directions = "directions"
-    cone = "cone"
-    nhits = "nhits"
-    nhits_stepped = "nhits-stepped"
-
-
-class GridName(enum.StrEnum):
-    cylindrical = "cylindrical"
-    cartesian = "cartesian"
-    symmetric = "symmetric"
+from jaxphy.cli.trigger_choices import GridName, Method
 
 
 def _of_detector(text: str, *names: str) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxphy import trigger
 from jaxphy._core import checks
-from jaxphy.cli.trigger import GridName, Method
+from jaxphy.cli.trigger_choices import GridName, Method
 from jaxphy.trigger.files import upstream
 from jaxphy.trigger.files.readers import Event, open_events
 from jaxphy.trigger.selection.rules import MAX_THRESHOLD

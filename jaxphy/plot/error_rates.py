@@ -31,12 +31,13 @@ def bler_curves(curves: BlerCurves, title: str | None = None) -> "Figure":
     size = style.WIDTH + 4 * (num_ues - 1), style.HEIGHT
     figure, panels = style.subplots(1, num_ues, size=size, sharey=True, squeeze=False)
     for ue, axes in enumerate(panels[0]):
+        lines = []
         for index, (name, marker) in enumerate(
             zip(curves.estimators, itertools.cycle("osD^P"), strict=False)
         ):
             at, colour = (index, slice(None), ue), f"C{index}"
             seen, clean = rate[at] > 0, rate[at] == 0
-            axes.plot(
+            lines += axes.plot(
                 snr_db[seen],
                 rate[at][seen],
                 marker=marker,
@@ -54,8 +55,8 @@ def bler_curves(curves: BlerCurves, title: str | None = None) -> "Figure":
     lowest = np.where(rate > 0, rate, high).min()
     first.set(ylabel="Block error rate", ylim=(min(lowest / 3, 0.1), 1.2))
     if (rate == 0).any():
-        first.plot([], [], "kv", fillstyle="none", label="No errors: upper limit")
-    style.add_legend(panels[0, -1], *first.get_legend_handles_labels())
+        panels[0, -1].plot([], [], "kv", fillstyle="none", label="No errors: upper limit")
+    style.add_legend(panels[0, -1], lines)
     if title:
-        figure.suptitle(title)
+        style.set_verbatim(figure.suptitle(""), title)
     return figure

@@ -1,12 +1,17 @@
 """The look that all figures share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
+from jaxphy._files.text import printable
+
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
+    from matplotlib.container import Container
     from matplotlib.figure import Figure
+    from matplotlib.text import Text
 
 WIDTH, HEIGHT = 8.0, 4.0  # inches
 
@@ -36,11 +41,28 @@ def add_grid(axes: "Axes", which: Any = "major") -> None:
     axes.grid(True, which, alpha=STYLE["grid.alpha"])
 
 
-def add_legend(owner: "Axes | Figure", *entries: Any) -> None:
-    """To the right of one panel or of all, where it can hide no data."""
+def set_verbatim(artist: "Text", text: object) -> None:
+    """Show a user's text as it is. Matplotlib would read what lies between two $ as TeX."""
+    lines = map(printable, str(text).split("\n"))
+    artist.set(text="\n".join(lines), parse_math=False, usetex=False)
+
+
+def add_legend(owner: "Axes | Figure", named: Sequence["Artist | Container"] = ()) -> None:
+    """To the right of one panel or of all, where it can hide no data.
+
+    `named` have labels of a user's, and appear even if those begin with an underscore.
+    """
     from matplotlib.axes import Axes
 
+    handles = list(named)
+    for axes in [owner] if isinstance(owner, Axes) else owner.axes:
+        handles += [x for x in axes.get_legend_handles_labels()[0] if x not in handles]
     place: dict[str, Any] = {"loc": "outside right upper"}
     if isinstance(owner, Axes):
         place = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
-    owner.legend(*entries, frameon=STYLE["legend.frameon"], **place)
+    legend = owner.legend(handles, [""] * len(handles), frameon=STYLE["legend.frameon"], **place)
+    for text, handle in zip(legend.get_texts(), handles, strict=True):
+        if handle in named:
+            set_verbatim(text, handle.get_label())
+        else:
+            text.set_text(handle.get_label())

@@ -109,11 +109,12 @@ def efficiency_curves(
     """
     checks.instance("curves", curves, Mapping, "pass the result of scan_efficiency")
     figure, axes = _figure(axes)
+    lines = []
     for name, curve in curves.items():
         checks.instance("each of curves", curve, EfficiencyCurve, "use scan_efficiency")
         seen = curve.num_false > 0
         rate = curve.false_rate[seen] / 1e3
-        axes.errorbar(
+        line = axes.errorbar(
             rate,
             100 * curve.efficiency[seen],
             xerr=rate * (1 - np.exp(-1 / np.sqrt(curve.num_false[seen]))),
@@ -122,9 +123,10 @@ def efficiency_curves(
             elinewidth=0.6,
             label=_CURVE_LABELS.get(name, name),
         )
+        lines.append(line)
     axes.set(xscale="log", xlabel="False triggers (kHz)", ylabel="Efficiency (%)", ylim=(-2, 102))
     style.add_grid(axes)
-    style.add_legend(axes)
+    style.add_legend(axes, lines)
     return figure
 
 

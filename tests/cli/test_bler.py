@@ -1,12 +1,9 @@
 import csv
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from jaxphy import nr
-
-ONE_POINT = nr.BlerCurves(("true",), np.array([2.0]), np.array([[4]]), np.array([[[1]]]))
 
 
 @pytest.mark.slow
@@ -28,29 +25,6 @@ def test_a_sweep_of_two_ues_writes_csv_and_a_plot(jaxphy):
     assert Path("b.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_an_interrupted_sweep_keeps_its_finished_points(jaxphy, monkeypatch):
-    def sweep(key, pusch, channel, points, *_, callback, **__):
-        assert points == [0, 0.1, 0.2, 0.3]
-        assert pusch.group.num_layers == 1
-        callback(ONE_POINT)
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(nr, "simulate_bler", sweep)
-    status, out, err = jaxphy("bler --snr-db 0:0.3:0.1 --transform-precoding")
-    assert status == 130
-    assert out.splitlines()[1].startswith("true,2,0,4,1,0.25,")
-    assert "interrupted" in err
-
-
-def test_results_that_cannot_be_saved_are_printed(jaxphy, monkeypatch):
-    Path("gone").mkdir()
-    monkeypatch.setattr(nr, "simulate_bler", lambda *_, **__: Path("gone").rmdir() or ONE_POINT)
-    status, out, err = jaxphy("bler --out gone/b.csv")
-    assert status == 2
-    assert "true,2,0,4,1" in out
-    assert "gone/b.csv" in err
-
-
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -65,6 +39,7 @@ def test_results_that_cannot_be_saved_are_printed(jaxphy, monkeypatch):
         ("--channel TDL-C", "delay_spread"),
         ("--transform-precoding --layers 2", "one layer a UE, got --layers 2"),
         ("--layers 5", "1 to 4 for each UE"),
+        ("--batch-size 10000000 --max-slots 1000000000", "batch_size 10,000,000 needs at least"),
         ("--out b.txt", "must end in .csv"),
         ("--filters missing.npz", "missing.npz"),
         ("--implementation cuda --estimators true", "implementation must be"),

@@ -1,3 +1,5 @@
+import io
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
@@ -38,3 +40,14 @@ def test_figures_share_a_width_a_grid_and_a_legend_beside_the_data(draw):
     assert axes.bbox.x1 <= box.x0 < box.x1 <= figure.bbox.x1
     assert not plt.rcParams["axes.grid"]
     plt.close(figure)
+
+
+@pytest.mark.parametrize("name", ["run_$1_$2.npz", "_tuned.npz", "$x^2$"])
+def test_a_users_text_is_drawn_as_it_is(name):
+    named = nr.BlerCurves((name,), CURVES.snr_db, CURVES.num_slots, CURVES.num_errors)
+    figures = {2: plot.bler_curves(named, name), 1: plot.efficiency_curves({name: SCAN["nhits"]})}
+    for count, figure in figures.items():
+        with plt.rc_context({"svg.fonttype": "none"}):
+            figure.savefig(svg := io.StringIO(), format="svg")
+        assert svg.getvalue().count(f">{name}</text>") == count
+        plt.close(figure)

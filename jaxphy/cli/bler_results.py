@@ -1,0 +1,106 @@
+"""Where `jaxphy bler` keeps its points, so that no end of the process loses one."""
+
+import contextlib
+import hashlib
+import itertools
+import shutil
+import signal
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from jaxphy._files.atomic import atomic_write
+from jaxphy.cli.outputs import warn
+from jaxphy.nr.files.curves import as_csv, load_bler, save_bler
+from jaxphy.nr.link.curves import BlerCurves
+
+_ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+class Results:
+    """A sweep's finished points, which go to `out` or else to standard output.
+
+    Until the sweep ends they are also in a file named after its settings. Only the same sweep
+    finds that file, so it can resume from it and no other overwrites it.
+    """
+
+    def __init__(self, out: Path | None, settings: object) -> None:
+        self.out, self.partial = out, None
+        self.curves: BlerCurves | None = None
+        if out:
+            digest = hashlib.sha256(ascii(settings).encode()).hexdigest()[:10]
+            self.partial = out.with_name(f"{out.stem[:200]}.partial-{digest}.csv")
+            if self.partial.exists():
+                self.curves = load_bler(self.partial)
+                warn(f"resuming from the finished points in {self.partial}")
+
+    def keep(self, curves: BlerCurves) -> None:
+        self.curves = curves
+        if self.out and self.partial:
+            with self._printed_on_failure(curves):
+                save_bler(self.partial, curves)
+                if _loses_nothing(self.out, curves):
+                    save_bler(self.out, curves)
+
+    def finish(self, curves: BlerCurves) -> None:
+        if not (self.out and self.partial):
+            sys.stdout.write(as_csv(curves))
+            return
+        with self._printed_on_failure(curves):
+            backup = None if _loses_nothing(self.out, curves) else _back_up(self.out)
+            save_bler(self.out, curves)
+        self.partial.unlink(missing_ok=True)
+        if backup:
+            warn(f"the earlier {self.out} is now {backup}")
+
+    def break_off(self, curves: BlerCurves) -> None:
+        if self.out:
+            self.keep(curves)  # The interruption may have come in the middle of that.
+            warn(f"interrupted; the finished points are in {self.partial}; run again to resume")
+        else:
+            sys.stdout.write(as_csv(curves))
+            warn("interrupted; the results hold only the finished points")
+
+    @contextlib.contextmanager
+    def _printed_on_failure(self, curves: BlerCurves) -> Iterator[None]:
+        try:
+            yield
+        except OSError:
+            sys.stdout.write(as_csv(curves))  # They took long to get.
+            raise
+
+
+class Ended(KeyboardInterrupt):
+    def __init__(self, signal_number: int) -> None:
+        self.signal_number = signal_number
+
+
+@contextlib.contextmanager
+def signals_as_interrupts() -> Iterator[None]:
+    """Let `kill` and a closed terminal act as Ctrl-C, unless they are ignored, as by `nohup`."""
+
+    def end(signal_number: int, _: Any) -> None:
+        raise Ended(signal_number)
+
+    with contextlib.ExitStack() as handlers:
+        for number in _ENDING_SIGNALS:
+            if signal.getsignal(number) == signal.SIG_DFL:
+                handlers.callback(signal.signal, number, signal.signal(number, end))
+        yield
+
+
+def _loses_nothing(path: Path, curves: BlerCurves) -> bool:
+    """Whether the file is absent, or no more than the beginning of these results."""
+    content = as_csv(curves).encode()
+    if not path.exists():
+        return True
+    return path.stat().st_size <= len(content) and content.startswith(path.read_bytes())
+
+
+def _back_up(path: Path) -> Path:
+    names = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
+    backup = next(name for name in names if not name.exists())
+    with atomic_write(backup) as file, path.open("rb") as earlier:
+        shutil.copyfileobj(earlier, file)
+    return backup
