@@ -22,6 +22,8 @@ from pallas_kernels.architectures import ARCHITECTURES, Capability, dotted
 
 Tree = TypeVar("Tree")
 Shape = tuple[int, ...]
+Arrays = Sequence[jax.Array]
+Types = Sequence[jax.ShapeDtypeStruct]
 
 LANES_PER_WARP = 32
 WARPS_PER_BLOCK = 4
@@ -33,7 +35,7 @@ _MAX_BLOCKS_PER_MULTIPROCESSOR = 12  # 1536 threads, the least of any supported 
 _SHARED_BYTES_RESERVED_PER_BLOCK = 1024
 _MAX_GRID = 2**31 - 1
 
-# Within `with interpreted(True):` kernels run on the CPU, in Pallas's interpreter. For tests.
+# Within `with interpreted(True):` kernels run on the CPU, on the twins in `lanes`. For tests.
 interpreted = jax.make_user_context(default_value=False)
 
 
@@ -163,12 +165,6 @@ def implement(
 ) -> None:
     """Run a primitive as `kernel` on CUDA and in the interpreter, and as `xla` elsewhere."""
 
-    def type_and_effects(*operands: Any, **parameters: Any) -> tuple[Any, Any]:
-        effects: Any = frozenset()
-        if interpreted.value:  # The interpreter works by callbacks, which must be declared.
-            effects = jax.make_jaxpr(functools.partial(kernel, **parameters))(*operands).effects
-        return result_type(*operands, **parameters), effects
-
     def off_cuda(*operands: jax.Array, **parameters: Any) -> jax.Array:
         return (kernel if interpreted.value else xla)(*operands, **parameters)
 
@@ -176,7 +172,7 @@ def implement(
     def eagerly(*operands: jax.Array, **parameters: Any) -> jax.Array:
         return jax.jit(functools.partial(primitive.bind, **parameters))(*operands)
 
-    primitive.def_effectful_abstract_eval(type_and_effects)
+    primitive.def_abstract_eval(result_type)
     primitive.def_impl(eagerly)
     mlir.register_lowering(primitive, mlir.lower_fun(off_cuda, multiple_results=False))
     mlir.register_lowering(primitive, mlir.lower_fun(kernel, multiple_results=False), "cuda")
@@ -236,12 +232,12 @@ def batchable(run: Callable[..., Tree], batch: Shape = ()) -> Callable[..., Tree
 def run(
     body: Callable[..., None],
     operands: Sequence[Any],
-    results: Sequence[jax.ShapeDtypeStruct],
+    results: Types,
     *,
-    updated: Sequence[jax.Array] = (),
+    updated: Arrays = (),
     batch: Shape = (),
     num_blocks: int,
-    shared: Sequence[jax.ShapeDtypeStruct] = (),
+    shared: Types = (),
     name: str,
 ) -> tuple[jax.Array, ...]:
     """Launch `num_blocks` blocks of 128 lanes for each batch entry, all in one grid.
@@ -257,7 +253,6 @@ def run(
         return (*updated, *(jnp.zeros(batch + result.shape, result.dtype) for result in results))
     if grid > _MAX_GRID:
         raise NotImplementedError(f"{name} would need {grid} blocks; split the batch")
-    plgpu = mosaic()
     leaves, tree = jax.tree.flatten(tuple(operands))
     # Mosaic has no refs of rank 0.
     leaves = [leaf[..., None] if leaf.ndim == len(batch) else leaf for leaf in leaves]
@@ -265,9 +260,9 @@ def run(
 
     # Per-lane values broadcast along leading axes all the time.
     @jax.numpy_rank_promotion("allow")
-    def start_block(*refs: Any) -> None:
+    def start_block(index: jax.Array, *refs: Any) -> None:
         # One grid axis, as the others hold at most 65,535 blocks.
-        *entry, block = unravel(lax.axis_index("block"), (*batch, num_blocks))
+        *entry, block = unravel(index, (*batch, num_blocks))
         num_global = len(leaves) + len(updated) + len(results)
         own = [entry_of(ref, entry) for ref in refs[:num_global]]
         body(
@@ -277,30 +272,66 @@ def run(
             *refs[num_global:],
         )
 
+    start = _in_interpreter if interpreted.value else functools.partial(_on_gpu, name=name)
+    changed, outputs = start(start_block, grid, leaves, updated, padded, shared)
+    shaped = tuple(o.reshape(batch + r.shape) for o, r in zip(outputs, results, strict=True))
+    return varying_like((*changed, *shaped), (operands, updated))
+
+
+def _on_gpu(
+    start_block: Callable[..., None],
+    grid: int,
+    inputs: Arrays,
+    updated: Arrays,
+    results: Types,
+    shared: Types,
+    name: str,
+) -> tuple[Arrays, Arrays]:
+    plgpu = mosaic()
     kernel = plgpu.kernel(
-        start_block,
-        out_type=padded,
+        lambda *refs: start_block(lax.axis_index("block"), *refs),
+        out_type=results,
         scratch_types=[plgpu.SMEM(buffer.shape, buffer.dtype) for buffer in shared],
         grid=(grid,),
         grid_names=("block",),
         kernel_name=name,
         compiler_params=plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane),
-        interpret=_interpreter(results) if interpreted.value else None,
     )
+    if not updated:
+        return [], kernel(*inputs)
 
     def start_with_state(refs: Any) -> None:
-        for ref, output in zip(refs[1], kernel(*leaves, *refs[0]), strict=True):
+        for ref, output in zip(refs[1], kernel(*inputs, *refs[0]), strict=True):
             ref[...] = output
 
-    if updated:
-        # `jax.new_ref` would leave an effect that `custom_jvp` cannot pass.
-        blanks = [lax.empty(result.shape, result.dtype) for result in padded]
-        state = [_unmark.bind(array) for array in updated], blanks
-        changed, outputs = _pallas().run_state(start_with_state)(state)
-    else:
-        changed, outputs = [], kernel(*leaves)
-    shaped = tuple(o.reshape(batch + r.shape) for o, r in zip(outputs, results, strict=True))
-    return varying_like((*changed, *shaped), (operands, updated))
+    # `jax.new_ref` would leave an effect that `custom_jvp` cannot pass.
+    blanks = [lax.empty(result.shape, result.dtype) for result in results]
+    return _pallas().run_state(start_with_state)(([_unmark.bind(x) for x in updated], blanks))
+
+
+def _in_interpreter(
+    start_block: Callable[..., None],
+    grid: int,
+    inputs: Arrays,
+    updated: Arrays,
+    results: Types,
+    shared: Types,
+) -> tuple[Arrays, Arrays]:
+    """The blocks in turn, as one XLA loop. Mosaic's interpreter calls Python for every access."""
+    run_state = _pallas().run_state
+
+    def unwritten(kind: jax.ShapeDtypeStruct) -> jax.Array:
+        is_float = jnp.issubdtype(kind.dtype, jnp.inexact)
+        return jnp.full(kind.shape, jnp.nan if is_float else 0x5A5A, kind.dtype)
+
+    def each_block(refs: Any) -> None:
+        def step(index: jax.Array, _: None) -> None:
+            block = functools.partial(start_block, index, *jax.tree.leaves(refs))
+            run_state(lambda own: block(*own))([unwritten(buffer) for buffer in shared])
+
+        lax.fori_loop(jnp.int32(0), jnp.int32(grid), step, None)
+
+    return run_state(each_block)((inputs, updated, [unwritten(x) for x in results]))[1:]
 
 
 def unravel(index: jax.Array, shape: Shape) -> list[jax.Array]:
@@ -318,9 +349,3 @@ def entry_of(ref: Any, entry: Sequence[jax.Array]) -> Any:
     if not entry:
         return ref
     return ref.at[tuple(i if size > 1 else 0 for i, size in zip(entry, ref.shape, strict=False))]
-
-
-def _interpreter(results: Sequence[jax.ShapeDtypeStruct]) -> Any:
-    # Unwritten memory is best poisoned with NaN, which the interpreter lacks for complex numbers.
-    any_complex = any(result.dtype.kind == "c" for result in results)
-    return mosaic().InterpretGPUParams(uninitialized_memory="zero" if any_complex else "nan")

@@ -22,7 +22,7 @@ Carry = TypeVar("Carry")
 def loop(count: int | Array, step: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
     """`lax.fori_loop` from 0, with an int32 counter whether or not x64 is on.
 
-    A traced `count` is a scalar, such as `ref[i]`: the same for every lane.
+    A traced `count` is a scalar, such as `scalar` loads: the same for every lane.
     """
     if isinstance(count, int) and count == 1:
         return step(jnp.int32(0), carry)

@@ -25,6 +25,11 @@ def gather(ref: Ref, index: Any, mask: Mask = None) -> Array:
     return gather_vector(ref, index, 1, mask)[0]
 
 
+def scalar(ref: Ref, index: Array) -> Array:
+    """`ref[index]` of a flat ref, for an index that is a scalar. It can be a loop's count."""
+    return twins.load(ref, index, None)[0] if interpreted.value else ref[index]
+
+
 def gather_vector(ref: Ref, index: Any, width: int, mask: Mask = None) -> list[Array]:
     """`gather` 1, 2 or 4 adjacent elements in one load. `index` is a multiple of `width`."""
     if interpreted.value:

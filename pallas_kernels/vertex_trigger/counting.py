@@ -105,7 +105,7 @@ def _block(
     vertex_tile, time_tile = launch.unravel(block, (-1, plan.num_time_tiles))
     first_vertex, class_start, class_stop, _ = lanes.gather_vector(tiles, 4 * vertex_tile, 4)
     first_bucket = time_tile * plan.bucket_stride
-    start, stop = starts[first_bucket], starts[first_bucket + plan.buckets_per_tile]
+    start, stop = (lanes.scalar(starts, first_bucket + n) for n in (0, plan.buckets_per_tile))
     start_time = first_bucket * plan.bucket_duration
 
     team, member = lanes.lane_index() >> 3, lanes.lane_index() & 7

@@ -32,7 +32,7 @@ def kernels_in_the_source():
     return set(names)
 
 
-@pytest.mark.parametrize("version", map(dotted, ARCHITECTURES))
+@pytest.mark.parametrize("version", [dotted(capability) for capability in ARCHITECTURES])
 def test_every_kernel_compiles(version):
     result = compile_for(version)
     assert result.returncode == 0, result.stderr

@@ -228,6 +228,27 @@ def test_the_interpreter_catches_an_index_out_of_bounds(offset):
         jax.block_until_ready(jax.jit(kernel(body, ((128,), np.complex64)))(WORDS))
 
 
+@pytest.mark.kernel
+def test_the_interpreter_catches_a_scalar_out_of_bounds():
+    def body(block, table, out):
+        lanes.scatter(out, every(), lanes.spread(lanes.scalar(table, 511 + block)))
+
+    with launch.interpreted(True), pytest.raises(Exception, match="reached element 512 of"):
+        jax.block_until_ready(jax.jit(kernel(body, ((128,), np.int32), num_blocks=2))(WORDS))
+
+
+@pytest.mark.kernel
+def test_the_interpreter_shows_memory_that_a_block_has_not_written():
+    def body(block, untouched, out, own):
+        lanes.scatter(out, 128 * block + every(), lanes.gather(own, every()))
+        lanes.scatter(own, every(), every().astype(jnp.float32))
+
+    results = ((1,), np.complex64), ((256,), np.float32)
+    with launch.interpreted(True):
+        found = kernel(body, *results, shared=[((128,), np.float32)], num_blocks=2)()
+    assert np.isnan(np.concatenate(found)).all()
+
+
 def test_lanes_loop_until_their_warp_is_done(run_kernel):
     def body(_, limits, out):
         limit = lanes.gather(limits, every(2))
