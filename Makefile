@@ -2,11 +2,15 @@
 VENV ?= .venv
 # The version on which the kernels have been run. Python 3.11 takes the newest that it can.
 JAX ?= 0.11.2
-CUDA := $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo cuda)
+# CUDA 13 needs driver 580.
+CUDA := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | \
+	awk -F . '/^[0-9]/ { print ($$1 >= 580 ? "cuda13" : "cuda12"); exit }')
 
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready-jax$(JAX)$(CUDA)-
-comma := ,
+# JAX's CUDA plugin and ptxas, with which tests/architectures compiles for cards that are not there.
+COMPILER := $(VENV)/cuda-compiler/.ready-jax$(JAX)
+HAS_COMPILER := python_version >= '3.12' and sys_platform == 'linux'
 
 .PHONY: demo test lint benchmark
 .PRECIOUS: $(READY)%
@@ -14,8 +18,8 @@ comma := ,
 demo: $(READY)base
 	$(BIN)/jaxphy demo
 
-test: $(READY)test
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+test: $(READY)test $(if $(findstring --thorough,$(ARGS)),$(COMPILER))
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: $(READY)test $(READY)lint
 	$(BIN)/ruff check .
@@ -29,8 +33,14 @@ $(BIN)/pip:
 	@echo "Setting up $(VENV)"
 	@python="$(PYTHON)"; [ -n "$$python" ] || python=$$(tools/find-python) && "$$python" -m venv $(VENV)
 
-$(READY)%: extras = $(subst $() ,$(comma),$(strip $(filter-out base,$*) $(CUDA)))
 $(READY)%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".$(if $(extras),[$(extras)])" "jax==$(JAX); python_version >= '3.12'"
+	$(BIN)/pip install --quiet --editable ".$(if $(filter-out base,$*),[$*])" \
+		"jax==$(JAX); python_version >= '3.12'" $(if $(CUDA),"jax[$(CUDA)]")
 	@find $(VENV) -maxdepth 1 -name '.ready-*' ! -name '$(notdir $(READY))*' -delete
+	@touch $@
+
+$(COMPILER): | $(BIN)/pip
+	@rm -rf $(@D) && mkdir $(@D)
+	$(BIN)/pip install --quiet --no-deps --target $(@D) \
+		$(foreach name,jax-cuda13-plugin==$(JAX) jax-cuda13-pjrt==$(JAX) nvidia-cuda-nvcc nvidia-nvvm,"$(name); $(HAS_COMPILER)")
 	@touch $@

@@ -5,12 +5,14 @@ import importlib.util
 import os
 
 import jax
+import pytest
 
 # XLA's older emitters, unoptimised, compile five times as fast as its defaults.
 QUICK_XLA = (
     "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters "
-    "--xla_cpu_parallel_codegen_split_count=1"
+    "--xla_cpu_parallel_codegen_split_count=1 --xla_backend_optimization_level=1"
 )
+UNOPTIMIZED = "jax_disable_most_optimizations"
 
 
 def pytest_addoption(parser):
@@ -37,8 +39,18 @@ def pytest_configure(config):
     has_cuda = importlib.util.find_spec("jax_plugins") is not None
     if not (config.getoption("optimize") or has_cuda):
         os.environ.setdefault("XLA_FLAGS", QUICK_XLA)
-        set_everywhere("jax_disable_most_optimizations", True)
+        set_everywhere(UNOPTIMIZED, True)
         set_everywhere("jax_traceback_in_locations_limit", 0)
+
+
+@pytest.fixture(autouse=True)
+def optimize_if_marked(request, monkeypatch):
+    before = jax.config.read(UNOPTIMIZED)
+    if request.node.get_closest_marker("optimized"):
+        monkeypatch.setenv(UNOPTIMIZED.upper(), "0")
+        jax.config.update(UNOPTIMIZED, False)
+    yield
+    jax.config.update(UNOPTIMIZED, before)
 
 
 def pytest_collection_finish():

@@ -1,6 +1,7 @@
 """A pytest plugin that chooses the tests. What does not apply is deselected, and a skip fails."""
 
 import os
+import sys
 
 import jax
 import pytest
@@ -17,14 +18,17 @@ def pytest_addoption(parser):
 
 
 def pytest_ignore_collect(collection_path):
-    return (collection_path.name == "test_lanes.py" and not JAX_HAS_KERNELS) or None
+    possible = {"test_lanes.py": JAX_HAS_KERNELS, "architectures": sys.platform == "linux"}
+    return not possible.get(collection_path.name, True) or None
 
 
 def applies(item):
     marks = {mark.name for mark in item.iter_markers()}
-    is_long = "slow" in marks or ("thorough" in marks and "interpreter" in item.name)
+    is_interpreted = "interpreter" in item.name
+    is_long = "slow" in marks or ("thorough" in marks and is_interpreted)
     return not (
         (is_long and not item.config.getoption("thorough"))
+        or ("repeats" in marks and is_interpreted)
         or ("kernel" in marks and not JAX_HAS_KERNELS)
         or ("gpu" in marks and not launch.visible_gpus())
         or ("no_gpu" in marks and launch.visible_gpus())

@@ -87,6 +87,13 @@ assert not heavy, heavy
     assert result.returncode == 0
 
 
+def test_each_folder_of_tests_has_a_smoke_test():
+    """Only those run on the other versions of Python and JAX."""
+    files = list(ROOT.glob("tests/**/test_*.py"))
+    with_one = {path.parent for path in files if re.search(r"mark\.smoke", path.read_text("utf-8"))}
+    assert with_one == {path.parent for path in files}
+
+
 @pytest.fixture
 def importable(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
@@ -107,6 +114,7 @@ def test_examples_in_the_docs_run(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("importable")
+@pytest.mark.optimized
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_notebook_runs_and_ends_in_a_plot(path, tmp_path, monkeypatch):
     import nbclient
@@ -166,6 +174,7 @@ def test_trigger_benchmarks_print_a_row_and_refuse_a_wrong_result(monkeypatch, c
 
 
 @pytest.mark.slow
+@pytest.mark.optimized
 def test_cuckoo_benchmark_prints_rows_and_refuses_a_wrong_result(monkeypatch):
     rows = list(cuckoo_filter.bulk_rows(2**21))
     assert [row[1] for row in rows] == ["insert", "hit", "miss", "delete"]

@@ -125,6 +125,7 @@ def describe():
     return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
 
 
+@pytest.mark.smoke
 def test_public_api_is_the_stored_one():
     stored, present = STORED.read_text("utf-8").splitlines(), describe().splitlines()
     if diff := "\n".join(difflib.unified_diff(stored, present, "stored", "present", lineterm="")):

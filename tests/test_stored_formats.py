@@ -14,6 +14,7 @@ from jaxphy.cli import main
 from jaxphy.nr.files.grids import write_estimate
 from tests.vectors import ROOT
 
+pytestmark = pytest.mark.smoke
 DATA = ROOT / "tests" / "data"
 TRIGGER_FLAGS = (
     "--detector detector.txt --parameters parameters.txt --mask mask.txt --offsets offsets.txt"

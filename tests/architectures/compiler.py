@@ -2,8 +2,8 @@
 
     python -m tests.architectures.compiler 8.9 [WORKLOAD ...]
 
-`make test-all` installs JAX's CUDA plugin and ptxas in a folder of their own, because with the
-plugin and no GPU every other process would warn.
+`make test ARGS=--thorough` installs JAX's CUDA plugin and ptxas in a folder of their own, because
+with the plugin and no GPU every other process would warn.
 """
 
 import os
@@ -36,7 +36,7 @@ platform_name: "CUDA" device_description_str: "{gpu.name}"
 def use_cuda_tools():
     """Must come before JAX is imported."""
     if not CUDA_ROOT.is_dir():
-        sys.exit(f"{TOOLS} is missing; `make test-all` installs it")
+        sys.exit(f"{TOOLS} is missing; `make test ARGS=--thorough` installs it")
     sys.path.insert(0, str(TOOLS))
     os.environ.update(
         CUDA_ROOT=str(CUDA_ROOT),

@@ -32,7 +32,10 @@ def kernels_in_the_source():
     return set(names)
 
 
-@pytest.mark.parametrize("version", [dotted(capability) for capability in ARCHITECTURES])
+OLDEST, *OTHERS = map(dotted, sorted(ARCHITECTURES))
+
+
+@pytest.mark.parametrize("version", [pytest.param(OLDEST, marks=pytest.mark.smoke), *OTHERS])
 def test_every_kernel_compiles(version):
     result = compile_for(version)
     assert result.returncode == 0, result.stderr
@@ -40,7 +43,7 @@ def test_every_kernel_compiles(version):
 
 
 def test_the_demo_compiles_for_the_oldest():
-    result = compile_for(dotted(min(ARCHITECTURES)), "demo")
+    result = compile_for(OLDEST, "demo")
     assert result.returncode == 0, result.stderr
     assert set(result.stdout.split()) == {"filter_pilots", "sum_lag_products", "invert_matrices"}
 

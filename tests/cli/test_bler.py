@@ -47,6 +47,7 @@ def test_a_sweep_of_two_ues_writes_csv_and_a_plot(jaxphy):
         ("--num-iterations 0 --estimators true", "num_iterations"),
     ],
 )
+@pytest.mark.smoke
 def test_a_mistake_gets_one_line(jaxphy, flags, message):
     status, out, err = jaxphy(f"bler {flags}")
     assert (status, out, err.count("\n")) == (2, "", 1)

@@ -48,6 +48,7 @@ def points_in(path):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.smoke
 def test_each_point_is_kept_as_it_ends_and_the_same_command_resumes(jaxphy, sweep, ending):
     sweep.ending = ending
     status, _, error = jaxphy(COMMAND)

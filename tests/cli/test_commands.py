@@ -16,6 +16,7 @@ def test_demo_prints_a_small_error_and_saves_a_plot(jaxphy):
     assert Path("jaxphy-demo.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.smoke
 def test_info_says_whether_the_kernel_runs(jaxphy):
     status, output, _ = jaxphy("info")
     assert status == 0

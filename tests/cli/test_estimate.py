@@ -42,6 +42,7 @@ def flags_for(config):
     return " ".join(f"--{key.replace('_', '-')} {value}" for key, value in text.items())
 
 
+@pytest.mark.smoke
 def test_a_cuphy_case_needs_no_flags(error_of):
     assert error_of("case.npz --plot h.svg") < -90
     with np.load("h.npz") as result:
@@ -50,6 +51,7 @@ def test_a_cuphy_case_needs_no_flags(error_of):
     assert "<svg" in Path("h.svg").read_text()
 
 
+@pytest.mark.smoke
 def test_flags_override_the_file_and_the_file_overrides_the_entry(error_of, case):
     Path("mine.toml").write_text('delay = "fixed"\nn_id = 1\n')
     assert error_of("case.npz --config mine.toml", "fixed") > -10

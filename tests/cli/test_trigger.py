@@ -56,6 +56,7 @@ def test_upstreams_files_give_the_intended_triggers(jaxphy):
     np.testing.assert_allclose(table(out, 6), expected, rtol=0, atol=0.006)
 
 
+@pytest.mark.smoke
 def test_own_vertices_with_a_mask_offsets_and_a_plot(jaxphy, hits):
     pmt, time = hits
     Path("mask.txt").write_text("# hot\n1\n2\n")

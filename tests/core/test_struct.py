@@ -28,6 +28,7 @@ def test_fields_cannot_be_assigned():
         GROUP.num_prb = 5
 
 
+@pytest.mark.smoke
 def test_copies_and_flax_checkpoints_keep_every_field():
     restored = serialization.from_bytes(GROUP.replace(n_id=0), serialization.to_bytes(GROUP))
     for twin in (restored, copy.deepcopy(GROUP), pickle.loads(pickle.dumps(GROUP))):

@@ -20,6 +20,7 @@ def resealed(content, offset, value):
     return body + hashlib.sha256(body).digest()
 
 
+@pytest.mark.smoke
 def test_a_version_1_file_keeps_its_meaning():
     table = cuckoo.load(SAMPLE)
     assert (table.capacity, table.tag_bits, table.bucket_size) == (200, 16, 16)

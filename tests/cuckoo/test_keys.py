@@ -43,6 +43,7 @@ def test_a_key_is_its_value_whatever_the_type(dtype):
     assert values_of(np.array([-128, -1, 127], dtype)) == [2**64 - 128, 2**64 - 1, 127]
 
 
+@pytest.mark.smoke
 def test_strings_and_bytes_are_hashed_alike_in_any_container():
     texts = ["", "a", "Größe", "ACGT" * 100]
     encoded = [text.encode() for text in texts]

@@ -11,7 +11,7 @@ import pytest
 from jaxphy import cuckoo
 from tests.cuckoo import model
 
-thorough, slow = pytest.mark.thorough, pytest.mark.slow
+thorough, slow, repeats = pytest.mark.thorough, pytest.mark.slow, pytest.mark.repeats
 
 
 def operations(run):
@@ -38,8 +38,12 @@ def is_blank(table):
 
 
 def every_shape():
+    """The interpreter takes each width of a tag, and buckets of 1, 2, 4, 8 and 32 words."""
+    marks = {(16, 16): pytest.mark.smoke} | dict.fromkeys(
+        [(8, 4), (16, 4), (8, 16), (32, 32)], slow
+    )
     for shape in itertools.product((8, 16, 32), (4, 8, 16, 32)):
-        yield pytest.param(*shape, marks=() if shape == (16, 16) else slow)
+        yield pytest.param(*shape, marks=marks.get(shape, [slow, repeats]))
 
 
 @pytest.mark.parametrize(("tag_bits", "bucket_size"), list(every_shape()))
@@ -86,7 +90,7 @@ def test_one_key_inserted_10000_times_costs_no_other_key(run):
 
 
 @thorough
-@pytest.mark.parametrize("bucket_size", [pytest.param(4, marks=slow), 16])
+@pytest.mark.parametrize("bucket_size", [pytest.param(4, marks=[slow, repeats]), 16])
 def test_a_hot_key_leaves_the_others_in_its_batch_their_slots(run, bucket_size):
     insert, _, _, _ = operations(run)
     others = model.random_keys(1950)
@@ -137,7 +141,7 @@ def test_insert_unique_marks_first_copies_of_unseen_keys(run):
     [
         (0, 16, 16, 3000),
         pytest.param(1, 8, 4, 400, marks=slow),
-        pytest.param(2, 8, 8, 60, marks=slow),
+        pytest.param(2, 8, 8, 60, marks=[slow, repeats]),
     ],
 )
 def test_random_operations_match_a_multiset(run, seed, tag_bits, bucket_size, universe):

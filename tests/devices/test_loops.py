@@ -69,6 +69,7 @@ def test_a_loss_of_ones_own_is_averaged_over_the_devices(any_mesh):
     assert (losses.tolist(), model.value[...]) == ([17.5], 1.75)
 
 
+@pytest.mark.smoke
 def test_batch_statistics_are_averaged_and_the_default_batch_fits_three_devices(on_cpu):
     mesh = jax.make_mesh((3,), ("device",), devices=jax.devices("cpu")[:3])
     model, data = nnx.BatchNorm(1, momentum=0.5, rngs=nnx.Rngs(0)), np.float32(range(9))[:, None]

@@ -45,6 +45,7 @@ def not_root():
             os.seteuid(was)
 
 
+@pytest.mark.smoke
 def test_a_read_only_file_is_refused_as_open_refuses_it(not_root):
     path = not_root / "h.npz"
     path.write_bytes(b"old")

@@ -8,6 +8,7 @@ from tests.fixed import model
 
 
 @pytest.mark.parametrize("width", [8, 9, 12, 14, 16])
+@pytest.mark.smoke
 def test_matches_srsran_byte_for_byte(width):
     case = vectors.arrays("fft/oran_bfp.npz")
     packed, decoded = case[f"bytes_{width}"], case[f"decoded_{width}"]

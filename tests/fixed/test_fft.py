@@ -28,7 +28,7 @@ def assert_same(result, expected):
         np.testing.assert_array_equal(found, wanted)
 
 
-@pytest.mark.parametrize("size", [8, thorough(64), thorough(1024)])
+@pytest.mark.parametrize("size", [8, pytest.param(64, marks=pytest.mark.repeats), thorough(1024)])
 @pytest.mark.parametrize("mode", GOLDEN_MODES)
 def test_matches_the_golden_vectors(run, mode, size):
     golden = vectors.arrays("fft/golden_int16.npz")
@@ -112,6 +112,7 @@ def test_twiddles_are_exact_at_one_and_minus_j():
     assert abs(table - np.stack([exact.real, exact.imag], axis=-1)).max() < 0.5
 
 
+@pytest.mark.smoke
 def test_any_axis_and_nested_vmap_keep_entries_apart(run):
     x = np.stack([model.signals(16, seed) for seed in range(6)]).reshape(2, 3, 7, 16, 2)
     values, exponent, overflows = model.fft(x.reshape(-1, 16, 2), "alternate")

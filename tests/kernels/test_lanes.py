@@ -37,6 +37,7 @@ def every(*shape):
     return index
 
 
+@pytest.mark.smoke
 def test_gather_and_scatter_skip_masked_lanes(run_kernel):
     def body(_, table, indices, out, flags):
         index = lanes.gather(indices, every(2))
@@ -66,6 +67,7 @@ def test_int16_pairs_keep_their_signs_and_registers_can_be_renamed(run_kernel):
     np.testing.assert_array_equal(out, expected.reshape(512, 2))
 
 
+@pytest.mark.smoke
 def test_a_warp_branches_if_any_lane_asks_and_reduces_in_groups(run_kernel):
     def body(_, words, out):
         x = lanes.gather(words, every())

@@ -43,6 +43,7 @@ def test_figures_share_a_width_a_grid_and_a_legend_beside_the_data(draw):
 
 
 @pytest.mark.parametrize("name", ["run_$1_$2.npz", "_tuned.npz", "$x^2$"])
+@pytest.mark.smoke
 def test_a_users_text_is_drawn_as_it_is(name):
     named = nr.BlerCurves((name,), CURVES.snr_db, CURVES.num_slots, CURVES.num_errors)
     figures = {2: plot.bler_curves(named, name), 1: plot.efficiency_curves({name: SCAN["nhits"]})}

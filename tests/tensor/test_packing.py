@@ -36,6 +36,7 @@ def test_conversion_matches_axes_by_name():
     np.testing.assert_array_equal(found, images.transpose(0, 2, 3, 1).ravel())
 
 
+@pytest.mark.smoke
 def test_gradients_follow_the_elements_and_skip_the_padding():
     source = Descriptor((2, 3), strides=(4, 1))
 

@@ -55,6 +55,7 @@ def test_groups_of_any_length(coalesce_time):
     )
 
 
+@pytest.mark.smoke
 def test_offsets_masks_and_mixed_types_of_time():
     rng = np.random.default_rng(0)
     live, offsets = rng.random(300) < 0.9, np.float32(rng.normal(40, 300, 300))

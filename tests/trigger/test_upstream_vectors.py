@@ -68,6 +68,7 @@ def assert_rows(actual, expected):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.optimized
 def test_every_stage_matches(name):
     case = Case(name)
     search, rules = case.search, case.rules
@@ -90,6 +91,7 @@ def test_every_stage_matches(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.optimized
 def test_histogram_and_stream_match(name):
     case = Case(name)
     counts = trigger.histogram(case.hits, case.search, first_bin=0, num_bins=case["n_bins"])

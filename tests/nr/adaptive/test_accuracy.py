@@ -74,6 +74,7 @@ def test_sionnas_slots_come_close_to_the_best_linear_estimator():
         ("TDL-C", 300e-9, 100, 55),
     ],
 )
+@pytest.mark.optimized
 def test_any_channel_comes_close_to_the_bound(model, spread, doppler, snr_db):
     check_against_the_bound(TWO_UES, nr.TdlChannel(model, spread, doppler=doppler), snr_db, 1.3)
 
@@ -82,6 +83,7 @@ def test_any_channel_comes_close_to_the_bound(model, spread, doppler, snr_db):
     ("late", "detuned"),
     [((0, 1e-6), (0, 0)), ((-0.7e-6, 1.2e-6), (0, 0)), ((0.5e-6, 0), (400, -250))],
 )
+@pytest.mark.optimized
 def test_offsets_are_measured_for_each_ue_and_cost_little(late, detuned):
     channel = FADING.replace(timing_offset=late, frequency_offset=detuned)
     result, error = check_against_the_bound(TWO_UES, channel, 20, 1)
@@ -115,6 +117,7 @@ def test_any_pattern_comes_close_to_the_bound(group):
 
 
 @pytest.mark.slow
+@pytest.mark.optimized
 def test_four_pilots_a_symbol_lose_little_more():
     group = nr.UeGroup(nr.Dmrs((2, 11), 1, 2, 1), 1)
     check_against_the_bound(group, FADING, 15, 1.5, num_slots=1024)
@@ -144,12 +147,14 @@ def test_a_new_precoder_in_each_group_costs_nothing():
     assert error(turned) < min(error(h) + 0.3, -28)
 
 
+@pytest.mark.optimized
 def test_ues_with_different_sequences_are_separated():
     group = TWO_UES.replace(ports=(0, 0, 2, 3), n_id=(1, 2, 2, 2))
     check_against_the_bound(group, FADING.replace(timing_offset=(0, 1e-6)), 30, 1.3)
 
 
 @pytest.mark.slow
+@pytest.mark.optimized
 def test_with_few_pilots_an_offset_is_not_taken_for_speed():
     group, sizes = nr.UeGroup(TWO_SYMBOLS, 2), {"num_slots": 256, "num_antennas": 1}
     errors = [

@@ -29,6 +29,7 @@ def test_an_inverse_of_close_taps_at_a_high_snr_still_undoes_its_matrix(run):
     np.testing.assert_allclose(eigenvalues, 1, atol=0.15)
 
 
+@pytest.mark.smoke
 def test_rows_of_very_different_size_keep_their_digits(run):
     scales = np.geomspace(1e-4, 1e4, 12, dtype=np.float32)
     matrices = positive_definite((2, 3), 12, 10)

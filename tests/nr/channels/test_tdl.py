@@ -61,6 +61,7 @@ def test_time_correlation_is_jakess(doppler):
     np.testing.assert_allclose(correlation(h, -2), expected, atol=0.04)
 
 
+@pytest.mark.smoke
 def test_amplitudes_are_rayleigh_or_rice():
     rayleigh = abs(draw("TDL-C", 300e-9, doppler=300)[..., 5, 7]).ravel()
     assert stats.kstest(rayleigh, stats.rayleigh(scale=0.5**0.5).cdf).pvalue > 0.01

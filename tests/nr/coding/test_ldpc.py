@@ -31,6 +31,7 @@ def test_the_lifting_sizes_are_the_standards():
 
 # The core's parity has another shape in set 6 of graph 1, and in sets 3 and 7 of graph 2.
 @pytest.mark.parametrize(("base_graph", "size"), [(1, 2), (1, 208), (2, 7), (2, 240), (2, 384)])
+@pytest.mark.smoke
 def test_code_words_satisfy_every_check(base_graph, size):
     assert_encodes(base_graph, size)
 

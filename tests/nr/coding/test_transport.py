@@ -197,6 +197,7 @@ def test_an_empty_batch_gives_empty_results():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("num_iterations", "loss_db"), [(10, 0.3), (20, 0.0)])
+@pytest.mark.optimized
 def test_ten_percent_errors_are_near_sionnas_belief_propagation(num_iterations, loss_db):
     # Sionna 2.2.0's default decoder, 20 flooding iterations, lost 323, 66 and 7 of 800 words at
     # 1.0, 1.1 and 1.2 dB.

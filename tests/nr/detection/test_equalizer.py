@@ -65,6 +65,7 @@ def test_equalisers_match_their_textbook_forms(run, method, num_antennas, num_la
 
 
 @pytest.mark.parametrize("method", ["mmse", "irc"])
+@pytest.mark.smoke
 def test_errors_that_vary_by_element_count_exactly_in_white_noise(method):
     received, h, noise_var, _, covariance = scene(3, 2)
     errors = np.random.default_rng(1).uniform(0, 0.5, h.shape).astype(np.float32)

@@ -55,14 +55,15 @@ def assert_matches_xla(run_kernel, function, *arguments, **options):
     return found
 
 
-@pytest.mark.parametrize(
-    ("name", "delay"),
-    [
-        pytest.param(name, delay, marks=() if (name, delay) == ("odd", "tracked") else thorough)
-        for name in GROUPS
-        for delay in ("fixed", "tracked")
-    ],
-)
+def each_group_and_delay():
+    """The delay changes the tables and not the geometry, so the interpreter takes them in turn."""
+    for index, name in enumerate(GROUPS):
+        first, second = ("fixed", "tracked") if index % 2 else ("tracked", "fixed")
+        yield pytest.param(name, first, marks=thorough if index else ())
+        yield pytest.param(name, second, marks=pytest.mark.repeats)
+
+
+@pytest.mark.parametrize(("name", "delay"), list(each_group_and_delay()))
 def test_the_kernel_agrees_with_xla_and_the_reference(run_kernel, name, delay):
     group = GROUPS[name]
     config_type = group.dmrs.config_type

@@ -47,6 +47,7 @@ def test_nested_vmap_is_one_launch_a_pass_and_touches_no_grid(filters, delay, im
 
 
 @pytest.mark.kernel
+@pytest.mark.smoke
 def test_auto_can_be_differentiated_for_cuda_in_both_modes(filters):
     def power(filters):
         return (abs(nr.estimate_channel(GRID, GROUP, filters).h) ** 2).sum()

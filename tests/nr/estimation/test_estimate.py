@@ -21,14 +21,14 @@ def both_delays(run, *arguments, **options):
     return run(estimate, *arguments).items()
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        # One case for each filter bank is enough for a quick run of the interpreter.
-        pytest.param(name, marks=() if index in (2, 7, 10) else pytest.mark.thorough)
-        for index, name in enumerate(vectors.CUPHY_CASES)
-    ],
-)
+def cuphy_cases():
+    """One case for each filter bank is enough for a quick run of the interpreter."""
+    marks = dict.fromkeys((2, 7, 10), ()) | dict.fromkeys((5, 8, 11, 12, 13), pytest.mark.repeats)
+    for index, name in enumerate(vectors.CUPHY_CASES):
+        yield pytest.param(name, marks=marks.get(index, pytest.mark.thorough))
+
+
+@pytest.mark.parametrize("name", list(cuphy_cases()))
 def test_estimate_matches_cuphy(run, filters, name):
     arrays, group = vectors.cuphy_case(name)
     for delay, estimate in both_delays(run, arrays["rx_grid"], group, filters):
@@ -119,6 +119,7 @@ def test_half_precision_pairs_are_accepted(run, filters):
     assert error_db(estimate.h[1], reference.estimate(rounded, GROUP)) < -90
 
 
+@pytest.mark.smoke
 def test_vmap_gives_each_group_its_own_schedule(run, filters):
     groups = [
         nr.UeGroup(

@@ -39,6 +39,7 @@ VARIANTS = {
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.smoke
 def test_a_csv_as_people_save_it_gives_the_curves(tmp_path, variant, encoding):
     (tmp_path / "a.csv").write_bytes(VARIANTS[variant].encode(encoding))
     assert_is_the_sample(nr.load_bler(tmp_path / "a.csv"))

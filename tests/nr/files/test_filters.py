@@ -43,6 +43,7 @@ def test_filters_come_back_exactly_from_the_name_given(tmp_path, config_type):
     assert_same(nr.load_filters(tmp_path / "no-suffix"), filters)
 
 
+@pytest.mark.smoke
 def test_a_module_comes_back_ready_to_train(path):
     model = nr.LearnedFilters(random_filters())
     model.corrections["w_freq4"][...] += 0.25

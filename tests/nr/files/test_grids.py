@@ -11,6 +11,7 @@ from tests.nr.files import writers
 from tests.nr.files.writers import records
 from tests.vectors import ROOT
 
+pytestmark = pytest.mark.smoke
 THEIRS = "subcarrier,symbol,antenna"
 
 

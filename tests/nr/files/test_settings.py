@@ -37,6 +37,7 @@ def test_precoding_keys_reach_the_group(tmp_path, name):
     assert (group.layers_per_ue, group.prg_size) == ((1, 1), 2)
 
 
+@pytest.mark.smoke
 def test_letter_case_and_dashes_do_not_matter(tmp_path):
     typed = {key.upper().replace("_", "-"): value for key, value in PRECODED.items()}
     group = group_from(tmp_path / "a.toml", typed | {"HOPPING": "Group"})

@@ -11,6 +11,7 @@ from tests import vectors
 from tests.reference import error_db, noise
 
 thorough = functools.partial(pytest.param, marks=pytest.mark.thorough)
+repeats = functools.partial(pytest.param, marks=pytest.mark.repeats)
 SMALL = nr.Carrier(30e3, 3, frequency=3.50001e9)
 CASES = [
     "scs15_carrier",
@@ -92,11 +93,12 @@ def test_demodulation_matches_the_vectors(run, name):
     ("num_prb", "size", "advance"),
     [
         (31, 384, 27),
-        *(thorough(size // 13, size, 5) for size in (256, 512, 640, 768, 1024, 1536, 1920, 2048)),
+        *(thorough(size // 13, size, 5) for size in (256, 512, 640, 1920)),
+        *(repeats(size // 13, size, 5) for size in (768, 1024, 1536, 2048)),
         thorough(191, 2304, 0),
         thorough(217, 3072, 100),
         thorough(273, 3840, 0),
-        thorough(273, 4096, 0),
+        repeats(273, 4096, 0),
         thorough(275, 4096, 288),
     ],
 )

@@ -34,6 +34,7 @@ def test_dmrs_matches_sionna(name):
     np.testing.assert_allclose(nr.dmrs_grid(group), arrays["dmrs_grid"], atol=1e-6)
 
 
+@pytest.mark.smoke
 def test_sequence_holds_at_the_ends_of_every_range():
     group = nr.UeGroup(
         nr.Dmrs((13,)), 2, ports=(0, 3), start_prb=2472, slot_number=639, n_id=(65535, 7), n_scid=1

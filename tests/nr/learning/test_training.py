@@ -41,6 +41,7 @@ def slots_on_paths(delays, count):
     return grids, h[:, :, None, None]
 
 
+@pytest.mark.smoke
 def test_training_finds_the_least_squares_filter_and_leaves_the_rest(filters):
     grids, h = slots_on_paths(np.float32([0, 0.4e-6, 3e-6]), 512)
     rotations = reference.design()
@@ -140,6 +141,7 @@ def test_a_wrong_argument_is_refused(options, message):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("snr_db", "gain_db"), [(5, 2), (20, 12)])
+@pytest.mark.optimized
 def test_trained_filters_beat_cuphys_on_unseen_tdl_c(snr_db, gain_db):
     group = learning.GROUP.replace(ports=(0,))
     model, channel = nr.LearnedFilters(), nr.TdlChannel("TDL-C", 300e-9)

@@ -19,6 +19,7 @@ CURVES = nr.BlerCurves(
 )
 
 
+@pytest.mark.smoke
 def test_a_sweep_traces_once_stops_at_its_errors_and_resumes_at_another_batch_size(capsys):
     traces, seen = [], []
 
