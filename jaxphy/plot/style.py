@@ -54,7 +54,7 @@ def add_legend(owner: "Axes | Figure", named: Sequence["Artist | Container"] = (
     """
     from matplotlib.axes import Axes
 
-    handles = list(named)
+    handles: list[Any] = list(named)
     for axes in [owner] if isinstance(owner, Axes) else owner.axes:
         handles += [x for x in axes.get_legend_handles_labels()[0] if x not in handles]
     place: dict[str, Any] = {"loc": "outside right upper"}

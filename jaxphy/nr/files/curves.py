@@ -6,9 +6,9 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,9 +50,8 @@ def load_bler(path: str | os.PathLike[str]) -> BlerCurves:
     rows = list(_read_rows(path := as_path(path)))
     if not rows:
         raise ValueError(f"{path} has no rows below its header")
-    labels, points = (
-        {x: i for i, x in enumerate(dict.fromkeys(r[k] for r in rows))} for k in (0, 1)
-    )
+    labels = _numbered(row.estimator for row in rows)
+    points = _numbered(row.snr_db for row in rows)
     shape = len(labels), len(points), 1 + max(row.ue for row in rows)
     if math.prod(shape) > _MAX_COUNTS:
         raise ValueError(f"{path} spans {shape} estimators, SNRs and UEs, over {_MAX_COUNTS:,}")
@@ -86,6 +85,10 @@ def as_csv(curves: BlerCurves) -> str:
             writer = quoted if re.search("[;\t\r]", label) else plain
             writer.writerow([*place, *counts, *(f"{x:.6g}" for x in rates[estimator, point, ue])])
     return text.getvalue()
+
+
+def _numbered(values: Iterable[Any]) -> dict[Any, int]:
+    return {value: index for index, value in enumerate(dict.fromkeys(values))}
 
 
 def _named(row: _Row) -> str:

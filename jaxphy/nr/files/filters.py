@@ -50,9 +50,10 @@ def load_filters(path: str | os.PathLike[str], *, trainable: bool = False) -> An
     import h5py
 
     path, trainable = as_path(path), checks.flag("trainable", trainable)
+    design: dict[str, Any] = {}
     if h5py.is_hdf5(path):
         with open_arrays(path) as file:
-            filters, design = aerial.read_hdf5(file, MAX_FILE_BYTES), {}
+            filters = aerial.read_hdf5(file, MAX_FILE_BYTES)
     else:
         filters, design = _read_archive(path)
     if not trainable:
