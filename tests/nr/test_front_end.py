@@ -1,9 +1,11 @@
 import numpy as np
+import pytest
 
 from jaxphy import nr, tensor
 from tests import reference
 
 
+@pytest.mark.smoke
 def test_one_jitted_call_takes_a_radios_buffer_to_the_channel(run, filters):
     carrier = nr.Carrier(30e3, num_prb=24, fft_size=384, frequency=3.50001e9)
     group = nr.UeGroup(nr.Dmrs((2, 11)), 16, ports=(0, 2), start_prb=5, slot_number=3, n_id=41)
