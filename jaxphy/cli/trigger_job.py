@@ -93,7 +93,8 @@ def print_triggers(finder: Finder, numbers: range, events: Iterator[Event]) -> H
     rows, num_hits, best_score = [_HEADER + ",event" * several], 0, -1
     highlight = Highlight((np.zeros(0, np.int32), np.zeros(0)), [])
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+    console.quiet = not console.is_terminal  # Some versions end even a disabled bar with a newline.
+    with Progress(console=console, transient=True, disable=console.quiet) as progress:
         task = progress.add_task("Searching", total=len(numbers))
         for done, (number, (pmt, time)) in enumerate(zip(numbers, events, strict=True), 1):
             order = np.argsort(time, kind="stable")

@@ -56,7 +56,8 @@ class Detector(Struct):
             radius = np.hypot(*points[:, :2].T).max() if radius is None else radius
         offsets = _per_pmt("time_offsets", time_offsets, "iuf", len(points))
         checks.reals_in("time_offsets", offsets, -MAX_TIME_OFFSET, MAX_TIME_OFFSET)
-        offsets = offsets.astype(np.float32) if checks.is_traced(offsets) else np.float64(offsets)
+        is_traced = checks.is_traced(offsets)
+        offsets = offsets.astype(np.float32) if is_traced else np.asarray(offsets, float)
         rate = checks.reals_in("dark_rate", dark_rate, 0, MAX_DARK_RATE)
         if rate.ndim:
             raise ValueError(
