@@ -1,1 +1,1 @@
-"""What every module shares: pytrees, argument checks, batching, dispatch and safe files."""
+"""What every module shares: pytrees, argument checks, batching and dispatch."""

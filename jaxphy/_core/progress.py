@@ -3,6 +3,8 @@
 from rich import progress as bars
 from rich.console import Console
 
+from jaxphy._core.stderr import stderr
+
 
 def progress_bar(shown: bool) -> bars.Progress:
     return bars.Progress(
@@ -11,7 +13,7 @@ def progress_bar(shown: bool) -> bars.Progress:
         bars.TimeRemainingColumn(elapsed_when_finished=True),
         bars.TextColumn("{task.description}", markup=False),
         # As plain text in a notebook too, where a widget would need ipywidgets.
-        console=Console(stderr=True, quiet=not shown, force_jupyter=False),
+        console=Console(file=stderr, quiet=not shown, force_jupyter=False),
         redirect_stdout=False,
         disable=not shown,
     )

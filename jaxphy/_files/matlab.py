@@ -61,21 +61,20 @@ def _v7_entry(value: Any) -> Entry:
 
 
 def v73_entries(file: IO[bytes], stack: contextlib.ExitStack) -> dict[str, Entry]:
-    import h5py
-
-    root = stack.enter_context(h5py.File(file, "r"))
+    root = hdf5.open_root(file, stack)
     # Names with a # hold what cells and objects refer to.
-    return {name: _v73_entry(x) for name, x in hdf5.members(root) if not name.startswith("#")}
+    return {name: _v73_entry(x, root) for name, x in hdf5.members(root) if name[0] != "#"}
 
 
-def _v73_entry(node: Any) -> Entry:
+def _v73_entry(node: Any, *above: Any) -> Entry:
     import h5py
 
     kind = np.array(node.attrs.get("MATLAB_class", ""), str).item()
     if "MATLAB_object_decode" in node.attrs or "MATLAB_sparse" in node.attrs:
         return unreadable(_NOT_PLAIN.format("string, object or sparse matrix"))
     if isinstance(node, h5py.Group):
-        return Record(lambda: {name: _v73_entry(member) for name, member in hdf5.members(node)})
+        line = node, *above
+        return Record(lambda: {name: _v73_entry(x, *line) for name, x in hdf5.members(*line)})
     if node.attrs.get("MATLAB_empty"):  # The dataset then holds the array's sizes.
         return Stored((0, 0), 0, lambda: np.zeros((0, 0)))
     if h5py.check_ref_dtype(node.dtype):

@@ -5,7 +5,7 @@ import re
 # Controls, the marks that reverse what follows, and the stand-ins for a name's undecodable bytes.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # With the apostrophes that it may already have, so that `from_cell` undoes `as_cell`.
-_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
+_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r]|TRUE$)")
 
 
 def printable(text: object) -> str:
@@ -18,7 +18,7 @@ def printable(text: object) -> str:
 
 
 def as_cell(text: str) -> str:
-    """Mark with an apostrophe what a spreadsheet would take for a formula."""
+    """Mark with an apostrophe what a spreadsheet would take for a formula or a truth value."""
     return f"'{text}" if _FORMULA.match(text) else text
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import signal
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -117,6 +118,13 @@ def bler(
         handlers.enter_context(signals_as_interrupts())
         results.keep(curves)
 
+    def conclude(write: Callable[..., None], curves: nr.BlerCurves, plot: Path | None) -> None:
+        try:
+            write(curves)
+        finally:  # Standard output may be a terminal that has closed.
+            if plot:
+                save_plot(plot, bler_curves, curves, title)
+
     try:
         with handlers:
             curves = nr.simulate_bler(
@@ -140,14 +148,11 @@ def bler(
             )
     except KeyboardInterrupt as interrupt:
         if results.curves:
-            results.break_off(results.curves)
-            if plot and not plot.exists():  # One that exists may show a whole sweep.
-                save_plot(plot, bler_curves, results.curves, title)
+            # A plot that exists may show a whole sweep.
+            conclude(results.break_off, results.curves, None if plot and plot.exists() else plot)
         number = interrupt.signal_number if isinstance(interrupt, Ended) else signal.SIGINT
         raise Exit(128 + number) from None
-    results.finish(curves)
-    if plot:
-        save_plot(plot, bler_curves, curves, title)
+    conclude(results.finish, curves, plot)
 
 
 def _numbers(flag: str, text: str, kind: type, separator: str = ",") -> list[Any]:

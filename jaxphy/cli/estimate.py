@@ -37,8 +37,8 @@ def estimate(
     axes: Annotated[
         str | None,
         Option(
-            help="The grid's axis order. Default: antenna,symbol,subcarrier. "
-            "For pyAerial and MATLAB: subcarrier,symbol,antenna."
+            help="The grid's axis order. Default: antenna,symbol,subcarrier, or for a .mat that "
+            "fits no other, subcarrier,symbol,antenna, which is also pyAerial's."
         ),
     ] = None,
     config: Annotated[Path | None, Option(help="A JSON or TOML file of settings.")] = None,

@@ -49,7 +49,10 @@ def _driver_fault() -> str | None:
     oldest, driver = max(installed or _OLDEST_DRIVERS.values()), _driver_version()
     if not driver or int(driver.split(".")[0]) >= oldest:
         return None
-    return f"the NVIDIA driver {driver} is too old for JAX's CUDA; update it to {oldest} or newer"
+    remedy = f"update it to {oldest} or newer"
+    if int(driver.split(".")[0]) >= min(_OLDEST_DRIVERS.values()):
+        remedy += ", or install jax[cuda12] in place of jaxphy's cuda extra"
+    return f"the NVIDIA driver {driver} is too old for JAX's CUDA; {remedy}"
 
 
 def _driver_version() -> str | None:

@@ -1,11 +1,11 @@
 """What commands write: warnings, and files that are checked before any work and written whole."""
 
 import os
-import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
+from jaxphy._core.stderr import stderr
 from jaxphy._files.atomic import atomic_write, check_writable
 from jaxphy._files.text import printable
 
@@ -14,7 +14,7 @@ PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 def report(message: str) -> None:
     """One line on standard error. It may quote a file, which must not act on the terminal."""
-    print("jaxphy:", printable(" ".join(message.split())), file=sys.stderr)
+    print("jaxphy:", printable(" ".join(message.split())), file=stderr)
 
 
 def warn(message: str) -> None:

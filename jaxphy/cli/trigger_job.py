@@ -1,6 +1,5 @@
 """`jaxphy trigger`: finds the triggers of each event, prints them, and draws the best."""
 
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from jaxphy import plot, trigger
+from jaxphy._core.stderr import stderr
 from jaxphy.trigger.files.readers import Event
 from jaxphy.trigger.sliding_window import nhits_of_run
 
@@ -92,7 +92,7 @@ def print_triggers(finder: Finder, numbers: range, events: Iterator[Event]) -> H
     several = len(numbers) > 1
     rows, num_hits, best_score = [_HEADER + ",event" * several], 0, -1
     highlight = Highlight((np.zeros(0, np.int32), np.zeros(0)), [])
-    console = Console(stderr=True)
+    console = Console(file=stderr)
     console.quiet = not console.is_terminal  # Some versions end even a disabled bar with a newline.
     with Progress(console=console, transient=True, disable=console.quiet) as progress:
         task = progress.add_task("Searching", total=len(numbers))
@@ -106,7 +106,7 @@ def print_triggers(finder: Finder, numbers: range, events: Iterator[Event]) -> H
             if (score := max((x.score for x in found), default=0)) > best_score:
                 highlight, best_score = Highlight(hits, found), score
     print(*rows, sep="\n")
-    print(f"Triggers: {len(rows) - 1:,}, from {num_hits:,} hits", file=sys.stderr)
+    print(f"Triggers: {len(rows) - 1:,}, from {num_hits:,} hits", file=stderr)
     return highlight
 
 

@@ -37,14 +37,16 @@ def bler_curves(curves: BlerCurves, title: str | None = None) -> "Figure":
         ):
             at, colour = (index, slice(None), ue), f"C{index}"
             seen, clean = rate[at] > 0, rate[at] == 0
-            lines += axes.plot(
+            label = _LABELS.get(name, name)
+            (line,) = axes.plot(
                 snr_db[seen],
                 rate[at][seen],
                 marker=marker,
                 markersize=style.MARKER_SIZE,
                 color=colour,
-                label=_LABELS.get(name, name),
+                label=label,
             )
+            lines.append((line, label))
             axes.vlines(snr_db[seen], low[at][seen], high[at][seen], color=colour, linewidth=1)
             axes.plot(snr_db[clean], high[at][clean], "v", color=colour, fillstyle="none")
         axes.set(yscale="log", xlabel="SNR of a layer at an antenna (dB)")

@@ -47,22 +47,24 @@ def set_verbatim(artist: "Text", text: object) -> None:
     artist.set(text="\n".join(lines), parse_math=False, usetex=False)
 
 
-def add_legend(owner: "Axes | Figure", named: Sequence["Artist | Container"] = ()) -> None:
+def add_legend(
+    owner: "Axes | Figure", named: Sequence[tuple["Artist | Container", str]] = ()
+) -> None:
     """To the right of one panel or of all, where it can hide no data.
 
-    `named` have labels of a user's, and appear even if those begin with an underscore.
+    `named` come with a user's labels, which Matplotlib would drop if they began with an underscore.
     """
     from matplotlib.axes import Axes
 
-    handles: list[Any] = list(named)
+    handles: list[Any] = [handle for handle, _ in named]
     for axes in [owner] if isinstance(owner, Axes) else owner.axes:
         handles += [x for x in axes.get_legend_handles_labels()[0] if x not in handles]
     place: dict[str, Any] = {"loc": "outside right upper"}
     if isinstance(owner, Axes):
         place = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
     legend = owner.legend(handles, [""] * len(handles), frameon=STYLE["legend.frameon"], **place)
-    for text, handle in zip(legend.get_texts(), handles, strict=True):
-        if handle in named:
-            set_verbatim(text, handle.get_label())
+    for index, (text, handle) in enumerate(zip(legend.get_texts(), handles, strict=True)):
+        if index < len(named):
+            set_verbatim(text, named[index][1])
         else:
             text.set_text(handle.get_label())

@@ -123,7 +123,7 @@ def efficiency_curves(
             elinewidth=0.6,
             label=_CURVE_LABELS.get(name, name),
         )
-        lines.append(line)
+        lines.append((line, _CURVE_LABELS.get(name, name)))
     axes.set(xscale="log", xlabel="False triggers (kHz)", ylabel="Efficiency (%)", ylim=(-2, 102))
     style.add_grid(axes)
     style.add_legend(axes, lines)

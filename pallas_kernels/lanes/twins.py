@@ -20,15 +20,26 @@ def checked_index(ref: Ref, index: Any, mask: Mask) -> Array:
     index, active = jnp.broadcast_arrays(
         jnp.asarray(index, jnp.int32), True if mask is None else mask, lane_index()
     )[:2]
-    return jax.pure_callback(
-        functools.partial(_check_bounds, size), jax.typeof(index), index, active
-    )
+    # `ref.at[...]` would clamp its own indices.
+    views = [
+        (length, at)
+        for view in getattr(ref, "transforms", ())
+        for length, at in zip(view.shape, view.indices, strict=True)
+        if isinstance(at, int | Array)
+    ]
+    check = functools.partial(_check_bounds, size, [length for length, _ in views])
+    return jax.pure_callback(check, jax.typeof(index), index, active, [at for _, at in views])
 
 
-def _check_bounds(size: int, index: Any, active: Any) -> np.ndarray:
+def _check_bounds(
+    size: int, lengths: list[int], index: Any, active: Any, entries: list[Any]
+) -> np.ndarray:
     index, active = np.asarray(index), np.asarray(active)
     if (outside := index[active & ((index < 0) | (index >= size))]).size:
         raise IndexError(f"a lane reached element {outside[0]} of {size}")
+    for length, entry in zip(lengths, map(int, entries), strict=True):
+        if active.any() and not 0 <= entry < length:
+            raise IndexError(f"a block reached entry {entry} of {length}")
     return np.where(active, index, np.int32(size))
 
 

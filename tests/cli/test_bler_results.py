@@ -1,13 +1,17 @@
 """No end of `jaxphy bler` loses a finished point. A stand-in does the sweeping."""
 
 import os
+import pty
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from jaxphy import nr
+from tests.vectors import ROOT
 
 COMMAND = "bler --snr-db 0,1,2 --estimators true --out b.csv"
 
@@ -110,3 +114,29 @@ def test_a_files_name_stays_text(jaxphy, sweep, filters, name, label):
     nr.save_filters(name, filters)
     _, output, _ = jaxphy(f"bler --snr-db 0 --estimators , --filters {name}")
     assert output.splitlines()[1].startswith(f"{label},0,")
+
+
+@pytest.mark.slow
+def test_a_terminal_that_closes_costs_no_point(monkeypatch):
+    """Writes to it fail from then on, those of the progress bar too."""
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("TERM", "xterm")
+    # At 40 dB no block is lost, so that point would go on for hours.
+    flags = "--snr-db=-30,40 --estimators true --num-prb 1 --mcs 0 --max-slots 100000000"
+    command = [sys.executable, "-m", "jaxphy", "bler", *flags.split(), "--plot", "b.svg"]
+    screen, terminal = pty.openpty()
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    with open("b.csv", "w") as out, subprocess.Popen(command, stdout=out, stderr=terminal) as job:
+        signal.signal(signal.SIGHUP, before)
+        os.close(terminal)
+        try:
+            shown = b""
+            while b"at 40 dB" not in shown:
+                shown += os.read(screen, 4096)
+            os.close(screen)
+            job.send_signal(signal.SIGHUP)
+            assert job.wait(timeout=300) == 129
+        finally:
+            job.kill()
+    assert points_in("b.csv") == [-30]
+    assert Path("b.svg").exists()

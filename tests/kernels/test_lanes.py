@@ -240,6 +240,15 @@ def test_the_interpreter_catches_a_scalar_out_of_bounds():
 
 
 @pytest.mark.kernel
+def test_the_interpreter_catches_a_view_out_of_bounds():
+    def body(block, out):
+        lanes.scatter(out.at[block + 1], every(), every())
+
+    with launch.interpreted(True), pytest.raises(Exception, match="reached entry 2 of 2"):
+        jax.block_until_ready(jax.jit(kernel(body, ((2, 128), np.int32), num_blocks=2))())
+
+
+@pytest.mark.kernel
 def test_the_interpreter_shows_memory_that_a_block_has_not_written():
     def body(block, untouched, out, own):
         lanes.scatter(out, 128 * block + every(), lanes.gather(own, every()))

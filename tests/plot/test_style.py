@@ -52,3 +52,11 @@ def test_a_users_text_is_drawn_as_it_is(name):
             figure.savefig(svg := io.StringIO(), format="svg")
         assert svg.getvalue().count(f">{name}</text>") == count
         plt.close(figure)
+
+
+@pytest.mark.parametrize(("name", "shown"), [("", ""), ("true", "True channel")])
+def test_an_empty_label_stays_empty_and_a_known_one_is_spelled_out(name, shown):
+    named = nr.BlerCurves((name,), CURVES.snr_db, CURVES.num_slots, CURVES.num_errors)
+    figure = plot.bler_curves(named)
+    assert figure.axes[0].get_legend().get_texts()[0].get_text() == shown
+    plt.close(figure)

@@ -9,6 +9,7 @@ from jaxphy.nr.grid.layouts import AERIAL_GRID_AXES, GRID_AXES
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 
 MAX_LIKELY_ANTENNAS = 64
+_MAX_PLAUSIBLE_ANTENNAS = 256
 Shape = tuple[int, ...]
 
 
@@ -68,7 +69,7 @@ def in_grid_order(
     if not stated and num_antennas > MAX_LIKELY_ANTENNAS:
         raise ValueError(
             f"{found}, read as {order}, which makes {num_antennas} antennas; confirm that with "
-            f"--axes {order}, or pass --axes subcarrier,symbol,antenna"
+            f"--axes {order}, or pass --axes {','.join(reversed(names))}"
         )
     return ordered
 
@@ -79,7 +80,7 @@ def _usual_order(shape: Shape, from_matlab: bool, found: str) -> tuple[str, ...]
     if len(shape) == 2 and from_matlab and is_slot(*shape[::-1]):
         return AERIAL_GRID_AXES
     ours = is_slot(num_symbols, last) and first <= MAX_LIKELY_ANTENNAS
-    theirs = is_slot(num_symbols, first) and last <= MAX_LIKELY_ANTENNAS
+    theirs = is_slot(num_symbols, first) and last <= _MAX_PLAUSIBLE_ANTENNAS
     if ours and theirs and (from_matlab or first > last):
         raise ValueError(
             f"{found}, which may be {last} antennas of {first} subcarriers or {first} antennas of "

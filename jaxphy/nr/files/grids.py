@@ -8,7 +8,6 @@ import numpy as np
 from jaxphy._files import complex_parts
 from jaxphy._files.arrays import ArrayFile
 from jaxphy._files.atomic import atomic_write
-from jaxphy._files.entries import Stored
 from jaxphy.nr.adaptive.estimate import AdaptiveEstimate
 from jaxphy.nr.estimation.mmse import ChannelEstimate
 from jaxphy.nr.files.axes import in_grid_order, parse_axes, slot_axes
@@ -60,21 +59,21 @@ def _join_pairs(
 
 
 def _find_key(file: ArrayFile) -> str:
-    if "rx_grid" in file.entries:
-        return "rx_grid"
-    variables = [k for k, x in file.entries.items() if isinstance(x, Stored) and slot_axes(x.shape)]
-    if file.from_matlab and len(variables) == 1:  # Looking into a struct may load all of it.
-        return variables[0]
+    root = "rx_grid" if "rx_grid" in file.entries else ""
+    if root and complex_parts.complex_shape(file, file.find(root)) is not None:
+        return root
     shapes: dict[str, tuple[int, ...]] = {}
-    for key, entry in file.walk():
-        is_a_part = key.rpartition("/")[0] in shapes
-        shape = None if is_a_part else complex_parts.complex_shape(file, entry)
-        if shape and len(shape) >= 2:
+    parts: set[str] = set()
+    for key, entry in file.walk(root):
+        parts |= {f"{key}/{name}".lstrip("/") for name in complex_parts.parts_of(file, entry)}
+        shape = complex_parts.complex_shape(file, entry)
+        if key not in parts and shape and len(shape) >= 2:
             shapes[key] = shape
     slots = [key for key, shape in shapes.items() if slot_axes(shape)]
     if len(candidates := slots or list(shapes)) != 1:
+        whole = ", or pass --key / for its real and imaginary parts" if "" in candidates else ""
         raise ValueError(
             f"expected an entry 'rx_grid' or a single grid in {file.path}, which holds "
-            f"{file.describe()}; name the grid with --key"
+            f"{file.describe()}; name the grid with --key{whole}"
         )
     return candidates[0]

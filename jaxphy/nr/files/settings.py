@@ -109,9 +109,11 @@ def checked(key: str, value: Any, source: str) -> Any:
         if field.default is not None:
             raise ValueError(f"{key} in {source} is empty; give it a value")
         return None
+    plain = value.strip().lower() if isinstance(value, str) else value
+    if isinstance(value, float) and value in (0, 1):  # msgspec takes no float for a flag.
+        plain = int(value)
     try:
-        word = value.strip().lower() if isinstance(value, str) else value
-        return msgspec.convert(word, field.type, strict=False)
+        return msgspec.convert(plain, field.type, strict=False)
     except msgspec.ValidationError:
         wanted = _description(msgspec.json.schema(field.type))
         raise ValueError(f"{key} must be {wanted}, got {value!r} in {source}") from None

@@ -1,6 +1,7 @@
 """The Monte Carlo sweep of block error rate against SNR."""
 
 import copy
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -76,6 +77,7 @@ def simulate_bler(
         callback: Gets the curves so far after each point.
         resume: Curves of an earlier call with the same key, link and options. A point with the
             same label and SNR carries on from its counts there, or keeps them if they are enough.
+            Its other labels and SNRs are kept as they are, after those of this call.
         options: For `receive`, such as `equalizer`.
     """
     from jaxphy._core.progress import progress_bar
@@ -124,12 +126,13 @@ def simulate_bler(
         used = min(int((totals.min(axis=1) < num_errors).sum()) + 1, len(totals))
         curves.num_slots[at], curves.num_errors[at] = first + used, totals[used - 1]
 
+    wanted = list(np.ndindex(len(named), len(points)))
     with progress_bar(checks.flag("progress", progress)) as bar:
-        task = bar.add_task("compiling", total=curves.num_slots.size)
-        if any(map(unfinished, np.ndindex(curves.num_slots.shape))):
+        task = bar.add_task("compiling", total=len(wanted))
+        if any(map(unfinished, wanted)):
             needs: Any = traced.lower().compile().memory_analysis()
             check_batch_fits(batch_size, needs.temp_size_in_bytes, mesh)
-        for at in np.ndindex(curves.num_slots.shape):
+        for at in wanted:
             label = f"{printable(curves.estimators[at[0]])} at {points[at[1]]:g} dB"
             while unfinished(at):
                 add_batch(*at)
@@ -144,23 +147,23 @@ def simulate_bler(
 def _starting_curves(
     labels: tuple[str, ...], points: np.ndarray, num_ues: int, resume: BlerCurves | None
 ) -> BlerCurves:
-    shape = len(labels), len(points)
-    curves = BlerCurves(labels, points, np.zeros(shape, int), np.zeros((*shape, num_ues), int))
+    """The points that are asked for, followed by any others of `resume`."""
     if resume is None:
-        return curves
+        shape = len(labels), len(points)
+        return BlerCurves(labels, points, np.zeros(shape, int), np.zeros((*shape, num_ues), int))
     check_curves(resume, "resume")
     if resume.num_errors.shape[-1] != num_ues:
         raise ValueError(
             f"resume has {resume.num_errors.shape[-1]} UEs and pusch has {num_ues}; pass the "
             "curves of the same link"
         )
-    for estimator, point in np.ndindex(shape):
-        # A CSV keeps 10 digits.
-        (same,) = np.isclose(resume.snr_db, points[point], rtol=1e-9, atol=0).nonzero()
-        if labels[estimator] in resume.estimators and same.size:
-            earlier = resume.estimators.index(labels[estimator]), same[0]
-            curves.num_slots[estimator, point] = resume.num_slots[earlier]
-            curves.num_errors[estimator, point] = resume.num_errors[earlier]
+    same = functools.partial(np.isclose, rtol=1e-9, atol=0)  # A CSV keeps 10 digits.
+    labels = tuple(dict.fromkeys((*labels, *resume.estimators)))
+    points = np.append(points, [x for x in resume.snr_db if not same(points, x).any()])
+    curves = _starting_curves(labels, points, num_ues, None)
+    for at in zip(*np.nonzero(resume.num_slots), strict=True):
+        now = labels.index(resume.estimators[at[0]]), same(points, resume.snr_db[at[1]])
+        curves.num_slots[now], curves.num_errors[now] = resume.num_slots[at], resume.num_errors[at]
     return curves
 
 

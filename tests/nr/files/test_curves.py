@@ -8,6 +8,7 @@ from tests.vectors import ROOT
 
 CLEAN = (ROOT / "tests/data/bler/curves.csv").read_text("utf-8")
 LABELS = ("=1+1", "+a", "-3 dB", "@x", " =1", "\t=1", "'=1", "'tis", "a;=1", 'x,"y"\nz', "a\r=1")
+LABELS += ("TRUE", "true")
 
 
 def assert_is_the_sample(curves):

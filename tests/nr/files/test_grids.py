@@ -51,6 +51,54 @@ def test_a_shape_that_fits_both_orders_needs_axes(read, form, shape):
     assert_same(read(form, {"y": grid}, axes="antenna,symbol,subcarrier"), grid)
 
 
+@pytest.mark.parametrize("form", writers.MATLAB)
+def test_a_large_array_from_matlab_is_not_taken_for_subcarriers(read, form):
+    with pytest.raises(ValueError, match="may be 96 antennas of 48 sub"):
+        read(form, {"y": grid_of(48, 14, 96)})
+    with pytest.raises(ValueError, match=f"96 antennas; confirm that with --axes {THEIRS},"):
+        read(form, {"y": grid_of(120, 14, 96)})
+
+
+@pytest.mark.parametrize("form", writers.NESTED)
+@pytest.mark.parametrize("received", [{"grid": GRID}, {"re": GRID.real, "im": GRID.imag}])
+def test_a_grid_in_a_struct_is_not_passed_over_for_another(read, form, received):
+    with pytest.raises(ValueError, match="name the grid with --key"):
+        read(form, {"rx": received, "txGrid": 2 * GRID})
+
+
+@pytest.mark.parametrize("form", writers.ALL)
+def test_parts_hide_no_other_array_and_pair_with_no_stray_one(read, form):
+    samples, parts = np.zeros((2, 1000)), {"I": 2 * GRID.real, "Q": 2 * GRID.imag}
+    assert_same(read(form, {"grid": GRID, "I": samples, "Q": samples}), GRID)
+    assert_same(read(form, parts | {"r": 3.0, "i": 7.0}), 2 * GRID)
+    with pytest.raises(ValueError, match="or pass --key / for"):
+        read(form, parts | {"grid": GRID})
+    assert_same(read(form, parts | {"grid": GRID}, key="/"), 2 * GRID)
+
+
+def test_a_group_named_rx_grid_is_searched(read):
+    assert_same(read("hdf5", {"rx_grid": {"type": "matrix", "value": GRID}, "h": 2 * GRID}), GRID)
+
+
+def test_hdf5_links_and_views_lead_to_their_file_or_name_it(read, tmp_path):
+    def view(group, name, _):
+        layout = h5py.VirtualLayout(GRID.shape, GRID.dtype)
+        layout[...] = h5py.VirtualSource("other.h5", "rx/grid", GRID.shape)
+        group.create_virtual_dataset(name, layout)
+
+    back = h5py.ExternalLink("slot", "/")
+    writers.save_hdf5(tmp_path / "other.h5", {"rx": {"grid": GRID, "back": back}})
+    linked = {"rx_grid": h5py.ExternalLink("other.h5", "/rx/grid"), "rx": {"grid": 2 * GRID}}
+    assert_same(read("hdf5", linked), GRID)
+    assert_same(read("hdf5", {"all": h5py.ExternalLink("other.h5", "/")}), GRID)
+    assert_same(read("hdf5", {"y": None}, store=view), GRID)
+
+    (tmp_path / "other.h5").unlink()
+    for content, options in [(linked, {}), ({"y": None}, {"store": view})]:
+        with pytest.raises(ValueError, match=r"other\.h5, which is missing"):
+            read("hdf5", content, **options)
+
+
 def test_twelve_antennas_in_our_order_are_in_doubt_only_from_matlab(read):
     grid = grid_of(12, 14, 48)
     assert_same(read("npz", {"y": grid}), grid)
@@ -59,7 +107,7 @@ def test_twelve_antennas_in_our_order_are_in_doubt_only_from_matlab(read):
 
 
 @pytest.mark.parametrize("form", writers.MATLAB)
-@pytest.mark.parametrize("shape", [(2, 14, 48), (12, 14, 144), (1, 14, 12)])
+@pytest.mark.parametrize("shape", [(2, 14, 48), (12, 14, 288), (1, 14, 12)])
 def test_a_matlab_grid_that_fits_one_order_needs_no_axes(read, form, shape):
     grid = grid_of(*shape)
     assert_same(read(form, {"y": grid.T.squeeze()}), grid)

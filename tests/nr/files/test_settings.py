@@ -71,3 +71,10 @@ def test_the_default_is_one_ue_with_cp_ofdm_and_one_precoder(tmp_path, given):
 def test_wrong_precoding_keys_are_refused(tmp_path, changes, rule):
     with pytest.raises(ValueError, match=rule):
         group_from(tmp_path / "a.json", PRECODED | changes)
+
+
+@pytest.mark.parametrize("name", ["cell.mat", "cell.json"])
+@pytest.mark.parametrize("flag", [0.0, 1.0])
+def test_a_flag_may_be_one_of_matlabs_doubles(tmp_path, name, flag):
+    group = group_from(tmp_path / name, {"dmrs_symbols": [2.0], "transform_precoding": flag})
+    assert group.dmrs.transform_precoding is bool(flag)

@@ -51,6 +51,12 @@ def test_a_sweep_traces_once_stops_at_its_errors_and_resumes_at_another_batch_si
     np.testing.assert_array_equal(again.num_errors[0, :, 0], [7, 7, 1])
     assert capsys.readouterr().err == ""
 
+    # What the call does not ask for is kept, and is not simulated further.
+    few = nr.simulate_bler(*arguments[:3], [30], {"genie": "true"}, resume=curves, **options)
+    assert (few.estimators, few.snr_db.tolist()) == (("genie", "blind"), [30, -20, 4])
+    np.testing.assert_array_equal(few.num_slots, curves.num_slots[::-1, [2, 0, 1]])
+    np.testing.assert_array_equal(few.num_errors, curves.num_errors[::-1, [2, 0, 1]])
+
 
 def test_a_batch_that_the_compiler_finds_too_large_is_refused(monkeypatch):
     # More than the channel and its estimate take, and less than the whole receiver.
@@ -61,6 +67,17 @@ def test_a_batch_that_the_compiler_finds_too_large_is_refused(monkeypatch):
         pytest.raises(ValueError, match="batch_size 5 needs"),
     ):
         nr.simulate_bler(jax.random.key(3), PUSCH, CHANNEL, [0], ["true"], **options)
+
+
+def test_a_containers_limit_counts(monkeypatch, tmp_path):
+    (tmp_path / "memory.max").write_text(f"{2**30}\n")
+    monkeypatch.setattr("jaxphy._core.memory._CONTAINER_LIMIT", tmp_path / "memory.max")
+    sizes = {"batch_size": 200_000, "max_slots": 200_000}
+    with (
+        jax.default_device(jax.devices("cpu")[0]),
+        pytest.raises(ValueError, match=r"the device has 1\.0 GiB"),
+    ):
+        nr.simulate_bler(jax.random.key(3), PUSCH, CHANNEL, [0], ["true"], **sizes)
 
 
 def test_the_csv_has_exact_binomial_intervals_and_skips_what_was_not_simulated(tmp_path):
