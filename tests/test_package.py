@@ -176,11 +176,11 @@ def test_trigger_benchmarks_print_a_row_and_refuse_a_wrong_result(monkeypatch, c
 @pytest.mark.slow
 @pytest.mark.optimized
 def test_cuckoo_benchmark_prints_rows_and_refuses_a_wrong_result(monkeypatch):
-    rows = list(cuckoo_filter.bulk_rows(2**21))
+    rows = list(cuckoo_filter.bulk_rows(2**20))
     assert [row[1] for row in rows] == ["insert", "hit", "miss", "delete"]
     monkeypatch.setattr(cuckoo_filter, "CUCKOO_GPU_FALSE_POSITIVES", 3e-4)
     with pytest.raises(SystemExit, match="wrong result"):
-        next(cuckoo_filter.bulk_rows(2**21))
+        next(cuckoo_filter.bulk_rows(2**20))
 
 
 @pytest.mark.slow

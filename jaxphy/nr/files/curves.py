@@ -143,8 +143,9 @@ def _parse(cells: dict[str, str]) -> _Row:
     snr = cells["snr_db"].strip().replace(",", ".").replace("−", "-")
     if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?", snr):
         raise ValueError(f"snr_db must be a number, got {cells['snr_db']!r}")
+    name = cells["estimator"].strip(" ")
     # A spreadsheet takes the name of the true channel for a truth value.
-    label = "true" if cells["estimator"] == "TRUE" else from_cell(cells["estimator"])
+    label = "true" if name == "TRUE" else from_cell(name)
     return _Row(label, float(snr), ue, slots, errors)
 
 

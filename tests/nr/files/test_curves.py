@@ -79,3 +79,9 @@ def test_no_label_is_a_formula_and_each_comes_back(tmp_path):
             cells = [cell for row in csv.reader(file, delimiter=separator) for cell in row]
         assert {x for x in cells if x.lstrip().startswith(tuple("=+-@"))} <= {"-2"}
     assert nr.load_bler(tmp_path / "a.csv").estimators == LABELS
+
+
+def test_spaces_about_a_label_make_no_other_estimator(tmp_path):
+    (tmp_path / "a.csv").write_text("estimator,snr_db,ue,slots,errors\n a ,0,0,9,1\na,1,0,8,2\n")
+    curves = nr.load_bler(tmp_path / "a.csv")
+    assert (curves.estimators, curves.num_slots.tolist()) == (("a",), [[9, 8]])
