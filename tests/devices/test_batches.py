@@ -66,7 +66,8 @@ def test_four_devices_give_the_results_of_one(name, form):
 
 @pytest.mark.kernel
 @pytest.mark.usefixtures("on_cpu")
-@pytest.mark.parametrize("form", ["shard_map", pytest.param("explicit", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("form", FORMS[:2])
 @pytest.mark.parametrize("name", WITH_KERNELS)
 def test_kernels_lower_for_cuda_on_four_devices(name, form):
     function, arguments, _ = sharded(name, form, jax.devices("cpu"))

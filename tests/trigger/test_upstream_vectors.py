@@ -67,7 +67,9 @@ def assert_rows(actual, expected):
     assert actual.tolist() == expected.tolist()
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [CASES[0], *(pytest.param(x, marks=pytest.mark.slow) for x in CASES[1:])]
+)
 @pytest.mark.optimized
 def test_every_stage_matches(name):
     case = Case(name)

@@ -75,6 +75,7 @@ def test_sionnas_slots_come_close_to_the_best_linear_estimator():
     ],
 )
 @pytest.mark.optimized
+@pytest.mark.slow
 def test_any_channel_comes_close_to_the_bound(model, spread, doppler, snr_db):
     check_against_the_bound(TWO_UES, nr.TdlChannel(model, spread, doppler=doppler), snr_db, 1.3)
 
@@ -84,6 +85,7 @@ def test_any_channel_comes_close_to_the_bound(model, spread, doppler, snr_db):
     [((0, 1e-6), (0, 0)), ((-0.7e-6, 1.2e-6), (0, 0)), ((0.5e-6, 0), (400, -250))],
 )
 @pytest.mark.optimized
+@pytest.mark.slow
 def test_offsets_are_measured_for_each_ue_and_cost_little(late, detuned):
     channel = FADING.replace(timing_offset=late, frequency_offset=detuned)
     result, error = check_against_the_bound(TWO_UES, channel, 20, 1)
@@ -148,6 +150,7 @@ def test_a_new_precoder_in_each_group_costs_nothing():
 
 
 @pytest.mark.optimized
+@pytest.mark.slow
 def test_ues_with_different_sequences_are_separated():
     group = TWO_UES.replace(ports=(0, 0, 2, 3), n_id=(1, 2, 2, 2))
     check_against_the_bound(group, FADING.replace(timing_offset=(0, 1e-6)), 30, 1.3)

@@ -42,6 +42,7 @@ def test_covariances_are_sionnas(index):
         *((f"TDL-{name}", None) for name in ("A10", "A30", "B100", "C60", "C300", "D10", "D30")),
     ],
 )
+@pytest.mark.slow
 def test_power_is_one_and_the_delay_spread_is_as_named(model, spread):
     h = draw(model, spread)[..., 0, :].astype(complex)
     assert np.mean(abs(h) ** 2) == pytest.approx(1, abs=0.04)

@@ -11,6 +11,7 @@ TABLES |= {("qam64", True): 28, ("qam256", True): 28, ("qam64LowSE", True): 28}
 
 
 @pytest.mark.parametrize(("table", "precoded"), TABLES)
+@pytest.mark.slow
 def test_every_mcs_at_every_width_has_py3gpps_size_and_fits_its_code(table, precoded):
     with np.load(vectors.ROOT / "tests/data/py3gpp/sizes.npz") as file:
         sizes = 8 * file["size_steps"].astype(int).cumsum(axis=-1)

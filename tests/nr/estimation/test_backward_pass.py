@@ -137,7 +137,15 @@ def test_an_invalid_group_adds_nothing(run, filters, delay):
 
 
 @thorough
-@pytest.mark.parametrize("mode", ["forward", "reverse"])
+@pytest.mark.parametrize(
+    ("delay", "mode"),
+    [
+        ("fixed", "forward"),
+        ("tracked", "reverse"),
+        pytest.param("fixed", "reverse", marks=pytest.mark.repeats),
+        pytest.param("tracked", "forward", marks=pytest.mark.repeats),
+    ],
+)
 def test_second_derivatives_agree_with_xla(run_kernel, filters, delay, mode):
     grid, _ = reference.received_slot(GROUP, 1, 2)
     push = reference.noise(grid.shape, 4), reference.noise((37, 18, 3), 5).real

@@ -72,7 +72,7 @@ def test_every_kind_of_group_matches_the_model(run):
     SITE.check(estimate, grid, GROUPS, CELLS, "tracked")
 
 
-@thorough
+@slow
 def test_hundreds_of_random_schedules_compile_once_and_match_the_model(run):
     site = Site(num_grid_prb=25, max_layers=4, max_positions=3, max_dmrs_length=2)
     check_random_schedules(run, site, "tracked", 6 if run.name == "interpreter" else 200)
@@ -94,6 +94,7 @@ def test_other_capacities_match_the_model(run, site, delay):
 
 
 @slow
+@pytest.mark.parametrize("delay", [pytest.param("fixed", marks=pytest.mark.repeats), "tracked"])
 def test_a_full_table_matches_the_model(run, delay):
     site = Site(tuple(range(8)), 273, 4, 192, 4)
     if run.name == "interpreter":
