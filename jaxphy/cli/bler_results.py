@@ -92,9 +92,9 @@ def signals_as_interrupts() -> Iterator[None]:
 
 def _loses_nothing(path: Path, curves: BlerCurves) -> bool:
     """Whether the file is absent, or no more than the beginning of these results."""
-    content = as_csv(curves).encode()
     if not path.exists():
         return True
+    content = as_csv(curves).encode()
     return path.stat().st_size <= len(content) and content.startswith(path.read_bytes())
 
 

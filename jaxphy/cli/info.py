@@ -47,10 +47,10 @@ def why_no_kernels() -> str | None:
 def _driver_fault() -> str | None:
     installed = [x for plugin, x in _OLDEST_DRIVERS.items() if importlib.util.find_spec(plugin)]
     oldest, driver = max(installed or _OLDEST_DRIVERS.values()), _driver_version()
-    if not driver or int(driver.split(".")[0]) >= oldest:
+    if not driver or (major := int(driver.split(".")[0])) >= oldest:
         return None
     remedy = f"update it to {oldest} or newer"
-    if int(driver.split(".")[0]) >= min(_OLDEST_DRIVERS.values()):
+    if major >= min(_OLDEST_DRIVERS.values()):
         remedy += ", or install jax[cuda12] in place of jaxphy's cuda extra"
     return f"the NVIDIA driver {driver} is too old for JAX's CUDA; {remedy}"
 

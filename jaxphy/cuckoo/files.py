@@ -16,6 +16,7 @@ from jax.sharding import PartitionSpec as P
 
 from jaxphy._core import checks, meshes
 from jaxphy._files.atomic import atomic_write
+from jaxphy._files.paths import as_path
 from jaxphy.cuckoo import records
 from jaxphy.cuckoo.shards import ShardedFilter, check_table
 from jaxphy.cuckoo.table import Filter, layout_of
@@ -29,7 +30,7 @@ def save(path: str | os.PathLike[str], table: Filter | ShardedFilter) -> None:
 
     With several processes all must call it, and each writes the whole filter.
     """
-    path = _as_path(path)
+    path = as_path(path)
     check_table(table)
     if checks.is_transformed(table):
         raise ValueError("table is needed on the host and cannot be traced; save it outside jit")
@@ -51,7 +52,7 @@ def load(path: str | os.PathLike[str], *, mesh: Mesh | None = None) -> Filter | 
     A `ShardedFilter` goes on `mesh`, whose size must divide its shards. None is the mesh of
     `jax.set_mesh`, or else one device.
     """
-    path = _as_path(path)
+    path = as_path(path)
     meshes.check_mesh(mesh)
     with path.open("rb") as file:
         start = file.peek()[: len(records.MAGIC)]
@@ -128,9 +129,3 @@ def _read_shards(path: Path, file: BinaryIO, mesh: Mesh) -> ShardedFilter:
     shards = meshes.place(jax.tree.map(lambda *x: np.stack(x), *each), mesh, meshes.split(mesh))
     records.check_counts(path, shards)
     return ShardedFilter(shards, mesh, capacity)
-
-
-def _as_path(path: str | os.PathLike[str]) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise ValueError(f"path must be a file name, got {type(path).__name__}; it comes first")
-    return Path(path)

@@ -114,6 +114,7 @@ def efficiency_curves(
         checks.instance("each of curves", curve, EfficiencyCurve, "use scan_efficiency")
         seen = curve.num_false > 0
         rate = curve.false_rate[seen] / 1e3
+        label = _CURVE_LABELS.get(name, name)
         line = axes.errorbar(
             rate,
             100 * curve.efficiency[seen],
@@ -121,9 +122,9 @@ def efficiency_curves(
             fmt="o-",
             markersize=style.MARKER_SIZE,
             elinewidth=0.6,
-            label=_CURVE_LABELS.get(name, name),
+            label=label,
         )
-        lines.append((line, _CURVE_LABELS.get(name, name)))
+        lines.append((line, label))
     axes.set(xscale="log", xlabel="False triggers (kHz)", ylabel="Efficiency (%)", ylim=(-2, 102))
     style.add_grid(axes)
     style.add_legend(axes, lines)

@@ -23,8 +23,8 @@ def kernels_in_the_source():
     names = []
     for path in (ROOT / "pallas_kernels").rglob("*.py"):
         calls = [x for x in ast.walk(ast.parse(path.read_text("utf-8"))) if isinstance(x, ast.Call)]
-        given = [(call, k.value) for call in calls for k in call.keywords if k.arg == "name"]
-        named = [value.value for _, value in given if isinstance(value, ast.Constant)]
+        given = [k.value for call in calls for k in call.keywords if k.arg == "name"]
+        named = [value.value for value in given if isinstance(value, ast.Constant)]
         launches = [call for call in calls if ast.unparse(call.func) == "launch.run"]
         assert len(named) >= len(launches), f"{path} needs name='...' for each kernel"
         names += named if launches else []
