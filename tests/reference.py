@@ -155,12 +155,40 @@ def rotations(config_type, slope):
     }
 
 
-def tracked_slope(z, config_type, prg_size=None):
+def lag_products(v, step, prg_size=None):
+    """For samples `step` subcarriers apart: each one and its neighbour, within blocks."""
+    block = 12 * (prg_size or 4)
+    n = np.array(
+        [n for n in range(v.shape[-1] - 1) if n * step // block == (n + 1) * step // block]
+    )
+    return v[..., n], v[..., n + 1]
+
+
+def cuphy_slope(z, config_type, prg_size=None):
     step = 2 if config_type == 1 and z.shape[1] == 1 else {1: 4, 2: 6}[config_type]
     v = z if step == 2 else (z[..., 0::2] + z[..., 1::2]) / 2
-    block = 12 * (prg_size or 4)
-    pairs = [n for n in range(v.shape[-1] - 1) if n * step // block == (n + 1) * step // block]
-    return -np.angle(sum(np.vdot(v[..., n], v[..., n + 1]) for n in pairs)) / (2 * np.pi * step)
+    return -np.angle(np.vdot(*lag_products(v, step, prg_size))) / (2 * np.pi * step)
+
+
+def tracked_slope(z, config_type, prg_size=None):
+    """cuPHY's, unless a lone layer shares its pilots with a port on the other frequency code."""
+    if z.shape[1] > 1:
+        return cuphy_slope(z, config_type, prg_size)
+    gap, step = {1: (2, 4), 2: (1, 6)}[config_type]
+    codes = [lag_products((z[..., 0::2] + s * z[..., 1::2]) / 2, step, prg_size) for s in (1, -1)]
+    own, other = (np.mean(first.conj() * second) for first, second in codes)
+    if config_type == 1:
+        first, second = lag_products(z, gap, prg_size)
+        single, power = np.mean(first.conj() * second), 2 * np.mean(np.abs(codes) ** 2)
+        noise_var = max(power - abs(own) - abs(other), 0)
+        deviation = np.sqrt(noise_var * (noise_var + 0.1 * power) / (codes[0][0].size - 1.5))
+        weakened = 0.97 * (abs(own) + abs(other)) - abs(single) > 4 * deviation
+        far = abs(single) * np.sin(abs(np.angle(single)) - 2 * np.pi * gap * 0.195) > 2 * deviation
+        if not weakened and not far:
+            return cuphy_slope(z, config_type, prg_size)
+    if abs(other) > abs(own):
+        own -= other * np.tan(np.angle(other) * gap / step / 2) ** 2
+    return -np.angle(own) / (2 * np.pi * step)
 
 
 def cluster_of(prb, num_prb):

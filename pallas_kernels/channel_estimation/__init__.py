@@ -14,7 +14,7 @@ def estimate(plan: Plan, slot: Slot, tables: Tables) -> tuple[Array, ...]:
     """Return one group's estimate, its delay in seconds and whether its schedule is valid."""
 
     def run(batch: launch.Shape, slot: Slot, tables: Tables) -> tuple[Array, ...]:
-        partial_sums = sum_lag_products(plan, batch, slot) if plan.lag_spacing else None
+        partial_sums = sum_lag_products(plan, batch, slot) if plan.tracked else None
         return filter_pilots(plan, batch, slot, tables, partial_sums)
 
     return launch.batchable(run)(slot, tables)

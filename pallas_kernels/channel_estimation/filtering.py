@@ -27,8 +27,9 @@ from pallas_kernels.channel_estimation.strips import (
     read_strip,
     strip_table,
 )
-from pallas_kernels.channel_estimation.tracking import slope_of, tracked_slope
+from pallas_kernels.channel_estimation.tracking import tracked_slope
 from pallas_kernels.channel_estimation.work import Split, Task, Walk, split_work
+from pallas_kernels.delay_rules import slope_of
 from pallas_kernels.sizes import ceil_div
 
 REGISTERS_PER_LANE = 168  # as assembled for the widest filter
@@ -151,7 +152,7 @@ def _filter_block(
     else:
         strip = read_strip(strips, task.stretch)._replace(window_size=plan.window_prb)
     group_valid = is_valid(plan, slot)
-    slope = None if partial_sums is None else tracked_slope(partial_sums, plan.lag_spacing)
+    slope = None if partial_sums is None else tracked_slope(plan, partial_sums)
     gain = plan.gain * nan_unless(group_valid)
     filter_strip(plan, split.walk, task, slot, tables, layer, strip, slope, gain, h)
 

@@ -23,7 +23,7 @@ class Plan(NamedTuple):
     group_spacing: int  # and from one CDM group to the next
     max_slot_number: int
 
-    lag_spacing: int | None  # subcarriers between the samples that track the delay; None if fixed
+    tracked: bool  # whether the delay is measured from the slot
     lag_block_subcarriers: int
 
     # A schedule's kernels find the rest in its table.

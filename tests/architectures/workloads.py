@@ -31,6 +31,11 @@ def estimator_benchmark():
     return workloads.estimator("tracked", "auto"), grid(64, num_prb=273), groups, filters()
 
 
+def lone_layer():
+    group = GROUP.replace(ports=(0,))
+    return lambda rx_grid, filters: nr.estimate_channel(rx_grid, group, filters), grid(), filters()
+
+
 def gradient():
     def total(filters, rx_grid):
         return nr.estimate_channel(rx_grid, GROUP, filters, delay="fixed").h.real.sum()
@@ -114,6 +119,7 @@ def too_much_shared_memory():
 
 EVERY_KERNEL = [
     estimator_benchmark,
+    lone_layer,
     gradient,
     schedule,
     inverse,

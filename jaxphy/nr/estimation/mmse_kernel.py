@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxphy.nr.estimation.delay import lag_block_subcarriers, lag_spacing
+from jaxphy.nr.estimation.delay import lag_block_subcarriers
 from jaxphy.nr.estimation.filters import Filters
 from jaxphy.nr.estimation.mmse import ChannelEstimate, pilot_gain
 from jaxphy.nr.estimation.tiling import Tiling, tile
@@ -62,7 +62,7 @@ def kernel_plan(rx_grid: Array, group: UeGroup, *, tracked: bool) -> "Plan":
         gain=pilot_gain(dmrs),
         window_prb=tiling.window_prb,
         runs=tiling.runs,
-        lag_spacing=lag_spacing(comb, group.num_layers) if tracked else None,
+        tracked=tracked,
         lag_block_subcarriers=lag_block_subcarriers(group.prg_size),
         hopping=HOPPING_MODES.index(dmrs.hopping),
         prg_size=_prg_size(group),

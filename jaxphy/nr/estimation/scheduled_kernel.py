@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxphy.nr.estimation.delay import lag_block_subcarriers, lag_spacing
+from jaxphy.nr.estimation.delay import lag_block_subcarriers
 from jaxphy.nr.estimation.filters import Filters
 from jaxphy.nr.estimation.scheduled_xla import ScheduleEstimate
 from jaxphy.nr.grid.dmrs import COMBS
@@ -47,7 +47,7 @@ def estimate_with_kernel(
         pilots_per_prb=comb.pilots_per_prb,
         **comb._asdict(),
         max_slot_number=limits.max_slot_number,
-        lag_spacing=lag_spacing(comb, num_layers=1) if tracked else None,
+        tracked=tracked,
         lag_block_subcarriers=lag_block_subcarriers(None),
     )
     slot = kernel.ScheduledSlot(

@@ -25,6 +25,7 @@ from jaxphy.nr.grid.pilots import gold_pilots, with_cover_codes
 from jaxphy.nr.grid.received import grid_shape
 from jaxphy.nr.grid.schedule import Schedule, schedule_limits
 from jaxphy.nr.grid.schedule_checks import Verdict, judge
+from pallas_kernels.delay_rules import lone_slope
 from pallas_kernels.low_papr import Sequence
 from pallas_kernels.schedule_table import Columns
 
@@ -175,17 +176,31 @@ def _tracked_slopes(
     block_prb = jnp.where(prbs.row.prg_size > 0, prbs.row.prg_size, delay.LAG_BLOCK_PRB)
     continues = (prbs.offset + 1 < prbs.row.num_prb) & ((prbs.offset + 1) % block_prb != 0)
 
-    def lag_products(samples: Array) -> Array:
-        next_prb = jnp.roll(samples[..., :1], -1, axis=0)
-        next_prb = jnp.where(lax.expand_dims(continues, within_prb), next_prb, 0)
-        products = samples.conj() * jnp.concatenate([samples[..., 1:], next_prb], axis=-1)
-        return jax.ops.segment_sum(products.sum(within_prb), prbs.group, num_rows)
+    # Within a PRB every pair has a neighbour, and the last has one if its block continues.
+    per_prb, ends = comb.pilots_per_prb // 2, ~continues[:, None]
+    counted = ~(ends & (_count(per_prb) == per_prb - 1)[None])
+    closes_block = ends & (_count(per_prb) == per_prb - 2)[None]
+    counted, closes_block = (lax.expand_dims(x, (1, 2, 3)) for x in (counted, closes_block))
+    next_prb = jnp.roll(pilots[..., :2], -1, axis=0)
+    next_prb = jnp.where(lax.expand_dims(continues, within_prb), next_prb, 0)
+    following = jnp.concatenate([pilots[..., 2:], next_prb], axis=-1)
 
-    lone_spacing = np.float32(delay.lag_spacing(comb, num_layers=1))
-    spacing = jnp.where(columns.num_layers == 1, lone_spacing, np.float32(comb.pair_spacing))
-    of_pairs = lag_products(pilots[..., 0::2] + pilots[..., 1::2])
-    products = jnp.where(spacing == comb.pair_spacing, of_pairs, lag_products(pilots))
-    return delay.slope_of(products, spacing)
+    def total(terms: Array) -> Array:
+        of_prbs = jnp.where(counted, terms, 0).sum(within_prb)
+        return jax.ops.segment_sum(of_prbs, prbs.group, num_rows)
+
+    own, neighbour = (x[..., 0::2] + x[..., 1::2] for x in (pilots, following))
+    of_several = delay.slope_of(total(own.conj() * neighbour), comb.pair_spacing)
+
+    sums = jax.tree.map(total, delay.lone_terms(pilots[:, :1], following[:, :1], closes_block))
+    repeats = pilots.shape[2] * columns.num_positions.astype(jnp.float32)
+    num_products, num_blocks = (
+        # Padding has no terms, and must not divide by zero.
+        jnp.maximum(repeats * total(mask.astype(jnp.float32)), 1)
+        for mask in (counted, closes_block)
+    )
+    of_one = lone_slope(sums, num_products, num_blocks, comb.pilot_gap, comb.pair_spacing)
+    return jnp.where(columns.num_layers == 1, of_one, of_several)
 
 
 def _filter(

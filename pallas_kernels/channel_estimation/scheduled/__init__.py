@@ -26,7 +26,7 @@ def estimate(
     """
 
     def run(batch: launch.Shape, slot: ScheduledSlot, *others: Any) -> tuple[Array, ...]:
-        tracked = capacity.plan.lag_spacing
+        tracked = capacity.plan.tracked
         partial_sums = sum_schedule_lags(capacity, batch, slot) if tracked else None
         return filter_schedule(capacity, batch, slot, partial_sums, *others)
 
