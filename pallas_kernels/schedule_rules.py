@@ -91,11 +91,15 @@ def pilot_rules(
     }
 
 
+def sequence_labels(xp: Any, row: Columns) -> Any:
+    """Numbers that are equal for two layers of a row with the same pilot sequence."""
+    low_papr = xp.where(row.hopping == GROUP_HOPPING, row.n_id, row.n_id % NUM_SEQUENCE_GROUPS)
+    return xp.where(row.transform_precoding == 0, 2 * row.n_id + row.n_scid, low_papr)
+
+
 def pilot_labels(xp: Any, row: Columns, layer: Any) -> Any:
     """Numbers that are equal for two layers of a row if they send the same pilots."""
-    low_papr = xp.where(row.hopping == GROUP_HOPPING, row.n_id, row.n_id % NUM_SEQUENCE_GROUPS)
-    sequence = xp.where(row.transform_precoding == 0, 2 * row.n_id + row.n_scid, low_papr)
-    return xp.where(layer < row.num_layers, 16 * sequence + row.ports, -1 - layer)
+    return xp.where(layer < row.num_layers, 16 * sequence_labels(xp, row) + row.ports, -1 - layer)
 
 
 def _between(value: Any, low: int, high: Any) -> Any:

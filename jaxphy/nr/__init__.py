@@ -8,6 +8,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from jaxphy.nr.adaptive.estimate import AdaptiveEstimate, estimate_adaptive
+from jaxphy.nr.auto.estimate import AutoEstimate
 from jaxphy.nr.channels.fading import sample_channel
 from jaxphy.nr.channels.slots import SimulatedSlot, apply_channel, simulate_slot
 from jaxphy.nr.channels.tdl import TdlChannel
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AdaptiveEstimate",
+    "AutoEstimate",
     "BlerCurves",
     "Carrier",
     "ChannelEstimate",

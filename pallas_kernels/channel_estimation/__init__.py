@@ -1,13 +1,16 @@
-"""cuPHY's PUSCH channel estimator: one kernel with a fixed delay, two with a tracked one."""
+"""The PUSCH channel estimators: a kernel that filters, after one that tracks a delay or designs."""
+
+from typing import Any
 
 from jax import Array
 
 from pallas_kernels import launch
+from pallas_kernels.channel_estimation.design.group import design_filters
 from pallas_kernels.channel_estimation.filtering import filter_pilots
 from pallas_kernels.channel_estimation.plan import Plan, Slot, Tables
 from pallas_kernels.channel_estimation.tracking import sum_lag_products
 
-__all__ = ["Plan", "Slot", "Tables", "estimate"]
+__all__ = ["Plan", "Slot", "Tables", "design_and_estimate", "estimate"]
 
 
 def estimate(plan: Plan, slot: Slot, tables: Tables) -> tuple[Array, ...]:
@@ -18,3 +21,14 @@ def estimate(plan: Plan, slot: Slot, tables: Tables) -> tuple[Array, ...]:
         return filter_pilots(plan, batch, slot, tables, partial_sums)
 
     return launch.batchable(run)(slot, tables)
+
+
+def design_and_estimate(plan: Plan, slot: Slot) -> tuple[Any, ...]:
+    """Return the estimate, the filters' errors, the layers' findings and the group's validity."""
+
+    def run(batch: launch.Shape, slot: Slot) -> tuple[Array, ...]:
+        designs = design_filters(plan, batch, slot)
+        h, _, valid = filter_pilots(plan, batch, slot, designs)
+        return h, designs.error_var, designs.findings, valid
+
+    return launch.batchable(run)(slot)

@@ -1,4 +1,4 @@
-"""Shift, filter and unshift, from the grid to the estimate in registers.
+"""Filtering across frequency, from the grid to the estimate in registers.
 
 The pilots of a strip's tiles are the rows of a matrix product on the tensor cores. The filter, the
 pilot sequence and the rotations stay in registers while the warp walks over the antennas, so there
@@ -15,7 +15,8 @@ import numpy as np
 from jax import Array, lax
 
 from pallas_kernels import lanes, launch
-from pallas_kernels.channel_estimation.coefficients import load_weights, shift_at, unshift_at
+from pallas_kernels.channel_estimation.coefficients import Coefficients, Designed, Place, Rotated
+from pallas_kernels.channel_estimation.design.layer import Designs
 from pallas_kernels.channel_estimation.pilots import Despreader, Layer, is_valid, read_layer
 from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan, Slot, Tables
 from pallas_kernels.channel_estimation.strips import (
@@ -37,9 +38,13 @@ ANTENNAS_AT_ONCE = 2  # More would cost registers, and so warps in flight.
 
 
 def filter_pilots(
-    plan: Plan, batch: launch.Shape, slot: Slot, tables: Tables, partial_sums: Array | None
+    plan: Plan,
+    batch: launch.Shape,
+    slot: Slot,
+    tables: Tables | Designs,
+    partial_sums: Array | None = None,
 ) -> tuple[Array, ...]:
-    """Return the estimate, the delay in seconds and whether the schedule is valid."""
+    """Return the estimate, the delay of `Tables` in seconds, and whether the group is valid."""
     if plan.prg_size:
         strips, num_strips = None, count_precoded_strips(*_precoding(plan))
     else:
@@ -70,10 +75,9 @@ def filter_strip(
     walk: Walk,
     task: Task,
     slot: Any,
-    tables: Tables,
+    coefficients: Coefficients,
     layer: Layer,
     strip: Strip,
-    slope: Array | None,
     gain: Array,
     h: Any,
     first_output: Any = 0,
@@ -84,7 +88,7 @@ def filter_strip(
     max_taps = plan.pilots_per_prb * plan.window_prb
     depth = 2 * ceil_div(max_taps, 8)
     tap = padded_tap = 4 * lanes.iota((depth,)) + quarter
-    if tables.small_bank is not None or 4 * depth > max_taps:
+    if not isinstance(strip.window_size, int) or 4 * depth > max_taps:
         # Padding repeats a pilot, with no weight.
         tap = jnp.minimum(tap, plan.pilots_per_prb * strip.window_size - 1)
     output = 8 * lanes.iota((TILE_WIDTH // 8,)) + 2 * quarter
@@ -96,20 +100,16 @@ def filter_strip(
     num_layers, num_positions, num_subcarriers = h.shape[-3:]
 
     # Pilots come first, while the registers that low-PAPR ones need are still free.
-    shift = shift_at(plan, tables, slope, tap)
-    despreader = Despreader(plan, slot, layer, task.position, pilot, shift * gain)
-    weights = lanes.WarpMatrix(load_weights(plan, tables, layer, strip, tile, padded_tap))
-    unshifts = [
-        unshift_at(plan, tables, slope, layer, strip.into_window + output + odd) for odd in (0, 1)
-    ]
+    factor = coefficients.pilot_factor(plan, tap) * gain
+    despreader = Despreader(plan, slot, layer, task.position, pilot, factor)
+    apply_filter = coefficients.load(plan, layer, strip, Place(tile, padded_tap, output))
     at_once = walk.antennas_at_once
 
     def filter_antennas(step: Array) -> None:
         first = task.first_antenna + step * at_once
-        even, odd = weights.multiply(despreader.read(first + lanes.iota((at_once, depth))))
+        estimates = apply_filter(despreader.read(first + lanes.iota((at_once, depth))))
         antenna = first + lanes.iota((at_once, len(output)))
         row = (antenna * num_layers + task.layer) * num_positions + task.position
-        estimates = [even * unshifts[0], odd * unshifts[1]]
         lanes.store_complex(h, row * num_subcarriers + element, estimates, owned)
 
     lanes.warp_loop(walk.num_steps, filter_antennas)
@@ -120,8 +120,10 @@ def nan_unless(valid: Array) -> Array:
     return jnp.where(valid, jnp.float32(1), jnp.float32(np.nan))
 
 
-def delay_seconds(tables: Tables, slope: Array | None) -> Array:
+def delay_seconds(tables: Tables | Designs, slope: Array | None) -> Array:
     """The tracked delay, or else the one that the rotation sequences stand for."""
+    if isinstance(tables, Designs):
+        return jnp.float32(0)
     if slope is None:
         first, second = (lanes.load_complex(tables.unshift, entry) for entry in (1, 2))
         slope = slope_of(second * first.conj(), spacing=1)
@@ -138,7 +140,7 @@ def _filter_block(
     split: Split,
     block: Array,
     slot: Slot,
-    tables: Tables,
+    tables: Tables | Designs,
     partial_sums: Any,
     strips: Any,
     h: Any,
@@ -154,7 +156,12 @@ def _filter_block(
     group_valid = is_valid(plan, slot)
     slope = None if partial_sums is None else tracked_slope(plan, partial_sums)
     gain = plan.gain * nan_unless(group_valid)
-    filter_strip(plan, split.walk, task, slot, tables, layer, strip, slope, gain, h)
+    coefficients: Coefficients = (
+        Designed(tables.weights, task.layer, plan.window_prb)
+        if isinstance(tables, Designs)
+        else Rotated(tables, slope)
+    )
+    filter_strip(plan, split.walk, task, slot, coefficients, layer, strip, gain, h)
 
     def report() -> None:
         first_lane = lanes.lane_index() == 0

@@ -2,17 +2,20 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Complex64, Float32
 
 from jaxphy._core import checks
+from jaxphy._core.batching import common_batch_shape
 from jaxphy._core.struct import Struct, static
 from jaxphy.nr.estimation.tiling import MAX_SMALL_PRB, MAX_WINDOW_PRB, WINDOW_PRB
 from jaxphy.nr.grid.dmrs import COMBS
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 
 BANKS = ("w_freq", "w_freq4", "w_freq_small")
+DEFAULT_SPACING = 30e3
 _MIN_SPACING = 1e3
 
 
@@ -115,6 +118,26 @@ def check_subcarrier_spacing(subcarrier_spacing: Any) -> Any:
     return spacing
 
 
+def spacing_of(filters: Filters | None, subcarrier_spacing: Any) -> Any:
+    """The spacing of whichever argument carries one. Two traced ones that differ give NaN."""
+    if subcarrier_spacing is None:
+        subcarrier_spacing = DEFAULT_SPACING if filters is None else filters.subcarrier_spacing
+        return check_subcarrier_spacing(subcarrier_spacing)
+    spacing = check_subcarrier_spacing(subcarrier_spacing)
+    if filters is None:
+        return spacing
+    designed = filters.subcarrier_spacing
+    common_batch_shape(filters=designed.shape, subcarrier_spacing=spacing.shape)
+    if checks.is_traced(designed, spacing):
+        return jnp.where(jnp.equal(*jnp.broadcast_arrays(designed, spacing)), designed, jnp.nan)
+    if (np.asarray(designed) != spacing).any():
+        raise ValueError(
+            f"subcarrier_spacing is {spacing.tolist()} Hz but the filters are for "
+            f"{designed.tolist()} Hz; leave it out, or pass it to design_filters too"
+        )
+    return np.asarray(designed)
+
+
 def check_one_set(name: str, filters: Any) -> Filters:
     """Return filters without batch axes, checked again: an optimiser bypasses their constructor."""
     checks.instance(name, filters, Filters, "get them from nr.design_filters()")
@@ -126,7 +149,15 @@ def check_one_set(name: str, filters: Any) -> Filters:
     return filters.replace()
 
 
-def check_filters(filters: Any, config_type: int) -> None:
+def check_filter_choice(filters: Any, delay: Any, config_type: int) -> None:
+    checks.choice("delay", delay, ("tracked", "fixed"))
+    if filters is None and delay == "fixed":
+        raise ValueError(
+            "delay='fixed' needs filters, such as nr.design_filters(); without them each UE's "
+            "delay is found from the slot"
+        )
+    if filters is None:
+        return
     remedy = "get them from nr.design_filters(), or a learned module's `filters`"
     checks.instance("filters", filters, Filters, remedy)
     if filters.config_type != config_type:

@@ -12,7 +12,7 @@ from jaxphy._core.struct import Struct
 from jaxphy.nr.estimation.delay import fixed_slope, rotations, tracked_slope
 from jaxphy.nr.estimation.filters import Filters
 from jaxphy.nr.estimation.least_squares import despread_pilots
-from jaxphy.nr.estimation.tiling import Run, precoding_groups, tile
+from jaxphy.nr.estimation.tiling import Run, cluster_windows, precoding_groups, tile
 from jaxphy.nr.grid.dmrs import Dmrs, comb_of
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
@@ -21,7 +21,7 @@ from jaxphy.nr.grid.received import is_receivable
 
 
 class ChannelEstimate(Struct):
-    """The result of `estimate_channel`.
+    """The result of `estimate_channel` with filters.
 
     Attributes:
         h: The channel that unit-energy data sees, at each DM-RS position.
@@ -84,26 +84,13 @@ def _filter(
     pieces = [
         jnp.einsum(
             "alpcm,lkm->alpck",
-            _windows(pilots, run, comb.pilots_per_prb, num_taps),
+            cluster_windows(pilots, run, comb.pilots_per_prb, num_taps),
             _rotated_filters(bank, run, spare_rows, shift, unshift),
             precision=lax.Precision.HIGHEST,
         ).reshape(*pilots.shape[:-1], -1)
         for run in tiling.runs
     ]
     return jnp.concatenate(pieces, axis=-1)
-
-
-def _windows(
-    pilots: Complex64[Array, "... pilot"], run: Run, pilots_per_prb: int, num_taps: int
-) -> Complex64[Array, "... cluster tap"]:
-    """Each cluster's pilots. Overlapping slices transpose more cheaply than a gather."""
-    start, step = pilots_per_prb * run.window_prb, pilots_per_prb * run.cluster_prb
-    shape = (*pilots.shape[:-1], run.num_clusters, step)
-    parts = [
-        pilots[..., offset : offset + run.num_clusters * step].reshape(shape)
-        for offset in range(start, start + num_taps, step)
-    ]
-    return jnp.concatenate(parts, axis=-1)
 
 
 def _rotated_filters(

@@ -11,8 +11,13 @@ from jaxtyping import Array
 from jaxphy._core import checks
 from jaxphy._core.batching import common_batch_shape, map_batch_axes
 from jaxphy._core.dispatch import Implementation, check_implementation, dispatch
-from jaxphy.nr.estimation.filters import Filters, check_filters
-from jaxphy.nr.estimation.scheduled_kernel import estimate_with_kernel, kernel_obstacle
+from jaxphy.nr.auto.schedule import filter_with_xla, summarise
+from jaxphy.nr.estimation.filters import Filters, check_filter_choice, spacing_of
+from jaxphy.nr.estimation.scheduled_kernel import (
+    estimate_with_kernel,
+    filter_with_kernel,
+    kernel_obstacle,
+)
 from jaxphy.nr.estimation.scheduled_xla import ScheduleEstimate, estimate_with_xla
 from jaxphy.nr.grid.numerology import MAX_COMMON_PRB
 from jaxphy.nr.grid.received import check_grid, count_prbs, grid_shape
@@ -25,9 +30,10 @@ __all__ = ["ScheduleEstimate", "estimate_schedule"]
 def estimate_schedule(
     rx_grid: ArrayLike,
     schedule: Schedule,
-    filters: Filters,
+    filters: Filters | None = None,
     *,
     delay: Literal["tracked", "fixed"] = "tracked",
+    subcarrier_spacing: ArrayLike | None = None,
     grid_start_prb: ArrayLike = 0,
     into: ArrayLike | None = None,
     donate: bool = False,
@@ -42,8 +48,9 @@ def estimate_schedule(
         rx_grid: `[..., cell, antenna, 14, subcarrier]`, complex; or float16 with real and imaginary
             parts on an extra last axis.
         schedule: The groups.
-        filters: From `design_filters`, for the schedule's DM-RS type.
-        delay: "tracked" measures a delay for each group, and "fixed" uses the filters' own.
+        filters: None designs each layer's from the slot. Or those of `design_filters`.
+        delay: With filters: "tracked" measures a delay for each group, and "fixed" uses their own.
+        subcarrier_spacing: As in `estimate_channel`.
         grid_start_prb: The common resource block at which the grids begin: one, or `[..., cell]`.
         into: An array like the result's `h`, whose values are kept where there is no group. By
             default the whole carrier is cleared, which on a lightly loaded one is most of the cost.
@@ -59,17 +66,20 @@ def estimate_schedule(
             result's `valid` is False for that group instead.
         NotImplementedError: "pallas" was asked for and cannot run here.
     """
-    checks.choice("delay", delay, ("tracked", "fixed"))
     check_implementation(implementation)
     check_schedule(schedule)
-    check_filters(filters, schedule.config_type)
+    check_filter_choice(filters, delay, schedule.config_type)
+    spacing = spacing_of(filters, subcarrier_spacing)
+    if filters is not None and subcarrier_spacing is not None:
+        filters = filters.replace(subcarrier_spacing=spacing)
     rx_grid, origins = _check_cells(rx_grid, schedule, grid_start_prb)
     if into is not None:
         into = _check_into(into, rx_grid, schedule)
     if checks.flag("donate", donate) and into is None:
         raise ValueError("donate=True needs an array to update; pass it as `into`")
     estimate = _estimate_in_place if donate else _estimate
-    return estimate(rx_grid, schedule, filters, origins, into, delay == "tracked", implementation)
+    method = spacing if filters is None else filters
+    return estimate(rx_grid, schedule, method, origins, into, delay == "tracked", implementation)
 
 
 def _check_cells(rx_grid: Any, schedule: Schedule, grid_start_prb: Any) -> tuple[Any, Any]:
@@ -112,26 +122,37 @@ def _check_into(into: Any, rx_grid: Any, schedule: Schedule) -> Any:
 def _over_batch(
     rx_grid: Array,
     schedule: Schedule,
-    filters: Filters,
+    method: Filters | Array,
     origins: Array,
     into: Array | None,
     tracked: bool,
     implementation: Implementation,
 ) -> ScheduleEstimate:
-    # Tree maps bypass the constructor, whose shapes and types the kernel relies on.
-    filters = filters.replace()
-    estimate_one = functools.partial(
-        dispatch,
-        implementation,
+    """`method` is the filters, or for the default estimator the subcarrier spacing."""
+    choose = functools.partial(
+        dispatch, implementation, obstacle=kernel_obstacle(rx_grid, schedule)
+    )
+
+    def by_default(rx_grid: Array, schedule: Schedule, spacing: Array, *others: Any) -> Any:
+        found = choose(rx_grid, schedule, *others, xla=filter_with_xla, kernel=filter_with_kernel)
+        return summarise(found, schedule, spacing)
+
+    with_filters = functools.partial(
+        choose,
         xla=functools.partial(estimate_with_xla, tracked=tracked),
         kernel=functools.partial(estimate_with_kernel, tracked=tracked),
-        obstacle=kernel_obstacle(rx_grid, schedule),
+    )
+    given: dict[str, Any] = (
+        # Tree maps bypass the constructor, whose shapes and types the kernel relies on.
+        {"filters": (method.replace(), method.batch_shape)}
+        if isinstance(method, Filters)
+        else {"subcarrier_spacing": (method, method.shape)}
     )
     return map_batch_axes(
-        estimate_one,
+        with_filters if "filters" in given else by_default,
         rx_grid=(rx_grid, grid_shape(rx_grid)[:-4]),
         schedule=(schedule, schedule.batch_shape),
-        filters=(filters, filters.batch_shape),
+        **given,
         grid_start_prb=(origins, origins.shape[:-1]),
         into=(into, () if into is None else into.shape[:-5]),
     )

@@ -1,8 +1,11 @@
-"""The estimator for a whole schedule, put in the terms of the Pallas kernel."""
+"""The estimators for a whole schedule, put in the terms of the Pallas kernels."""
+
+from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxphy.nr.auto.schedule import FilteredSchedule
 from jaxphy.nr.estimation.delay import lag_block_subcarriers
 from jaxphy.nr.estimation.filters import Filters
 from jaxphy.nr.estimation.scheduled_xla import ScheduleEstimate
@@ -12,6 +15,10 @@ from jaxphy.nr.grid.numerology import MAX_PRB, SUBCARRIERS_PER_PRB
 from jaxphy.nr.grid.pilots import sequence_masks
 from jaxphy.nr.grid.received import grid_shape
 from jaxphy.nr.grid.schedule import Schedule, schedule_limits
+from pallas_kernels.delay_profile import Findings
+
+if TYPE_CHECKING:
+    from pallas_kernels.channel_estimation.scheduled import Capacity, ScheduledSlot
 
 
 def kernel_obstacle(rx_grid: Array, schedule: Schedule) -> str | None:
@@ -32,7 +39,33 @@ def estimate_with_kernel(
     tracked: bool,
 ) -> ScheduleEstimate:
     # Mosaic GPU is slow to import, and absent where the kernels cannot run.
-    from pallas_kernels.channel_estimation import Plan, Tables
+    from pallas_kernels.channel_estimation import Tables
+    from pallas_kernels.channel_estimation import scheduled as kernel
+
+    rotations = filters.shift_seq, filters.unshift_seq, filters.subcarrier_spacing
+    tables = Tables(filters.w_freq4, *rotations, filters.w_freq_small)
+    capacity, slot = _describe(rx_grid, schedule, origins, tracked=tracked)
+    return ScheduleEstimate(*kernel.estimate(capacity, slot, tables, filters.w_freq, into))
+
+
+def filter_with_kernel(
+    rx_grid: Array, schedule: Schedule, origins: Array, into: Array | None
+) -> FilteredSchedule:
+    """With filters that a first kernel designs from the slot."""
+    from pallas_kernels.channel_estimation import scheduled as kernel
+
+    capacity, slot = _describe(rx_grid, schedule, origins, tracked=False)
+    h, error_var, findings, *flags = kernel.design_and_estimate(capacity, slot, into)
+    error_var, findings = (
+        x.reshape(-1, schedule.max_layers, *x.shape[1:]) for x in (error_var, findings)
+    )
+    return FilteredSchedule(h, error_var, Findings(*jnp.unstack(findings, axis=-1)), *flags)
+
+
+def _describe(
+    rx_grid: Array, schedule: Schedule, origins: Array, *, tracked: bool
+) -> tuple["Capacity", "ScheduledSlot"]:
+    from pallas_kernels.channel_estimation import Plan
     from pallas_kernels.channel_estimation import scheduled as kernel
 
     limits, comb = schedule_limits(schedule), COMBS[schedule.config_type]
@@ -57,7 +90,4 @@ def estimate_with_kernel(
         low_papr=low_papr_tables() if schedule.config_type == 1 else None,
         table=schedule.table,
     )
-    rotations = filters.shift_seq, filters.unshift_seq, filters.subcarrier_spacing
-    tables = Tables(filters.w_freq4, *rotations, filters.w_freq_small)
-    capacity = kernel.Capacity(largest, limits, num_cells, num_rows=len(schedule.table))
-    return ScheduleEstimate(*kernel.estimate(capacity, slot, tables, filters.w_freq, into))
+    return kernel.Capacity(largest, limits, num_cells, num_rows=len(schedule.table)), slot

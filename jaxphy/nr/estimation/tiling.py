@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
+from jaxtyping import Array, Complex64
+
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 
 MIDDLE, LOWER, UPPER = 0, 1, 2  # along the last axis of a bank
@@ -39,12 +42,12 @@ def precoding_groups(num_prb: int, prg_size: int | None) -> list[tuple[int, int]
     return [pair for pair in [(size, num_whole), (rest, 1)] if all(pair)]
 
 
-def tile(num_prb: int) -> Tiling:
-    """Give every PRB of an allocation exactly one cluster."""
+def tile(num_prb: int, *, wide: bool = True) -> Tiling:
+    """Give every PRB of an allocation exactly one cluster. `wide` allows windows of 8 PRBs."""
     if num_prb <= MAX_SMALL_PRB:
         return Tiling("w_freq_small", num_prb, (Run(num_prb - 1, 0, 0, 0, num_prb),))
 
-    bank = "w_freq" if num_prb >= 8 and num_prb % 4 == 0 else "w_freq4"
+    bank = "w_freq" if wide and num_prb >= 8 and num_prb % 4 == 0 else "w_freq4"
     window = WINDOW_PRB[bank]
     step = window // 2
     num_middle = (num_prb - 1) // step - 1
@@ -57,3 +60,16 @@ def tile(num_prb: int) -> Tiling:
         Run(UPPER, skipped_rows, num_prb - window, last_prb, last_width),
     )
     return Tiling(bank, window, tuple(run for run in runs if run.num_clusters))
+
+
+def cluster_windows(
+    pilots: Complex64[Array, "... pilot"], run: Run, pilots_per_prb: int, num_taps: int
+) -> Complex64[Array, "... cluster tap"]:
+    """Each cluster's pilots. Overlapping slices transpose more cheaply than a gather."""
+    start, step = pilots_per_prb * run.window_prb, pilots_per_prb * run.cluster_prb
+    shape = (*pilots.shape[:-1], run.num_clusters, step)
+    parts = [
+        pilots[..., offset : offset + run.num_clusters * step].reshape(shape)
+        for offset in range(start, start + num_taps, step)
+    ]
+    return jnp.concatenate(parts, axis=-1)

@@ -190,6 +190,11 @@ def split_ues(values: Array, group: UeGroup, axis: int) -> list[Array]:
     return jnp.split(values, np.cumsum(layers_of_ues(group))[:-1].tolist(), axis=axis)
 
 
+def sum_over_ues(values: Array, group: UeGroup) -> Array:
+    """From `[layer, ...]` to `[ue, ...]`."""
+    return jnp.stack([part.sum(axis=0) for part in split_ues(values, group, axis=0)])
+
+
 def one_for_each_ue(name: str, values: Any, group: UeGroup) -> list[Any]:
     """From a list or tuple with an array for each UE, or from a lone UE's array."""
     num_ues = len(layers_of_ues(group))

@@ -18,13 +18,17 @@ def max_n_id(dmrs: Dmrs) -> int:
     return MAX_PUSCH_IDENTITY if dmrs.transform_precoding else MAX_N_ID
 
 
-def repeats_pilots(dmrs: Dmrs, ports: Any, n_id: Any, n_scid: Any) -> Any:
-    """Whether two layers, along the last axis, send the same sequence on the same port."""
-    sequence = 2 * n_id + n_scid
+def sequence_labels(dmrs: Dmrs, n_id: Any, n_scid: Any) -> Any:
+    """Numbers that are equal for layers with the same pilot sequence."""
     if dmrs.transform_precoding:
         # Identities in one sequence group hop apart.
-        sequence = n_id if dmrs.hopping == "group" else n_id % NUM_SEQUENCE_GROUPS
-    pilots = sequence * (MAX_PORT + 1) + ports
+        return n_id if dmrs.hopping == "group" else n_id % NUM_SEQUENCE_GROUPS
+    return 2 * n_id + n_scid
+
+
+def repeats_pilots(dmrs: Dmrs, ports: Any, n_id: Any, n_scid: Any) -> Any:
+    """Whether two layers, along the last axis, send the same sequence on the same port."""
+    pilots = sequence_labels(dmrs, n_id, n_scid) * (MAX_PORT + 1) + ports
     same = pilots[..., :, None] == pilots[..., None, :]
     return same.sum(axis=(-2, -1)) > ports.shape[-1]
 

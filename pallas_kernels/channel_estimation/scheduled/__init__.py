@@ -1,4 +1,4 @@
-"""The estimator for a padded table of groups: one kernel, or two with a tracked delay.
+"""The estimator for a padded table of groups: one kernel that filters, and perhaps one before.
 
 The grid of blocks cannot follow the table, so it just fills the device. Each block counts the tasks
 of every row, and then takes its share of them, by the code that serves a lone group.
@@ -10,11 +10,12 @@ from jax import Array
 
 from pallas_kernels import launch
 from pallas_kernels.channel_estimation.plan import Tables
+from pallas_kernels.channel_estimation.scheduled.design import design_schedule
 from pallas_kernels.channel_estimation.scheduled.filtering import filter_schedule
 from pallas_kernels.channel_estimation.scheduled.rows import Capacity, ScheduledSlot
 from pallas_kernels.channel_estimation.scheduled.tracking import sum_schedule_lags
 
-__all__ = ["Capacity", "ScheduledSlot", "estimate"]
+__all__ = ["Capacity", "ScheduledSlot", "design_and_estimate", "estimate"]
 
 
 def estimate(
@@ -31,3 +32,16 @@ def estimate(
         return filter_schedule(capacity, batch, slot, partial_sums, *others)
 
     return launch.batchable(run)(slot, tables, wide_bank, into)
+
+
+def design_and_estimate(
+    capacity: Capacity, slot: ScheduledSlot, into: Array | None
+) -> tuple[Array, ...]:
+    """Return the estimate, the filters' errors, the layers' findings and the rows' two flags."""
+
+    def run(batch: launch.Shape, slot: ScheduledSlot, into: Array | None) -> tuple[Array, ...]:
+        designs = design_schedule(capacity, batch, slot)
+        h, _, *flags = filter_schedule(capacity, batch, slot, None, designs, None, into)
+        return h, designs.error_var, designs.findings, *flags
+
+    return launch.batchable(run)(slot, into)

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from pallas_kernels import lanes, launch
+from pallas_kernels.channel_estimation.coefficients import Coefficients, Designed, Rotated
+from pallas_kernels.channel_estimation.design.layer import Designs
 from pallas_kernels.channel_estimation.filtering import (
     ANTENNAS_AT_ONCE,
     filter_strip,
@@ -22,8 +24,10 @@ from pallas_kernels.channel_estimation.scheduled.reports import Inputs, Reports,
 from pallas_kernels.channel_estimation.scheduled.rows import (
     Capacity,
     ScheduledSlot,
+    prg_size_of,
     read_group,
     read_layer,
+    unboost,
 )
 from pallas_kernels.channel_estimation.scheduled.strips import clusters_of
 from pallas_kernels.channel_estimation.strips import (
@@ -33,6 +37,7 @@ from pallas_kernels.channel_estimation.strips import (
     Strip,
 )
 from pallas_kernels.channel_estimation.work import Task, Walk, largest_divisor
+from pallas_kernels.delay_profile import windows_of
 from pallas_kernels.lanes import choose
 from pallas_kernels.launch import WARPS_PER_BLOCK
 from pallas_kernels.sizes import is_power_of_two
@@ -55,8 +60,8 @@ def filter_schedule(
     batch: launch.Shape,
     slot: ScheduledSlot,
     partial_sums: Array | None,
-    tables: Tables,
-    wide_bank: Array,
+    tables: Tables | Designs,
+    wide_bank: Array | None,
     into: Array | None,
 ) -> tuple[Array, ...]:
     """Return the estimate and the `Reports`. Unclaimed PRBs are those of `into`, or else zero."""
@@ -92,7 +97,8 @@ def _filter_block(
     reports, claims, queue = Reports(*refs[:3]), Claims(capacity, refs[3]), Queue(*refs[4:])
     groups = read_own_groups(capacity, inputs.slot)
     claims.fill(groups)
-    total = queue.fill(groups, clusters_of(groups.row).num_strips * groups.row.num_layers)
+    num_strips = clusters_of(groups.row, wide=inputs.wide).num_strips
+    total = queue.fill(groups, num_strips * groups.row.num_layers)
     reports.write_unplaced(capacity, groups, block == num_blocks - 1)
 
     num_warps = WARPS_PER_BLOCK * num_blocks
@@ -119,7 +125,8 @@ def _filter_task(
     # Layers come last, so that a block's warps find each other's pilots in the L1 cache.
     rest, layer_index = lanes.divide(number, group.row.num_layers)
     share, strip_index = rest & ((1 << doublings) - 1), rest >> doublings
-    tiles = clusters_of(group.row).tiles(strip_index, _most_doublings(plan) - doublings)
+    clusters = clusters_of(group.row, wide=inputs.wide)
+    tiles = clusters.tiles(strip_index, _most_doublings(plan) - doublings)
     layer = read_layer(capacity, slot, group, layer_index, tiles.position)
     slope, valid, _ = examine(capacity, inputs, claims, group)
 
@@ -127,8 +134,16 @@ def _filter_task(
     share = (share << tiles.doublings) + tiles.share
     first_antenna = group.row.cell * plan.num_antennas + share * num_antennas
     task = Task(layer_index, tiles.position, strip_index, first_antenna, active)
-    gain = _pilot_gain(plan, group.row.num_cdm_groups_without_data) * nan_unless(valid)
-    _filter_by_window(plan, inputs, task, num_antennas, layer, tiles.strip, slope, gain, h)
+    gain = unboost(plan, group.row) * nan_unless(valid)
+    coefficients: Coefficients
+    if isinstance(inputs.tables, Designs):
+        usual_size = windows_of(lanes.divide, group.row.num_prb, prg_size_of(group.row)).size
+        number = row * plan.num_layers + layer_index
+        coefficients = Designed(inputs.tables.weights, number, usual_size)
+    else:
+        # These filters expect pilots of energy 2.
+        coefficients, gain = Rotated(inputs.tables, slope), gain * math.sqrt(2)
+    _filter_by_window(plan, inputs, task, num_antennas, layer, tiles.strip, coefficients, gain, h)
 
 
 def _filter_by_window(
@@ -138,16 +153,18 @@ def _filter_by_window(
     num_antennas: Array,
     layer: Layer,
     strip: Strip,
-    slope: Array | None,
+    coefficients: Coefficients,
     gain: Array,
     h: Any,
 ) -> None:
     """A window of 8 PRBs has code of its own, with one antenna at a time to save registers."""
     wide = strip.window_size == WIDE_WINDOW_PRB
 
-    def run(plan: Plan, walk: Walk, task: Task, tables: Tables, layer: Layer, strip: Strip) -> None:
+    def run(
+        plan: Plan, walk: Walk, task: Task, used: Coefficients, layer: Layer, strip: Strip
+    ) -> None:
         slot, first_output = inputs.slot, layer.first_subcarrier
-        filter_strip(plan, walk, task, slot, tables, layer, strip, slope, gain, h, first_output)
+        filter_strip(plan, walk, task, slot, used, layer, strip, gain, h, first_output)
 
     def filter_narrow() -> None:
         # Of two shares with one antenna each, the first takes both.
@@ -157,7 +174,7 @@ def _filter_by_window(
         own_task = task._replace(first_antenna=task.first_antenna - surplus, active=active)
         walk = Walk(at_once, lanes.divide(num_antennas + (at_once - 1), at_once)[0])
         own = strip._replace(width=choose(wide, 0, strip.width))
-        run(plan._replace(window_prb=NARROW_WINDOW_PRB), walk, own_task, inputs.tables, layer, own)
+        run(plan._replace(window_prb=NARROW_WINDOW_PRB), walk, own_task, coefficients, layer, own)
 
     def filter_wide() -> None:
         # The choices keep a narrow strip in bounds, as `either` asks.
@@ -167,12 +184,14 @@ def _filter_by_window(
         )
         window_prb = choose(wide, strip.window_prb, 0)
         own = strip._replace(window_prb=window_prb, width=TILE_WIDTH, window_size=WIDE_WINDOW_PRB)
-        tables = inputs.tables._replace(bank=inputs.wide_bank, small_bank=None)
+        assert isinstance(coefficients, Rotated)
+        tables = coefficients.tables._replace(bank=inputs.wide_bank, small_bank=None)
+        used = coefficients._replace(tables=tables)
         own_task = task._replace(active=task.active & wide)
         walk = Walk(1, num_antennas)
-        run(plan._replace(window_prb=WIDE_WINDOW_PRB), walk, own_task, tables, own_layer, own)
+        run(plan._replace(window_prb=WIDE_WINDOW_PRB), walk, own_task, used, own_layer, own)
 
-    if plan.num_prb < WIDE_WINDOW_PRB:
+    if plan.num_prb < WIDE_WINDOW_PRB or not inputs.wide:
         filter_narrow()
     else:
         lanes.either(wide, filter_wide, filter_narrow)
@@ -193,11 +212,3 @@ def _choose_doublings(plan: Plan, num_tasks: Array, num_warps: int) -> Array:
     """Spread a light load's antennas over the warps that would be idle."""
     fitting = (num_tasks <= num_warps >> n for n in range(1, _most_doublings(plan) + 1))
     return sum((choose(fits, 1, 0) for fits in fitting), jnp.int32(0))
-
-
-def _pilot_gain(plan: Plan, num_cdm_groups: Array) -> Array:
-    """What brings the pilots to the energy of 2 that the filters expect."""
-    gain = jnp.float32(math.sqrt(2))
-    for count in range(2, plan.num_cdm_groups + 1):
-        gain = jnp.where(num_cdm_groups == count, jnp.float32(math.sqrt(2 / count)), gain)
-    return gain

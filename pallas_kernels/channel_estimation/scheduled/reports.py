@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pallas_kernels import lanes
+from pallas_kernels.channel_estimation.design.layer import Designs
 from pallas_kernels.channel_estimation.filtering import delay_seconds, nan_unless
 from pallas_kernels.channel_estimation.plan import Tables
 from pallas_kernels.channel_estimation.scheduled.claims import Claims
@@ -24,8 +25,12 @@ from pallas_kernels.channel_estimation.scheduled.tracking import group_slope
 class Inputs(NamedTuple):
     slot: ScheduledSlot
     partial_sums: Any  # None if the delay is fixed
-    tables: Tables
-    wide_bank: Any
+    tables: Tables | Designs
+    wide_bank: Any  # None beside `Designs`
+
+    @property
+    def wide(self) -> bool:
+        return self.wide_bank is not None
 
 
 class Findings(NamedTuple):

@@ -12,6 +12,7 @@ from pallas_kernels import lanes, launch
 from pallas_kernels import schedule_rules as rules
 from pallas_kernels.channel_estimation.pilots import Layer, clamp, split_port
 from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan
+from pallas_kernels.delay_profile import WINDOW_PRB
 from pallas_kernels.schedule_rules import Limits
 from pallas_kernels.schedule_table import ENTRIES_PER_LOAD, PER_LAYER, Columns
 from pallas_kernels.sizes import ceil_div
@@ -88,6 +89,19 @@ def read_layer(
         transform_precoding=slot.low_papr is not None and row.transform_precoding != 0,
         hopping=row.hopping,
     )
+
+
+def prg_size_of(row: Columns) -> Array:
+    """A wrong one is clamped."""
+    return clamp(row.prg_size, WINDOW_PRB)
+
+
+def unboost(plan: Plan, row: Columns) -> Array:
+    """What brings a row's pilots to unit energy."""
+    gain = jnp.float32(1)
+    for count in range(2, plan.num_cdm_groups + 1):
+        gain = jnp.where(row.num_cdm_groups_without_data == count, jnp.float32(count**-0.5), gain)
+    return gain
 
 
 def has_legal_pilots(limits: Limits, slot: ScheduledSlot, group: Group) -> Array:

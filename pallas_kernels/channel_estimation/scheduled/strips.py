@@ -93,11 +93,11 @@ class Clusters(NamedTuple):
         return self.head_prb + self.num_in_body * self.size
 
 
-def clusters_of(row: Columns) -> Clusters:
-    """An allocation of up to 4 PRBs is filtered like one precoding group."""
+def clusters_of(row: Columns, *, wide: bool) -> Clusters:
+    """Up to 4 PRBs are filtered like one precoding group. `wide` allows windows of 8 PRBs."""
     separate = (row.prg_size > 0) | (row.num_prb <= NARROW_WINDOW_PRB)
     prg_size = choose(row.prg_size > 0, row.prg_size, NARROW_WINDOW_PRB)
-    sliding_size = choose(row.num_prb & 3 == 0, 4, 2)
+    sliding_size = choose(row.num_prb & 3 == 0, 4 if wide else 2, 2)
     size = choose(separate, jnp.minimum(prg_size, NARROW_WINDOW_PRB), sliding_size)
     # With sliding windows, the tail is never empty.
     body_prb = choose(separate, row.num_prb, row.num_prb - 1 - size)

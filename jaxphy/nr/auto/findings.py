@@ -1,0 +1,60 @@
+"""A group's noise, and which of its UEs are there, from what each layer found by itself."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import scipy.special
+from jaxtyping import Array, Bool, Float32
+
+from jaxphy.nr.grid.dmrs import comb_of
+from jaxphy.nr.grid.group import UeGroup, layers_of_ues, sum_over_ues
+from pallas_kernels.delay_profile import MAX_SNAPSHOTS, WINDOW_PRB, Findings
+
+_LEAST_SHARE = 1e-2  # of a layer's noise that is left when other sequences are taken off
+_FALSE_ALARMS = 1e-4  # at one delay. Several are tried, which makes about five times as many.
+_LEAK = 1e-3  # Up to this much of the other code's power can pass for a layer's own.
+
+
+class Layers(NamedTuple):
+    """Arrays over a group's layers."""
+
+    frequency_code: Array
+    cdm_group: Array
+    time_code: Array
+    sequence: Array
+    in_use: Array
+
+
+def group_noise(found: Findings, layers: Layers, boost: Any, length: Any) -> Float32[Array, ""]:
+    """Noise and interference on an element of the grid. `boost` is the pilots' energy."""
+    code, cdm_group, time_code, sequence = (x[:, None] == x[None, :] for x in layers[:4])
+    neighbours = cdm_group & layers.in_use[None, :]
+    # To a layer, one with another sequence is white noise. The receiver knows better.
+    known = boost * jnp.sum(jnp.where(neighbours & ~sequence, found.power[None, :], 0), axis=1)
+    white = boost * length * found.noise_var
+    white = jnp.maximum(white - known, _LEAST_SHARE * white)
+    partner_listed = jnp.any(neighbours & sequence & time_code & ~code, axis=1)
+    unlisted = jnp.sum(found.other_power, where=layers.in_use & ~partner_listed)
+    count = jnp.maximum(layers.in_use.sum(dtype=jnp.float32), 1)
+    return jnp.sum(white, where=layers.in_use) / count + unlisted
+
+
+def detected_ues(found: Findings, group: UeGroup, num_antennas: int) -> Bool[Array, " ue"]:
+    size = min(group.prg_size or WINDOW_PRB, group.num_prb)
+    num_windows = group.num_prb // size
+    count = min(num_antennas * len(group.dmrs.positions) * num_windows, MAX_SNAPSHOTS)
+    num_pilots = comb_of(group.dmrs).pilots_per_prb * size
+    least = np.array([_least_snr(count * n, num_pilots) for n in layers_of_ues(group)], np.float32)
+    power, noise, other = (
+        sum_over_ues(x, group) for x in (found.power, found.noise_var, found.other_power)
+    )
+    return power > least * noise + _LEAK * other
+
+
+@functools.cache
+def _least_snr(num_snapshots: int, num_pilots: int) -> float:
+    """An F-test of the power at a delay against that of the half of the delays that is empty."""
+    ratio = scipy.special.fdtri(2 * num_snapshots, num_snapshots * num_pilots, 1 - _FALSE_ALARMS)
+    return 2 * (ratio - 1) / num_pilots

@@ -1,0 +1,194 @@
+"""One block's work: learn a layer's delay profile, and write its Wiener filter."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from pallas_kernels import delay_profile as method
+from pallas_kernels import lanes, launch
+from pallas_kernels.channel_estimation.design import matrices
+from pallas_kernels.channel_estimation.design.snapshots import join, take_snapshots, total
+from pallas_kernels.channel_estimation.pilots import Layer
+from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan
+from pallas_kernels.delay_profile import (
+    MAX_HALF,
+    MAX_SNAPSHOTS,
+    NUM_CELLS,
+    NUM_OUTPUTS,
+    NUM_OWN_CELLS,
+    NUM_TAPS,
+    Cells,
+    Response,
+    Snapshot,
+    Windows,
+)
+
+_MAX_LAG = launch.LANES_PER_BLOCK // 2 - 1  # in subcarriers
+
+
+class Constants(NamedTuple):
+    cells: Any  # `cell_table`
+    waves: Any  # [cell, lag, 2]: each own cell's correlation between subcarriers that far apart
+
+    @classmethod
+    def of(cls, plan: Plan, batch: launch.Shape) -> "Constants":
+        delays = method.delay_of(np.arange(NUM_OWN_CELLS), plan.pair_spacing)
+        waves = np.exp(-2j * np.pi * np.outer(delays, np.arange(_MAX_LAG + 1)))
+        cells = method.cell_table(plan.pair_spacing, plan.pilot_gap)
+        tables = cells, waves.astype(np.complex64).view(np.float32)
+        return cls(*(lax.expand_dims(table, range(len(batch))) for table in tables))
+
+
+class Designs(NamedTuple):
+    """For each layer, and each size of its windows."""
+
+    weights: Any  # [layer, size, tap, output, 2]; what lies past a window is not written
+    error_var: Any  # [layer, size, output]
+    findings: Any  # [layer, 4]
+
+    @staticmethod
+    def buffers(num_layers: int, num_sizes: int) -> list[jax.ShapeDtypeStruct]:
+        shapes = (num_sizes, NUM_TAPS, NUM_OUTPUTS, 2), (num_sizes, NUM_OUTPUTS), (4,)
+        return [jax.ShapeDtypeStruct((num_layers, *shape), jnp.float32) for shape in shapes]
+
+
+class Scratch(NamedTuple):
+    rows: Any  # the snapshots, and later the cells' responses
+    covariance: Any
+    model: Any
+    factor: Any
+    powers: Any
+    correlation: Any  # [lag, 2], from -_MAX_LAG on
+
+    @staticmethod
+    def buffers() -> list[jax.ShapeDtypeStruct]:
+        square = (NUM_TAPS, NUM_TAPS)
+        shapes = (2 * MAX_SNAPSHOTS, NUM_TAPS), square, square, square, (NUM_CELLS,), (128, 2)
+        return [jax.ShapeDtypeStruct((math.prod(shape),), jnp.float32) for shape in shapes]
+
+
+class Job(NamedTuple):
+    number: Any  # the layer's place in `Designs`
+    layer: Layer
+    windows: Windows
+    snapshot: Snapshot
+    num_sizes: Any  # a scalar
+    gain: Any  # what takes the boost off the pilots
+
+
+def design_layer(
+    plan: Plan, slot: Any, job: Job, constants: Constants, designs: Designs, scratch: Scratch
+) -> None:
+    lane = lanes.lane_index()
+    table = lanes.gather(constants.cells, NUM_CELLS * lanes.iota((NUM_TAPS + 4,)) + lane)
+    cells = Cells(*lanes.unstack(lanes.rearrange(lambda _, x: x[NUM_TAPS:], table)))
+    unmasked = lanes.rearrange(lambda _, x: x[:NUM_TAPS], table)
+    half = plan.pilots_per_prb // 2 * job.windows.size
+    taken = take_snapshots(plan, slot, job.layer, job.snapshot, half, scratch.rows)
+    matrices.gram(scratch.rows, 2 * MAX_SNAPSHOTS, 1 / taken.count, scratch.covariance)
+
+    responses = _within(unmasked, half)
+    periodogram = matrices.quadratic(scratch.covariance, responses)
+    profile = method.learn(
+        cells,
+        plan.pair_spacing,
+        method.Evidence(taken.count, half.astype(jnp.float32), periodogram, taken.noise_limit),
+        lambda powers, noise_var: _solve(scratch, responses, powers, noise_var, responses)[1],
+        total,
+        lanes.loop,
+    )
+    own_power = total(cells.own * profile.powers)
+    _correlate(constants, scratch, profile.powers)
+    output, part = launch.unravel(lane, (-1, 2))
+    variance = (taken.level * job.gain) * (taken.level * job.gain)
+
+    def for_size(index: Array, means: tuple[Array, Array]) -> tuple[Array, Array]:
+        size = job.windows.size + index * (job.windows.rest - job.windows.size)
+        half = plan.pilots_per_prb // 2 * size
+        wanted = _within(_wanted(plan, scratch, job.layer.comb_offset, size), half)
+        weights, parts = _solve(scratch, _within(unmasked, half), *profile[:2], wanted)
+        response = Response(*(lanes.warp_reduce(jnp.add, x, width=2) for x in parts))
+        error_var = method.error_of(own_power, profile.noise_var, taken.count, response)
+
+        place = job.number * designs.weights.shape[1] + index
+        _store_weights(designs, place, weights, half)
+        writer = (part == 0) & (output < NUM_OUTPUTS)
+        lanes.scatter(designs.error_var, NUM_OUTPUTS * place + output, error_var * variance, writer)
+        width = SUBCARRIERS_PER_PRB * size
+        counted = (part == 0) & (output < width) & (index == 0)
+        kept, lost = (
+            mean + total(jnp.where(counted, x, jnp.float32(0))) / width.astype(jnp.float32)
+            for mean, x in zip(means, (response.heard, error_var), strict=True)
+        )
+        return kept, lost
+
+    zero = lanes.spread(jnp.float32(0))
+    kept, lost = lanes.loop(job.num_sizes, for_size, (zero, zero))
+    *variances, delay = method.findings_of(cells, profile, kept, lost, total)
+    found = [*(x * variance for x in variances), delay]
+    lanes.scatter_vector(designs.findings, 4 * job.number, found, lane == 0)
+
+
+def _within(vector: Array, half: Array) -> Array:
+    distance = lanes.constants(np.arange(NUM_TAPS) % MAX_HALF)
+    return jnp.where(distance < half, vector, jnp.float32(0))
+
+
+def _solve(
+    scratch: Scratch, responses: Array, powers: Array, noise_var: Array, wanted: Array
+) -> tuple[Array, Response]:
+    """Each lane's filter C⁻¹·wanted."""
+    matrices.store_row(scratch.rows, lanes.lane_index(), jnp.sqrt(powers) * responses)
+    matrices.gram(scratch.rows, NUM_CELLS, 1.0, scratch.model)
+    weights, expected = matrices.solve(scratch.model, noise_var, scratch.factor, wanted)
+    heard = matrices.quadratic(scratch.covariance, weights)
+    return weights, Response(heard, expected, matrices.dot(weights, weights))
+
+
+def _correlate(constants: Constants, scratch: Scratch, powers: Array) -> None:
+    """The layer's own correlation between subcarriers. A lane takes one part of one lag."""
+    lane = lanes.lane_index()
+    lanes.scatter(scratch.powers, lane, powers)
+    lanes.barrier()
+    waves = lanes.gather(constants.waves, NUM_CELLS * lanes.iota((NUM_OWN_CELLS,)) + lane)
+    value = matrices.dot(matrices.load(scratch.powers, 0, NUM_OWN_CELLS), waves)
+    lag, part = launch.unravel(lane, (-1, 2))
+    lanes.scatter(scratch.correlation, 2 * (_MAX_LAG + lag) + part, value)
+    conjugate = jnp.where(part == 0, value, -value)
+    lanes.scatter(scratch.correlation, 2 * (_MAX_LAG - lag) + part, conjugate, lag > 0)
+    lanes.barrier()
+
+
+def _wanted(plan: Plan, scratch: Scratch, comb_offset: Array, size: Array) -> Array:
+    """The lane's part of the correlation between its output and the folded pilots."""
+    output, part = launch.unravel(lanes.lane_index(), (-1, 2))
+    last_pilot = SUBCARRIERS_PER_PRB * size - plan.pair_spacing + plan.pilot_gap
+    # In half subcarriers, from the centre of the pilots.
+    place = 2 * (jnp.minimum(output, SUBCARRIERS_PER_PRB * size - 1) - comb_offset) - last_pilot
+    distance = lanes.constants(
+        (2 * method.distances(plan.pair_spacing, plan.pilot_gap)).astype(int)
+    )
+
+    def correlation(pilot: Array, part: Array) -> Array:
+        return lanes.gather(scratch.correlation, 2 * _MAX_LAG + place - pilot + part)
+
+    sums = correlation(distance, part) + correlation(-distance, part)
+    differences = correlation(distance, 1 - part) - correlation(-distance, 1 - part)
+    return join(sums, jnp.where(part == 0, differences, -differences)) * (1 / math.sqrt(2))
+
+
+def _store_weights(designs: Designs, place: Array, weights: Array, half: Array) -> None:
+    """Unfold them into weights of the window's pilots."""
+    lane, distance = lanes.lane_index(), lanes.iota((MAX_HALF,))
+    halves = lanes.rearrange(lambda _, x: x.reshape(2, MAX_HALF), weights * (1 / math.sqrt(2)))
+    sums, differences = lanes.unstack(halves)
+    other_part = lanes.shuffle(differences, lanes.lane_in_warp() ^ 1)
+    times_j = jnp.where(lane & 1 == 0, -other_part, other_part)
+    store = functools.partial(lanes.scatter, mask=(distance < half) & (lane < 2 * NUM_OUTPUTS))
+    for tap, weight in ((half + distance, sums + times_j), (half - 1 - distance, sums - times_j)):
+        store(designs.weights, (NUM_TAPS * place + tap) * (2 * NUM_OUTPUTS) + lane, weight)

@@ -1,0 +1,240 @@
+"""How the default estimator learns a layer's delay profile: the arithmetic of XLA and the kernel.
+
+A snapshot is a window of despread pilots at one antenna and position. Its covariance is modelled as
+
+    C = Σₖ pₖ·aₖ·aₖᵀ + N·I,
+
+with aₖ the response of a path in cell k. Half of the cells are the layer's own delays, and the
+others are the same delays of the port on the other frequency code, whether it is listed or not.
+Each round compares the snapshots with C through the filters gₖ = C⁻¹·aₖ, and moves p and N.
+
+Pilots are symmetric about a window's centre. Folding them there into sums and differences makes
+every response real: 12 cosines, then 12 sines. Delays are in turns per subcarrier, and powers are
+relative to that of the snapshots. The constants were fitted on simulated slots.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+WINDOW_PRB = 4
+NUM_OUTPUTS = 12 * WINDOW_PRB
+NUM_TAPS = 24
+MAX_HALF = NUM_TAPS // 2
+NUM_OWN_CELLS = 64
+NUM_CELLS = 2 * NUM_OWN_CELLS
+MAX_SNAPSHOTS = 128  # More would teach little.
+LOADING = 5e-6  # of C's diagonal. With less, float32 cannot factor it.
+MAX_HALF_WITHOUT_NOISE = 4  # Two ports can fill a window this small, and leave no noise to see.
+NUM_ROUNDS = 4
+
+# By the spacing of pairs: the cells before delay 0. A cyclic prefix is 18 of them, or 27.
+_EARLY_CELLS = {4: 25, 6: 28}
+_LEAST_NOISE = 1e-7
+_FIRST_NOISE = 3e-4
+_SHARPENING = 0.35  # A round designs for this share of the noise, which separates cells better.
+_STEPS = (1.0, 1.9, 1.9, 1.1)  # the power to which each round raises its corrections
+_USUAL_WIDTH, _FOUND_WIDTH = 0.02, 0.0075  # of the prior about no delay, and about the mean one
+# In standard deviations of the noise: the excess that a likely and an unlikely cell must show.
+_LIKELY_EXCESS, _UNLIKELY_EXCESS = 0.2, 3.5
+_DAMPING = 0.3
+
+
+class Windows(NamedTuple):
+    """The windows of an allocation that snapshots are taken from."""
+
+    num_prb: Any
+    size: Any  # in PRBs
+    count: Any
+    rest: Any  # the size of a shorter last precoding group, which needs a filter of its own
+
+
+class Snapshot(NamedTuple):
+    antenna: Any
+    position: Any
+    first_prb: Any
+    taken: Any
+
+
+class Cells(NamedTuple):
+    """Arrays over the cells."""
+
+    delay: Any
+    cosine: Any  # of the turn from one pair of pilots to the next, less that of the middle cell
+    sine: Any
+    own: Any  # 1 or 0
+
+
+class Evidence(NamedTuple):
+    count: Any  # of snapshots
+    half: Any  # of the pilots in a window
+    periodogram: Any  # aₖᵀ·S·aₖ, with S the snapshots' covariance
+    noise_limit: Any  # from the changes between positions, or else infinite
+
+
+class Response(NamedTuple):
+    """Of the filters g = C⁻¹·b."""
+
+    heard: Any  # gᵀ·S·g
+    expected: Any  # gᵀ·C·g
+    noise_gain: Any  # gᵀ·g
+
+
+class Profile(NamedTuple):
+    powers: Any
+    noise_var: Any
+    own_excess: Any  # the layer's power as last seen, without the prior's pull towards zero
+
+
+class Findings(NamedTuple):
+    """Of a layer, in the units of its channel."""
+
+    noise_var: Any  # on a despread pilot
+    power: Any
+    other_power: Any  # of the port on the other frequency code
+    delay: Any
+
+
+Divide = Callable[[Any, Any], tuple[Any, Any]]
+
+
+def windows_of(divide: Divide, num_prb: Any, prg_size: Any) -> Windows:
+    """`prg_size` is 0 for one precoder, whose last window slides back to fit."""
+    precoded = jnp.minimum(prg_size, 1)
+    size = jnp.minimum(num_prb, jnp.minimum(prg_size + (1 - precoded) * WINDOW_PRB, WINDOW_PRB))
+    whole, rest = divide(num_prb, size)
+    return Windows(num_prb, size, whole + (1 - precoded) * jnp.minimum(rest, 1), precoded * rest)
+
+
+def pick_snapshots(
+    divide: Divide, index: Array, windows: Windows, num_antennas: int, num_positions: Any
+) -> Snapshot:
+    """Spread the snapshots over the band and the antennas, each place with all its positions."""
+    most, _ = divide(0 * index + MAX_SNAPSHOTS, num_positions)
+    num_places = jnp.minimum(num_antennas * windows.count, most)
+    place, position = divide(index, num_positions)
+    window, _ = divide(place * windows.count, num_places)
+    stride = jnp.maximum(divide(0 * index + num_antennas, num_places)[0], 1)
+    _, antenna = divide(place * stride, num_antennas)
+    first_prb = jnp.minimum(window * windows.size, windows.num_prb - windows.size)
+    return Snapshot(antenna, position, first_prb, place < num_places)
+
+
+def delay_of(cell: Any, pair_spacing: int) -> Any:
+    return (cell - _EARLY_CELLS[pair_spacing]) * (1 / (NUM_OWN_CELLS * pair_spacing))
+
+
+def distances(pair_spacing: int, pilot_gap: int) -> np.ndarray:
+    """From a window's centre to the pilots above it, for a window of any size."""
+    # Type 1 is evenly spaced, and type 2 has its centre between two pairs.
+    index = np.arange(MAX_HALF)
+    return (pair_spacing - pilot_gap) / 2 + pair_spacing * (index // 2) + pilot_gap * (index % 2)
+
+
+@functools.cache
+def cell_table(pair_spacing: int, pilot_gap: int) -> np.ndarray:
+    """float32 `[row, cell]`: the 24 rows of the responses, then those of `Cells`."""
+    own = np.arange(NUM_CELLS) < NUM_OWN_CELLS
+    delay = delay_of(np.arange(NUM_CELLS) % NUM_OWN_CELLS, pair_spacing)
+    # The other code flips every second pilot, as this much more delay would.
+    apparent = delay + np.where(own, 0, 0.5 / pilot_gap)
+    phase = 2 * np.pi * np.outer(distances(pair_spacing, pilot_gap), apparent)
+    turn = 2 * np.pi * pair_spacing * (delay - delay.mean())
+    rows = [*math.sqrt(2) * np.cos(phase), *math.sqrt(2) * np.sin(phase)]
+    return np.array([*rows, *Cells(delay, np.cos(turn), np.sin(turn), own)], np.float32)
+
+
+def noise_limit(change: Any, num_pairs: Any, half: Any) -> Any:
+    """From the sum of (|x|² + |y|²) / 2 − |xᴴ·y| over snapshots x, y of neighbouring positions."""
+    freedom = jnp.maximum(num_pairs, 1) * (2 * half - 0.5)
+    limit = change / freedom * (1 + 2 / jnp.sqrt(freedom))
+    return jnp.where((num_pairs > 0) & (half <= MAX_HALF_WITHOUT_NOISE), limit, jnp.float32(np.inf))
+
+
+def learn(
+    cells: Cells,
+    pair_spacing: int,
+    evidence: Evidence,
+    respond: Callable[[Array, Array], Response],
+    total: Callable[[Array], Array],
+    loop: Callable[..., Any],
+) -> Profile:
+    """`respond(p, N)` tries the cells' filters, and `total` adds over cells."""
+    likely = _likely_cells(cells, pair_spacing, evidence, total)
+    threshold = _UNLIKELY_EXCESS + (_LIKELY_EXCESS - _UNLIKELY_EXCESS) * likely
+    certainty = jnp.sqrt(evidence.count)
+
+    def improve(index: Array, old: Profile) -> Profile:
+        designed = _SHARPENING * old.noise_var
+        heard, expected, gain = respond(old.powers, designed)
+        # The filters' gain lies in the directions that the profile leaves empty.
+        all_gain = total(gain)
+        seen = jnp.maximum(total(heard) / all_gain, _LEAST_NOISE)
+        # A small window has no empty direction, so the profile explains part of what is seen.
+        share = _power(designed * all_gain / total(expected), 1.6 / (evidence.half * evidence.half))
+        noise_var = jnp.minimum(seen * share * (1 + 0.2 / evidence.count), evidence.noise_limit)
+        noise_var = jnp.maximum(noise_var, _LEAST_NOISE)
+
+        # What each filter passes besides noise, in standard deviations of that noise.
+        unit = certainty / noise_var
+        passed, modelled = heard / gain, jnp.maximum(expected / gain - designed, 0)
+        excess = (passed - noise_var) * unit - threshold
+        credible = (excess + jnp.sqrt(excess * excess + 1)) / 2
+        step = sum(jnp.where(index == i, jnp.float32(s), 0) for i, s in enumerate(_STEPS))
+        correction = _power((credible + _DAMPING) / (modelled * unit + _DAMPING), step)
+        unbiased = (passed - jnp.minimum(seen, noise_var)) / (modelled + 1e-4 * designed)
+        powers = jnp.minimum(old.powers * correction, 1)
+        return Profile(powers, noise_var, cells.own * old.powers * unbiased)
+
+    powers = likely / total(likely)
+    start = Profile(powers, 0 * powers + _FIRST_NOISE / _SHARPENING, 0 * powers)
+    powers, noise_var, own_excess = loop(NUM_ROUNDS, improve, start)
+    return Profile(powers, noise_var, total(own_excess))
+
+
+def error_of(own_power: Any, noise_var: Any, count: Any, filters: Response) -> Any:
+    """At each output, from the sums over its real and imaginary filter."""
+    # The difference is lost to rounding at a high SNR. Learning the profile adds an error too.
+    error = jnp.maximum(own_power - filters.expected, noise_var * filters.noise_gain)
+    return error * (1 + 0.12 / count)
+
+
+def findings_of(
+    cells: Cells, profile: Profile, kept: Any, lost: Any, total: Callable[[Array], Array]
+) -> Findings:
+    """`kept` and `lost` are the mean power of the estimate and of its error."""
+    own = cells.own * profile.powers
+    own_power = total(own) + 1e-12
+    # Where the estimate is mostly error, its power says more of the prior than of the slot.
+    doubt = lost / (kept + lost + 1e-12)
+    power = (1 - doubt) * (kept + lost) + doubt * profile.own_excess
+    delay = total(own * cells.delay) / own_power
+    return Findings(profile.noise_var, jnp.maximum(power, 0), total(profile.powers - own), delay)
+
+
+def _likely_cells(
+    cells: Cells, pair_spacing: int, evidence: Evidence, total: Callable[[Array], Array]
+) -> Array:
+    """A prior, from 0 to 1: about the mean delay as far as that shows, and else about none."""
+    spectrum = evidence.periodogram / (2 * NUM_CELLS * evidence.half)
+    re, im = total(spectrum * cells.cosine), total(spectrum * cells.sine)
+    coherence = re * re + im * im
+    shown = coherence / (coherence + 1.2 / (evidence.count * evidence.half))
+    middle = delay_of((NUM_OWN_CELLS - 1) / 2, pair_spacing)
+    # The nudge gives silence an angle, and a finite gradient.
+    mean = middle + jnp.arctan2(im, re + 1e-9) * (1 / (2 * math.pi * pair_spacing))
+
+    def peak(distance: Array) -> Array:
+        return 1 / (1 + distance * distance)
+
+    usual, found = peak(cells.delay / _USUAL_WIDTH), peak((cells.delay - mean) / _FOUND_WIDTH)
+    return (1 - shown) * usual + shown * found
+
+
+def _power(base: Array, exponent: Any) -> Array:
+    return jnp.exp(jnp.log(base) * exponent)
