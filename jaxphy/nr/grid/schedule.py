@@ -111,8 +111,8 @@ class Schedule(Struct):
     ) -> None:
         config_type = checks.static_int("config_type", config_type, 1, 2)
         max_dmrs_length = checks.static_int("max_dmrs_length", max_dmrs_length, 1, 2)
-        ports = _lists("ports", ports, MAX_LAYERS)
-        dmrs_positions = _lists("dmrs_positions", dmrs_positions, MAX_DMRS_SYMBOLS)
+        ports = _lists("ports", ports)
+        dmrs_positions = _lists("dmrs_positions", dmrs_positions)
         flags = checks.array("transform_precoding", transform_precoding, "biufc")
         given = Columns(
             cell=cell,
@@ -205,9 +205,31 @@ class Schedule(Struct):
         return self.table.shape[:-2]
 
     def replace(self, **changes: Any) -> Self:
-        """Return a copy with some columns changed, checked like a new one."""
-        kept = {"config_type": self.config_type, "max_dmrs_length": self.max_dmrs_length}
-        return type(self)(**(columns_of(self)._asdict() | kept | changes))
+        """Return a copy with some columns changed, checked like a new one.
+
+        Given `ports` or `dmrs_positions` of another width, groups that all used the whole of the
+        old list use the whole of the new one. An identity that a group's layers share is kept.
+        """
+        columns = columns_of(self)
+        kept = columns._asdict()
+        for name, count in (("ports", "num_layers"), ("dmrs_positions", "num_positions")):
+            width = kept[name].shape[-1]
+            if name not in changes or _lists(name, changes[name]).shape[-1] == width:
+                continue
+            if checks.is_traced(self.table):
+                if count not in changes:
+                    raise ValueError(
+                        f"{name} changes its width in a traced schedule; pass {count} as well"
+                    )
+                continue
+            in_use = (np.arange(width) < kept[count][..., None]) & (columns.num_prb > 0)[..., None]
+            if in_use[columns.num_prb > 0].all():
+                kept[count] = None
+            for identity in ("n_id", "n_scid") if name == "ports" else ():
+                if (kept[identity] == kept[identity][..., :1])[in_use].all():
+                    kept[identity] = kept[identity][..., :1]
+        statics = {"config_type": self.config_type, "max_dmrs_length": self.max_dmrs_length}
+        return type(self)(**(kept | statics | changes))
 
 
 def check_schedule(schedule: Any) -> None:
@@ -236,7 +258,8 @@ def _layout(schedule: Schedule) -> RowLayout:
     return RowLayout(schedule.max_layers, schedule.max_positions)
 
 
-def _lists(name: str, value: Any, longest: int) -> Any:
+def _lists(name: str, value: Any) -> Any:
+    longest = MAX_LAYERS if name == "ports" else MAX_DMRS_SYMBOLS
     lists = checks.array(name, value)
     lists = lists.reshape(lists.shape or (1,))
     if not 1 <= lists.shape[-1] <= longest:

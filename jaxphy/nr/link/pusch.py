@@ -1,7 +1,7 @@
 """A PUSCH transmission: a UE group, and how each of its UEs codes its data."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -126,6 +126,42 @@ class Pusch(Struct):
     def batch_shape(self) -> tuple[int, ...]:
         """The leading axes that all leaves share."""
         return self.rnti.shape[:-1]
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with some fields changed, checked like a new one.
+
+        A group of more or fewer UEs gets each setting that all UEs share, and identities that
+        count from 1 are counted anew. Any other setting must be given again.
+        """
+        if "group" in changes:
+            check_group(changes["group"])
+            num_ues = len(layers_of_ues(changes["group"]))
+            kept = [name for name in vars(self) if name not in changes]
+            changes |= {name: self._carry_over(name, num_ues) for name in kept}
+        return super().replace(**changes)
+
+    def _carry_over(self, name: str, num_ues: int) -> Any:
+        """A setting as the constructor would take it for another group."""
+        values, same_count = getattr(self, name), num_ues == len(self.mcs)
+        if checks.is_traced(values):
+            if same_count or (name == "n_id" and len(self.mcs) == 1):
+                return values
+            problem = "is traced"
+        else:
+            rows = np.reshape(np.asarray(values), (-1, len(self.mcs)))
+            if name == "rnti" and (rows == np.arange(1, len(self.mcs) + 1)).all():
+                return None
+            # What only repeats over the old group's batch must not bind the new one to it.
+            values = rows[0] if (rows == rows[:1]).all() and len(rows) else np.asarray(values)
+            if same_count:
+                return values.tolist()
+            if (rows == rows[:, :1]).all():
+                return values[..., :1].tolist()
+            problem = f"differs between them, {values.tolist()}"
+        raise ValueError(
+            f"the group changes from {len(self.mcs)} to {num_ues} UEs, but {name} {problem}; "
+            f"pass {name} to replace as well"
+        )
 
 
 def check_pusch(pusch: Any) -> None:

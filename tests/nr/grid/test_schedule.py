@@ -90,3 +90,16 @@ def test_a_traced_64_bit_entry_does_not_wrap_into_range(filters):
     with jax.enable_x64(True):
         flags = jax.jit(valid)(np.array([1, 2**32, 1]), np.array([0, 1, 2 - 2**32]))
     assert flags.tolist() == [True, False, False]
+
+
+def test_replace_uses_the_whole_of_a_list_of_another_width():
+    lone = nr.Schedule(start_prb=(0, 4), num_prb=4, dmrs_positions=(2,), n_id=[[7], [9]])
+    wider = lone.replace(ports=(0, 1), dmrs_positions=(2, 11))
+    assert wider.num_layers.tolist() == wider.num_positions.tolist() == [2, 2]
+    assert wider.replace(ports=(0, 1, 2)).n_id.tolist() == [[7] * 3, [9] * 3]
+    assert wider.replace(ports=(3,)).num_layers.tolist() == [1, 1]
+    assert wider.replace(num_layers=(1, 2)).replace(ports=(0, 1, 2)).num_layers.tolist() == [1, 2]
+    with pytest.raises(ValueError, match="n_id must be one value"):
+        wider.replace(n_id=[[1, 2], [3, 4]]).replace(ports=(0, 1, 2))
+    with pytest.raises(ValueError, match="pass num_layers"):
+        jax.jit(lambda schedule: schedule.replace(ports=(0, 1)))(lone)
