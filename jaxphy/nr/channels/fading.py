@@ -41,13 +41,13 @@ def sample_channel(
     Args:
         key: A JAX random key, or an array of them.
         group: Gives the width of the allocation and its layers and UEs.
-        channel: The statistics to draw from.
+        channel: The statistics to draw from, which may differ between the group's UEs.
         num_antennas: Receive antennas. Static.
         subcarrier_spacing: In Hz.
     """
     key = checks.random_keys("key", key)
     check_group(group)
-    check_channel(channel, group)
+    channel = check_channel(channel, group)
     return _sample_batch(
         key,
         channel,
@@ -84,18 +84,26 @@ def _sample(
     frequencies = spacing * (jnp.arange(num_subcarriers, dtype=jnp.float32) - num_subcarriers // 2)
     fading_key, direct_key = jax.random.split(key)
 
-    shape = (num_antennas, len(ue), len(profile.delays))
-    gains = _rayleigh(fading_key, shape, channel.doppler * times)
-    gains = _correlate(gains, 0, jnp.full(num_antennas, channel.antenna_correlation))
-    same_ue = np.diff(ue, prepend=-1) == 0
-    gains = _correlate(gains, 1, jnp.where(same_ue, channel.layer_correlation, 0))
+    def of_layers(value: Array) -> Array:
+        """`[layer, 1]` if each UE has its own value, else `[1]`."""
+        return (value[ue] if value.ndim else value)[..., None]
 
-    delays = profile.delays * (1 if channel.delay_spread is None else channel.delay_spread)
+    shape, doppler = (num_antennas, len(ue), len(profile.delays)), of_layers(channel.doppler)
+    gains = _rayleigh(fading_key, shape, doppler * times)
+    between_antennas = of_layers(channel.antenna_correlation)[..., None]
+    gains = _correlate(gains, 0, jnp.repeat(between_antennas[None], num_antennas, axis=0))
+    same_ue = np.diff(ue, prepend=-1) == 0
+    gains = _correlate(
+        gains, 1, jnp.where(same_ue, of_layers(channel.layer_correlation)[..., 0], 0)
+    )
+
+    spread = 1 if channel.delay_spread is None else of_layers(channel.delay_spread)
     amplitudes = np.sqrt(profile.powers).astype(np.complex64)[:, None]
-    h = jnp.einsum("alpt,pk->altk", gains, amplitudes * phasor(-jnp.outer(delays, frequencies)))
+    paths = amplitudes * phasor(-((profile.delays * spread)[..., None] * frequencies))
+    h = jnp.einsum("alpt,pk->altk" if paths.ndim == 2 else "alpt,lpk->altk", gains, paths)
     if profile.direct_power:
         start = jax.random.uniform(direct_key, (*shape[:2], 1), jnp.float32)
-        direct = phasor(start + _DIRECT_DOPPLER * channel.doppler * times)
+        direct = phasor(start + _DIRECT_DOPPLER * doppler * times)
         h += math.sqrt(profile.direct_power) * direct[..., None]
 
     late, detuned = (
@@ -107,7 +115,7 @@ def _sample(
 
 
 def _rayleigh(
-    key: PRNGKeyArray, shape: tuple[int, ...], turns: Float32[Array, " time"]
+    key: PRNGKeyArray, shape: tuple[int, ...], turns: Float32[Array, "*layer time"]
 ) -> Complex64[Array, "... time"]:
     """Independent Gaussian processes with Jakes's autocorrelation, J₀(2π·turns).
 
@@ -118,10 +126,10 @@ def _rayleigh(
     rays = jnp.arange(_NUM_RAYS, dtype=jnp.float32) + jax.random.uniform(angle_key, (), jnp.float32)
     shifts = jnp.cos(2 * math.pi / _NUM_RAYS * rays)
     gains = jax.random.normal(gain_key, (*shape, _NUM_RAYS), jnp.complex64)
-    return gains @ phasor(jnp.outer(shifts, turns)) / math.sqrt(_NUM_RAYS)
+    return gains @ phasor(shifts[:, None] * turns[..., None, :]) / math.sqrt(_NUM_RAYS)
 
 
-def _correlate(independent: Array, axis: int, with_previous: Float32[Array, " n"]) -> Array:
+def _correlate(independent: Array, axis: int, with_previous: Float32[Array, "n ..."]) -> Array:
     """Make each entry along `axis` correlate with the one before it, keeping its power."""
 
     def mix(previous: Array, entry: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -53,7 +53,7 @@ def simulate_slot(
     """
     key = checks.random_keys("key", key)
     check_group(group)
-    check_channel(channel, group)
+    channel = check_channel(channel, group)
     num_antennas = checks.static_int("num_antennas", num_antennas, 1, MAX_ANTENNAS)
     spacing = check_subcarrier_spacing(subcarrier_spacing)
     return _simulate_batch(key, group, channel, check_snr(snr_db), spacing, num_antennas)

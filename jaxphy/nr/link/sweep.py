@@ -61,7 +61,7 @@ def simulate_bler(
     Args:
         key: Draws the slots. The same key gives the same result.
         pusch: What to send; not a batch.
-        channel: The statistics of the channel; not a batch.
+        channel: The statistics of the channel; not a batch. A tuple gives each UE its own value.
         snr_db: The points, each the SNR of one layer at one antenna.
         estimators: Some of "least_squares", "mmse", "adaptive" and "true"; or a dict from labels
             to those, `Filters` or functions, as in `channel_state`. Functions get a batch of slots.
@@ -84,7 +84,7 @@ def simulate_bler(
 
     key = checks.single_key("key", key)
     check_pusch(pusch)
-    check_channel(channel, pusch.group)
+    channel = check_channel(channel, pusch.group)
     if pusch.batch_shape or channel.batch_shape or checks.is_traced(pusch, channel):
         raise ValueError("pusch and channel must each be a single one, outside jit and vmap")
     if taken := [name for name in _SET_BY_THE_SWEEP if name in options]:

@@ -140,6 +140,86 @@ def test_x64_draws_the_same_slot():
     assert reference.error_db(wide.rx_grid, expected) < -100
 
 
+PAIRS = {
+    "delay_spread": (30e-9, 400e-9),
+    "doppler": (5.0, 900.0),
+    "antenna_correlation": (0.9, 0.2),
+    "layer_correlation": (0.6, 0.1),
+}
+
+
+def one_draw(channel, group=GROUP):
+    return np.asarray(nr.sample_channel(KEYS[0], group, channel))
+
+
+def test_each_ue_fades_at_its_own_speed():
+    h = draw("TDL-B", 300e-9, doppler=[3000, 900])
+    for layer, doppler in enumerate((3000, 3000, 900)):
+        expected = special.j0(2 * np.pi * doppler * PERIOD * np.arange(14))
+        np.testing.assert_allclose(correlation(h[:, :, layer], -2), expected, atol=0.06)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_tuple_gives_each_ue_the_channel_of_its_own_values():
+    def simulate(channel):
+        return nr.simulate_slot(KEYS[0], GROUP, channel).h
+
+    def build(settings):
+        return nr.TdlChannel("TDL-D", timing_offset=(0, 1e-6), **settings)
+
+    first, second = (simulate(build({k: x[ue] for k, x in PAIRS.items()})) for ue in (0, 1))
+    expected = np.concatenate([first[:, :2], second[:, 2:]], axis=1)
+    assert reference.error_db(simulate(build(PAIRS)), expected) < -100
+    assert reference.error_db(jax.jit(simulate)(build(PAIRS)), expected) < -100
+    assert reference.error_db(jax.jit(lambda x: simulate(build(x)))(PAIRS), expected) < -100
+
+
+@pytest.mark.filterwarnings("error")
+def test_replace_keeps_the_meaning_of_a_tuple():
+    plain = nr.TdlChannel("TDL-C", 1e-7, doppler=5)
+    moving = nr.TdlChannel("TDL-C", 1e-7, doppler=(5, 900))
+    for changed, expected in [
+        (plain.replace(doppler=(5, 900)), moving),
+        (plain.replace(doppler=np.array([1, 2])).replace(doppler=(5, 900)), moving),
+        (moving.replace(delay_spread=2e-7).replace(delay_spread=1e-7), moving),
+        (jax.jit(lambda channel: channel.replace(delay_spread=1e-7))(moving), moving),
+        (moving.replace(doppler=5), plain),
+    ]:
+        assert one_draw(changed).shape == (4, 3, 14, 48)
+        np.testing.assert_array_equal(one_draw(changed), one_draw(expected))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error")
+def test_batches_stay_batches():
+    lone, fixed = GROUP.replace(layers_per_ue=None), nr.TdlChannel("TDL-A30")
+    for group, doppler in [
+        (lone, (5, 900)),
+        (GROUP, (5, 70, 900)),
+        (GROUP, np.array([[5], [900]])),
+    ]:
+        h = one_draw(fixed.replace(doppler=doppler), group)
+        assert h.shape[:-4] == np.shape(doppler)
+        last = one_draw(fixed.replace(doppler=900), group)
+        assert reference.error_db(h[-1].reshape(last.shape), last) < -100
+
+    moving = nr.TdlChannel("TDL-C", 2e-7, doppler=(5, 900))
+    swept = one_draw(moving.replace(delay_spread=np.array([[1e-7], [3e-7], [2e-7]])))
+    assert swept.shape[:-4] == (3, 1)
+    assert reference.error_db(swept[2, 0], one_draw(moving)) < -100
+    late = one_draw(moving.replace(timing_offset=[[1e-6], [0]]))
+    assert reference.error_db(late[1], one_draw(moving)) < -100
+
+
+def test_an_array_as_long_as_the_ues_is_a_batch_with_a_warning():
+    channel = nr.TdlChannel("TDL-A30", doppler=np.array([5, 900]))
+    with pytest.warns(UserWarning, match=r"tuple\(doppler\).*doppler\[:, None\]") as caught:
+        h = nr.simulate_slot(KEYS[0], GROUP, channel).h
+    assert [warning.filename for warning in caught] == [__file__]
+    expected = nr.simulate_slot(KEYS[0], GROUP, nr.TdlChannel("TDL-A30", doppler=900)).h
+    assert reference.error_db(h[1], expected) < -100
+
+
 FIXED = nr.TdlChannel("TDL-A30")
 
 

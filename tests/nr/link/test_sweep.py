@@ -118,3 +118,15 @@ def test_mistakes_are_named(changes, message):
     arguments = {"key": jax.random.key(0), "pusch": PUSCH, "channel": CHANNEL, "snr_db": [0]}
     with pytest.raises(ValueError, match=message):
         nr.simulate_bler(**arguments | changes)
+
+
+@pytest.mark.slow
+def test_a_sweep_gives_each_ue_its_own_speed():
+    group = nr.UeGroup(nr.Dmrs((2,)), 1, ports=(0, 2), layers_per_ue=(1, 1))
+    channel = CHANNEL.replace(doppler=(0, 5000))
+
+    options = {"num_antennas": 16, "max_slots": 16, "progress": False, "implementation": "xla"}
+    pusch = nr.Pusch(group, mcs=(0, 20))
+    curves = nr.simulate_bler(jax.random.key(0), pusch, channel, [30], ["least_squares"], **options)
+    # One DM-RS symbol serves a UE at rest, and cannot follow the other.
+    assert curves.num_errors[0, 0].tolist() == [0, 16]
