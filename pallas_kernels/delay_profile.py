@@ -32,12 +32,12 @@ MAX_SNAPSHOTS = 128  # More would teach little.
 LOADING = 5e-6  # of C's diagonal. With less, float32 cannot factor it.
 MAX_HALF_WITHOUT_NOISE = 4  # Two ports can fill a window this small, and leave no noise to see.
 NUM_ROUNDS = 4
+SHARPENING = 0.35  # A round designs for this share of the noise, which separates cells better.
 
 # By the spacing of pairs: the cells before delay 0. A cyclic prefix is 18 of them, or 27.
 _EARLY_CELLS = {4: 25, 6: 28}
 _LEAST_NOISE = 1e-7
 _FIRST_NOISE = 3e-4
-_SHARPENING = 0.35  # A round designs for this share of the noise, which separates cells better.
 _STEPS = (1.0, 1.9, 1.9, 1.1)  # the power to which each round raises its corrections
 _USUAL_WIDTH, _FOUND_WIDTH = 0.02, 0.0075  # of the prior about no delay, and about the mean one
 # In standard deviations of the noise: the excess that a likely and an unlikely cell must show.
@@ -59,21 +59,20 @@ class Snapshot(NamedTuple):
     position: Any
     first_prb: Any
     taken: Any
+    count: Any  # of those taken
 
 
 class Cells(NamedTuple):
     """Arrays over the cells."""
 
     delay: Any
-    cosine: Any  # of the turn from one pair of pilots to the next, less that of the middle cell
-    sine: Any
     own: Any  # 1 or 0
 
 
 class Evidence(NamedTuple):
     count: Any  # of snapshots
     half: Any  # of the pilots in a window
-    periodogram: Any  # aₖᵀ·S·aₖ, with S the snapshots' covariance
+    lag_product: Any  # real and imaginary: the sums of `lag_table` times the covariance S
     noise_limit: Any  # from the changes between positions, or else infinite
 
 
@@ -88,7 +87,7 @@ class Response(NamedTuple):
 class Profile(NamedTuple):
     powers: Any
     noise_var: Any
-    own_excess: Any  # the layer's power as last seen, without the prior's pull towards zero
+    excess: Any  # the powers as last seen, without the prior's pull towards zero
 
 
 class Findings(NamedTuple):
@@ -98,6 +97,13 @@ class Findings(NamedTuple):
     power: Any
     other_power: Any  # of the port on the other frequency code
     delay: Any
+
+
+class Machine(NamedTuple):
+    """What XLA and the kernel do in their own ways."""
+
+    totals: Callable[..., list[Array]]  # of each argument over the cells, for every cell
+    inverse: Callable[[Array], Array]
 
 
 Divide = Callable[[Any, Any], tuple[Any, Any]]
@@ -122,7 +128,7 @@ def pick_snapshots(
     stride = jnp.maximum(divide(0 * index + num_antennas, num_places)[0], 1)
     _, antenna = divide(place * stride, num_antennas)
     first_prb = jnp.minimum(window * windows.size, windows.num_prb - windows.size)
-    return Snapshot(antenna, position, first_prb, place < num_places)
+    return Snapshot(antenna, position, first_prb, place < num_places, num_places * num_positions)
 
 
 def delay_of(cell: Any, pair_spacing: int) -> Any:
@@ -144,9 +150,17 @@ def cell_table(pair_spacing: int, pilot_gap: int) -> np.ndarray:
     # The other code flips every second pilot, as this much more delay would.
     apparent = delay + np.where(own, 0, 0.5 / pilot_gap)
     phase = 2 * np.pi * np.outer(distances(pair_spacing, pilot_gap), apparent)
-    turn = 2 * np.pi * pair_spacing * (delay - delay.mean())
     rows = [*math.sqrt(2) * np.cos(phase), *math.sqrt(2) * np.sin(phase)]
-    return np.array([*rows, *Cells(delay, np.cos(turn), np.sin(turn), own)], np.float32)
+    return np.array([*rows, *Cells(delay, own)], np.float32)
+
+
+@functools.cache
+def lag_table(pair_spacing: int, pilot_gap: int) -> np.ndarray:
+    """`[2, tap, tap]`: finds the turn from one pair to the next, less that of the middle cell."""
+    *responses, delay, _ = cell_table(pair_spacing, pilot_gap)
+    turn = 2 * np.pi * pair_spacing * (delay - delay.mean())
+    weights = np.stack([np.cos(turn), np.sin(turn)]) / (2 * NUM_CELLS)
+    return np.einsum("pk,ik,jk->pij", weights, responses, responses).astype(np.float32)
 
 
 def noise_limit(change: Any, num_pairs: Any, half: Any) -> Any:
@@ -156,45 +170,40 @@ def noise_limit(change: Any, num_pairs: Any, half: Any) -> Any:
     return jnp.where((num_pairs > 0) & (half <= MAX_HALF_WITHOUT_NOISE), limit, jnp.float32(np.inf))
 
 
-def learn(
-    cells: Cells,
-    pair_spacing: int,
-    evidence: Evidence,
-    respond: Callable[[Array, Array], Response],
-    total: Callable[[Array], Array],
-    loop: Callable[..., Any],
-) -> Profile:
-    """`respond(p, N)` tries the cells' filters, and `total` adds over cells."""
-    likely = _likely_cells(cells, pair_spacing, evidence, total)
-    threshold = _UNLIKELY_EXCESS + (_LIKELY_EXCESS - _UNLIKELY_EXCESS) * likely
-    certainty = jnp.sqrt(evidence.count)
+class Learner:
+    """The rounds of learning. Each tries the cells' filters for a profile, and gives the next."""
 
-    def improve(index: Array, old: Profile) -> Profile:
-        designed = _SHARPENING * old.noise_var
-        heard, expected, gain = respond(old.powers, designed)
+    def __init__(self, machine: Machine, cells: Cells, pair_spacing: int, evidence: Evidence):
+        self._machine, self._evidence = machine, evidence
+        self._likely = _likely_cells(machine.inverse, cells, pair_spacing, evidence)
+
+    def start(self) -> Profile:
+        powers = self._likely * self._machine.inverse(self._machine.totals(self._likely)[0])
+        return Profile(powers, 0 * powers + _FIRST_NOISE / SHARPENING, 0 * powers)
+
+    def improve(self, index: Array, old: Profile, response: Response) -> Profile:
+        """`response` is that of filters for `SHARPENING` times the old noise."""
+        (totals, inverse), (count, half, _, limit) = self._machine, self._evidence
+        designed = SHARPENING * old.noise_var
         # The filters' gain lies in the directions that the profile leaves empty.
-        all_gain = total(gain)
-        seen = jnp.maximum(total(heard) / all_gain, _LEAST_NOISE)
+        heard, expected, gain = totals(*response)
+        seen = jnp.maximum(heard * inverse(gain), _LEAST_NOISE)
         # A small window has no empty direction, so the profile explains part of what is seen.
-        share = _power(designed * all_gain / total(expected), 1.6 / (evidence.half * evidence.half))
-        noise_var = jnp.minimum(seen * share * (1 + 0.2 / evidence.count), evidence.noise_limit)
+        share = _power(designed * gain * inverse(expected), 1.6 * inverse(half * half))
+        noise_var = jnp.minimum(seen * share * (1 + 0.2 * inverse(count)), limit)
         noise_var = jnp.maximum(noise_var, _LEAST_NOISE)
 
         # What each filter passes besides noise, in standard deviations of that noise.
-        unit = certainty / noise_var
-        passed, modelled = heard / gain, jnp.maximum(expected / gain - designed, 0)
+        unit, per_gain = jnp.sqrt(count) * inverse(noise_var), inverse(response.noise_gain)
+        passed = response.heard * per_gain
+        modelled = jnp.maximum(response.expected * per_gain - designed, 0)
+        threshold = _UNLIKELY_EXCESS + (_LIKELY_EXCESS - _UNLIKELY_EXCESS) * self._likely
         excess = (passed - noise_var) * unit - threshold
-        credible = (excess + jnp.sqrt(excess * excess + 1)) / 2
+        credible = 0.5 * (excess + jnp.sqrt(excess * excess + 1))
         step = sum(jnp.where(index == i, jnp.float32(s), 0) for i, s in enumerate(_STEPS))
-        correction = _power((credible + _DAMPING) / (modelled * unit + _DAMPING), step)
-        unbiased = (passed - jnp.minimum(seen, noise_var)) / (modelled + 1e-4 * designed)
-        powers = jnp.minimum(old.powers * correction, 1)
-        return Profile(powers, noise_var, cells.own * old.powers * unbiased)
-
-    powers = likely / total(likely)
-    start = Profile(powers, 0 * powers + _FIRST_NOISE / _SHARPENING, 0 * powers)
-    powers, noise_var, own_excess = loop(NUM_ROUNDS, improve, start)
-    return Profile(powers, noise_var, total(own_excess))
+        correction = _power((credible + _DAMPING) * inverse(modelled * unit + _DAMPING), step)
+        unbiased = (passed - jnp.minimum(seen, noise_var)) * inverse(modelled + 1e-4 * designed)
+        return Profile(jnp.minimum(old.powers * correction, 1), noise_var, old.powers * unbiased)
 
 
 def error_of(own_power: Any, noise_var: Any, count: Any, filters: Response) -> Any:
@@ -204,35 +213,32 @@ def error_of(own_power: Any, noise_var: Any, count: Any, filters: Response) -> A
     return error * (1 + 0.12 / count)
 
 
-def findings_of(
-    cells: Cells, profile: Profile, kept: Any, lost: Any, total: Callable[[Array], Array]
-) -> Findings:
+def findings_of(machine: Machine, cells: Cells, profile: Profile, kept: Any, lost: Any) -> Findings:
     """`kept` and `lost` are the mean power of the estimate and of its error."""
     own = cells.own * profile.powers
-    own_power = total(own) + 1e-12
+    own_power, moment, excess, other_power = machine.totals(
+        own, own * cells.delay, cells.own * profile.excess, profile.powers - own
+    )
     # Where the estimate is mostly error, its power says more of the prior than of the slot.
-    doubt = lost / (kept + lost + 1e-12)
-    power = (1 - doubt) * (kept + lost) + doubt * profile.own_excess
-    delay = total(own * cells.delay) / own_power
-    return Findings(profile.noise_var, jnp.maximum(power, 0), total(profile.powers - own), delay)
+    doubt = lost * machine.inverse(kept + lost + 1e-12)
+    power = jnp.maximum((1 - doubt) * (kept + lost) + doubt * excess, 0)
+    delay = moment * machine.inverse(own_power + 1e-12)
+    return Findings(profile.noise_var, power, other_power, delay)
 
 
-def _likely_cells(
-    cells: Cells, pair_spacing: int, evidence: Evidence, total: Callable[[Array], Array]
-) -> Array:
+def _likely_cells(inverse: Any, cells: Cells, pair_spacing: int, evidence: Evidence) -> Array:
     """A prior, from 0 to 1: about the mean delay as far as that shows, and else about none."""
-    spectrum = evidence.periodogram / (2 * NUM_CELLS * evidence.half)
-    re, im = total(spectrum * cells.cosine), total(spectrum * cells.sine)
-    coherence = re * re + im * im
-    shown = coherence / (coherence + 1.2 / (evidence.count * evidence.half))
+    re, im = (part * inverse(evidence.half) for part in evidence.lag_product)
+    coherence = (re * re + im * im) * evidence.count * evidence.half
+    shown = coherence * inverse(coherence + 1.2)
     middle = delay_of((NUM_OWN_CELLS - 1) / 2, pair_spacing)
     # The nudge gives silence an angle, and a finite gradient.
     mean = middle + jnp.arctan2(im, re + 1e-9) * (1 / (2 * math.pi * pair_spacing))
 
-    def peak(distance: Array) -> Array:
-        return 1 / (1 + distance * distance)
+    def peak(distance: Array, width: float) -> Array:
+        return width**2 * inverse(width**2 + distance * distance)
 
-    usual, found = peak(cells.delay / _USUAL_WIDTH), peak((cells.delay - mean) / _FOUND_WIDTH)
+    usual, found = peak(cells.delay, _USUAL_WIDTH), peak(cells.delay - mean, _FOUND_WIDTH)
     return (1 - shown) * usual + shown * found
 
 

@@ -238,6 +238,7 @@ def run(
     batch: Shape = (),
     num_blocks: int,
     shared: Types = (),
+    approximate: bool = False,
     name: str,
 ) -> tuple[jax.Array, ...]:
     """Launch `num_blocks` blocks of 128 lanes for each batch entry, all in one grid.
@@ -246,6 +247,7 @@ def run(
     entry. Operands are pytrees whose leaves start with the axes of `batch`, or with 1 in their
     place. `updated` are arrays like them, which the kernel may change; their new values are
     returned first. `results` describes one entry, and `shared` a block's shared memory.
+    `approximate` takes the GPU's fast roots, logarithms and exponentials, good to about 1e-6.
     """
     updated = [jnp.broadcast_to(array, batch + array.shape[len(batch) :]) for array in updated]
     grid = math.prod(batch) * num_blocks
@@ -272,7 +274,8 @@ def run(
             *refs[num_global:],
         )
 
-    start = _in_interpreter if interpreted.value else functools.partial(_on_gpu, name=name)
+    on_gpu = functools.partial(_on_gpu, name=name, approximate=approximate)
+    start = _in_interpreter if interpreted.value else on_gpu
     changed, outputs = start(start_block, grid, leaves, updated, padded, shared)
     shaped = tuple(o.reshape(batch + r.shape) for o, r in zip(outputs, results, strict=True))
     return varying_like((*changed, *shaped), (operands, updated))
@@ -286,6 +289,7 @@ def _on_gpu(
     results: Types,
     shared: Types,
     name: str,
+    approximate: bool,
 ) -> tuple[Arrays, Arrays]:
     plgpu = mosaic()
     kernel = plgpu.kernel(
@@ -295,7 +299,9 @@ def _on_gpu(
         grid=(grid,),
         grid_names=("block",),
         kernel_name=name,
-        compiler_params=plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane),
+        compiler_params=plgpu.CompilerParams(
+            lowering_semantics=plgpu.LoweringSemantics.Lane, approx_math=approximate
+        ),
     )
     if not updated:
         return [], kernel(*inputs)

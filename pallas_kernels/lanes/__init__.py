@@ -16,8 +16,17 @@ from pallas_kernels.lanes.arithmetic import (
     phasor,
     pick_bytes,
     pick_half,
+    reciprocal,
 )
-from pallas_kernels.lanes.control import either, if_any, loop, take_turns, warp_loop, while_any
+from pallas_kernels.lanes.control import (
+    either,
+    if_any,
+    lane_read_anew,
+    loop,
+    take_turns,
+    warp_loop,
+    while_any,
+)
 from pallas_kernels.lanes.matrix import WarpMatrix
 from pallas_kernels.lanes.memory import (
     atomic,
@@ -73,6 +82,7 @@ __all__ = [
     "iota",
     "lane_in_warp",
     "lane_index",
+    "lane_read_anew",
     "load_complex",
     "loop",
     "multiply_high",
@@ -81,6 +91,7 @@ __all__ = [
     "pick_bytes",
     "pick_half",
     "rearrange",
+    "reciprocal",
     "scalar",
     "scatter",
     "scatter_vector",

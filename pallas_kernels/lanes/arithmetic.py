@@ -32,6 +32,13 @@ def divide(value: Array, divisor: int | Array) -> tuple[Array, Array]:
     return quotient, value - quotient * divisor
 
 
+def reciprocal(value: Array) -> Array:
+    """1 / value to the last bit but one, without the branches of a division."""
+    if interpreted.value:
+        return 1 / value
+    return ptx.run("rcp.approx.ftz.f32 $0, $1;", [value], [jnp.float32])[0]
+
+
 def multiply_high(value: Array, factor: Any) -> Array:
     """The upper 32 bits of a product of uint32s."""
     factor = jnp.asarray(factor, jnp.uint32)

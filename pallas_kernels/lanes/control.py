@@ -1,7 +1,8 @@
 """Loops and branches."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -42,23 +43,30 @@ def warp_loop(count: int | Array, step: Callable[[Array], None]) -> None:
     while_any(lambda index: index < count, advance, spread(jnp.int32(0)))
 
 
-def take_turns(first: Array, stop: Any, stride: int, turn: Callable[[Array], None]) -> None:
-    """Call `turn` on each scalar of `range(first, stop, stride)`, where `first < stride`.
+@contextlib.contextmanager
+def lane_read_anew() -> Iterator[None]:
+    """For a loop's body: within this, the lane's number is read again in every step.
 
-    Every turn reads the lane's number anew. Otherwise the compiler computes all that follows from
-    it before the loop, which for a long body takes dozens of registers.
+    Otherwise the compiler computes all that follows from it before the loop, which for a long body
+    takes dozens of registers.
     """
+    lane = None
+    if not interpreted.value:
+        (lane,) = ptx.run("mov.u32 $0, %tid.x;", [lane_index()], [jnp.int32], pure=False)
+        lane &= LANES_PER_BLOCK - 1
+    token = lane_in_turn.set(lane)
+    try:
+        yield
+    finally:
+        lane_in_turn.reset(token)
 
+
+def take_turns(first: Array, stop: Any, stride: int, turn: Callable[[Array], None]) -> None:
+    """Call `turn` on each scalar of `range(first, stop, stride)`, where `first < stride`."""
+
+    @lane_read_anew()
     def step(index: Array, _: None) -> None:
-        lane = None
-        if not interpreted.value:
-            (lane,) = ptx.run("mov.u32 $0, %tid.x;", [lane_index()], [jnp.int32], pure=False)
-            lane &= LANES_PER_BLOCK - 1
-        token = lane_in_turn.set(lane)
-        try:
-            turn(first + index * stride)
-        finally:
-            lane_in_turn.reset(token)
+        turn(first + index * stride)
 
     loop(lax.div(stop - first + (stride - 1), jnp.int32(stride)), step, None)
 

@@ -15,7 +15,8 @@ from pallas_kernels.launch import LANES_PER_WARP, interpreted
 def shuffle(value: Array, source: Array) -> Array:
     """Read `value` from lane `source`, 0 to 31, of the same warp."""
     if interpreted.value:
-        return value[..., LANES_PER_WARP * warp_index() + source]
+        value, lane = jnp.broadcast_arrays(value, LANES_PER_WARP * warp_index() + source)
+        return jnp.take_along_axis(value, lane, axis=-1)
     shuffle = f"shfl.sync.idx.b32 $0, $1, $2, 31, {WHOLE_WARP};"
     return ptx.run(shuffle, [value, source], [value.dtype], pure=False)[0]
 

@@ -31,6 +31,11 @@ def estimator_benchmark():
     return workloads.estimator("tracked", "auto"), grid(64, num_prb=273), groups, filters()
 
 
+def default_estimator():
+    groups = GROUP.replace(num_prb=273, slot_number=np.zeros(64, int))
+    return nr.estimate_channel, grid(64, num_prb=273), groups
+
+
 def lone_layer():
     group = GROUP.replace(ports=(0,))
     return lambda rx_grid, filters: nr.estimate_channel(rx_grid, group, filters), grid(), filters()
@@ -44,7 +49,10 @@ def gradient():
 
 
 def schedule():
-    return nr.estimate_schedule, grid(1), nr.Schedule.from_groups([GROUP]), filters()
+    def both(rx_grid, schedule, filters):
+        return [nr.estimate_schedule(rx_grid, schedule, given) for given in (None, filters)]
+
+    return both, grid(1), nr.Schedule.from_groups([GROUP]), filters()
 
 
 def inverse():
@@ -119,6 +127,7 @@ def too_much_shared_memory():
 
 EVERY_KERNEL = [
     estimator_benchmark,
+    default_estimator,
     lone_layer,
     gradient,
     schedule,

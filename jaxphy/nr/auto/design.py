@@ -1,6 +1,5 @@
 """One layer's Wiener filter from its own pilots, in XLA, which defines it."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -22,12 +21,17 @@ from pallas_kernels.delay_profile import (
     NUM_TAPS,
     Cells,
     Findings,
+    Profile,
     Response,
     Snapshot,
     Windows,
 )
 
 _TINY = float(np.finfo(np.float32).tiny)
+_MACHINE = method.Machine(
+    totals=lambda *arrays: [jnp.broadcast_to(x.sum(), x.shape) for x in arrays],
+    inverse=jnp.reciprocal,
+)
 Reader = Callable[[Array, Array, Array], Complex64[Array, "snapshot tap"]]
 
 
@@ -56,23 +60,24 @@ def design_layer(
     index = jnp.arange(MAX_SNAPSHOTS, dtype=jnp.int32)
     snapshot = method.pick_snapshots(jnp.divmod, index, windows, num_antennas, num_positions)
     half = comb.pilots_per_prb // 2 * windows.size
-    count, float_half = snapshot.taken.sum(dtype=jnp.float32), half.astype(jnp.float32)
+    count, float_half = snapshot.count[0].astype(jnp.float32), half.astype(jnp.float32)
     folded, level = _normalised(_fold(read, comb, snapshot, half), 2 * float_half * count)
     rows = jnp.concatenate([folded.real, folded.imag])
     covariance = rows.T @ rows / count
 
     table = jnp.asarray(method.cell_table(comb.pair_spacing, comb.pilot_gap))
     cells, responses = Cells(*table[NUM_TAPS:]), _within(table[:NUM_TAPS], half)
-    periodogram = jnp.sum(responses * (covariance @ responses), axis=0)
+    lag_product = jnp.sum(method.lag_table(comb.pair_spacing, comb.pilot_gap) * covariance, (1, 2))
     limit = _noise_limit(folded, snapshot, float_half)
-    profile = method.learn(
-        cells,
-        comb.pair_spacing,
-        method.Evidence(count, float_half, periodogram, limit),
-        lambda powers, noise: _solve(covariance, responses, powers, noise, responses)[1],
-        lambda values: jnp.broadcast_to(values.sum(), values.shape),
-        functools.partial(lax.fori_loop, 0),
-    )
+    evidence = method.Evidence(count, float_half, lag_product, limit)
+    learner = method.Learner(_MACHINE, cells, comb.pair_spacing, evidence)
+
+    def improve(index: Array, old: Profile) -> Profile:
+        noise_var = method.SHARPENING * old.noise_var
+        _, response = _solve(covariance, responses, old.powers, noise_var, responses)
+        return learner.improve(index, old, response)
+
+    profile = lax.fori_loop(0, method.NUM_ROUNDS, improve, learner.start())
     own, noise_var = cells.own * profile.powers, profile.noise_var[0]
 
     def for_size(size: Array) -> tuple[Array, Array, Array]:
@@ -88,8 +93,7 @@ def design_layer(
     weights, error_var, kept = jax.vmap(for_size)(sizes)
     in_window = np.arange(NUM_OUTPUTS) < SUBCARRIERS_PER_PRB * windows.size
     means = (jnp.mean(x[0], where=in_window) for x in (kept, error_var))
-    found = method.findings_of(cells, profile._replace(noise_var=noise_var), *means, jnp.sum)
-    found = found._replace(power=found.power[0])
+    found = Findings(*(x[0] for x in method.findings_of(_MACHINE, cells, profile, *means)))
     variances = (variance * level**2 for variance in found[:3])
     return Design(weights, error_var * level**2, Findings(*variances, delay=found.delay))
 

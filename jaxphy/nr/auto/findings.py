@@ -32,13 +32,18 @@ def group_noise(found: Findings, layers: Layers, boost: Any, length: Any) -> Flo
     code, cdm_group, time_code, sequence = (x[:, None] == x[None, :] for x in layers[:4])
     neighbours = cdm_group & layers.in_use[None, :]
     # To a layer, one with another sequence is white noise. The receiver knows better.
-    known = boost * jnp.sum(jnp.where(neighbours & ~sequence, found.power[None, :], 0), axis=1)
+    known = boost * _add_layers(neighbours & ~sequence, found.power[None, :])
     white = boost * length * found.noise_var
     white = jnp.maximum(white - known, _LEAST_SHARE * white)
-    partner_listed = jnp.any(neighbours & sequence & time_code & ~code, axis=1)
-    unlisted = jnp.sum(found.other_power, where=layers.in_use & ~partner_listed)
-    count = jnp.maximum(layers.in_use.sum(dtype=jnp.float32), 1)
-    return jnp.sum(white, where=layers.in_use) / count + unlisted
+    partners = _add_layers(neighbours & sequence & time_code & ~code, jnp.float32(1))
+    unlisted = _add_layers(layers.in_use & (partners == 0), found.other_power)
+    count = jnp.maximum(_add_layers(layers.in_use, jnp.float32(1)), 1)
+    return _add_layers(layers.in_use, white) / count + unlisted
+
+
+def _add_layers(mask: Array, values: Array) -> Array:
+    """Over the last axis, in plain sums: XLA would launch a kernel for each reduction."""
+    return functools.reduce(jnp.add, jnp.unstack(jnp.where(mask, values, 0), axis=-1))
 
 
 def detected_ues(found: Findings, group: UeGroup, num_antennas: int) -> Bool[Array, " ue"]:

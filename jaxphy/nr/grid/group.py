@@ -1,5 +1,6 @@
 """A UE group: the layers that share the same PRBs and symbols."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -192,7 +193,9 @@ def split_ues(values: Array, group: UeGroup, axis: int) -> list[Array]:
 
 def sum_over_ues(values: Array, group: UeGroup) -> Array:
     """From `[layer, ...]` to `[ue, ...]`."""
-    return jnp.stack([part.sum(axis=0) for part in split_ues(values, group, axis=0)])
+    # Plain sums fuse with what follows, where a reduction would be a launch of its own.
+    parts = split_ues(values, group, axis=0)
+    return jnp.stack([functools.reduce(jnp.add, jnp.unstack(part)) for part in parts])
 
 
 def one_for_each_ue(name: str, values: Any, group: UeGroup) -> list[Any]:

@@ -38,6 +38,7 @@ def design_filters(plan: Plan, batch: launch.Shape, slot: Slot) -> Designs:
             batch=batch,
             num_blocks=plan.num_layers,
             shared=Scratch.buffers(),
+            approximate=True,
             name="design_filters",
         )
     )

@@ -12,7 +12,7 @@ from jax import Array, lax
 from pallas_kernels import delay_profile as method
 from pallas_kernels import lanes, launch
 from pallas_kernels.channel_estimation.design import matrices
-from pallas_kernels.channel_estimation.design.snapshots import join, take_snapshots, total
+from pallas_kernels.channel_estimation.design.snapshots import join, take_snapshots
 from pallas_kernels.channel_estimation.pilots import Layer
 from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan
 from pallas_kernels.delay_profile import (
@@ -23,24 +23,31 @@ from pallas_kernels.delay_profile import (
     NUM_OWN_CELLS,
     NUM_TAPS,
     Cells,
+    Profile,
     Response,
     Snapshot,
     Windows,
 )
+from pallas_kernels.sizes import ceil_div
 
 _MAX_LAG = launch.LANES_PER_BLOCK // 2 - 1  # in subcarriers
 
 
 class Constants(NamedTuple):
     cells: Any  # `cell_table`
+    lags: Any  # `lag_table`
     waves: Any  # [cell, lag, 2]: each own cell's correlation between subcarriers that far apart
 
     @classmethod
     def of(cls, plan: Plan, batch: launch.Shape) -> "Constants":
         delays = method.delay_of(np.arange(NUM_OWN_CELLS), plan.pair_spacing)
         waves = np.exp(-2j * np.pi * np.outer(delays, np.arange(_MAX_LAG + 1)))
-        cells = method.cell_table(plan.pair_spacing, plan.pilot_gap)
-        tables = cells, waves.astype(np.complex64).view(np.float32)
+        comb = plan.pair_spacing, plan.pilot_gap
+        tables = (
+            method.cell_table(*comb),
+            method.lag_table(*comb),
+            waves.astype(np.complex64).view(np.float32),
+        )
         return cls(*(lax.expand_dims(table, range(len(batch))) for table in tables))
 
 
@@ -64,11 +71,13 @@ class Scratch(NamedTuple):
     factor: Any
     powers: Any
     correlation: Any  # [lag, 2], from -_MAX_LAG on
+    partial_sums: Any
 
     @staticmethod
     def buffers() -> list[jax.ShapeDtypeStruct]:
         square = (NUM_TAPS, NUM_TAPS)
-        shapes = (2 * MAX_SNAPSHOTS, NUM_TAPS), square, square, square, (NUM_CELLS,), (128, 2)
+        small = (NUM_CELLS,), (2 * _MAX_LAG + 2, 2), (4, launch.WARPS_PER_BLOCK)
+        shapes = (2 * MAX_SNAPSHOTS, NUM_TAPS), square, square, square, *small
         return [jax.ShapeDtypeStruct((math.prod(shape),), jnp.float32) for shape in shapes]
 
 
@@ -81,57 +90,89 @@ class Job(NamedTuple):
     gain: Any  # what takes the boost off the pilots
 
 
+class _Progress(NamedTuple):
+    profile: Profile
+    kept: Array  # the mean power of the estimate,
+    lost: Array  # and of its error
+
+
 def design_layer(
     plan: Plan, slot: Any, job: Job, constants: Constants, designs: Designs, scratch: Scratch
 ) -> None:
-    lane = lanes.lane_index()
-    table = lanes.gather(constants.cells, NUM_CELLS * lanes.iota((NUM_TAPS + 4,)) + lane)
-    cells = Cells(*lanes.unstack(lanes.rearrange(lambda _, x: x[NUM_TAPS:], table)))
-    unmasked = lanes.rearrange(lambda _, x: x[:NUM_TAPS], table)
-    half = plan.pilots_per_prb // 2 * job.windows.size
-    taken = take_snapshots(plan, slot, job.layer, job.snapshot, half, scratch.rows)
-    matrices.gram(scratch.rows, 2 * MAX_SNAPSHOTS, 1 / taken.count, scratch.covariance)
-
-    responses = _within(unmasked, half)
-    periodogram = matrices.quadratic(scratch.covariance, responses)
-    profile = method.learn(
-        cells,
-        plan.pair_spacing,
-        method.Evidence(taken.count, half.astype(jnp.float32), periodogram, taken.noise_limit),
-        lambda powers, noise_var: _solve(scratch, responses, powers, noise_var, responses)[1],
-        total,
-        lanes.loop,
+    lane, totals = lanes.lane_index(), functools.partial(matrices.totals, scratch.partial_sums)
+    machine, count = (
+        method.Machine(totals, lanes.reciprocal),
+        job.snapshot.count.astype(jnp.float32),
     )
-    own_power = total(cells.own * profile.powers)
-    _correlate(constants, scratch, profile.powers)
-    output, part = launch.unravel(lane, (-1, 2))
-    variance = (taken.level * job.gain) * (taken.level * job.gain)
+    half = plan.pilots_per_prb // 2 * job.windows.size
+    table = lanes.gather(constants.cells, NUM_CELLS * lanes.iota((NUM_TAPS + 2,)) + lane)
+    *responses, delay, own = lanes.unstack(table)
+    cells = Cells(delay, own)
 
-    def for_size(index: Array, means: tuple[Array, Array]) -> tuple[Array, Array]:
-        size = job.windows.size + index * (job.windows.rest - job.windows.size)
+    level, noise_limit = take_snapshots(
+        plan, slot, job.layer, job.snapshot, half, scratch.rows, totals
+    )
+    matrices.gram(scratch.rows, 2 * MAX_SNAPSHOTS, lanes.reciprocal(count), scratch.covariance)
+    lag_product = totals(*_lag_terms(constants, scratch))
+    evidence = method.Evidence(count, half.astype(jnp.float32), lag_product, noise_limit)
+    learner = method.Learner(machine, cells, plan.pair_spacing, evidence)
+    variance = (level * job.gain) * (level * job.gain)
+
+    @lanes.lane_read_anew()
+    def solve_once(index: Array, old: _Progress) -> _Progress:
+        """A round of learning, or after those a filter. Fetching the code twice would cost more."""
+        learning, profile = index < method.NUM_ROUNDS, old.profile
+        which = jnp.maximum(index - method.NUM_ROUNDS, 0)
+        size = job.windows.size + which * (job.windows.rest - job.windows.size)
         half = plan.pilots_per_prb // 2 * size
-        wanted = _within(_wanted(plan, scratch, job.layer.comb_offset, size), half)
-        weights, parts = _solve(scratch, _within(unmasked, half), *profile[:2], wanted)
-        response = Response(*(lanes.warp_reduce(jnp.add, x, width=2) for x in parts))
-        error_var = method.error_of(own_power, profile.noise_var, taken.count, response)
+        in_window = _within(lanes.stack(responses), half)
 
-        place = job.number * designs.weights.shape[1] + index
-        _store_weights(designs, place, weights, half)
-        writer = (part == 0) & (output < NUM_OUTPUTS)
-        lanes.scatter(designs.error_var, NUM_OUTPUTS * place + output, error_var * variance, writer)
-        width = SUBCARRIERS_PER_PRB * size
-        counted = (part == 0) & (output < width) & (index == 0)
-        kept, lost = (
-            mean + total(jnp.where(counted, x, jnp.float32(0))) / width.astype(jnp.float32)
-            for mean, x in zip(means, (response.heard, error_var), strict=True)
+        def of_outputs() -> Array:
+            _correlate(constants, scratch, profile.powers)
+            return _within(_wanted(plan, scratch, job.layer.comb_offset, size), half)
+
+        wanted = lax.cond(learning, lambda: in_window, of_outputs)
+        noise_var = profile.noise_var * jnp.where(learning, jnp.float32(method.SHARPENING), 1)
+        weights, response = _solve(scratch, in_window, profile.powers, noise_var, wanted)
+
+        def write() -> _Progress:
+            lane = lanes.lane_index()
+            output, part = launch.unravel(lane, (-1, 2))
+            both = Response(*(lanes.warp_reduce(jnp.add, x, width=2) for x in response))
+            error_var = method.error_of(totals(own * profile.powers)[0], noise_var, count, both)
+            place = job.number * designs.weights.shape[1] + which
+            _store_weights(designs, place, weights, half)
+            writer = (part == 0) & (output < NUM_OUTPUTS)
+            lanes.scatter(
+                designs.error_var, NUM_OUTPUTS * place + output, error_var * variance, writer
+            )
+            width = SUBCARRIERS_PER_PRB * size
+            counted = (part == 0) & (output < width) & (which == 0)
+            share = lanes.reciprocal(width.astype(jnp.float32))
+            kept, lost = totals(
+                *(jnp.where(counted, share * x, 0) for x in (both.heard, error_var))
+            )
+            return _Progress(profile, old.kept + kept, old.lost + lost)
+
+        return lax.cond(
+            learning, lambda: old._replace(profile=learner.improve(index, profile, response)), write
         )
-        return kept, lost
 
     zero = lanes.spread(jnp.float32(0))
-    kept, lost = lanes.loop(job.num_sizes, for_size, (zero, zero))
-    *variances, delay = method.findings_of(cells, profile, kept, lost, total)
+    start = _Progress(learner.start(), zero, zero)
+    done = lanes.loop(method.NUM_ROUNDS + job.num_sizes, solve_once, start)
+    *variances, delay = method.findings_of(machine, cells, *done)
     found = [*(x * variance for x in variances), delay]
     lanes.scatter_vector(designs.findings, 4 * job.number, found, lane == 0)
+
+
+def _lag_terms(constants: Constants, scratch: Scratch) -> list[Array]:
+    """The lane's share of the two sums of `lag_table` times the covariance."""
+    size, lane = NUM_TAPS**2, lanes.lane_index()
+    entry = launch.LANES_PER_BLOCK * lanes.iota((ceil_div(size, launch.LANES_PER_BLOCK),)) + lane
+    covariance = lanes.gather(scratch.covariance, entry, entry < size)
+    tables = (lanes.gather(constants.lags, first + entry, entry < size) for first in (0, size))
+    return [matrices.dot(covariance, table) for table in tables]
 
 
 def _within(vector: Array, half: Array) -> Array:

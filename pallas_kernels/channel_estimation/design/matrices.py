@@ -9,17 +9,19 @@ from jax import Array
 
 from pallas_kernels import lanes, launch
 from pallas_kernels.delay_profile import LOADING, NUM_TAPS
+from pallas_kernels.sizes import ceil_div
 
 _VECTOR = 4
 _TILES = NUM_TAPS // _VECTOR
 
 
 def load(ref: Any, first: Any, count: int = NUM_TAPS, skip: int = 0) -> Array:
-    """`ref[first + skip : first + count]`, where `first` and `count` are multiples of 4."""
+    """`ref[first + skip : first + count]`, where `first` is a multiple of 4."""
     start = skip - skip % _VECTOR
-    index = first + start + _VECTOR * lanes.iota(((count - start) // _VECTOR,))
+    index = first + start + _VECTOR * lanes.iota((ceil_div(count - start, _VECTOR),))
+    wanted = slice(skip - start, count - start)
     parts = lanes.gather_vector(ref, index, _VECTOR)
-    return lanes.rearrange(lambda xp, *parts: xp.stack(parts, 1).ravel()[skip - start :], *parts)
+    return lanes.rearrange(lambda xp, *parts: xp.stack(parts, 1).ravel()[wanted], *parts)
 
 
 def store_row(rows: Any, row: Array, vector: Array) -> None:
@@ -28,8 +30,7 @@ def store_row(rows: Any, row: Array, vector: Array) -> None:
 
 
 def dot(first: Array, second: Array) -> Array:
-    # From the end, since a substitution finds its first element last.
-    return functools.reduce(operator.add, reversed(lanes.unstack(first * second)))
+    return lanes.fold(operator.add, first * second)
 
 
 def gram(rows: Any, num_rows: int, scale: Any, matrix: Any) -> None:
@@ -77,35 +78,45 @@ def quadratic(matrix: Any, vector: Array) -> Array:
 
 
 def solve(matrix: Any, noise_var: Array, factor: Any, wanted: Array) -> tuple[Array, Array]:
-    """Return x = C⁻¹·wanted and xᵀ·wanted, where C is the matrix with the noise added.
+    """Return x = C⁻¹·wanted and xᵀ·wanted, where C = L·D·Lᵀ is the matrix with the noise added.
 
     The first lanes each eliminate a row of C, and leave the columns of L·D in `factor`.
     """
     lane = lanes.lane_index()
-    row = load(matrix, NUM_TAPS * jnp.minimum(lane, NUM_TAPS - 1))
+    own_row = jnp.minimum(lane, NUM_TAPS - 1)
+    row = load(matrix, NUM_TAPS * own_row)
     row = jnp.where(lanes.iota((NUM_TAPS,)) == lane, row * (1 + LOADING) + noise_var, row)
 
     halfway, reciprocals, energy = [], [], lanes.spread(jnp.float32(0))
     for step in range(NUM_TAPS):
         own, first = _first(row), _first(wanted)
-        lanes.scatter(factor, NUM_TAPS * step + lane, own, lane < NUM_TAPS)
+        lanes.scatter(factor, NUM_TAPS * step + own_row, own, lane < NUM_TAPS)
         lanes.barrier()
         column = load(factor, NUM_TAPS * step, skip=step)
-        reciprocals.append(1 / jnp.maximum(_first(column), noise_var))
+        reciprocals.append(lanes.reciprocal(jnp.maximum(_first(column), noise_var)))
         halfway.append(first * reciprocals[-1])
         energy += first * halfway[-1]
         if step < NUM_TAPS - 1:
             row = _slice(row - own * reciprocals[-1] * column, 1, None)
             wanted = _slice(wanted - halfway[-1] * column, 1, None)
 
-    solution = lanes.stack(halfway[-1:])
+    solution = halfway[-1:]
     for step in reversed(range(NUM_TAPS - 1)):
-        below = load(factor, NUM_TAPS * step, skip=step + 1)
-        element = halfway[step] - reciprocals[step] * dot(below, solution)
-        solution = lanes.rearrange(
-            lambda xp, first, rest: xp.concatenate([first.reshape(1), rest]), element, solution
-        )
-    return solution, energy
+        # From the end, so that only the last product waits for the step before.
+        below = lanes.rearrange(lambda _, x: x[::-1], load(factor, NUM_TAPS * step, skip=step + 1))
+        solution.append(halfway[step] - reciprocals[step] * dot(below, lanes.stack(solution)))
+    return lanes.stack(solution[::-1]), energy
+
+
+def totals(partial_sums: Any, *values: Array) -> list[Array]:
+    """The sum of each of up to four values over the block's lanes."""
+    index = launch.WARPS_PER_BLOCK * lanes.iota((len(values),))
+    of_warp = lanes.warp_reduce(operator.add, lanes.stack(values))
+    lanes.barrier()
+    lanes.scatter(partial_sums, index + lanes.warp_index(), of_warp, lanes.lane_in_warp() == 0)
+    lanes.barrier()
+    of_warps = lanes.gather_vector(partial_sums, index, launch.WARPS_PER_BLOCK)
+    return lanes.unstack(functools.reduce(operator.add, of_warps))
 
 
 def _first(vector: Array) -> Array:

@@ -40,7 +40,9 @@ def design_schedule(capacity: Capacity, batch: launch.Shape, slot: ScheduledSlot
                 lanes.divide, lane, windows, plan.num_antennas, row.num_positions
             )
             snapshot = snapshot._replace(antenna=row.cell * plan.num_antennas + snapshot.antenna)
-            layer = read_layer(capacity, slot, group, layer_index, snapshot.position)
+            positions = lanes.unstack(lanes.iota((capacity.limits.max_positions,)))
+            at_each = [read_layer(capacity, slot, group, layer_index, at) for at in positions]
+            layer = at_each[0]._replace(positions=tuple(at.positions[0] for at in at_each))
             num_sizes = 1 + jnp.minimum(jnp.max(windows.rest), 1)
             job = Job(number, layer, windows, snapshot, num_sizes, unboost(plan, row))
             design_layer(plan, slot, job, constants, Designs(*refs[:3]), Scratch(*refs[3:]))
@@ -57,6 +59,7 @@ def design_schedule(capacity: Capacity, batch: launch.Shape, slot: ScheduledSlot
             batch=batch,
             num_blocks=num_layers,
             shared=Scratch.buffers(),
+            approximate=True,
             name="design_schedule",
         )
     )
