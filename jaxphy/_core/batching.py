@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.custom_batching import custom_vmap
 from jax.sharding import PartitionSpec as P
 
 from jaxphy._core import meshes
@@ -55,6 +56,17 @@ def share_batch(function: Callable[..., Result], **arguments: tuple[Any, Shape])
         return P(*(spec[axis] if size == batch[axis] else None for axis, size in axes))
 
     return meshes.on_each_device(function, mesh, tuple(map(own_spec, shapes)), P(*spec))(*values)
+
+
+@custom_vmap
+def any_entry(flag: jax.Array) -> jax.Array:
+    """Under `vmap`, one flag for the whole batch, so that a `lax.cond` on it stays a branch."""
+    return flag
+
+
+@any_entry.def_vmap
+def _any_of_batch(_: int, __: Any, flags: jax.Array) -> tuple[jax.Array, bool]:
+    return any_entry(flags.any()), False
 
 
 def _vmapped(

@@ -27,7 +27,7 @@ def bler(
     snr_db: Annotated[str, Option(help="FIRST:LAST:STEP, or a list such as 0,2.5,5.")] = "2:8:1.5",
     estimators: Annotated[
         str, Option(help="Those to compare.")
-    ] = "least_squares,mmse,adaptive,true",
+    ] = "least_squares,mmse,auto,adaptive,true",
     filters: Annotated[Path | None, Option(help="Saved filters to compare as well.")] = None,
     num_errors: Annotated[int, Option(min=1, help="A point ends at this many errors,")] = 50,
     max_slots: Annotated[int, Option(min=1, help="or after this many slots.")] = 200,
@@ -49,8 +49,8 @@ def bler(
     ] = None,
     transform_precoding: Annotated[bool, _in("Transmitter", "DFT-s-OFDM.")] = False,
     subcarrier_spacing_khz: Annotated[
-        float, _in("Transmitter", "Such as 15 or 30.", min=15, max=960)
-    ] = 30.0,
+        float | None, _in("Transmitter", "30, or that of --filters.", min=15, max=960)
+    ] = None,
     channel: Annotated[str, _in("Channel", "A fixed profile, or TDL-A to TDL-E.")] = "TDL-B100",
     delay_spread: Annotated[float | None, _in("Channel", "Of TDL-A to TDL-E, in seconds.")] = None,
     doppler: Annotated[float, _in("Channel", "The largest Doppler shift, in Hz.")] = 100.0,
@@ -138,7 +138,7 @@ def bler(
                 max_slots=max_slots,
                 batch_size=batch_size,
                 known_noise=known_noise,
-                subcarrier_spacing=1e3 * subcarrier_spacing_khz,
+                subcarrier_spacing=subcarrier_spacing_khz and 1e3 * subcarrier_spacing_khz,
                 callback=keep,
                 resume=results.curves,
                 equalizer=equalizer,

@@ -14,7 +14,7 @@ __all__ = ["Plan", "Slot", "Tables", "design_and_estimate", "estimate"]
 
 
 def estimate(plan: Plan, slot: Slot, tables: Tables) -> tuple[Array, ...]:
-    """Return one group's estimate, its delay in seconds and whether its schedule is valid."""
+    """Return one group's estimate, its delay in seconds, whether it is valid, and the spacing."""
 
     def run(batch: launch.Shape, slot: Slot, tables: Tables) -> tuple[Array, ...]:
         partial_sums = sum_lag_products(plan, batch, slot) if plan.tracked else None
@@ -28,7 +28,7 @@ def design_and_estimate(plan: Plan, slot: Slot) -> tuple[Any, ...]:
 
     def run(batch: launch.Shape, slot: Slot) -> tuple[Array, ...]:
         designs = design_filters(plan, batch, slot)
-        h, _, valid = filter_pilots(plan, batch, slot, designs)
+        h, _, valid, _ = filter_pilots(plan, batch, slot, designs)
         return h, designs.error_var, designs.findings, valid
 
     return launch.batchable(run)(slot)

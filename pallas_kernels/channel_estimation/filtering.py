@@ -44,7 +44,10 @@ def filter_pilots(
     tables: Tables | Designs,
     partial_sums: Array | None = None,
 ) -> tuple[Array, ...]:
-    """Return the estimate, the delay of `Tables` in seconds, and whether the group is valid."""
+    """Return the estimate, the delay in seconds, whether the group is valid, and the spacing.
+
+    Only `Tables` give a delay and a spacing. XLA would take a launch to repeat the spacing.
+    """
     if plan.prg_size:
         strips, num_strips = None, count_precoded_strips(*_precoding(plan))
     else:
@@ -63,6 +66,7 @@ def filter_pilots(
             jax.ShapeDtypeStruct(shape, jnp.complex64),
             jax.ShapeDtypeStruct((), jnp.float32),
             jax.ShapeDtypeStruct((), jnp.bool_),
+            jax.ShapeDtypeStruct((), jnp.float32),
         ],
         batch=batch,
         num_blocks=split.num_blocks,
@@ -146,6 +150,7 @@ def _filter_block(
     h: Any,
     delay: Any,
     valid: Any,
+    spacing: Any,
 ) -> None:
     task = split.task(block)
     layer = read_layer(plan, slot, task.layer)
@@ -167,5 +172,7 @@ def _filter_block(
         first_lane = lanes.lane_index() == 0
         lanes.scatter(delay, 0, delay_seconds(tables, slope) * nan_unless(group_valid), first_lane)
         lanes.scatter(valid, 0, group_valid, first_lane)
+        if isinstance(tables, Tables):
+            lanes.scatter(spacing, 0, lanes.gather(tables.subcarrier_spacing, 0), first_lane)
 
     lax.cond(block == 0, report, lambda: None)

@@ -9,13 +9,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Float32
 
 from jaxphy.nr.adaptive.model import Model
-from jaxphy.nr.adaptive.motion import DOPPLERS, Motion, mode_basis, motion
 from jaxphy.nr.adaptive.observation import Observation
 from jaxphy.nr.adaptive.wiener import Posterior, apply_real
+from jaxphy.nr.estimation.motion import DOPPLERS, LOG_PRIOR, Motion, mode_basis, motion
 
 _LOG_DOPPLERS = np.log(DOPPLERS).astype(np.float32)
 # Priors, in turns per symbol.
-_COMMON_DOPPLER = 0.01  # 280 Hz at 30 kHz. Faster channels are less likely.
 _IN_TUNE = 0.9  # the chance that a UE has no frequency offset
 _OFFSET_SPREAD = 0.02  # of the others
 _DOUBT = 1.0  # The slope's old power counts as this many values against the slot's.
@@ -66,8 +65,7 @@ def likely_speed(
 
     snrs = (snr / old_powers[:, 1:])[:, None] * motion_tables(observation).powers[:, :, 1:]
     costs = count[:, None] * (jnp.log1p(snrs) - power[:, None] * snrs / (1 + snrs))
-    log_prior = -jnp.log1p((DOPPLERS.astype(np.float32) / _COMMON_DOPPLER) ** 2)
-    weights = jax.nn.softmax(log_prior - costs.sum(-1))
+    weights = jax.nn.softmax(LOG_PRIOR - costs.sum(-1))
     mean_snr = jnp.expm1(jnp.sum(weights[..., None] * jnp.log1p(snrs), axis=1))
     log_doppler = jnp.sum(weights * _LOG_DOPPLERS, axis=-1)
 

@@ -52,6 +52,7 @@ class AdaptiveEstimate(Struct):
     tap_delays: Float32[Array, "... ue tap"]
     tap_powers: Float32[Array, "... ue tap"]
     valid: Bool[Array, "..."]
+    subcarrier_spacing: Float32[Array, "..."]
 
 
 def estimate_adaptive(
@@ -60,6 +61,7 @@ def estimate_adaptive(
     subcarrier_spacing: ArrayLike = 30e3,
     grid_start_prb: ArrayLike = 0,
     *,
+    expected_frequency_offset: ArrayLike = 0.0,
     implementation: Implementation = "auto",
 ) -> AdaptiveEstimate:
     """Estimate the channel on all 14 symbols, with statistics learned from the slot itself.
@@ -140,4 +142,5 @@ def _estimate(
         tap_delays=delays / spacing,
         tap_powers=powers * without_boost**2,
         valid=valid,
+        subcarrier_spacing=spacing,
     )

@@ -71,10 +71,15 @@ def whiten(
     level = lax.stop_gradient(jnp.trace(total, axis1=1, axis2=2).real / num_antennas)
 
     unit = 1 / jnp.maximum(level, rules.TINY)[:, None, None]
-    factor = lax.linalg.cholesky(total * unit + num_antennas / 2 * rules.RESOLUTION * identity)
-    whitening = lax.linalg.triangular_solve(
-        factor, jnp.broadcast_to(identity, factor.shape), left_side=True, lower=True
-    )
+    whitening = whitening_of(total * unit)
     gain = squared_magnitude(whitening).sum(axis=(1, 2)) / num_antennas
     noise = level[:, None] + (errors - mean_error[:, None]) * gain[:, None]
     return jnp.maximum(noise, 0).reshape(error_var.shape), whitening
+
+
+def whitening_of(covariance: Complex64[Array, "prb antenna antenna"]) -> Array:
+    """The inverse Cholesky factors of covariances of about unit power, and of any rank."""
+    size = covariance.shape[-1]
+    identity = jnp.broadcast_to(np.eye(size, dtype=np.complex64), covariance.shape)
+    factor = lax.linalg.cholesky(covariance + size / 2 * rules.RESOLUTION * identity)
+    return lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)

@@ -1,7 +1,6 @@
 """Noise and interference, from what an estimate leaves unexplained on the DM-RS."""
 
 import functools
-from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +9,10 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Complex64, Float32
 
-from jaxphy._core import checks
 from jaxphy._core.batching import common_batch_shape, map_batch_axes
 from jaxphy._core.phasors import squared_magnitude
 from jaxphy._core.struct import Struct
+from jaxphy.nr.detection.covariance import Shrinkage, check_shrinkage, shrink
 from jaxphy.nr.estimation.interpolation import check_estimate, on_symbols
 from jaxphy.nr.grid.elements import subcarriers_without_data
 from jaxphy.nr.grid.group import UeGroup
@@ -22,7 +21,6 @@ from jaxphy.nr.grid.pilots import dmrs_grid
 from jaxphy.nr.grid.received import cut_allocation
 from pallas_kernels.equalizer.rules import TINY
 
-Shrinkage = Literal["rblw", "oas"] | None
 Samples = Complex64[Array, "prb antenna symbol subcarrier"]
 
 
@@ -43,7 +41,7 @@ def measure_noise(
     h: ArrayLike,
     group: UeGroup,
     *,
-    shrinkage: Shrinkage = "rblw",
+    shrinkage: Shrinkage = "iterated",
     grid_start_prb: ArrayLike = 0,
 ) -> Noise:
     """Measure what remains of the DM-RS symbols without the pilots that `h` predicts.
@@ -55,17 +53,17 @@ def measure_noise(
         rx_grid, group, grid_start_prb: As in `estimate_channel`.
         h: `[..., antenna, layer, position or 14, subcarrier]`.
         shrinkage: How far to pull each covariance towards white, as it has few samples: "rblw"
-            (Rao–Blackwell Ledoit–Wolf), "oas" (oracle-approximating) or None.
+            (Rao–Blackwell Ledoit–Wolf), "oas" (oracle-approximating) or None. "iterated" repeats
+            "rblw" towards its own result, so that a strong interferer does not raise the floor.
     """
-    if shrinkage is not None:
-        checks.choice("shrinkage", shrinkage, ("rblw", "oas"))
+    check_shrinkage(shrinkage)
     allocation = cut_allocation(rx_grid, group, grid_start_prb=grid_start_prb)
     estimate = check_estimate(h, group, num_antennas=allocation.shape[-3])
-    return _measure_batch(allocation, estimate, group, shrinkage)
+    return measure_allocation(allocation, estimate, group, shrinkage)
 
 
 @functools.partial(jax.jit, static_argnames="shrinkage")
-def _measure_batch(allocation: Array, h: Array, group: UeGroup, shrinkage: Shrinkage) -> Noise:
+def measure_allocation(allocation: Array, h: Array, group: UeGroup, shrinkage: Shrinkage) -> Noise:
     return map_batch_axes(
         functools.partial(_measure, shrinkage),
         rx_grid=(allocation, allocation.shape[:-3]),
@@ -79,8 +77,17 @@ def _measure(shrinkage: Shrinkage, allocation: Array, h: Array, group: UeGroup) 
     samples = residual.reshape(group.num_prb, len(allocation), -1)
     covariance = jnp.mean(samples[:, :, None] * samples[:, None].conj(), axis=-1)
     if shrinkage and len(allocation) > 1:
-        covariance = _shrink(covariance, samples.shape[-1], shrinkage)
+        covariance = shrink(covariance, samples.shape[-1], shrinkage)
     return Noise(squared_magnitude(samples).mean(), covariance)
+
+
+def wideband_covariance(allocation: Array, h: Array, group: UeGroup) -> tuple[Array, int]:
+    """The residual's over all PRBs, at unit power, and the number of its samples."""
+    residual = pilot_samples(allocation, group) - expected_pilots(h, group)
+    samples = lax.stop_gradient(residual.swapaxes(0, 1).reshape(len(allocation), -1))
+    covariance = jnp.mean(samples[:, None] * samples[None].conj(), axis=-1)
+    unit = 1 / jnp.maximum(squared_magnitude(samples).mean(), TINY)
+    return covariance * unit.astype(jnp.complex64), samples.shape[-1]
 
 
 def pilot_samples(allocation: Array, group: UeGroup) -> Samples:
@@ -99,23 +106,6 @@ def _by_prb(symbols: Array, group: UeGroup) -> Samples:
     if len(kept := subcarriers_without_data(group.dmrs)) < SUBCARRIERS_PER_PRB:
         by_prb = by_prb[..., kept]
     return by_prb.transpose(2, 0, 1, 3)
-
-
-@jax.numpy_rank_promotion("allow")
-@jax.numpy_dtype_promotion("standard")
-def _shrink(covariance: Array, num_samples: int, shrinkage: Any) -> Array:
-    size, n = covariance.shape[-1], num_samples
-    mean_power = jnp.trace(covariance, axis1=1, axis2=2).real[:, None, None] / size
-    departure = covariance - mean_power * np.eye(size, dtype=np.float32)
-
-    # The weight is a ratio of fourth powers, which need a unit to stay in float32's range.
-    unit = lax.stop_gradient(1 / jnp.maximum(mean_power, TINY))
-    spread = squared_magnitude(departure * unit).sum(axis=(1, 2), keepdims=True)
-    trace_squared = (size * mean_power * unit) ** 2
-    trace_of_square = spread + trace_squared / size
-    share, count = ((n - 2) / n, n + 2) if shrinkage == "rblw" else (1 - 2 / size, n + 1 - 2 / size)
-    wanted = share * trace_of_square + trace_squared
-    return covariance - departure * (wanted / jnp.maximum(jnp.maximum(count * spread, wanted), 1))
 
 
 def scale_noise(noise: Noise, variance: Array) -> Noise:

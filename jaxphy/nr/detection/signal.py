@@ -1,89 +1,119 @@
-"""Each UE's power, frequency offset and timing, from its channel estimate."""
+"""Each UE's power, frequency offset and timing, from its channel."""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float32
+from jaxtyping import Array, Bool, Float32
 
 from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.phasors import squared_magnitude, turns_of
 from jaxphy._core.struct import Struct
 from jaxphy.nr.estimation.filters import check_subcarrier_spacing
-from jaxphy.nr.estimation.interpolation import check_estimate, on_symbols
-from jaxphy.nr.grid.group import UeGroup, check_group, split_ues
+from jaxphy.nr.estimation.interpolation import check_estimate, check_rotation, on_symbols
+from jaxphy.nr.estimation.rotation import measure_rotation
+from jaxphy.nr.grid.group import UeGroup, check_group, sum_over_ues
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOL_PERIOD
 
 
 class Signal(Struct):
-    """The result of `measure_signal`, for each UE.
+    """What `channel_state` and `measure_signal` find of each UE.
 
     Attributes:
-        rsrp: The power on one element at one antenna, summed over the UE's layers. It
-            includes the noise in the estimate, so it reads high below an SINR of about 0 dB.
+        rsrp: The power on one element at one antenna, summed over the UE's layers.
         sinr_db: That over the noise, before equalisation.
-        frequency_offset: In Hz, or 0 with one DM-RS position. It wraps where neighbouring
-            positions are half a turn apart.
+        frequency_offset: In Hz. With one DM-RS position it is the expected one.
         timing_advance: The mean delay in seconds. Positive is late.
+        detected: Whether the UE's pilots stand out from the noise, as in `AutoEstimate`. If not,
+            the timing advance is 0 and the frequency offset is the expected one.
     """
 
     rsrp: Float32[Array, "... ue"]
     sinr_db: Float32[Array, "... ue"]
     frequency_offset: Float32[Array, "... ue"]
     timing_advance: Float32[Array, "... ue"]
+    detected: Bool[Array, "... ue"]
+
+
+class Reading(NamedTuple):
+    """`Signal` before it has units."""
+
+    rsrp: Array
+    rotation: Array  # in turns per symbol
+    slope: Array  # in turns per subcarrier
+    detected: Array
 
 
 def measure_signal(
-    h: ArrayLike, group: UeGroup, noise_var: ArrayLike, *, subcarrier_spacing: ArrayLike = 30e3
+    h: ArrayLike,
+    group: UeGroup,
+    noise_var: ArrayLike,
+    *,
+    subcarrier_spacing: ArrayLike = 30e3,
+    expected_frequency_offset: ArrayLike = 0.0,
 ) -> Signal:
-    """Measure each UE at the DM-RS positions. Leading axes broadcast together.
+    """Measure each UE's channel at the DM-RS positions. Leading axes broadcast together.
+
+    `h` is taken to be exact, so any power in it counts as a UE's. To measure a received slot,
+    noise and all, use the `signal` of `channel_state` or `receive`.
 
     Args:
         h: `[..., antenna, layer, position or 14, subcarrier]`.
         group: The allocation.
         noise_var: `[...]`, for the SINR.
         subcarrier_spacing: In Hz.
+        expected_frequency_offset: As in `channel_state`.
     """
     check_group(group)
     noise = checks.variances("noise_var", noise_var)
     spacing = check_subcarrier_spacing(subcarrier_spacing)
-    return _measure_batch(check_estimate(h, group), group, noise, spacing)
-
-
-@jax.jit
-def _measure_batch(h: Array, group: UeGroup, noise_var: Array, spacing: Array) -> Signal:
-    return map_batch_axes(
-        _measure,
-        h=(h, h.shape[:-4]),
-        group=(group, group.batch_shape),
-        noise_var=(noise_var, noise_var.shape),
-        subcarrier_spacing=(spacing, spacing.shape),
+    expected = check_rotation(
+        "expected_frequency_offset", expected_frequency_offset, group, spacing
+    )
+    return with_units(
+        _read_batch(check_estimate(h, group), group, expected), noise, spacing, expected
     )
 
 
-def _measure(h: Array, group: UeGroup, noise_var: Array, spacing: Array) -> Signal:
-    def of_each_ue(products: Array) -> Array:
-        """`[antenna, layer, position, ...]` to `[ue, position]`."""
-        means = products.mean(axis=(0, *range(3, products.ndim)))
-        return jnp.stack([part.sum(axis=0) for part in split_ues(means, group, axis=0)])
+@jax.jit
+def _read_batch(h: Array, group: UeGroup, expected: Array) -> Reading:
+    return map_batch_axes(
+        read_channel,
+        h=(h, h.shape[:-4]),
+        group=(group, group.batch_shape),
+        expected_frequency_offset=(expected, expected.shape[:-1]),
+    )
 
-    positions = group.dmrs.positions
-    h = on_symbols(h, positions, group)
-    spacing = jnp.where(spacing > 0, spacing, jnp.nan)
-    rsrp = of_each_ue(squared_magnitude(h)).mean(axis=1)
 
+def read_channel(h: Array, group: UeGroup, expected: Float32[Array, " ue"]) -> Reading:
+    h = on_symbols(h, group.dmrs.positions, group)
+    rsrp = sum_over_ues(squared_magnitude(h).mean(axis=(0, 2, 3)), group)
     # Pairs stay within a PRB, as a precoder may change between two.
     by_prb = h.reshape(*h.shape[:-1], -1, SUBCARRIERS_PER_PRB)
-    slope = turns_of(of_each_ue(by_prb[..., 1:] * by_prb[..., :-1].conj()).sum(axis=1))
+    steps = jnp.mean(by_prb[..., :-1] * by_prb[..., 1:].conj(), axis=(0, 2, 3, 4))
+    slope = turns_of(sum_over_ues(steps, group))
+    return Reading(rsrp, measure_rotation(h, group, expected), slope, detected=rsrp > 0)
 
-    per_symbol = 0 * rsrp
-    if len(positions) > 1:
-        between = turns_of(of_each_ue(h[:, :, 1:] * h[:, :, :-1].conj()))
-        per_symbol = jnp.mean(between / np.diff(positions).astype(np.float32)[None], axis=1)
-    return Signal(
-        rsrp=rsrp,
-        sinr_db=10 * (jnp.log10(rsrp) - jnp.log10(noise_var)),
-        frequency_offset=per_symbol * spacing / SYMBOL_PERIOD,
-        timing_advance=-slope / spacing,
+
+@jax.jit
+def with_units(reading: Reading, noise_var: Array, spacing: Array, expected: Array) -> Signal:
+    def convert(reading: Reading, noise_var: Array, spacing: Array, expected: Array) -> Signal:
+        rsrp, rotation, slope, detected = reading
+        spacing, absent = jnp.where(spacing > 0, spacing, jnp.nan), ~detected & ~jnp.isnan(rsrp)
+        return Signal(
+            rsrp=rsrp,
+            sinr_db=10 * (jnp.log10(rsrp) - jnp.log10(noise_var)),
+            frequency_offset=jnp.where(absent, expected, rotation) * spacing / SYMBOL_PERIOD,
+            timing_advance=jnp.where(absent, 0, slope) / spacing,
+            detected=detected,
+        )
+
+    return map_batch_axes(
+        convert,
+        h=(reading, reading.rsrp.shape[:-1]),
+        noise_var=(noise_var, noise_var.shape),
+        subcarrier_spacing=(spacing, spacing.shape),
+        expected_frequency_offset=(expected, expected.shape[:-1]),
     )

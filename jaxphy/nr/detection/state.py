@@ -1,24 +1,45 @@
 """From any channel estimator to all that an equaliser needs."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Complex64, Float32
 
 from jaxphy._core import checks
+from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.dispatch import Implementation, check_implementation
 from jaxphy._core.struct import Struct
+from jaxphy.nr.adaptive.estimate import AdaptiveEstimate
+from jaxphy.nr.auto.estimate import AutoEstimate
+from jaxphy.nr.detection.covariance import Shrinkage, check_shrinkage
 from jaxphy.nr.detection.equalizer import check_error_var
-from jaxphy.nr.detection.estimators import Estimate, Estimator, as_function
-from jaxphy.nr.detection.noise import Shrinkage, measure_noise, scale_noise
+from jaxphy.nr.detection.estimators import (
+    AUTO,
+    Estimate,
+    Estimator,
+    as_function,
+    filters_of,
+    is_finished,
+    is_named,
+    spacing_for,
+)
+from jaxphy.nr.detection.noise import measure_allocation, scale_noise
 from jaxphy.nr.detection.probing import probe
-from jaxphy.nr.detection.signal import Signal, measure_signal
-from jaxphy.nr.estimation.filters import check_subcarrier_spacing
-from jaxphy.nr.estimation.interpolation import check_estimate, interpolate_time
+from jaxphy.nr.detection.signal import Signal, with_units
+from jaxphy.nr.detection.sounding import Sounding, sound
+from jaxphy.nr.estimation.interpolation import (
+    check_estimate,
+    check_rotation,
+    interpolate_time,
+    interpolate_turning,
+)
+from jaxphy.nr.estimation.mmse import ChannelEstimate
+from jaxphy.nr.estimation.smoothing import smooth_time
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
-from jaxphy.nr.grid.received import check_slot, grid_shape
+from jaxphy.nr.grid.received import check_slot, grid_shape, paste_allocation
 
 
 class ChannelState(Struct):
@@ -30,7 +51,9 @@ class ChannelState(Struct):
             the estimator cannot follow, and `error_var` does not.
         error_var: The expected `abs(h - truth) ** 2`. Any of its last four axes may be 1.
         covariance: Of noise and interference, in each PRB.
-        signal: Each UE's power, frequency offset and timing.
+        signal: Each UE's power, frequency offset and timing, and whether it was detected.
+        allocation: The grid to equalise: the group's subcarriers, without the leakage between
+            them that a frequency offset causes.
     """
 
     h: Complex64[Array, "... antenna layer 14 subcarrier"]
@@ -38,17 +61,34 @@ class ChannelState(Struct):
     error_var: Float32[Array, "... _ _ _ _"]
     covariance: Complex64[Array, "... prb antenna antenna"]
     signal: Signal
+    allocation: Complex64[Array, "... antenna 14 subcarrier"] | None = None
+
+
+class SoundedSlot(NamedTuple):
+    """A checked slot, and all that is known of it before an estimator is chosen."""
+
+    rx_grid: Array
+    group: UeGroup
+    grid_start_prb: Array
+    sounding: Sounding
+    spacing: Array
+    follows_spacing: bool  # whether a function's result may still tell the spacing
+    expected_offset: Any  # in Hz
+    follows_offset: bool
+    shrinkage: Shrinkage
+    implementation: Implementation
 
 
 def channel_state(
     rx_grid: ArrayLike,
     group: UeGroup,
-    estimator: Estimator = "mmse",
+    estimator: Estimator = "auto",
     *,
     noise_var: ArrayLike | None = None,
-    shrinkage: Shrinkage = "rblw",
+    shrinkage: Shrinkage = "iterated",
     correct_frequency_offset: bool = True,
-    subcarrier_spacing: ArrayLike = 30e3,
+    expected_frequency_offset: ArrayLike | None = None,
+    subcarrier_spacing: ArrayLike | None = None,
     grid_start_prb: ArrayLike = 0,
     implementation: Implementation = "auto",
 ) -> ChannelState:
@@ -57,7 +97,8 @@ def channel_state(
     Args:
         rx_grid, group, grid_start_prb: As in `estimate_channel`.
         estimator: One of
-            - "least_squares", "mmse" (cuPHY's filters) or "adaptive";
+            - "auto" (`estimate_channel` without filters), "least_squares", "mmse" (cuPHY's
+              filters) or "adaptive";
             - `Filters`, for `estimate_channel`;
             - a function `(rx_grid, group)`, which also gets `grid_start_prb=` unless that is 0. It
               returns `[..., antenna, layer, position or 14, subcarrier]`, or an object with that
@@ -66,41 +107,137 @@ def channel_state(
             - such an array or object itself. Without variances it counts as the true channel.
         noise_var: `[...]`, if you know it. None measures it.
         shrinkage: As in `measure_noise`.
-        correct_frequency_offset: Whether to follow each UE's rotation between DM-RS positions.
-        subcarrier_spacing: In Hz.
+        correct_frequency_offset: Whether to follow each UE's rotation between DM-RS positions,
+            and to undo its leakage between subcarriers.
+        expected_frequency_offset: In Hz, one value or `[..., ue]`, such as that of an earlier
+            slot. The offset is measured about it; None is 0.
+        subcarrier_spacing: In Hz. None is that of the estimator or its result, or else 30e3.
         implementation: That of the named estimators, and of `Filters`.
     """
+    slot = sound_slot(
+        rx_grid,
+        group,
+        estimator,
+        shrinkage=shrinkage,
+        correct_frequency_offset=correct_frequency_offset,
+        expected_frequency_offset=expected_frequency_offset,
+        subcarrier_spacing=subcarrier_spacing,
+        grid_start_prb=grid_start_prb,
+        implementation=implementation,
+    )
+    return complete_state(slot, estimator, noise_var)
+
+
+def sound_slot(
+    rx_grid: ArrayLike,
+    group: UeGroup,
+    estimator: Estimator,
+    *,
+    shrinkage: Shrinkage = "iterated",
+    correct_frequency_offset: bool = True,
+    expected_frequency_offset: ArrayLike | None = None,
+    subcarrier_spacing: ArrayLike | None = None,
+    grid_start_prb: ArrayLike = 0,
+    implementation: Implementation = "auto",
+) -> SoundedSlot:
     check_implementation(implementation)
-    follows_offset = checks.flag("correct_frequency_offset", correct_frequency_offset)
+    check_shrinkage(shrinkage)
+    follows = checks.flag("correct_frequency_offset", correct_frequency_offset)
     rx_grid, start = check_slot(rx_grid, group, grid_start_prb)
-    spacing = check_subcarrier_spacing(subcarrier_spacing)
-    function = as_function(estimator, group, start, spacing, implementation)
+    true_h = None
+    if is_finished(estimator) and not isinstance(estimator, ChannelEstimate):
+        h, *variances = _checked(estimator, rx_grid, group)
+        true_h = h if all(variance is None for variance in variances) else None
 
-    def checked(result: Any) -> Estimate:
-        if isinstance(result, tuple | dict) and not hasattr(result, "h"):
-            raise ValueError(
-                "an estimator must return an array, or an object with the attribute h and perhaps "
-                f"noise_var and error_var, such as a SimpleNamespace, got {type(result).__name__}"
-            )
-        estimate = Estimate.of(result)
-        h = check_estimate(estimate.h, group, grid_shape(rx_grid)[-3], "the estimator's h")
-        return estimate._replace(h=jnp.asarray(h))
+    spacing = spacing_for(estimator, subcarrier_spacing)
+    offset = 0.0 if expected_frequency_offset is None else expected_frequency_offset
+    offset = checks.reals("expected_frequency_offset", offset)
+    expected = check_rotation("expected_frequency_offset", offset, group, spacing)
+    sounding = sound(
+        rx_grid, group, start, expected, true_h, retune=follows, implementation=implementation
+    )
+    unsettled = subcarrier_spacing is None and callable(estimator) and filters_of(estimator) is None
+    if unsettled and expected_frequency_offset is not None:
+        raise ValueError(
+            "expected_frequency_offset is in Hz, so beside an estimator that is a function it "
+            "needs subcarrier_spacing"
+        )
+    settings = spacing, unsettled, offset, follows, shrinkage, implementation
+    return SoundedSlot(rx_grid, group, start, sounding, *settings)
 
-    h, error_var, reported = checked(function(rx_grid) if function else estimator)
-    variance: Any = reported if noise_var is None else noise_var
-    if variance is not None:
-        variance = checks.variances("noise_var", variance)
-    if function and reported is None:
-        probed = probe(lambda grid: checked(function(grid)).h, rx_grid, h, group, start, variance)
-        variance = probed.noise_var
-        error_var = probed.error_var if error_var is None else error_var
 
-    noise = measure_noise(rx_grid, h, group, shrinkage=shrinkage, grid_start_prb=start)
+def complete_state(slot: SoundedSlot, estimator: Estimator, noise_var: Any) -> ChannelState:
+    group, (allocation, _, _, reading) = slot.group, slot.sounding
+    known = None if noise_var is None else checks.variances("noise_var", noise_var)
+    result, (h, error_var, variance) = _run(slot, estimator, known)
+
+    noise = measure_allocation(allocation, h, group, slot.shrinkage)
+    if known is None and isinstance(result, AutoEstimate | AdaptiveEstimate):
+        # They do not look at the CDM groups that no listed layer uses.
+        variance = jnp.maximum(*jnp.broadcast_arrays(variance, noise.noise_var))
     noise = noise if variance is None else scale_noise(noise, variance)
-    signal = measure_signal(h, group, noise.noise_var, subcarrier_spacing=spacing)
-    if h.shape[-2] != SYMBOLS_PER_SLOT:
-        offset = signal.frequency_offset if follows_offset else None
-        h = interpolate_time(h, group, frequency_offset=offset, subcarrier_spacing=spacing)
+
+    spacing = getattr(result, "subcarrier_spacing", None) if slot.follows_spacing else None
+    spacing = slot.spacing if spacing is None else spacing_for(None, spacing)
+    expected = check_rotation("expected_frequency_offset", slot.expected_offset, group, spacing)
+    signal = with_units(reading, noise.noise_var, spacing, expected)
+
+    if isinstance(result, AutoEstimate):
+        rotation = reading.rotation if slot.follows_offset else 0 * reading.rotation
+        h, error_var = _smooth_batch(h, error_var, rotation, group)
+    elif h.shape[-2] != SYMBOLS_PER_SLOT and slot.follows_offset:
+        h = interpolate_turning(h, group, reading.rotation)
+    elif h.shape[-2] != SYMBOLS_PER_SLOT:
+        h = interpolate_time(h, group)
     errors = check_error_var(0.0 if error_var is None else error_var, h.shape)
     errors = jnp.broadcast_to(errors, noise.noise_var.shape + errors.shape[-4:])
-    return ChannelState(h, noise.noise_var, errors, noise.covariance, signal)
+    return ChannelState(h, noise.noise_var, errors, noise.covariance, signal, allocation)
+
+
+def _run(slot: SoundedSlot, estimator: Estimator, noise_var: Array | None) -> tuple[Any, Estimate]:
+    """The estimator's own result, and its estimate with the variances that can be had."""
+    rx_grid, group, start, sounding = slot[:4]
+    function, result = None, sounding.estimate if is_named(estimator, AUTO) else estimator
+    if not is_finished(result):
+        rx_grid = paste_allocation(rx_grid, sounding.allocation, group, start, sounding.retuned)
+        function = as_function(
+            estimator, group, start, slot.spacing, slot.expected_offset, slot.implementation
+        )
+        result = function(rx_grid)
+
+    h, error_var, reported = _checked(result, rx_grid, group)
+    if noise_var is None and reported is not None:
+        noise_var = checks.variances("noise_var", reported)
+    if function and reported is None:
+        noise_var, probed = probe(
+            lambda grid: _checked(function(grid), grid, group).h,
+            rx_grid,
+            h,
+            group,
+            start,
+            noise_var,
+        )
+        error_var = probed if error_var is None else error_var
+    return result, Estimate(h, error_var, noise_var)
+
+
+def _checked(result: Any, rx_grid: Array, group: UeGroup) -> Estimate:
+    if isinstance(result, tuple | dict) and not hasattr(result, "h"):
+        raise ValueError(
+            "an estimator must return an array, or an object with the attribute h and perhaps "
+            f"noise_var and error_var, such as a SimpleNamespace, got {type(result).__name__}"
+        )
+    estimate = Estimate.of(result)
+    h = check_estimate(estimate.h, group, grid_shape(rx_grid)[-3], "the estimator's h")
+    return estimate._replace(h=jnp.asarray(h))
+
+
+@jax.jit
+def _smooth_batch(h: Array, error_var: Array, rotation: Array, group: UeGroup) -> Any:
+    return map_batch_axes(
+        smooth_time,
+        h=(h, h.shape[:-4]),
+        error_var=(error_var, error_var.shape[:-4]),
+        frequency_offset=(rotation, rotation.shape[:-1]),
+        group=(group, group.batch_shape),
+    )

@@ -60,7 +60,8 @@ def first_order_estimate(
         )
         h += apply_table(table, context)
     delay = jnp.where(estimate.valid, slope / moved_filters.subcarrier_spacing, 0)
-    return by_grid.replace(h=h, delay=by_grid.delay + delay)
+    spacing = moved_filters.subcarrier_spacing
+    return by_grid.replace(h=h, delay=by_grid.delay + delay, subcarrier_spacing=spacing)
 
 
 def _rotated_bank(filters: Filters, bank: str) -> Complex64[Array, "output pilot filter"]:

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Complex64
 
 from jaxphy._core import checks
-from jaxphy._core.batching import map_batch_axes
+from jaxphy._core.batching import common_batch_shape, map_batch_axes
 from jaxphy._core.phasors import phasor
 from jaxphy.nr.estimation.filters import check_subcarrier_spacing
 from jaxphy.nr.grid.group import UeGroup, check_group, layers_of_ues
@@ -45,19 +45,25 @@ def interpolate_time(
     if frequency_offset is None:
         return _interpolate(estimates, group.dmrs.positions)
 
-    offset, num_ues = (
-        checks.array("frequency_offset", frequency_offset, "iuf"),
-        len(layers_of_ues(group)),
-    )
+    rotation = check_rotation("frequency_offset", frequency_offset, group, subcarrier_spacing)
+    return interpolate_turning(check_estimate(estimates, group), group, rotation)
+
+
+def check_rotation(name: str, frequency_offset: Any, group: UeGroup, spacing: Any) -> Any:
+    """From Hz, one value or `[..., ue]`, to `[..., ue]` in turns per symbol."""
+    offset, num_ues = checks.array(name, frequency_offset, "iuf"), len(layers_of_ues(group))
     if offset.shape[-1:] not in ((), (1,), (num_ues,)):
         raise ValueError(
-            f"frequency_offset must be one value, or end in an axis of the group's {num_ues} UEs, "
-            f"got shape {offset.shape}"
+            f"{name} must be one value, or end in an axis of the group's {num_ues} UEs, got shape "
+            f"{offset.shape}"
         )
-    spacing = check_subcarrier_spacing(subcarrier_spacing)
-    return _interpolate_turning(
-        check_estimate(estimates, group), group, offset.astype(np.float32), spacing
+    spacing = check_subcarrier_spacing(spacing)
+    batch = common_batch_shape(**{name: offset.shape[:-1]}, subcarrier_spacing=spacing.shape)
+    offset, spacing = (
+        jnp.broadcast_to(x, (*batch, num_ues))
+        for x in (offset.astype(np.float32), spacing[..., None])
     )
+    return offset * SYMBOL_PERIOD / spacing
 
 
 def check_estimate(h: Any, group: UeGroup, num_antennas: int | None = None, name: str = "h") -> Any:
@@ -88,24 +94,20 @@ def on_symbols(values: Array, symbols: Sequence[int], group: UeGroup) -> Array:
 
 
 @jax.jit
-def _interpolate_turning(h: Array, group: UeGroup, offset: Array, spacing: Array) -> Array:
+def interpolate_turning(h: Array, group: UeGroup, rotation: Array) -> Array:
+    """`rotation` is `[..., ue]`, in turns per symbol."""
     dmrs, layers = group.dmrs, np.array(layers_of_ues(group))
     # The estimate of a double symbol has the phase of its middle.
     middles = np.array(dmrs.positions, np.float32) + (dmrs.length - 1) / 2
+    symbols = np.arange(SYMBOLS_PER_SLOT, dtype=np.float32)
 
-    def interpolate(h: Array, offset: Array, spacing: Array) -> Array:
-        of_layers = jnp.repeat(jnp.broadcast_to(offset, layers.shape), layers)
-        turns = (of_layers * SYMBOL_PERIOD / spacing)[None, :, None, None]
+    def interpolate(h: Array, rotation: Array) -> Array:
+        turns = jnp.repeat(rotation, layers)[None, :, None, None]
         at_rest = _interpolate(h * phasor(-turns * middles[None, None, :, None]), dmrs.positions)
-        return at_rest * phasor(
-            turns * np.arange(SYMBOLS_PER_SLOT, dtype=np.float32)[None, None, :, None]
-        )
+        return at_rest * phasor(turns * symbols[None, None, :, None])
 
     return map_batch_axes(
-        interpolate,
-        h=(h, h.shape[:-4]),
-        frequency_offset=(offset, offset.shape[:-1]),
-        subcarrier_spacing=(spacing, spacing.shape),
+        interpolate, h=(h, h.shape[:-4]), frequency_offset=(rotation, rotation.shape[:-1])
     )
 
 

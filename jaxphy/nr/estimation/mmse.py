@@ -28,11 +28,13 @@ class ChannelEstimate(Struct):
         delay: The delay that the filters were centred on, in seconds: measured if tracked.
         valid: False where a traced allocation left the grid or broke a rule of `UeGroup`.
             There `h` and `delay` are NaN.
+        subcarrier_spacing: That of the filters, which `receive` takes up.
     """
 
     h: Complex64[Array, "... antenna layer position subcarrier"]
     delay: Float32[Array, "..."]
     valid: Bool[Array, "..."]
+    subcarrier_spacing: Float32[Array, "..."] | None = None
 
 
 def pilot_gain(dmrs: Dmrs) -> float:
@@ -65,6 +67,7 @@ def estimate_with_xla(
         h=jnp.where(valid, jnp.concatenate(pieces, axis=-1), jnp.nan),
         delay=jnp.where(valid, slope / filters.subcarrier_spacing, jnp.nan),
         valid=valid,
+        subcarrier_spacing=filters.subcarrier_spacing,
     )
 
 

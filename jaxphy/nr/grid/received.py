@@ -106,6 +106,28 @@ def _cut_batch(rx_grid: Array, group: UeGroup, grid_start_prb: Array) -> Array:
     )
 
 
+@jax.jit
+def paste_allocation(
+    rx_grid: Array, allocation: Array, group: UeGroup, grid_start_prb: Array, wanted: Array
+) -> Array:
+    """The inverse of `cut_allocation`, where `wanted`. The grid keeps its type."""
+
+    def paste(rx_grid: Array, own: Array, group: UeGroup, start: Array, wanted: Array) -> Array:
+        if checks.is_half_pairs(rx_grid):
+            own = jnp.stack([own.real, own.imag], axis=-1).astype(rx_grid.dtype)
+        first = SUBCARRIERS_PER_PRB * (group.start_prb - start)
+        return jnp.where(wanted, lax.dynamic_update_slice_in_dim(rx_grid, own, first, 2), rx_grid)
+
+    return map_batch_axes(
+        paste,
+        rx_grid=(rx_grid, grid_shape(rx_grid)[:-3]),
+        allocation=(allocation, allocation.shape[:-3]),
+        group=(group, group.batch_shape),
+        grid_start_prb=(grid_start_prb, grid_start_prb.shape),
+        wanted=(wanted, wanted.shape),
+    )
+
+
 def is_receivable(
     rx_grid: Array, group: UeGroup, grid_start_prb: Int32[Array, ""]
 ) -> Bool[Array, ""]:

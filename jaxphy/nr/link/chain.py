@@ -14,6 +14,7 @@ from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.dispatch import Implementation
 from jaxphy._core.struct import Struct
 from jaxphy.nr.coding.transport import Decoded, decode, encode
+from jaxphy.nr.detection.covariance import colour_errors
 from jaxphy.nr.detection.equalizer import Equalizer, equalize
 from jaxphy.nr.detection.estimators import Estimator
 from jaxphy.nr.detection.mapping import extract_symbols, map_symbols
@@ -21,10 +22,14 @@ from jaxphy.nr.detection.qam import Demapper, demap, modulate
 from jaxphy.nr.detection.signal import Signal
 from jaxphy.nr.detection.state import ChannelState, channel_state
 from jaxphy.nr.grid.group import one_for_each_ue
-from jaxphy.nr.grid.received import cut_allocation
 from jaxphy.nr.link.pusch import Pusch, check_pusch, coding_of_ues
 
-_STATE_OPTIONS = {"noise_var", "shrinkage", "correct_frequency_offset", "subcarrier_spacing"}
+STATE_OPTIONS = {
+    "shrinkage",
+    "correct_frequency_offset",
+    "expected_frequency_offset",
+    "subcarrier_spacing",
+}
 
 
 class Received(Struct):
@@ -36,7 +41,7 @@ class Received(Struct):
         llr: Of the coded bits as they were sent, scrambled. They are differentiable.
         soft_buffer: To pass to `receive` with a retransmission.
         noise_var: The variance of noise and interference.
-        signal: Each UE's power, frequency offset and timing.
+        signal: Each UE's power, frequency offset and timing, and whether it was detected.
     """
 
     bits: tuple[UInt8[Array, "... size"], ...]
@@ -67,7 +72,7 @@ def transmit(
 def receive(
     rx_grid: ArrayLike,
     pusch: Pusch,
-    estimator: Estimator = "mmse",
+    estimator: Estimator = "auto",
     *,
     equalizer: Equalizer = "mmse",
     demapper: Demapper = "exact",
@@ -85,34 +90,51 @@ def receive(
     Args:
         rx_grid, grid_start_prb: As in `estimate_channel`.
         pusch: What was sent.
-        estimator: "least_squares", "mmse", "adaptive", `Filters`, a function of `(rx_grid, group)`
-            or the channel itself; see `channel_state`.
+        estimator: "auto", "least_squares", "mmse", "adaptive", `Filters`, a function of
+            `(rx_grid, group)` or the channel itself; see `channel_state`.
         equalizer: "zf", "mmse" or "irc".
         demapper: "exact" or "maxlog".
         soft_buffer: That of an earlier result, with None for a UE that sends a new block.
         num_iterations, early_stop: As in `decode`.
         implementation: "xla", "pallas", or "auto" for the kernels wherever they can run.
-        options: For `channel_state`: `noise_var`, `shrinkage`, `correct_frequency_offset` and
-            `subcarrier_spacing`.
+        options: For `channel_state`: `noise_var`, `shrinkage`, `correct_frequency_offset`,
+            `expected_frequency_offset` and `subcarrier_spacing`.
     """
     check_pusch(pusch)
     check_methods(equalizer, demapper)
-    _check_options(options)
-    group, way = pusch.group, dict[str, Any](implementation=implementation)
-    effort = dict[str, Any](num_iterations=num_iterations, early_stop=early_stop, **way)
-
+    check_options(options)
+    way = dict[str, Any](implementation=implementation)
     state = channel_state(
-        rx_grid, group, estimator, grid_start_prb=grid_start_prb, **way, **options
+        rx_grid, pusch.group, estimator, grid_start_prb=grid_start_prb, **way, **options
     )
-    allocation = cut_allocation(rx_grid, group, grid_start_prb=grid_start_prb)
-    noise: dict[str, Any] = {"error_var": state.error_var, "covariance": state.covariance}
-    equalized = equalize(allocation, state.h, state.noise_var, **noise, method=equalizer, **way)
+    effort = dict[str, Any](num_iterations=num_iterations, early_stop=early_stop, **way)
+    return detect_and_decode(state, pusch, equalizer, demapper, soft_buffer, **effort)
+
+
+def detect_and_decode(
+    state: ChannelState,
+    pusch: Pusch,
+    equalizer: Equalizer = "mmse",
+    demapper: Demapper = "exact",
+    soft_buffer: Any = None,
+    *,
+    implementation: Implementation = "auto",
+    **effort: Any,
+) -> Received:
+    group, way = pusch.group, dict[str, Any](implementation=implementation)
+    errors, covariance = state.error_var, state.covariance
+    if equalizer == "irc":
+        errors, covariance = colour_errors(errors, covariance, state.noise_var, group.num_layers)
+    noise: dict[str, Any] = {"error_var": errors, "covariance": covariance}
+    equalized = equalize(
+        state.allocation, state.h, state.noise_var, **noise, method=equalizer, **way
+    )
     llr = [
         demap(ue.symbols, ue.noise_var, block.modulation_order, demapper)
         for ue, block in zip(extract_symbols(equalized, group), pusch.blocks, strict=True)
     ]
     each_ue = zip(llr, coding_of_ues(pusch), _buffers(soft_buffer, pusch), strict=True)
-    decoded = [decode(own, *coding, earlier, **effort) for own, coding, earlier in each_ue]
+    decoded = [decode(own, *coding, earlier, **effort, **way) for own, coding, earlier in each_ue]
     return _gather(decoded, llr, state)
 
 
@@ -132,8 +154,8 @@ def _gather(decoded: list[Decoded], llr: list[Array], state: ChannelState) -> Re
     )
 
 
-def _check_options(options: dict[str, Any]) -> None:
-    for name in options.keys() - _STATE_OPTIONS:
+def check_options(options: dict[str, Any]) -> None:
+    for name in options.keys() - STATE_OPTIONS - {"noise_var"}:
         remedy = f"; set it with pusch.replace({name}=...)" if name in Pusch.__annotations__ else ""
         raise TypeError(f"receive() got an unexpected keyword argument {name!r}{remedy}")
 

@@ -17,10 +17,10 @@ from jaxphy._files.text import printable
 from jaxphy.nr.channels.fading import MAX_ANTENNAS
 from jaxphy.nr.channels.slots import check_snr
 from jaxphy.nr.channels.tdl import TdlChannel, check_channel
-from jaxphy.nr.detection.estimators import NAMES, TRUE_CHANNEL, Estimator
-from jaxphy.nr.estimation.filters import Filters
+from jaxphy.nr.detection.estimators import NAMES, TRUE_CHANNEL, Estimator, filters_of
+from jaxphy.nr.estimation.filters import Filters, spacing_of
 from jaxphy.nr.grid.elements import data_mask
-from jaxphy.nr.link.chain import check_methods
+from jaxphy.nr.link.chain import check_methods, check_options
 from jaxphy.nr.link.curves import BlerCurves, check_curves
 from jaxphy.nr.link.pusch import Pusch, check_pusch
 from jaxphy.nr.link.trials import Trials
@@ -31,6 +31,7 @@ _MAX_COUNT = 2**30
 _MAX_DEFAULT_BATCH = {"cpu": 64, "other": 512}
 _DEFAULT_GAINS_PER_BATCH = {"cpu": 2**20, "other": 2**25}
 _LEAST_BYTES_PER_GAIN = 16  # The channel and its estimate, which every receiver holds at once.
+_FOR_THE_DECODER = ("equalizer", "demapper", "num_iterations", "early_stop", "implementation")
 _SET_BY_THE_SWEEP = ("estimator", "noise_var", "soft_buffer", "grid_start_prb")
 
 
@@ -46,7 +47,7 @@ def simulate_bler(
     max_slots: int = 2000,
     batch_size: int | None = None,
     known_noise: bool = False,
-    subcarrier_spacing: float = 30e3,
+    subcarrier_spacing: float | None = None,
     mesh: Mesh | None = None,
     progress: bool = True,
     callback: Callable[[BlerCurves], Any] | None = None,
@@ -63,15 +64,16 @@ def simulate_bler(
         pusch: What to send; not a batch.
         channel: The statistics of the channel; not a batch. A tuple gives each UE its own value.
         snr_db: The points, each the SNR of one layer at one antenna.
-        estimators: Some of "least_squares", "mmse", "adaptive" and "true"; or a dict from labels
-            to those, `Filters` or functions, as in `channel_state`. Functions get a batch of slots.
+        estimators: Some of "least_squares", "mmse", "auto", "adaptive" and "true"; or a dict from
+            labels to those, `Filters` or functions, as in `channel_state`. Functions get a batch
+            of slots.
         num_antennas: Receive antennas.
         num_errors: A point ends with the slot in which every UE has had this many errors,
         max_slots: or after this many slots.
         batch_size: Slots in one call. It sets speed and memory, not the draws. None picks one.
             One that cannot fit in memory is refused.
         known_noise: Whether the receivers are told the noise variance, or measure it.
-        subcarrier_spacing: In Hz.
+        subcarrier_spacing: In Hz. None is that of any filters among the estimators, or else 30e3.
         mesh: Devices that share each batch's slots. It does not change the draws either.
         progress: Whether to show a bar on standard error.
         callback: Gets the curves so far after each point.
@@ -90,6 +92,7 @@ def simulate_bler(
     if taken := [name for name in _SET_BY_THE_SWEEP if name in options]:
         raise ValueError(f"the sweep sets {taken[0]} itself; see estimators and known_noise")
     check_methods(options.get("equalizer", "mmse"), options.get("demapper", "exact"))
+    check_options({name: x for name, x in options.items() if name not in _FOR_THE_DECODER})
     points, named = _check_points(snr_db), _check_estimators(estimators)
     num_antennas = checks.static_int("num_antennas", num_antennas, 1, MAX_ANTENNAS)
     num_errors, max_slots = _count("num_errors", num_errors), _count("max_slots", max_slots)
@@ -108,7 +111,7 @@ def simulate_bler(
         num_antennas,
         share,
         checks.flag("known_noise", known_noise),
-        options | {"subcarrier_spacing": subcarrier_spacing},
+        options | {"subcarrier_spacing": _common_spacing(named, subcarrier_spacing)},
     )
     run = jax.jit(trials.__call__ if mesh is None else trials.on_each_device(mesh))
     # Mistakes show before the bar does.
@@ -165,6 +168,12 @@ def _starting_curves(
         now = labels.index(resume.estimators[at[0]]), same(points, resume.snr_db[at[1]])
         curves.num_slots[now], curves.num_errors[now] = resume.num_slots[at], resume.num_errors[at]
     return curves
+
+
+def _common_spacing(estimators: dict[str, Estimator], subcarrier_spacing: Any) -> Any:
+    for filters in filter(None, map(filters_of, estimators.values())):
+        subcarrier_spacing = spacing_of(filters, subcarrier_spacing)
+    return spacing_of(None, subcarrier_spacing)
 
 
 def _count(name: str, value: Any) -> int:

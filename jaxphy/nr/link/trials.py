@@ -16,12 +16,10 @@ from jaxphy._core import meshes
 from jaxphy.nr.channels.fading import sample_channel
 from jaxphy.nr.channels.slots import apply_channel
 from jaxphy.nr.channels.tdl import TdlChannel
-from jaxphy.nr.detection.estimators import TRUE_CHANNEL, Estimate, Estimator
-from jaxphy.nr.detection.state import channel_state
-from jaxphy.nr.link.chain import random_bits, receive, transmit
+from jaxphy.nr.detection.estimators import AUTO, TRUE_CHANNEL, Estimator, is_named
+from jaxphy.nr.detection.state import ChannelState, SoundedSlot, complete_state, sound_slot
+from jaxphy.nr.link.chain import STATE_OPTIONS, detect_and_decode, random_bits, transmit
 from jaxphy.nr.link.pusch import Pusch
-
-_FOR_THE_ESTIMATE = ("correct_frequency_offset", "subcarrier_spacing", "implementation")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -61,11 +59,15 @@ class Trials:
         rx_grid = apply_channel(keys[:, 2], transmit(bits, self.pusch), h, snr_db)
 
         # The estimators are branches of one program, and share the rest of the receiver.
-        branches = [functools.partial(self._estimate, each) for each in self.estimators]
-        estimate = lax.switch(estimator, branches, rx_grid, h, snr_db)
-        result = receive(
-            rx_grid, self.pusch, estimate, grid_start_prb=group.start_prb, **self.options
+        early = {name: x for name, x in self.options.items() if name in STATE_OPTIONS}
+        late = {name: x for name, x in self.options.items() if name not in STATE_OPTIONS}
+        way = late.get("implementation", "auto")
+        slot = sound_slot(
+            rx_grid, group, AUTO, grid_start_prb=group.start_prb, implementation=way, **early
         )
+        noise_var = 10 ** (-snr_db / 10) if self.known_noise else None
+        branches = [functools.partial(_state, slot, each, h, noise_var) for each in self.estimators]
+        result = detect_and_decode(lax.switch(estimator, branches), self.pusch, **late)
         wrong = [(got != sent).any(axis=1) for got, sent in zip(result.bits, bits, strict=True)]
         return jnp.stack(wrong, axis=1) | ~result.crc_ok
 
@@ -78,18 +80,9 @@ class Trials:
 
         return meshes.on_each_device(own_batch, mesh, (P(),) * 4, P())
 
-    def _estimate(self, estimator: Estimator, rx_grid: Array, h: Array, snr_db: Array) -> Estimate:
-        state = channel_state(
-            rx_grid,
-            self.pusch.group,
-            h if isinstance(estimator, str) and estimator == TRUE_CHANNEL else estimator,
-            noise_var=10 ** (-snr_db / 10) if self.known_noise else None,
-            grid_start_prb=self.pusch.group.start_prb,
-            **{name: self.options[name] for name in _FOR_THE_ESTIMATE if name in self.options},
-        )
-        errors = state.error_var.mean(axis=1, keepdims=True)
-        return Estimate(
-            jnp.broadcast_to(state.h, h.shape),
-            jnp.broadcast_to(errors, h[:, :1].shape),
-            state.noise_var,
-        )
+
+def _state(slot: SoundedSlot, estimator: Estimator, h: Array, noise_var: Any) -> ChannelState:
+    """In the same shapes for every estimator."""
+    state = complete_state(slot, h if is_named(estimator, TRUE_CHANNEL) else estimator, noise_var)
+    errors = jnp.broadcast_to(state.error_var.mean(axis=1, keepdims=True), h[:, :1].shape)
+    return state.replace(h=jnp.broadcast_to(state.h, h.shape), error_var=errors)

@@ -16,6 +16,8 @@ from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
 
 # The Doppler shifts that are tried, in turns per symbol: 3 Hz to 2.2 kHz at 30 kHz.
 DOPPLERS = np.geomspace(1e-4, 0.08, 96)
+# Channels faster than 280 Hz at 30 kHz are less likely.
+LOG_PRIOR = -np.log1p((DOPPLERS / 0.01) ** 2).astype(np.float32)
 _LEAST_POWER = 1e-10  # of a mode, against the mean's
 
 
@@ -27,17 +29,18 @@ class Motion(NamedTuple):
     unexplained: Float32[np.ndarray, "doppler 14"]  # the error of that, against mode 0's power
 
 
-def mode_basis(symbols: tuple[int, ...]) -> Float32[np.ndarray, "symbol mode"]:
+def mode_basis(symbols: tuple[float, ...]) -> Float32[np.ndarray, "symbol mode"]:
     return _polynomials(symbols).astype(np.float32)
 
 
 @functools.cache
-def motion(symbols: tuple[int, ...], num_modes: int) -> Motion:
+def motion(symbols: tuple[float, ...], num_modes: int) -> Motion:
     """The tables for a receiver that can tell only the first `num_modes` modes."""
     basis = _polynomials(symbols) * (np.arange(len(symbols)) < num_modes)
-    lags = np.subtract.outer(np.arange(SYMBOLS_PER_SLOT), symbols)
-    with_modes = scipy.special.j0(2 * math.pi * DOPPLERS[:, None, None] * lags) @ basis
-    covariance = basis.T @ with_modes[:, symbols] + _LEAST_POWER * np.eye(len(symbols))
+    lags = np.subtract.outer([*range(SYMBOLS_PER_SLOT), *symbols], symbols)
+    correlations = scipy.special.j0(2 * math.pi * DOPPLERS[:, None, None] * lags) @ basis
+    with_modes, at_pilots = np.split(correlations, [SYMBOLS_PER_SLOT], axis=1)
+    covariance = basis.T @ at_pilots + _LEAST_POWER * np.eye(len(symbols))
     interpolation = np.linalg.solve(covariance, with_modes.mT).mT
     unexplained = np.maximum(1 - np.sum(interpolation * with_modes, axis=-1), 0)
     powers = np.diagonal(covariance, axis1=1, axis2=2)
@@ -45,6 +48,6 @@ def motion(symbols: tuple[int, ...], num_modes: int) -> Motion:
     return Motion(*(table.astype(np.float32) for table in tables))
 
 
-def _polynomials(symbols: tuple[int, ...]) -> np.ndarray:
+def _polynomials(symbols: tuple[float, ...]) -> np.ndarray:
     basis, triangle = np.linalg.qr(np.vander(np.array(symbols) - np.mean(symbols), increasing=True))
     return basis * np.sign(np.diagonal(triangle))

@@ -1,0 +1,113 @@
+"""Covariances between antennas that rest on few samples, made fit for rejecting interference."""
+
+import functools
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Complex64, Float32
+
+from jaxphy._core import checks
+from jaxphy._core.batching import map_batch_axes
+from jaxphy._core.phasors import squared_magnitude
+from jaxphy.nr.detection.linear import whitening_of
+from pallas_kernels.equalizer.rules import TINY
+
+Shrinkage = Literal["iterated", "rblw", "oas"] | None
+Covariances = Complex64[Array, "prb antenna antenna"]
+_ITERATIONS = 4  # Each deepens the null on an interferer by about 11 dB.
+
+
+def check_shrinkage(shrinkage: Any) -> None:
+    if shrinkage is not None:
+        checks.choice("shrinkage", shrinkage, ("iterated", "rblw", "oas"))
+
+
+@jax.default_matmul_precision("highest")
+@jax.numpy_rank_promotion("allow")
+@jax.numpy_dtype_promotion("standard")
+def shrink(covariance: Covariances, num_samples: int, shrinkage: Shrinkage) -> Covariances:
+    """Mix in white noise, as far as the samples leave room for it."""
+    identity = np.eye(covariance.shape[-1], dtype=np.complex64)
+    power = mean_power(covariance)
+    # The weights are ratios of fourth powers, which need a unit to stay in float32's range.
+    unit = lax.stop_gradient(1 / jnp.maximum(power, TINY))
+    sample = covariance * unit
+    weight = _weight(sample, num_samples, shrinkage)
+    target = weight * mean_power(sample) * identity + (1 - weight) * sample
+    if shrinkage == "iterated":
+        target = _deepen(sample, target, num_samples)
+    return target * lax.stop_gradient(jnp.maximum(power, TINY))
+
+
+def _deepen(sample: Covariances, first: Covariances, num_samples: int) -> Covariances:
+    """Shrink towards the last result, while the sample is still far from that."""
+
+    def towards(_: Array, target: Covariances) -> Covariances:
+        whitening = whitening_of(target)
+        relative = whitening @ sample @ whitening.mT.conj()
+        weight = _weight(relative, num_samples, "rblw")
+        return weight * mean_power(relative) * target + (1 - weight) * sample
+
+    deepened = lax.fori_loop(1, _ITERATIONS, towards, first)
+    return deepened * (mean_power(sample) / jnp.maximum(mean_power(deepened), 1e-12))
+
+
+def _weight(sample: Covariances, n: int, shrinkage: Shrinkage) -> Float32[Array, "prb 1 1"]:
+    """Of the white matrix, by Chen, Wiesel, Eldar and Hero."""
+    size, power = sample.shape[-1], mean_power(sample)
+    departure = sample - power * np.eye(size, dtype=np.float32)
+    spread = squared_magnitude(departure).sum(axis=(1, 2), keepdims=True)
+    trace_squared = (size * power) ** 2
+    share, count = (1 - 2 / size, n + 1 - 2 / size) if shrinkage == "oas" else ((n - 2) / n, n + 2)
+    wanted = share * (spread + trace_squared / size) + trace_squared
+    return wanted / jnp.maximum(jnp.maximum(count * spread, wanted), 1e-12)
+
+
+def is_coloured(covariance: Complex64[Array, "antenna antenna"], num_samples: int) -> Array:
+    """Whether a covariance of unit power is far from white, for all that its samples are few."""
+    size = len(covariance)
+    return squared_magnitude(covariance).sum() / size > 1.3 + 4 * size / num_samples
+
+
+def whitening_pair(covariance: Array, num_samples: int, wanted: Array) -> tuple[Array, Array]:
+    """The matrix that whitens a covariance of unit power, and its inverse; or two identities."""
+    identity = np.eye(len(covariance), dtype=np.complex64)
+    shrunk = shrink(jnp.where(wanted, covariance, identity)[None], num_samples, "iterated")
+    whitening = whitening_of(shrunk)[0]
+    colouring = lax.linalg.triangular_solve(whitening, identity, left_side=True, lower=True)
+    return jnp.where(wanted, whitening, identity), jnp.where(wanted, colouring, identity)
+
+
+def mean_power(covariance: Covariances) -> Float32[Array, "prb 1 1"]:
+    return jnp.trace(covariance, axis1=1, axis2=2).real[:, None, None] / covariance.shape[-1]
+
+
+@functools.partial(jax.jit, static_argnames="num_layers")
+def colour_errors(
+    error_var: Array, covariance: Array, noise_var: Array, num_layers: int
+) -> tuple[Array, Array]:
+    """Move the part of an estimate's error that an interferer caused into the covariance.
+
+    That part lies in the interferer's direction. Counted as white, it would fill the null.
+    """
+
+    def colour(error_var: Array, covariance: Covariances, noise_var: Array) -> tuple[Array, Array]:
+        size, power = covariance.shape[-1], mean_power(covariance)
+        unit = lax.stop_gradient(1 / jnp.maximum(power, TINY)).astype(jnp.complex64)
+        # The harmonic mean of the eigenvalues, over their plain mean.
+        white = jnp.mean(size / squared_magnitude(whitening_of(covariance * unit)).sum(axis=(1, 2)))
+        unit = lax.stop_gradient(1 / jnp.maximum(noise_var, TINY))
+        silent = noise_var < TINY
+        ratio = num_layers * error_var.mean() * unit / jnp.where(silent, 1, noise_var * unit)
+        growth = jnp.where(silent, 1, 1 + (1 - white) * ratio)
+        return error_var * jnp.where(silent, 1, white), covariance * growth.astype(jnp.complex64)
+
+    return map_batch_axes(
+        colour,
+        error_var=(error_var, error_var.shape[:-4]),
+        covariance=(covariance, covariance.shape[:-3]),
+        noise_var=(noise_var, noise_var.shape),
+    )

@@ -1,0 +1,107 @@
+"""The receiver's first look at a slot, whatever its estimator: who is there, and how well tuned.
+
+Most slots need one look. Leakage between subcarriers or a strong interferer calls for a second.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Complex64, Float32
+
+from jaxphy._core.batching import any_entry, map_batch_axes
+from jaxphy._core.dispatch import Implementation
+from jaxphy.nr.auto.estimate import AutoEstimate, estimate_group
+from jaxphy.nr.detection.covariance import is_coloured, whitening_pair
+from jaxphy.nr.detection.leakage import shows_leakage, undo_leakage
+from jaxphy.nr.detection.noise import wideband_covariance
+from jaxphy.nr.detection.signal import Reading, read_channel
+from jaxphy.nr.estimation.interpolation import on_symbols
+from jaxphy.nr.grid.group import UeGroup, sum_over_ues
+from jaxphy.nr.grid.received import cut_allocation, grid_shape
+from pallas_kernels.equalizer.rules import TINY
+
+
+class Sounding(NamedTuple):
+    allocation: Complex64[Array, "... antenna 14 subcarrier"]  # without leakage
+    retuned: Bool[Array, "..."]  # whether it had any
+    estimate: AutoEstimate | None  # of that allocation; None if the channel is known
+    reading: Reading
+
+
+@functools.partial(jax.jit, static_argnames=("retune", "implementation"))
+def sound(
+    rx_grid: Array,
+    group: UeGroup,
+    grid_start_prb: Array,
+    expected: Float32[Array, "... ue"],
+    true_h: Array | None,
+    *,
+    retune: bool,
+    implementation: Implementation,
+) -> Sounding:
+    """`expected` is each UE's frequency offset as far as it is known, in turns per symbol."""
+    return map_batch_axes(
+        functools.partial(_sound, retune, implementation),
+        rx_grid=(rx_grid, grid_shape(rx_grid)[:-3]),
+        group=(group.replace(), group.batch_shape),
+        grid_start_prb=(grid_start_prb, grid_start_prb.shape),
+        expected_frequency_offset=(expected, expected.shape[:-1]),
+        h=(true_h, () if true_h is None else true_h.shape[:-4]),
+    )
+
+
+def _sound(
+    retune: bool,
+    implementation: Implementation,
+    rx_grid: Array,
+    group: UeGroup,
+    grid_start_prb: Array,
+    expected: Array,
+    true_h: Array | None,
+) -> Sounding:
+    def estimate_of(grid: Array, start: Array) -> AutoEstimate | None:
+        if true_h is not None:
+            return None
+        return estimate_group(implementation, grid, group, jnp.float32(1), start)
+
+    def channel_of(estimate: AutoEstimate | None) -> Array:
+        return estimate.h if estimate else on_symbols(true_h, group.dmrs.positions, group)
+
+    allocation = cut_allocation(rx_grid, group, grid_start_prb=grid_start_prb)
+    first = estimate_of(rx_grid, grid_start_prb)
+    h = channel_of(first)
+    reading = read_channel(h, group, expected)
+    leaks = shows_leakage(allocation, h, reading.rotation, group) & retune
+    covariance, num_samples = wideband_covariance(allocation, h, group)
+    jammed = is_coloured(covariance, num_samples) & (first is not None)
+    sounding = Sounding(allocation, leaks, first, _without_noise(reading, first, group))
+
+    def look_again() -> Sounding:
+        tuned = jnp.where(leaks, undo_leakage(allocation, h, reading.rotation, group), allocation)
+        # With an interferer nulled, the UEs' delays and offsets show through it.
+        whitening, colouring = whitening_pair(covariance, num_samples, jammed)
+        again = estimate_of(_mix(whitening, tuned), group.start_prb)
+        better = _without_noise(read_channel(channel_of(again), group, expected), again, group)
+        better = better._replace(rsrp=jnp.where(jammed, sounding.reading.rsrp, better.rsrp))
+        return Sounding(tuned, leaks, again and again.replace(h=_mix(colouring, again.h)), better)
+
+    return lax.cond(any_entry(leaks | jammed), look_again, lambda: sounding)
+
+
+def _mix(matrix: Complex64[Array, "antenna antenna"], values: Array) -> Array:
+    return jnp.tensordot(matrix, values, 1, precision="highest")
+
+
+def _without_noise(reading: Reading, estimate: AutoEstimate | None, group: UeGroup) -> Reading:
+    """The estimator's own power is unbiased, but it rests on a sample of a wide allocation."""
+    if estimate is None:
+        return reading
+    lost = sum_over_ues(estimate.error_var.mean(axis=(0, 2, 3)), group)
+    total = reading.rsrp + lost
+    unit = lax.stop_gradient(1 / jnp.maximum(total, TINY))
+    doubt = lost * unit / jnp.maximum(total * unit, 1e-6)
+    rsrp = (1 - doubt) * total + doubt * estimate.rsrp
+    return reading._replace(rsrp=rsrp, detected=estimate.detected)
