@@ -28,7 +28,7 @@ def demo(
     seed: Annotated[int, Option(min=0, max=2**31 - 1, help="Picks the channel and noise.")] = 0,
     plot: Annotated[Path, Option(help="Where to save the plot.")] = Path("jaxphy-demo.png"),
 ) -> None:
-    """Simulate a slot, estimate its channel three ways, print errors and times, and plot."""
+    """Simulate a slot, estimate its channel four ways, print errors and times, and plot."""
     check_output("--plot", plot, PLOT_SUFFIXES)
     if not -100 <= snr_db <= 200:
         raise ValueError(f"--snr-db must be in -100..200, got {snr_db}")
@@ -45,13 +45,14 @@ def demo(
     slot = nr.simulate_slot(key, group, tdl, num_antennas=_NUM_ANTENNAS, snr_db=snr_db)
     filters = nr.design_filters()
 
-    def with_filters(delay: Any, rx_grid: jax.Array) -> jax.Array:
+    def at_positions(filters: Any, delay: Any, rx_grid: jax.Array) -> jax.Array:
         estimate = nr.estimate_channel(rx_grid, group, filters, delay=delay)
         return nr.interpolate_time(estimate.h, group)
 
     methods: dict[str, Callable[[jax.Array], jax.Array]] = {
-        "fixed delay": functools.partial(with_filters, "fixed"),
-        "tracked delay": functools.partial(with_filters, "tracked"),
+        "fixed delay": functools.partial(at_positions, filters, "fixed"),
+        "tracked delay": functools.partial(at_positions, filters, "tracked"),
+        "auto": functools.partial(at_positions, None, "tracked"),
         "adaptive": lambda rx_grid: nr.estimate_adaptive(rx_grid, group).h,
     }
     print(

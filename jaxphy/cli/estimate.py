@@ -43,8 +43,12 @@ def estimate(
     ] = None,
     config: Annotated[Path | None, Option(help="A JSON or TOML file of settings.")] = None,
     method: Annotated[
-        str, Option(help="mmse, as in cuPHY, or adaptive, which learns the channel's statistics.")
-    ] = "mmse",
+        str | None,
+        Option(
+            help="auto, which designs its filters from the slot; mmse, as in cuPHY; or adaptive, "
+            "which also learns the channel's motion. Default: auto, or mmse with a filter setting."
+        ),
+    ] = None,
     implementation: Annotated[str, Option(help="auto, xla or pallas.")] = "auto",
     shape: Annotated[
         str | None,
@@ -93,14 +97,15 @@ def estimate(
 
     from jaxphy import nr
     from jaxphy._core import checks
-    from jaxphy.cli.estimate_report import print_adaptive, print_allocation, print_mmse
+    from jaxphy.cli.estimate_report import print_adaptive, print_allocation, print_auto, print_mmse
     from jaxphy.nr.files.buffers import read_raw_grid
     from jaxphy.nr.files.grids import write_estimate
     from jaxphy.nr.files.settings_sources import Source
     from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
     from jaxphy.plot import channel_estimate
 
-    checks.choice("--method", method, ("mmse", "adaptive"))
+    if method is not None:
+        checks.choice("--method", method, ("auto", "mmse", "adaptive"))
     if shape is None and (dtype or strides):
         raise ValueError("--dtype and --strides describe a raw buffer, which also needs --shape")
     if shape is None:
@@ -111,25 +116,30 @@ def estimate(
         steps = None if strides is None else _integers("strides", strides)
         rx_grid = read_raw_grid(grid, _integers("shape", shape), dtype, axes, steps)
         embedded = Source(str(grid), {})
-    settings = _gather_settings(embedded, config, context.params)
+    settings, for_filters = _gather_settings(embedded, config, context.params)
+    method = method or ("mmse" if for_filters else "auto")
     group = settings.group(num_grid_prb=rx_grid.shape[-1] // SUBCARRIERS_PER_PRB)
     options: Any = {"grid_start_prb": settings.grid_start_prb, "implementation": implementation}
-    result: nr.AdaptiveEstimate | nr.ChannelEstimate = (
-        nr.estimate_adaptive(rx_grid, group, settings.subcarrier_spacing, **options)
-        if method == "adaptive"
-        else nr.estimate_channel(
-            rx_grid, group, settings.filters(), delay=settings.delay, **options
-        )
-    )
+    options["subcarrier_spacing"] = settings.subcarrier_spacing
+    result: nr.AdaptiveEstimate | nr.AutoEstimate | nr.ChannelEstimate
+    if method == "adaptive":
+        result = nr.estimate_adaptive(rx_grid, group, **options)
+    elif method == "mmse":
+        filters = settings.filters()
+        result = nr.estimate_channel(rx_grid, group, filters, delay=settings.delay, **options)
+    else:
+        result = nr.estimate_channel(rx_grid, group, **options)
 
     h = np.asarray(result.h)
     if embedded.ignored:
         warn(embedded.ignored)
-    _warn_of_idle_settings(settings, method)
+    _warn_of_idle_settings(settings, method, for_filters)
     if not np.isfinite(h).all():
         warn("the estimate is not finite everywhere: the pilots hold NaN or infinity")
     elif not h.any():
         warn("the estimate is all zeros: nothing was received on these DM-RS symbols and PRBs")
+    elif isinstance(result, nr.AutoEstimate) and not result.detected.any():
+        warn("no UE was detected; check the allocation, the ports, n_id and slot_number")
     if out:
         write_estimate(out, result)
     if plot:
@@ -139,6 +149,8 @@ def estimate(
     print_allocation(group)
     if isinstance(result, nr.AdaptiveEstimate):
         print_adaptive(result)
+    elif isinstance(result, nr.AutoEstimate):
+        print_auto(result)
     else:
         print_mmse(result, settings.delay)
     for path in filter(None, (out, plot)):
@@ -147,11 +159,9 @@ def estimate(
         warn("nothing was saved; pass --out H.npz to keep the estimate")
 
 
-def _warn_of_idle_settings(settings: "Settings", method: str) -> None:
-    if method == "adaptive":
-        defaults = type(settings)(settings.dmrs_symbols)
-        if given := [key for key in _MMSE_KEYS if getattr(settings, key) != getattr(defaults, key)]:
-            warn(f"--method adaptive designs its own filters, and ignores {', '.join(given)}")
+def _warn_of_idle_settings(settings: "Settings", method: str, for_filters: list[str]) -> None:
+    if method != "mmse" and for_filters:
+        warn(f"--method {method} designs its own filters, and ignores {', '.join(for_filters)}")
     elif settings.delay == "tracked" and settings.delay_center is not None:
         warn("delay_center has no effect on a tracked delay; pass --delay fixed to use it")
 
@@ -169,7 +179,10 @@ def _read_arrays(path: Path, key: str | None, axes: str | None) -> tuple[Any, "S
         raise ValueError(f"{error}; a raw buffer needs --shape") from None
 
 
-def _gather_settings(embedded: "Source", config: Path | None, flags: dict[str, Any]) -> "Settings":
+def _gather_settings(
+    embedded: "Source", config: Path | None, flags: dict[str, Any]
+) -> tuple["Settings", list[str]]:
+    """Also return the keys among them that describe a filter."""
     from jaxphy.nr.files.settings import FIELDS, Settings
     from jaxphy.nr.files.settings_sources import Source, combine, read_settings
 
@@ -185,7 +198,7 @@ def _gather_settings(embedded: "Source", config: Path | None, flags: dict[str, A
             "--dmrs-symbols 2,11 --ports 0,1 --n-id 41), with --config, or in a config entry"
             + (f" ({embedded.ignored})" if embedded.ignored else "")
         )
-    return Settings(**given)
+    return Settings(**given), [key for key in _MMSE_KEYS if key in given]
 
 
 def _integers(name: str, text: str) -> list[int]:

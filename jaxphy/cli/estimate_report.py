@@ -20,9 +20,23 @@ def print_mmse(result: nr.ChannelEstimate, mode: str) -> None:
     print(f"{mode} delay: {_span(1e6 * result.delay, '.3f')} µs")
 
 
+def print_auto(result: nr.AutoEstimate) -> None:
+    _print_shape(result.h.shape, "position")
+    print(f"noise variance: {_span(result.noise_var, '.3g')}")
+    for ue in range(result.delay.shape[-1]):
+        detected = np.asarray(result.detected[..., ue])
+        power, delay = (np.asarray(x[..., ue])[detected] for x in (result.rsrp, result.delay))
+        found = "not detected"
+        if detected.any():
+            found = f"power {_span(power, '.3g')}, delay {_span(1e6 * delay, 'z.3f')} µs"
+            found += "" if detected.all() else f", in {detected.sum()} of {detected.size} slots"
+        print(f"UE {ue}: {found}")
+
+
 def print_adaptive(result: nr.AdaptiveEstimate) -> None:
     _print_shape(result.h.shape, "symbol")
-    print(f"noise variance: {_span(result.noise_var, '.3g')}")
+    doubt = "" if np.all(result.variances_trusted) else "; it or error_var may be over 2 dB off"
+    print(f"noise variance: {_span(result.noise_var, '.3g')}{doubt}")
     for ue in range(result.delay.shape[-1]):
         doppler = result.doppler[..., ue]
         motion = (

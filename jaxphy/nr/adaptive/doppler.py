@@ -15,8 +15,9 @@ from jaxphy.nr.estimation.motion import DOPPLERS, LOG_PRIOR, Motion, mode_basis,
 
 _LOG_DOPPLERS = np.log(DOPPLERS).astype(np.float32)
 # Priors, in turns per symbol.
-_IN_TUNE = 0.9  # the chance that a UE has no frequency offset
+_IN_TUNE = 0.9  # the chance that a UE has the expected frequency offset
 _OFFSET_SPREAD = 0.02  # of the others
+_FASTEST_FADING = 0.012
 _DOUBT = 1.0  # The slope's old power counts as this many values against the slot's.
 
 
@@ -84,6 +85,7 @@ def likely_offset(
     posterior: Posterior,
     energy: Float32[Array, "ue mode"],
     freedom: Float32[Array, "ue mode"],
+    expected: Float32[Array, " ue"],
 ) -> Float32[Array, " ue"]:
     """An offset puts j times the mean into the slope. Regress on that; keep what is credible."""
     observation, old = model.observation, model.statistics
@@ -100,7 +102,7 @@ def likely_offset(
     explained = mean - apply_real(posterior.covariance[:, 1:2], mean)
     weight, turned = jnp.maximum(with_mean(explained).real, 0) + 1e-5, with_mean(slope).imag
     unit = jnp.sqrt(old.mode_powers[:, 1]) / radians_per_offset
-    seen = old.frequency_offset + unit * turned / weight
+    seen = old.frequency_offset - expected + unit * turned / weight
 
     # Judge it against the slope that it would leave. The old Doppler shift may stand for an offset.
     count = (freedom / _mean_shrinkage(observation, posterior, freedom))[:, 1]
@@ -115,7 +117,10 @@ def likely_offset(
     weighed = count + _DOUBT
     log_odds = weighed * jnp.log1p(evidence / weighed) - jnp.log1p(spread / error) / 2
     chance = jax.nn.sigmoid(log_odds + math.log((1 - _IN_TUNE) / _IN_TUNE))
-    return jnp.where(sees_motion(observation), seen * kept * chance, 0)
+    # Fading seldom turns this fast, and mistaking an offset for it costs more than the reverse.
+    certain = 1 - 1 / (1 + (seen / _FASTEST_FADING) ** 4)
+    credited = certain + (1 - certain) * kept * chance
+    return expected + jnp.where(sees_motion(observation), seen * credited, 0)
 
 
 def _mean_shrinkage(

@@ -5,25 +5,32 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Complex64, Float32
 
+from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.dispatch import Implementation, check_implementation
 from jaxphy._core.struct import Struct
 from jaxphy.nr.adaptive.blocks import Blocks, cut, join
 from jaxphy.nr.adaptive.doppler import sees_motion
-from jaxphy.nr.adaptive.learning import learn
+from jaxphy.nr.adaptive.learning import Offsets, learn
 from jaxphy.nr.adaptive.model import Model
 from jaxphy.nr.adaptive.observation import observe
+from jaxphy.nr.adaptive.preview import preview
 from jaxphy.nr.adaptive.synthesis import across_frequency, across_time
 from jaxphy.nr.adaptive.wiener import solve
 from jaxphy.nr.estimation.filters import check_subcarrier_spacing
+from jaxphy.nr.estimation.interpolation import check_rotation
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues
 from jaxphy.nr.grid.numerology import SYMBOL_PERIOD
 from jaxphy.nr.grid.received import check_slot, grid_shape, is_receivable
 
 _NUM_STEPS = 4
+_FAINT_SNR, _CLEAR_SNR = 40.0, 200.0  # of all of a UE's pilots together
+_MOST_EXCESS = 1.3  # of the residual over the noise
 
 
 class AdaptiveEstimate(Struct):
@@ -32,7 +39,7 @@ class AdaptiveEstimate(Struct):
     Attributes:
         h: The channel that unit-energy data sees, over the allocation.
         error_var: The expected `abs(h - truth) ** 2`. It is the same at every antenna.
-        noise_var: The variance of the noise on an element of the grid.
+        noise_var: The variance of noise and interference on the layers' pilots.
         delay: The mean delay of each UE, timing offset included, in seconds.
         delay_spread: The RMS spread about that mean, in seconds.
         doppler: The largest Doppler shift in Hz, or 0 if the DM-RS cannot show it.
@@ -40,6 +47,9 @@ class AdaptiveEstimate(Struct):
         tap_delays: The delays of the profile that was learned, in seconds and in no fixed order.
         tap_powers: Their powers, which add up to about the mean of `abs(h) ** 2`.
         valid: False if a traced argument is out of range. The other fields are then NaN.
+        variances_trusted: False where `error_var` or `noise_var` may be more than 2 dB off: the
+            DM-RS cannot show motion, a UE is too faint, or the taps cannot follow the channel.
+        subcarrier_spacing: The one that gave the measurements their units.
     """
 
     h: Complex64[Array, "... antenna layer 14 subcarrier"]
@@ -52,7 +62,8 @@ class AdaptiveEstimate(Struct):
     tap_delays: Float32[Array, "... ue tap"]
     tap_powers: Float32[Array, "... ue tap"]
     valid: Bool[Array, "..."]
-    subcarrier_spacing: Float32[Array, "..."]
+    variances_trusted: Bool[Array, "..."] | None = None
+    subcarrier_spacing: Float32[Array, "..."] | None = None
 
 
 def estimate_adaptive(
@@ -74,12 +85,15 @@ def estimate_adaptive(
         group: The UEs to estimate.
         subcarrier_spacing: In Hz. It gives the measurements their units, and does not affect `h`.
         grid_start_prb: The common resource block at which the grid begins.
+        expected_frequency_offset: In Hz, one value or `[..., ue]`. Offsets are measured about it.
         implementation: "xla", "pallas", or "auto" for the kernel wherever it can run.
     """
     check_implementation(implementation)
     rx_grid, grid_start_prb = check_slot(rx_grid, group, grid_start_prb)
     spacing = check_subcarrier_spacing(subcarrier_spacing)
-    return _estimate_batch(rx_grid, group, spacing, grid_start_prb, implementation)
+    offset = checks.reals("expected_frequency_offset", expected_frequency_offset)
+    expected = check_rotation("expected_frequency_offset", offset, group, spacing)
+    return _estimate_batch(rx_grid, group, spacing, grid_start_prb, expected, implementation)
 
 
 @functools.partial(jax.jit, static_argnames="implementation")
@@ -88,6 +102,7 @@ def _estimate_batch(
     group: UeGroup,
     spacing: Array,
     grid_start_prb: Array,
+    expected: Array,
     implementation: Implementation,
 ) -> AdaptiveEstimate:
     return map_batch_axes(
@@ -96,6 +111,7 @@ def _estimate_batch(
         group=(group, group.batch_shape),
         subcarrier_spacing=(spacing, spacing.shape),
         grid_start_prb=(grid_start_prb, grid_start_prb.shape),
+        expected_frequency_offset=(expected, expected.shape[:-1]),
     )
 
 
@@ -108,12 +124,16 @@ def _estimate(
     group: UeGroup,
     spacing: Array,
     grid_start_prb: Array,
+    expected: Array,
 ) -> AdaptiveEstimate:
-    whole, level = observe(rx_grid, group, grid_start_prb).normalised()
+    seen = preview(implementation, rx_grid, group, grid_start_prb, expected)
+    whole, level = observe(seen.symbols, group).normalised()
     kinds = cut(group)
     fewest_layers = min(layers_of_ues(group))
     sample = kinds[0].sample(len(rx_grid) * fewest_layers)
-    statistics, gains = learn(whole.within(sample), implementation)
+    statistics, gains = learn(
+        whole.within(sample), Offsets(expected, seen.frequency_offset), implementation
+    )
 
     def filtered(blocks: Blocks) -> tuple[Array, Array]:
         model = Model(whole.within(blocks), statistics)
@@ -126,6 +146,15 @@ def _estimate(
     modes, errors = (join(kinds, parts) for parts in zip(*map(filtered, kinds), strict=True))
     h, error_var = across_time(whole, statistics, modes, errors, without_boost)
 
+    # A faint UE teaches little. The two estimators then err in different ways, and their mean less.
+    faint = 0.5 / (1 + (seen.pilot_snr / _FAINT_SNR) ** 2)
+    h += jnp.repeat(faint, np.array(layers_of_ues(group)))[:, None, None] * (seen.h - h)
+
+    # What the taps cannot follow is left in the residual, where the preview tells it from noise.
+    noise_var, margin = statistics.noise_var * level**2, 1 + 2 * lax.rsqrt(whole.num_values)
+    fits = noise_var <= _MOST_EXCESS * margin * seen.noise_var
+    misfit = jnp.where(fits, 0, noise_var - seen.noise_var)
+
     delays = statistics.tap_delays
     powers = statistics.tap_powers * statistics.mode_powers.mean(1, keepdims=True)
     shares = powers / powers.sum(-1, keepdims=True)
@@ -133,8 +162,11 @@ def _estimate(
     doppler = jnp.where(sees_motion(whole), jnp.exp(statistics.log_doppler), 0)
     return AdaptiveEstimate(
         h=h,
-        error_var=error_var[None],
-        noise_var=statistics.noise_var * level**2,
+        error_var=error_var[None] + misfit / group.num_layers,
+        noise_var=noise_var - misfit + seen.unlisted_power,
+        variances_trusted=fits
+        & valid
+        & jnp.all(sees_motion(whole) & (seen.pilot_snr > _CLEAR_SNR)),
         delay=delay / spacing,
         delay_spread=jnp.sqrt(jnp.sum(shares * (delays - delay[:, None]) ** 2, axis=-1)) / spacing,
         doppler=doppler * spacing / SYMBOL_PERIOD,

@@ -34,13 +34,13 @@ _TIMING_SPREAD = 0.03  # of the others, in turns per subcarrier: 1 µs at 30 kHz
 class FirstGuess(NamedTuple):
     profile: Float32[Array, "ue cell"]  # the power in mode 0 at each delay of `GRID`
     start: Float32[Array, " ue"]  # in periods
-    frequency_offset: Float32[Array, " ue"]
     noise_var: Float32[Array, ""]
 
 
-def first_guess(observation: Observation, despread: AtPilots) -> FirstGuess:
+def first_guess(
+    observation: Observation, despread: AtPilots, frequency_offset: Array
+) -> FirstGuess:
     pairs = _pair_sums(observation, despread)
-    frequency_offset = _coarse_offset(pairs, observation.dmrs.positions)
     turns = frequency_offset[:, None] * np.array(observation.dmrs.symbols, np.float32)
     mean_mode = jnp.einsum("uslabp,us->ulabp", pairs, phasor(-turns)) / math.sqrt(turns.shape[1])
 
@@ -53,7 +53,7 @@ def first_guess(observation: Observation, despread: AtPilots) -> FirstGuess:
     fit = functools.partial(_fit, comb_of(observation.dmrs).pair_spacing)
     profile, start, noise_var = jax.vmap(fit)(covariance, count)
     # A pair holds twice the power of a pilot. A stronger neighbour can only add to the noise.
-    return FirstGuess(profile / 2, start, frequency_offset, noise_var.min() + LEAST_NOISE)
+    return FirstGuess(profile / 2, start, noise_var.min() + LEAST_NOISE)
 
 
 def _pair_sums(
@@ -71,14 +71,6 @@ def _pair_sums(
     delay = jnp.where(turns < -0.4, turns + 1, turns) / comb.pair_spacing
     turn = phasor(comb.pilot_gap * delay)[:, None, :, None, None, None]
     return (first + turn * second) / math.sqrt(2)
-
-
-def _coarse_offset(pairs: Array, positions: tuple[int, ...]) -> Float32[Array, " ue"]:
-    if len(positions) == 1:
-        return jnp.zeros_like(pairs, jnp.float32, shape=len(pairs))
-    at = pairs.reshape(len(pairs), len(positions), -1, pairs[0, 0].size).sum(2)
-    mean_gap = (positions[-1] - positions[0]) / (len(positions) - 1)
-    return _turns(jnp.sum(at[:, 1:] * at[:, :-1].conj(), axis=(1, 2))) / mean_gap
 
 
 def _turns(correlation: Array) -> Array:

@@ -1,6 +1,7 @@
 """Learning the statistics: each round filters the slot, and moves them toward what it showed."""
 
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -30,9 +31,19 @@ _NEGLIGIBLE = 1e-5  # degrees of freedom of a snapshot: far above their rounding
 _SETTLED_SNR = 20.0  # A tap much weaker than this, over all its pilots, hardly moves.
 
 
-def learn(observation: Observation, implementation: Implementation) -> tuple[Statistics, Taps]:
+class Offsets(NamedTuple):
+    """Each UE's frequency offset."""
+
+    expected: Float32[Array, " ue"]
+    measured: Float32[Array, " ue"]
+
+
+def learn(
+    observation: Observation, offsets: Offsets, implementation: Implementation
+) -> tuple[Statistics, Taps]:
     """Return the statistics, and the gains of the last round."""
-    learned = _learn_from(observation, observation.despread(observation.received), implementation)
+    despread = observation.despread(observation.received)
+    learned = _learn_from(observation, despread, offsets, implementation)
     if len(observation.sent) == 1:
         return learned
 
@@ -41,15 +52,15 @@ def learn(observation: Observation, implementation: Implementation) -> tuple[Sta
         model = Model(observation, learned[0])
         h = model.channel(learned[1] * (1 / model.scale))
         alone = h + observation.despread(observation.received - observation.send(h))
-        return _learn_from(observation, alone, implementation)
+        return _learn_from(observation, alone, offsets, implementation)
 
     return lax.cond(observation.seats.mixes_sequences, again, lambda: learned)
 
 
 def _learn_from(
-    observation: Observation, despread: AtPilots, implementation: Implementation
+    observation: Observation, despread: AtPilots, offsets: Offsets, implementation: Implementation
 ) -> tuple[Statistics, Taps]:
-    guess = first_guess(observation, despread)
+    guess = first_guess(observation, despread, offsets.measured)
     delays, powers = place_taps(observation, despread, guess)
     log_doppler = jnp.full_like(guess.start, math.log(_FIRST_DOPPLER))
     start = Statistics(
@@ -57,7 +68,7 @@ def _learn_from(
         powers,
         at_doppler(motion_tables(observation).powers, log_doppler),
         log_doppler,
-        guess.frequency_offset,
+        offsets.measured,
         guess.noise_var + _FIRST_EXTRA_NOISE,
     )
     num_steps = 2 if observation.num_prb > _WIDE_PRB else 3
@@ -66,13 +77,13 @@ def _learn_from(
         statistics, gains = state
         model = Model(observation, statistics)
         posterior = solve(model, gains, num_steps, implementation)
-        return (_updated(model, posterior), posterior.gains), None
+        return (_updated(model, posterior, offsets.expected), posterior.gains), None
 
     gains = no_gains(observation, delays.shape[-1])
     return lax.scan(improve, (start, gains), length=_NUM_ROUNDS)[0]
 
 
-def _updated(model: Model, posterior: Posterior) -> Statistics:
+def _updated(model: Model, posterior: Posterior, expected_offset: Array) -> Statistics:
     """If the statistics are right, a tap's energy equals its degrees of freedom on average."""
     observation, old = model.observation, model.statistics
     snapshots = observation.num_snapshots[:, None]
@@ -95,7 +106,7 @@ def _updated(model: Model, posterior: Posterior) -> Statistics:
         jnp.maximum(tap_powers, 1e-9 * old.noise_var),
         speed.mode_powers,
         speed.log_doppler,
-        likely_offset(model, posterior, *by_mode),
+        likely_offset(model, posterior, *by_mode, expected_offset),
         jnp.maximum(noise_var, LEAST_NOISE),
     )
 

@@ -8,12 +8,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Complex64, Float32, Int32
 
-from jaxphy._core import checks
 from jaxphy._core.phasors import squared_magnitude
 from jaxphy.nr.adaptive.blocks import Blocks
 from jaxphy.nr.grid.dmrs import Dmrs, comb_of
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues
-from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 from jaxphy.nr.grid.pilots import unit_pilots
 
 AtPilots = Complex64[Array, "ue symbol layer antenna block pilot"]
@@ -117,7 +115,7 @@ class Observation(NamedTuple):
         return (self.seats.cdm_group[..., None] == groups) & self.seats.taken[..., None]
 
 
-def observe(rx_grid: Array, group: UeGroup, grid_start_prb: Array) -> Observation:
+def observe(symbols: Complex64[Array, "antenna symbol subcarrier"], group: UeGroup) -> Observation:
     """Take the whole allocation as one block."""
     dmrs, comb = group.dmrs, comb_of(group.dmrs)
     counts = np.array(layers_of_ues(group))
@@ -126,13 +124,7 @@ def observe(rx_grid: Array, group: UeGroup, grid_start_prb: Array) -> Observatio
     frequency_code, cdm_group, time_code = comb.split_ports(group.ports[layer])
     sent = jnp.where(taken[..., None, None], unit_pilots(group)[layer], 0).swapaxes(1, 2)
 
-    allocation = lax.dynamic_slice_in_dim(
-        checks.as_complex(jnp.stack([rx_grid[:, symbol] for symbol in dmrs.symbols])),
-        SUBCARRIERS_PER_PRB * (group.start_prb - grid_start_prb),
-        SUBCARRIERS_PER_PRB * group.num_prb,
-        axis=2,
-    )
-    pilots = comb.subcarriers(group.num_prb)
+    allocation, pilots = symbols.swapaxes(0, 1), comb.subcarriers(group.num_prb)
     received = jnp.stack(
         [
             jnp.where((cdm_group == i).any(), allocation[..., pilots + i * comb.group_spacing], 0)

@@ -14,7 +14,7 @@ from jaxphy.nr.grid.dmrs import comb_of
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 
 # Learned statistics add an error that falls as 1 / snapshots. The factor is fitted on TDL channels.
-_LEARNING_PENALTY = 0.4
+_LEARNING_PENALTY = 0.25
 
 
 def across_frequency(

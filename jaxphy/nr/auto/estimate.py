@@ -9,12 +9,10 @@ from jaxtyping import Array, Bool, Complex64, Float32
 from jaxphy._core.dispatch import Implementation, dispatch
 from jaxphy._core.struct import Struct
 from jaxphy.nr.auto.findings import Layers, detected_ues, group_noise
-from jaxphy.nr.auto.group import filter_with_xla
+from jaxphy.nr.auto.group import Filtered, filter_with_xla
 from jaxphy.nr.estimation.mmse_kernel import filter_with_kernel, kernel_obstacle
 from jaxphy.nr.estimation.tiling import precoding_groups, tile
-from jaxphy.nr.grid.dmrs import comb_of
 from jaxphy.nr.grid.group import UeGroup, sum_over_ues
-from jaxphy.nr.grid.identities import sequence_labels
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 from pallas_kernels.delay_profile import NUM_OUTPUTS
 
@@ -53,22 +51,13 @@ def estimate_group(
     spacing: Array,
     grid_start_prb: Array,
 ) -> AutoEstimate:
-    h, errors, found, valid = dispatch(
-        implementation,
-        rx_grid,
-        group,
-        grid_start_prb,
-        xla=filter_with_xla,
-        kernel=filter_with_kernel,
-        obstacle=kernel_obstacle(rx_grid, group),
-    )
+    return summarise(filter_layers(implementation, rx_grid, group, grid_start_prb), group, spacing)
+
+
+def summarise(filtered: Filtered, group: UeGroup, spacing: Array) -> AutoEstimate:
+    h, errors, found, valid = filtered
     dmrs, unless_valid = group.dmrs, jnp.where(valid, jnp.float32(1), jnp.float32(np.nan))
-    layers = Layers(
-        *comb_of(dmrs).split_ports(group.ports),
-        sequence=sequence_labels(dmrs, group.n_id, group.n_scid),
-        in_use=jnp.ones(group.num_layers, bool),
-    )
-    noise_var = group_noise(found, layers, dmrs.num_cdm_groups_without_data, dmrs.length)
+    noise_var = group_noise(found, Layers.of(group), dmrs.num_cdm_groups_without_data, dmrs.length)
     detected = detected_ues(found, group, num_antennas=len(h)) & valid
     rsrp = sum_over_ues(found.power, group)
     delay = sum_over_ues(found.power * found.delay, group) / jnp.where(detected, rsrp, 1)
@@ -82,6 +71,20 @@ def estimate_group(
         detected=detected,
         subcarrier_spacing=spacing,
         valid=valid,
+    )
+
+
+def filter_layers(
+    implementation: Implementation, rx_grid: Array, group: UeGroup, grid_start_prb: Array
+) -> Filtered:
+    return dispatch(
+        implementation,
+        rx_grid,
+        group,
+        grid_start_prb,
+        xla=filter_with_xla,
+        kernel=filter_with_kernel,
+        obstacle=kernel_obstacle(rx_grid, group),
     )
 
 

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float32
 
 from jaxphy.nr.grid.dmrs import comb_of
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues, sum_over_ues
+from jaxphy.nr.grid.identities import sequence_labels
 from pallas_kernels.delay_profile import MAX_SNAPSHOTS, WINDOW_PRB, Findings
 
 _LEAST_SHARE = 1e-2  # of a layer's noise that is left when other sequences are taken off
@@ -26,19 +27,39 @@ class Layers(NamedTuple):
     sequence: Array
     in_use: Array
 
+    @classmethod
+    def of(cls, group: UeGroup) -> "Layers":
+        codes = comb_of(group.dmrs).split_ports(group.ports)
+        sequence = sequence_labels(group.dmrs, group.n_id, group.n_scid)
+        return cls(*codes, sequence, jnp.ones(group.num_layers, bool))
+
+    def neighbours(self) -> Bool[Array, "layer layer"]:
+        return _same(self.cdm_group) & self.in_use[None, :]
+
 
 def group_noise(found: Findings, layers: Layers, boost: Any, length: Any) -> Float32[Array, ""]:
     """Noise and interference on an element of the grid. `boost` is the pilots' energy."""
-    code, cdm_group, time_code, sequence = (x[:, None] == x[None, :] for x in layers[:4])
-    neighbours = cdm_group & layers.in_use[None, :]
+    unlisted = _add_layers(layers.in_use & ~has_partner(layers), found.other_power)
+    return white_noise(found, layers, boost, length) + unlisted
+
+
+def white_noise(found: Findings, layers: Layers, boost: Any, length: Any) -> Float32[Array, ""]:
     # To a layer, one with another sequence is white noise. The receiver knows better.
-    known = boost * _add_layers(neighbours & ~sequence, found.power[None, :])
+    known = _add_layers(layers.neighbours() & ~_same(layers.sequence), found.power[None, :])
     white = boost * length * found.noise_var
-    white = jnp.maximum(white - known, _LEAST_SHARE * white)
-    partners = _add_layers(neighbours & sequence & time_code & ~code, jnp.float32(1))
-    unlisted = _add_layers(layers.in_use & (partners == 0), found.other_power)
+    white = jnp.maximum(white - boost * known, _LEAST_SHARE * white)
     count = jnp.maximum(_add_layers(layers.in_use, jnp.float32(1)), 1)
-    return _add_layers(layers.in_use, white) / count + unlisted
+    return _add_layers(layers.in_use, white) / count
+
+
+def has_partner(layers: Layers) -> Bool[Array, " layer"]:
+    """Whether the port on the other frequency code is listed."""
+    alike = layers.neighbours() & _same(layers.sequence) & _same(layers.time_code)
+    return _add_layers(alike & ~_same(layers.frequency_code), jnp.float32(1)) > 0
+
+
+def _same(values: Array) -> Bool[Array, "layer layer"]:
+    return values[:, None] == values[None, :]
 
 
 def _add_layers(mask: Array, values: Array) -> Array:

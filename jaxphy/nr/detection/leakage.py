@@ -18,7 +18,7 @@ from jaxphy.nr.detection.linear import equalize_with_xla
 from jaxphy.nr.estimation.interpolation import interpolate_turning, on_symbols
 from jaxphy.nr.grid.elements import data_mask
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues, split_ues, sum_over_ues
-from jaxphy.nr.grid.numerology import SYMBOL_PERIOD
+from jaxphy.nr.grid.numerology import SYMBOL_PERIOD, SYMBOLS_PER_SLOT
 from jaxphy.nr.grid.pilots import dmrs_grid
 from pallas_kernels.equalizer.rules import TINY
 
@@ -34,7 +34,7 @@ _NEGLIGIBLE = 0.02  # of the residual's power
 def shows_leakage(allocation: Array, h: Array, rotation: Array, group: UeGroup) -> Bool[Array, ""]:
     """Whether the pilots' residual holds what their neighbours would leak.
 
-    `h` is at the DM-RS positions, and `rotation` is each UE's offset in turns per symbol.
+    `h` is at the positions or on all symbols. `rotation` is each UE's offset in turns per symbol.
     """
     residual, expected, counted = _pilots(allocation, h, group)
     padded = jnp.pad(jnp.tensordot(rotation / SYMBOL_PERIOD, expected, 1), [(0, 0), (0, 0), (2, 2)])
@@ -61,7 +61,7 @@ def undo_leakage(allocation: Array, h: Array, rotation: Array, group: UeGroup) -
         return tuned
 
     # What the UEs leak beyond that is cancelled with a first guess of their symbols.
-    h = interpolate_turning(h, group, rotation)
+    h = h if h.shape[-2] == SYMBOLS_PER_SLOT else interpolate_turning(h, group, rotation)
     noise = jnp.full(tuned.shape[1:], squared_magnitude(residual).sum() / counted.sum() / len(h))
     symbols, variances = equalize_with_xla(False, tuned, h, noise * _unit(allocation) ** -2, None)
     sent = jnp.where(data_mask(group), symbols / (1 + variances), dmrs_grid(group))

@@ -4,7 +4,7 @@ Most slots need one look. Leakage between subcarriers or a strong interferer cal
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from jaxphy.nr.detection.covariance import is_coloured, whitening_pair
 from jaxphy.nr.detection.leakage import shows_leakage, undo_leakage
 from jaxphy.nr.detection.noise import wideband_covariance
 from jaxphy.nr.detection.signal import Reading, read_channel
-from jaxphy.nr.estimation.interpolation import on_symbols
+from jaxphy.nr.estimation.smoothing import smooth_time
 from jaxphy.nr.grid.group import UeGroup, sum_over_ues
 from jaxphy.nr.grid.received import cut_allocation, grid_shape
 from pallas_kernels.equalizer.rules import TINY
@@ -67,13 +67,16 @@ def _sound(
             return None
         return estimate_group(implementation, grid, group, jnp.float32(1), start)
 
-    def channel_of(estimate: AutoEstimate | None) -> Array:
-        return estimate.h if estimate else on_symbols(true_h, group.dmrs.positions, group)
+    def channel_of(estimate: AutoEstimate | None) -> Any:
+        return estimate.h if estimate else true_h
 
     allocation = cut_allocation(rx_grid, group, grid_start_prb=grid_start_prb)
     first = estimate_of(rx_grid, grid_start_prb)
     h = channel_of(first)
     reading = read_channel(h, group, expected)
+    if first and group.dmrs.length == 2:
+        # The two symbols of a position differ, and that is neither leakage nor interference.
+        h, _ = smooth_time(h, first.error_var, reading.rotation, group)
     leaks = shows_leakage(allocation, h, reading.rotation, group) & retune
     covariance, num_samples = wideband_covariance(allocation, h, group)
     jammed = is_coloured(covariance, num_samples) & (first is not None)

@@ -170,6 +170,9 @@ def complete_state(slot: SoundedSlot, estimator: Estimator, noise_var: Any) -> C
     group, (allocation, _, _, reading) = slot.group, slot.sounding
     known = None if noise_var is None else checks.variances("noise_var", noise_var)
     result, (h, error_var, variance) = _run(slot, estimator, known)
+    if isinstance(result, AutoEstimate):
+        rotation = reading.rotation if slot.follows_offset else 0 * reading.rotation
+        h, error_var = _smooth_batch(h, error_var, rotation, group)
 
     noise = measure_allocation(allocation, h, group, slot.shrinkage)
     if known is None and isinstance(result, AutoEstimate | AdaptiveEstimate):
@@ -182,10 +185,7 @@ def complete_state(slot: SoundedSlot, estimator: Estimator, noise_var: Any) -> C
     expected = check_rotation("expected_frequency_offset", slot.expected_offset, group, spacing)
     signal = with_units(reading, noise.noise_var, spacing, expected)
 
-    if isinstance(result, AutoEstimate):
-        rotation = reading.rotation if slot.follows_offset else 0 * reading.rotation
-        h, error_var = _smooth_batch(h, error_var, rotation, group)
-    elif h.shape[-2] != SYMBOLS_PER_SLOT and slot.follows_offset:
+    if h.shape[-2] != SYMBOLS_PER_SLOT and slot.follows_offset:
         h = interpolate_turning(h, group, reading.rotation)
     elif h.shape[-2] != SYMBOLS_PER_SLOT:
         h = interpolate_time(h, group)

@@ -16,6 +16,7 @@ from jaxphy.nr.grid.group import UeGroup, layers_of_ues, sum_over_ues
 from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
 
 _MOST_VALUES = 32  # The error is not known well enough to trust more.
+_LEAST_LASTING = 0.2  # of the error
 _TINY = float(np.finfo(np.float32).tiny)
 
 
@@ -35,6 +36,9 @@ def smooth_time(
     times = tuple(position + (dmrs.length - 1) / 2 for position in dmrs.positions)
     tables, symbols = motion(times, len(times)), np.arange(SYMBOLS_PER_SLOT, dtype=np.float32)
     to_modes = phasor(-rotation[:, None, None] * np.float32(times)[:, None]) * mode_basis(times)
+    if dmrs.length == 2:
+        # The mean of two symbols that turn is shorter than either.
+        to_modes /= jnp.maximum(phasor(rotation / 2).real, 0.5)[:, None, None]
     modes = _combine(to_modes[ue].mT, h)
 
     energy = sum_over_ues(squared_magnitude(modes).mean(axis=(0, 3)), group)
@@ -51,6 +55,9 @@ def smooth_time(
     kept = jnp.where(np.arange(len(times)) == 0, 1, signal / (signal + noise))
     weights = jnp.einsum("ud,udm,dtm->utm", odds, kept, tables.interpolation)
     passed_on = jnp.einsum("ud,udm,dtm->ut", odds, kept, tables.interpolation**2)
+    # What the filter across frequency lost is the same at every position, and does not average.
+    lasting = jnp.minimum(_LEAST_LASTING + len(times) * noise[:, 0] / energy[:, :, 0], 1)
+    passed_on = lasting + (1 - lasting) * passed_on
     missed = odds @ tables.unexplained * (energy[:, :, 0] / unit / layers[:, None].astype("f"))
     turned = weights * phasor(rotation[:, None] * symbols)[..., None]
     return _combine(turned[ue], modes), error_var * passed_on[ue, :, None] + missed[ue, :, None]

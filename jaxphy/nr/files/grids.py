@@ -1,6 +1,5 @@
 """A received grid from a file, and an estimate into one."""
 
-import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +8,13 @@ from jaxphy._files import complex_parts
 from jaxphy._files.arrays import ArrayFile
 from jaxphy._files.atomic import atomic_write
 from jaxphy.nr.adaptive.estimate import AdaptiveEstimate
+from jaxphy.nr.auto.estimate import AutoEstimate
 from jaxphy.nr.estimation.mmse import ChannelEstimate
 from jaxphy.nr.files.axes import in_grid_order, parse_axes, slot_axes
 from jaxphy.nr.grid.layouts import AERIAL_GRID_AXES, GRID_AXES
 
 ESTIMATE_FORMAT_VERSION = 1
+_METHODS = {AutoEstimate: "auto", ChannelEstimate: "mmse", AdaptiveEstimate: "adaptive"}
 
 
 def read_grid(file: ArrayFile, key: str | None, axes: str | None) -> np.ndarray:
@@ -30,10 +31,10 @@ def read_grid(file: ArrayFile, key: str | None, axes: str | None) -> np.ndarray:
     return in_grid_order(grid, names, from_matlab=file.from_matlab, where=where)
 
 
-def write_estimate(path: Path, estimate: ChannelEstimate | AdaptiveEstimate) -> None:
-    names = [field.name for field in dataclasses.fields(estimate) if field.name != "valid"]
-    arrays = {name: getattr(estimate, name) for name in names}
-    method = "adaptive" if isinstance(estimate, AdaptiveEstimate) else "mmse"
+def write_estimate(path: Path, estimate: AutoEstimate | ChannelEstimate | AdaptiveEstimate) -> None:
+    found = {name: value for name, value in vars(estimate).items() if value is not None}
+    arrays = {name: found[name] for name in found if name not in ("valid", "subcarrier_spacing")}
+    method = _METHODS[type(estimate)]
     with atomic_write(path) as file:
         np.savez(file, **arrays, method=method, format_version=ESTIMATE_FORMAT_VERSION)
 

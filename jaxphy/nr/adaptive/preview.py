@@ -1,0 +1,65 @@
+"""What the default estimator shows of a slot, before the adaptive one learns from it."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float32
+
+from jaxphy._core.dispatch import Implementation
+from jaxphy.nr.auto.estimate import filter_layers, summarise
+from jaxphy.nr.auto.findings import Layers, has_partner, white_noise
+from jaxphy.nr.estimation.interpolation import on_symbols
+from jaxphy.nr.estimation.rotation import measure_rotation
+from jaxphy.nr.estimation.smoothing import smooth_time
+from jaxphy.nr.grid.dmrs import comb_of
+from jaxphy.nr.grid.group import UeGroup, sum_over_ues
+from jaxphy.nr.grid.pilots import dmrs_grid
+from jaxphy.nr.grid.received import cut_allocation
+from pallas_kernels.equalizer.rules import TINY
+
+# An early port and a very late echo look the same. It is an echo if it is both weak and this early.
+_EARLIEST_PORT = -0.035  # turns per subcarrier: half a prefix
+_STRONGEST_ECHO = 0.25  # against the layer's own power
+_FAINTEST_PORT = 0.3  # against the noise on a pilot. Taking less off would bias the noise.
+
+
+class Preview(NamedTuple):
+    symbols: Array  # the allocation's DM-RS symbols, without the ports that are not listed
+    unlisted_power: Float32[Array, ""]
+    noise_var: Float32[Array, ""]  # without echoes, however late
+    frequency_offset: Float32[Array, " ue"]
+    h: Array  # on all symbols
+    pilot_snr: Float32[Array, " ue"]  # of all of a UE's pilots together
+
+
+def preview(
+    implementation: Implementation, rx_grid: Array, group: UeGroup, start: Array, expected: Array
+) -> Preview:
+    partners = group.replace(ports=group.ports ^ 1)
+    both = jax.tree.map(lambda *leaves: jnp.stack(leaves), group, partners)
+    filtered = jax.vmap(lambda each: filter_layers(implementation, rx_grid, each, start))(both)
+    own, other = (jax.tree.map(lambda x, i=i: x[i], filtered) for i in (0, 1))
+
+    dmrs, layers, found = group.dmrs, Layers.of(group), other.findings
+    is_echo = (found.delay < _EARLIEST_PORT) & (found.power < _STRONGEST_ECHO * found.other_power)
+    unlisted = ~has_partner(layers) & ~is_echo & (found.power > _FAINTEST_PORT * found.noise_var)
+    allocation = cut_allocation(rx_grid, group, grid_start_prb=start)
+    received, h, pilots = (
+        on_symbols(x, dmrs.symbols, group) for x in (allocation, other.h, dmrs_grid(partners))
+    )
+    estimate, rotation = (
+        summarise(own, group, jnp.float32(1)),
+        measure_rotation(own.h, group, expected),
+    )
+    num_pilots = comb_of(dmrs).pilots_per_prb * group.num_prb * own.h[:, 0, :, 0].size
+    snr = lax.stop_gradient(own.findings.power / jnp.maximum(own.findings.noise_var, TINY))
+    return Preview(
+        symbols=received - jnp.sum(jnp.where(unlisted[:, None, None], h * pilots, 0), axis=1),
+        unlisted_power=jnp.sum(found.power, where=unlisted),
+        noise_var=white_noise(own.findings, layers, dmrs.num_cdm_groups_without_data, dmrs.length),
+        frequency_offset=rotation,
+        h=smooth_time(own.h, estimate.error_var, rotation, group)[0],
+        pilot_snr=num_pilots * sum_over_ues(snr, group),
+    )
