@@ -6,7 +6,6 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Complex64, Float32
 
@@ -17,20 +16,22 @@ from jaxphy._core.struct import Struct
 from jaxphy.nr.adaptive.blocks import Blocks, cut, join
 from jaxphy.nr.adaptive.doppler import sees_motion
 from jaxphy.nr.adaptive.learning import Offsets, learn
-from jaxphy.nr.adaptive.model import Model
-from jaxphy.nr.adaptive.observation import observe
-from jaxphy.nr.adaptive.preview import preview
+from jaxphy.nr.adaptive.model import Model, Statistics
+from jaxphy.nr.adaptive.observation import Observation, observe
+from jaxphy.nr.adaptive.preview import Preview, preview
 from jaxphy.nr.adaptive.synthesis import across_frequency, across_time
 from jaxphy.nr.adaptive.wiener import solve
 from jaxphy.nr.estimation.filters import check_subcarrier_spacing
 from jaxphy.nr.estimation.interpolation import check_rotation
+from jaxphy.nr.grid.dmrs import comb_of
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues
 from jaxphy.nr.grid.numerology import SYMBOL_PERIOD
 from jaxphy.nr.grid.received import check_slot, grid_shape, is_receivable
 
 _NUM_STEPS = 4
+_LATEST_ECHO = 0.6  # periods
+_LEAST_NOISE = 3e-6  # against the pilots' power
 _FAINT_SNR, _CLEAR_SNR = 40.0, 200.0  # of all of a UE's pilots together
-_MOST_EXCESS = 1.3  # of the residual over the noise
 
 
 class AdaptiveEstimate(Struct):
@@ -48,7 +49,8 @@ class AdaptiveEstimate(Struct):
         tap_powers: Their powers, which add up to about the mean of `abs(h) ** 2`.
         valid: False if a traced argument is out of range. The other fields are then NaN.
         variances_trusted: False where `error_var` or `noise_var` may be more than 2 dB off: the
-            DM-RS cannot show motion, a UE is too faint, or the taps cannot follow the channel.
+            DM-RS cannot show motion, a UE is too faint, echoes come very late, or there is
+            next to no noise.
         subcarrier_spacing: The one that gave the measurements their units.
     """
 
@@ -150,11 +152,6 @@ def _estimate(
     faint = 0.5 / (1 + (seen.pilot_snr / _FAINT_SNR) ** 2)
     h += jnp.repeat(faint, np.array(layers_of_ues(group)))[:, None, None] * (seen.h - h)
 
-    # What the taps cannot follow is left in the residual, where the preview tells it from noise.
-    noise_var, margin = statistics.noise_var * level**2, 1 + 2 * lax.rsqrt(whole.num_values)
-    fits = noise_var <= _MOST_EXCESS * margin * seen.noise_var
-    misfit = jnp.where(fits, 0, noise_var - seen.noise_var)
-
     delays = statistics.tap_delays
     powers = statistics.tap_powers * statistics.mode_powers.mean(1, keepdims=True)
     shares = powers / powers.sum(-1, keepdims=True)
@@ -162,11 +159,9 @@ def _estimate(
     doppler = jnp.where(sees_motion(whole), jnp.exp(statistics.log_doppler), 0)
     return AdaptiveEstimate(
         h=h,
-        error_var=error_var[None] + misfit / group.num_layers,
-        noise_var=noise_var - misfit + seen.unlisted_power,
-        variances_trusted=fits
-        & valid
-        & jnp.all(sees_motion(whole) & (seen.pilot_snr > _CLEAR_SNR)),
+        error_var=error_var[None],
+        noise_var=statistics.noise_var * level**2 + seen.unlisted_power,
+        variances_trusted=valid & _shows_variances(whole, statistics, seen),
         delay=delay / spacing,
         delay_spread=jnp.sqrt(jnp.sum(shares * (delays - delay[:, None]) ** 2, axis=-1)) / spacing,
         doppler=doppler * spacing / SYMBOL_PERIOD,
@@ -175,4 +170,14 @@ def _estimate(
         tap_powers=powers * without_boost**2,
         valid=valid,
         subcarrier_spacing=spacing,
+    )
+
+
+def _shows_variances(observation: Observation, statistics: Statistics, seen: Preview) -> Array:
+    # Where such late echoes show, later ones may pass for the other port's, or for noise.
+    late = statistics.tap_delays * comb_of(observation.dmrs).pair_spacing > _LATEST_ECHO
+    late_power = jnp.sum(statistics.tap_powers, axis=1, where=late)
+    clear = sees_motion(observation) & (seen.pilot_snr > _CLEAR_SNR)
+    return jnp.all(clear & (late_power < statistics.noise_var / 2)) & (
+        statistics.noise_var > _LEAST_NOISE
     )

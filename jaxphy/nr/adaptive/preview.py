@@ -9,7 +9,7 @@ from jaxtyping import Array, Float32
 
 from jaxphy._core.dispatch import Implementation
 from jaxphy.nr.auto.estimate import filter_layers, summarise
-from jaxphy.nr.auto.findings import Layers, has_partner, white_noise
+from jaxphy.nr.auto.findings import Layers, has_partner
 from jaxphy.nr.estimation.interpolation import on_symbols
 from jaxphy.nr.estimation.rotation import measure_rotation
 from jaxphy.nr.estimation.smoothing import smooth_time
@@ -28,7 +28,6 @@ _FAINTEST_PORT = 0.3  # against the noise on a pilot. Taking less off would bias
 class Preview(NamedTuple):
     symbols: Array  # the allocation's DM-RS symbols, without the ports that are not listed
     unlisted_power: Float32[Array, ""]
-    noise_var: Float32[Array, ""]  # without echoes, however late
     frequency_offset: Float32[Array, " ue"]
     h: Array  # on all symbols
     pilot_snr: Float32[Array, " ue"]  # of all of a UE's pilots together
@@ -58,7 +57,6 @@ def preview(
     return Preview(
         symbols=received - jnp.sum(jnp.where(unlisted[:, None, None], h * pilots, 0), axis=1),
         unlisted_power=jnp.sum(found.power, where=unlisted),
-        noise_var=white_noise(own.findings, layers, dmrs.num_cdm_groups_without_data, dmrs.length),
         frequency_offset=rotation,
         h=smooth_time(own.h, estimate.error_var, rotation, group)[0],
         pilot_snr=num_pilots * sum_over_ues(snr, group),

@@ -94,8 +94,8 @@ def design_layer(
     in_window = np.arange(NUM_OUTPUTS) < SUBCARRIERS_PER_PRB * windows.size
     means = (jnp.mean(x[0], where=in_window) for x in (kept, error_var))
     found = Findings(*(x[0] for x in method.findings_of(_MACHINE, cells, profile, *means)))
-    variances = (variance * level**2 for variance in found[:3])
-    return Design(weights, error_var * level**2, Findings(*variances, delay=found.delay))
+    found = Findings(*(variance * level**2 for variance in found[:3]), *found[3:])
+    return Design(weights, error_var * level**2, found)
 
 
 def _fold(read: Reader, comb: Comb, snapshot: Snapshot, half: Array) -> Array:

@@ -14,7 +14,7 @@ from jaxphy.nr.grid.identities import sequence_labels
 from pallas_kernels.delay_profile import MAX_SNAPSHOTS, WINDOW_PRB, Findings
 
 _LEAST_SHARE = 1e-2  # of a layer's noise that is left when other sequences are taken off
-_FALSE_ALARMS = 1e-4  # at one delay. Several are tried, which makes about five times as many.
+_FALSE_ALARMS = 2e-5  # at one delay. Many are tried, and the whole stays below 1e-3.
 _LEAK = 1e-3  # Up to this much of the other code's power can pass for a layer's own.
 
 
@@ -39,17 +39,13 @@ class Layers(NamedTuple):
 
 def group_noise(found: Findings, layers: Layers, boost: Any, length: Any) -> Float32[Array, ""]:
     """Noise and interference on an element of the grid. `boost` is the pilots' energy."""
-    unlisted = _add_layers(layers.in_use & ~has_partner(layers), found.other_power)
-    return white_noise(found, layers, boost, length) + unlisted
-
-
-def white_noise(found: Findings, layers: Layers, boost: Any, length: Any) -> Float32[Array, ""]:
     # To a layer, one with another sequence is white noise. The receiver knows better.
     known = _add_layers(layers.neighbours() & ~_same(layers.sequence), found.power[None, :])
     white = boost * length * found.noise_var
     white = jnp.maximum(white - boost * known, _LEAST_SHARE * white)
     count = jnp.maximum(_add_layers(layers.in_use, jnp.float32(1)), 1)
-    return _add_layers(layers.in_use, white) / count
+    unlisted = _add_layers(layers.in_use & ~has_partner(layers), found.other_power)
+    return _add_layers(layers.in_use, white) / count + unlisted
 
 
 def has_partner(layers: Layers) -> Bool[Array, " layer"]:
@@ -81,6 +77,8 @@ def detected_ues(found: Findings, group: UeGroup, num_antennas: int) -> Bool[Arr
 
 @functools.cache
 def _least_snr(num_snapshots: int, num_pilots: int) -> float:
-    """An F-test of the power at a delay against that of the half of the delays that is empty."""
-    ratio = scipy.special.fdtri(2 * num_snapshots, num_snapshots * num_pilots, 1 - _FALSE_ALARMS)
+    """An F-test of the power at a delay against the noise, which a quarter of the delays show."""
+    ratio = scipy.special.fdtri(
+        2 * num_snapshots, num_snapshots * num_pilots / 2, 1 - _FALSE_ALARMS
+    )
     return 2 * (ratio - 1) / num_pilots

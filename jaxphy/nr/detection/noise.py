@@ -81,13 +81,13 @@ def _measure(shrinkage: Shrinkage, allocation: Array, h: Array, group: UeGroup) 
     return Noise(squared_magnitude(samples).mean(), covariance)
 
 
-def wideband_covariance(allocation: Array, h: Array, group: UeGroup) -> tuple[Array, int]:
-    """The residual's over all PRBs, at unit power, and the number of its samples."""
+def wideband_covariance(allocation: Array, h: Array, group: UeGroup) -> tuple[Array, Array, int]:
+    """The residual's over all PRBs, at unit power; that power; and the number of samples."""
     residual = pilot_samples(allocation, group) - expected_pilots(h, group)
     samples = lax.stop_gradient(residual.swapaxes(0, 1).reshape(len(allocation), -1))
     covariance = jnp.mean(samples[:, None] * samples[None].conj(), axis=-1)
-    unit = 1 / jnp.maximum(squared_magnitude(samples).mean(), TINY)
-    return covariance * unit.astype(jnp.complex64), samples.shape[-1]
+    power = jnp.maximum(squared_magnitude(samples).mean(), TINY)
+    return covariance * (1 / power).astype(jnp.complex64), power, samples.shape[-1]
 
 
 def pilot_samples(allocation: Array, group: UeGroup) -> Samples:

@@ -23,6 +23,8 @@ from jaxphy.nr.grid.group import UeGroup, sum_over_ues
 from jaxphy.nr.grid.received import cut_allocation, grid_shape
 from pallas_kernels.equalizer.rules import TINY
 
+_LEAST_TAKEN_UP = 0.004  # of white interference on its pilots, by any estimate
+
 
 class Sounding(NamedTuple):
     allocation: Complex64[Array, "... antenna 14 subcarrier"]  # without leakage
@@ -78,8 +80,10 @@ def _sound(
         # The two symbols of a position differ, and that is neither leakage nor interference.
         h, _ = smooth_time(h, first.error_var, reading.rotation, group)
     leaks = shows_leakage(allocation, h, reading.rotation, group) & retune
-    covariance, num_samples = wideband_covariance(allocation, h, group)
-    jammed = is_coloured(covariance, num_samples) & (first is not None)
+    covariance, power, num_samples = wideband_covariance(allocation, h, group)
+    # An unlisted port is an interferer too, but it leaves the estimate alone.
+    disturbed = first is not None and first.error_var.mean() > _LEAST_TAKEN_UP * power
+    jammed = is_coloured(covariance, num_samples) & disturbed
     sounding = Sounding(allocation, leaks, first, _without_noise(reading, first, group))
 
     def look_again() -> Sounding:

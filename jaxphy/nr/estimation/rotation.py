@@ -39,7 +39,9 @@ def measure_rotation(
     correlation = sum_over_ues(products.mean(axis=(0, 4)), group)
     if len(set(gaps)) > 1:
         # Independent values in a UE's estimate. More PRBs of a flat channel add only noise.
-        count = len(h) * min(1 + group.num_prb / 4, 2) * np.array(layers_of_ues(group), np.float32)
+        count = (
+            len(h) * min(1 + group.num_prb / 4, 2) * jnp.array(layers_of_ues(group), jnp.float32)
+        )
         choose = functools.partial(_likely_departure, positions)
         expected += lax.stop_gradient(jax.vmap(choose)(correlation, expected, count))
     steps = jnp.diagonal(correlation, -1, axis1=1, axis2=2)

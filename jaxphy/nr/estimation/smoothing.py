@@ -35,7 +35,9 @@ def smooth_time(
     # The estimate of a double symbol is that of its middle.
     times = tuple(position + (dmrs.length - 1) / 2 for position in dmrs.positions)
     tables, symbols = motion(times, len(times)), np.arange(SYMBOLS_PER_SLOT, dtype=np.float32)
-    to_modes = phasor(-rotation[:, None, None] * np.float32(times)[:, None]) * mode_basis(times)
+    to_modes = phasor(-rotation[:, None, None] * np.array(times, np.float32)[:, None]) * mode_basis(
+        times
+    )
     if dmrs.length == 2:
         # The mean of two symbols that turn is shorter than either.
         to_modes /= jnp.maximum(phasor(rotation / 2).real, 0.5)[:, None, None]
@@ -58,7 +60,7 @@ def smooth_time(
     # What the filter across frequency lost is the same at every position, and does not average.
     lasting = jnp.minimum(_LEAST_LASTING + len(times) * noise[:, 0] / energy[:, :, 0], 1)
     passed_on = lasting + (1 - lasting) * passed_on
-    missed = odds @ tables.unexplained * (energy[:, :, 0] / unit / layers[:, None].astype("f"))
+    missed = odds @ tables.unexplained * energy[:, :, 0] / (unit * layers[:, None])
     turned = weights * phasor(rotation[:, None] * symbols)[..., None]
     return _combine(turned[ue], modes), error_var * passed_on[ue, :, None] + missed[ue, :, None]
 

@@ -117,11 +117,11 @@ def detect_and_decode(
     equalizer: Equalizer = "mmse",
     demapper: Demapper = "exact",
     soft_buffer: Any = None,
-    *,
-    implementation: Implementation = "auto",
     **effort: Any,
 ) -> Received:
-    group, way = pusch.group, dict[str, Any](implementation=implementation)
+    """`effort` has the keywords of `decode`."""
+    assert state.allocation is not None
+    group, way = pusch.group, {"implementation": effort.get("implementation", "auto")}
     errors, covariance = state.error_var, state.covariance
     if equalizer == "irc":
         errors, covariance = colour_errors(errors, covariance, state.noise_var, group.num_layers)
@@ -134,7 +134,7 @@ def detect_and_decode(
         for ue, block in zip(extract_symbols(equalized, group), pusch.blocks, strict=True)
     ]
     each_ue = zip(llr, coding_of_ues(pusch), _buffers(soft_buffer, pusch), strict=True)
-    decoded = [decode(own, *coding, earlier, **effort, **way) for own, coding, earlier in each_ue]
+    decoded = [decode(own, *coding, earlier, **effort) for own, coding, earlier in each_ue]
     return _gather(decoded, llr, state)
 
 

@@ -55,8 +55,10 @@ def take_snapshots(
         change = 0.5 * (_energy(later) + _energy(earlier))
         change -= jnp.sqrt(common.re * common.re + common.im * common.im + 1e-12)
         paired = snapshot.taken & (snapshot.position > 0)
-        sums = totals(*(jnp.where(paired, x, jnp.float32(0)) for x in (change, jnp.float32(1))))
-        return noise_limit(*sums, half.astype(jnp.float32))
+        change, count = totals(
+            *(jnp.where(paired, x, jnp.float32(0)) for x in (change, jnp.float32(1)))
+        )
+        return noise_limit(change, count, half.astype(jnp.float32))
 
     no_limit = lanes.spread(jnp.float32(math.inf))
     limit = lanes.if_any(half <= MAX_HALF_WITHOUT_NOISE, compare_positions, no_limit)
