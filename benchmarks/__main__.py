@@ -7,6 +7,7 @@ import platform
 import jax
 
 from benchmarks import (
+    accuracy,
     adaptive,
     against_fastbloom,
     against_sionna,
@@ -23,6 +24,7 @@ from benchmarks import (
     schedules,
     trigger_search,
     trigger_stream,
+    unseen_slots,
 )
 
 BENCHMARKS = {
@@ -32,6 +34,8 @@ BENCHMARKS = {
     "gradients": gradients,
     "schedules": schedules,
     "adaptive": adaptive,
+    "accuracy": accuracy,
+    "unseen": unseen_slots,
     "learning": learning,
     "ldpc": ldpc,
     "receiver": receiver,

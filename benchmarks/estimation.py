@@ -20,7 +20,7 @@ CUPHY: dict[Workload, dict[str, float]] = {
 def run() -> None:
     clock = "device" if timing.on_gpu() else "wall"
     print(f"µs of {clock} time. Streaming: {timing.streaming_rate() / 1e9:,.0f} GB/s.\n")
-    sizes = ["PRBs", "Antennas", "Layers", "DM-RS", "Groups", "Delay"]
+    sizes = ["PRBs", "Antennas", "Layers", "DM-RS", "Groups", "Estimator"]
     times = ["Kernel", "XLA", "Streaming limit", "cuPHY on an H100", "Speed-up", "Kernel, wall"]
     print_table(sizes + times, _rows())
 
@@ -29,7 +29,8 @@ def _rows() -> Iterator[list[Any]]:
     for workload, references in CUPHY.items():
         arguments, channel = workloads.make_inputs(workload)
         limit = microseconds(workload.streamed_bytes / timing.streaming_rate())
-        for delay, cuphy in references.items():
+        # cuPHY has no such estimator. Its default is the one to beat.
+        for delay, cuphy in (references | {"auto": references["tracked"]}).items():
             xla = workloads.estimator(delay, "xla")
             expected = xla(*arguments[0]).h
             workloads.check_against_channel(expected, channel)

@@ -68,7 +68,10 @@ def make_inputs(workload: Workload) -> tuple[timing.Arguments, jax.Array]:
 
 
 def estimator(delay: Any, implementation: Any) -> Any:
-    """The public call over a batch of groups."""
+    """The public call over a batch of groups. The delay "auto" leaves the filters out."""
+    if delay == "auto":
+        default = functools.partial(nr.estimate_channel, implementation=implementation)
+        return jax.jit(lambda rx_grid, groups, _: default(rx_grid, groups))
     estimate = functools.partial(nr.estimate_channel, delay=delay, implementation=implementation)
     return jax.jit(jax.vmap(estimate, in_axes=(0, 0, None)))
 

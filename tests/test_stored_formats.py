@@ -90,7 +90,10 @@ def test_exported_filters_keep_their_names_and_bytes():
 )
 def test_a_slot_in_each_format_gives_the_stored_estimate(source, tmp_path, monkeypatch):
     monkeypatch.chdir(DATA / "estimate")
-    assert main(["estimate", *source.split(), "--out", str(tmp_path / "h.npz")]) == 0
+    assert (
+        main(["estimate", *source.split(), "--method", "mmse", "--out", str(tmp_path / "h.npz")])
+        == 0
+    )
     found = entries(tmp_path / "h.npz")
     assert_same_entries(found, entries("mmse_v1.npz"), atol=1e-3)
     assert (found["method"], found["format_version"]) == ("mmse", 1)

@@ -30,7 +30,7 @@ def error_of(jaxphy, case):
     """Run `estimate`, and return its result's error against cuPHY."""
 
     def run(arguments, delay="tracked", entry=...):
-        status, _, error = jaxphy(f"estimate {arguments} --out h.npz")
+        status, _, error = jaxphy(f"estimate {arguments} --method mmse --out h.npz")
         assert status == 0, error
         return reference.error_db(np.load("h.npz")["h"][entry], case[0][f"h_{delay}_delay"])
 
@@ -43,7 +43,7 @@ def flags_for(config):
 
 
 @pytest.mark.smoke
-def test_a_cuphy_case_needs_no_flags(error_of):
+def test_a_cuphy_case_needs_no_settings(error_of):
     assert error_of("case.npz --plot h.svg") < -90
     with np.load("h.npz") as result:
         assert sorted(result) == ["delay", "format_version", "h", "method"]

@@ -39,8 +39,24 @@ def test_the_adaptive_method_saves_the_channel_and_its_measurements(jaxphy, slot
         np.testing.assert_allclose(result["delay"], [0, 1e-6], atol=80e-9)
 
 
-def test_the_default_method_takes_the_precoding_flags(jaxphy, slot):
+def test_the_default_method_finds_each_ues_delay_and_says_when_there_is_none(jaxphy, slot):
+    status, output, _ = jaxphy(f"estimate slot.npy {FLAGS}")
+    assert status == 0
+    assert "UE 1: power" in output
+    with np.load("h.npz") as result:
+        assert (result["method"], result["format_version"]) == ("auto", 1)
+        assert reference.error_db(result["h"], slot.h[:, :, (2, 11), :]) < -30
+        np.testing.assert_allclose(result["delay"], [0, 1e-6], atol=80e-9)
+
+    np.save("noise.npy", reference.noise(slot.rx_grid.shape))
+    _, output, error = jaxphy(f"estimate noise.npy {FLAGS}")
+    assert "UE 0: not detected" in output
+    assert "no UE was detected" in error
+
+
+def test_a_filter_setting_chooses_cuphys_method(jaxphy, slot):
     assert jaxphy(f"estimate slot.npy {FLAGS} --prg-size 2 --delay-width 2e-6")[0] == 0
+    assert np.load("h.npz")["method"] == "mmse"
     assert reference.error_db(np.load("h.npz")["h"], slot.h[:, :, (2, 11), :]) < -22
 
 

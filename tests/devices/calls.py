@@ -76,7 +76,7 @@ def gradient(way, rx_grid, group):
     return jax.grad(lambda f: estimate(way, rx_grid, group, f).real.sum())(filters)
 
 
-def receive(way, rx_grid, group, estimator="mmse"):
+def receive(way, rx_grid, group, estimator="auto"):
     result = nr.receive(rx_grid, nr.Pusch(group, mcs=4), estimator, **way)
     return result.bits, result.crc_ok, result.llr, result.noise_var
 
@@ -132,14 +132,16 @@ CALLS = {
     "estimate": Call(estimate, grids_and_groups, ("filter_pilots", "sum_lag_products")),
     "gradient": Call(gradient, grids_and_groups, ("correlate_pilots", "add_partial_sums")),
     "schedule": Call(
-        lambda way, *x: nr.estimate_schedule(*x, nr.design_filters(), **way),
+        lambda way, *x: [nr.estimate_schedule(*x, f, **way) for f in (None, nr.design_filters())],
         grids_and_schedules,
-        ("filter_schedule", "sum_schedule_lags"),
+        ("design_schedule", "filter_schedule", "sum_schedule_lags"),
     ),
     "adaptive": Call(
         lambda way, *x: nr.estimate_adaptive(*x, **way).h, grids_and_groups, ("invert_matrices",)
     ),
-    "receive": Call(receive, grids_and_groups, ("equalize_elements", "decode_ldpc")),
+    "receive": Call(
+        receive, grids_and_groups, ("design_filters", "equalize_elements", "decode_ldpc")
+    ),
     "send": Call(send, lambda: (keys(), groups())),
     "ofdm": Call(front_end, samples(CARRIER.num_samples()), ("ofdm_demodulate",)),
     "fft": Call(lambda way, x: fixed.fft(x, **way), samples(64), ("int16_fft",)),

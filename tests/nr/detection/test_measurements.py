@@ -94,8 +94,8 @@ def test_the_state_corrects_the_offset_that_it_measures():
     channel = nr.TdlChannel("TDL-A30", frequency_offset=[1800, -1200], timing_offset=[0.2e-6, 0.0])
     slot = nr.simulate_slot(jax.random.key(0), TWO_UES, channel, snr_db=35.0)
     state, plain = (
-        nr.channel_state(slot.rx_grid, TWO_UES, grid_start_prb=3, correct_frequency_offset=x)
-        for x in (True, False)
+        nr.channel_state(slot.rx_grid, TWO_UES, name, grid_start_prb=3, correct_frequency_offset=x)
+        for name, x in (("auto", True), ("mmse", False))
     )
     np.testing.assert_allclose(state.signal.frequency_offset, [1800, -1200], atol=10)
     np.testing.assert_allclose(state.signal.timing_advance, [0.23e-6, 0.03e-6], atol=0.04e-6)

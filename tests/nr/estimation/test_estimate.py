@@ -217,7 +217,7 @@ def test_least_squares_matches_the_reference():
         ({"group": [GROUP]}, "stack_groups"),
         ({"rx_grid": np.stack([GRID] * 3), "group": nr.stack_groups([GROUP] * 2)}, "broadcast"),
         ({"group": GROUP.replace(dmrs=SINGLE.replace(config_type=2))}, "config_type=2"),
-        ({"filters": None}, "design_filters"),
+        ({"filters": "mmse"}, "design_filters"),
         ({"delay": "auto"}, "'tracked', 'fixed'"),
         ({"implementation": "cuda"}, "'auto', 'xla', 'pallas'"),
     ],

@@ -119,9 +119,7 @@ def test_irc_rejects_a_ue_that_it_is_not_told_of_on_either_comb(filters):
     both = nr.Pusch(jax.tree.map(lambda x: x.repeat(3, axis=0), group), mcs=20)
     bits, _, rx_grid = send(KEYS, both, 30.0)
     alone = nr.Pusch(nr.UeGroup(group.dmrs, 4), mcs=20)
-    # A tracked delay would follow the stronger of the two on one comb.
-    fixed = functools.partial(nr.estimate_channel, filters=filters, delay="fixed")
-    assert_decoded(nr.receive(rx_grid, alone, fixed, equalizer="irc"), bits[:1])
+    assert_decoded(nr.receive(rx_grid, alone, filters, equalizer="irc"), bits[:1])
 
 
 @pytest.mark.slow

@@ -1,0 +1,79 @@
+"""The adaptive estimator on slots that it was not tuned on, and on hard ones."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+
+from benchmarks import accuracy, random_links, unseen_slots
+from jaxphy import nr
+from tests import vectors
+from tests.nr.adaptive.test_accuracy import decibels, simulate
+
+pytestmark = [pytest.mark.slow, pytest.mark.optimized]
+# Sionna 2.2.0's NMSE in dB, from `python -m benchmarks unseen`.
+SIONNAS_LMMSE = []
+
+
+def test_it_beats_sionnas_lmmse_on_unseen_slots():
+    errors = [
+        case.error_db(nr.estimate_adaptive(case.slots.rx_grid, case.group).h)
+        for case in unseen_slots.cases()
+    ]
+    assert np.mean(np.subtract(SIONNAS_LMMSE, errors)) > 0
+
+
+@pytest.mark.parametrize("index", range(2))
+def test_it_keeps_up_with_the_default_on_random_links(index):
+    rng = np.random.default_rng([accuracy.SEED, index])
+    layout = random_links.draw_layout(rng)
+    for _ in range(12):
+        behind, noise, variances, _ = accuracy.errors(
+            layout, random_links.draw_condition(rng, layout), 32
+        )
+        assert behind < 1 and abs(noise) < 2 and variances < 2
+
+
+@pytest.mark.parametrize(
+    ("symbols", "offset", "expected"),
+    [((2, 7, 11), -2200, 0), ((2, 7, 11), 7000, 0), ((2, 11), 1200, 0), ((2, 11), 4000, 3500)],
+)
+def test_one_antenna_follows_a_large_offset(symbols, offset, expected):
+    group = nr.UeGroup(nr.Dmrs(symbols), 5)
+    slots = simulate(group, nr.TdlChannel("TDL-A", 1e-9, frequency_offset=offset), 20, 64, 1)
+    found = nr.estimate_adaptive(slots.rx_grid, group, expected_frequency_offset=expected)
+    error = decibels(abs(found.h - slots.h) ** 2)
+    assert error < -35
+    assert decibels(found.error_var) == pytest.approx(error, abs=2)
+    assert decibels(found.noise_var) == pytest.approx(-20, abs=0.5)
+    assert np.median(found.frequency_offset) == pytest.approx(offset, abs=10)
+
+
+def test_a_recorded_slot_shows_its_snr():
+    capture, config = vectors.load("captures/amarisoft.npz")
+    results = json.loads(capture["results"].item())
+    carrier = nr.Carrier(30e3, 51, fft_size=768, frequency=config["carrier_frequency"])
+    samples = capture["samples"][:, results["slot_start"] :][:, : carrier.num_samples(18)]
+    group = nr.UeGroup(nr.Dmrs((2, 7, 11)), 1, start_prb=1, slot_number=18, n_id=500)
+    found = nr.estimate_adaptive(nr.ofdm_demodulate(samples, carrier, 18), group)
+    assert decibels(abs(found.h) ** 2) - decibels(found.noise_var) == pytest.approx(19, abs=2)
+    assert found.frequency_offset[0] == pytest.approx(results["frequency_offset"], abs=30)
+
+
+PAIR = nr.UeGroup(nr.Dmrs((2, 11)), 8, ports=(0, 1), layers_per_ue=(1, 1))
+
+
+@pytest.mark.parametrize("late", [0, 1.5e-6, -1.5e-6])
+def test_an_unlisted_port_is_no_echo(late):
+    slots = simulate(PAIR, nr.TdlChannel("TDL-C", 100e-9, doppler=50, timing_offset=(0, late)), 20)
+    found = jax.device_get(nr.estimate_adaptive(slots.rx_grid, nr.UeGroup(PAIR.dmrs, 8)))
+    assert decibels(abs(found.h - slots.h[:, :, :1]) ** 2) < -32
+    assert decibels(found.noise_var) == pytest.approx(decibels(abs(slots.h[:, :, 1]) ** 2), abs=1)
+
+
+@pytest.mark.parametrize(("spread", "trusted"), [(300e-9, True), (1e-6, False)])
+def test_it_says_when_echoes_are_too_late_for_its_variances(spread, trusted):
+    slots = simulate(PAIR, nr.TdlChannel("TDL-C", spread, doppler=50), 40)
+    found = nr.estimate_adaptive(slots.rx_grid, PAIR)
+    np.testing.assert_array_equal(found.variances_trusted, trusted)
