@@ -45,7 +45,8 @@ def test_every_kernel_compiles(version):
 def test_the_demo_compiles_for_the_oldest():
     result = compile_for(OLDEST, "demo")
     assert result.returncode == 0, result.stderr
-    assert set(result.stdout.split()) == {"filter_pilots", "sum_lag_products", "invert_matrices"}
+    estimators = {"design_filters", "filter_pilots", "sum_lag_products", "invert_matrices"}
+    assert set(result.stdout.split()) == estimators
 
 
 @pytest.mark.parametrize(

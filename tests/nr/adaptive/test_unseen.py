@@ -32,7 +32,9 @@ def test_it_keeps_up_with_the_default_on_random_links(index):
         behind, noise, variances, _ = accuracy.errors(
             layout, random_links.draw_condition(rng, layout), 32
         )
-        assert behind < 1 and abs(noise) < 2 and variances < 2
+        assert behind < 1
+        assert abs(noise) < 2
+        assert variances < 2
 
 
 @pytest.mark.parametrize(

@@ -102,13 +102,16 @@ def test_a_slot_is_treated_alone_at_any_scale():
     for index in (0, 1, 2, 3, 6):
         assert error_db(scaled.h[index] / scales[index], plain.h[index]) < -80
     np.testing.assert_allclose(scaled.noise_var[2:4] / scales[2:4] ** 2, plain.noise_var[2:4], 1e-3)
-    assert not scaled.h[4].any() and not scaled.noise_var[4] and not scaled.detected[4:6].any()
+    assert not scaled.h[4].any()
+    assert not scaled.noise_var[4]
+    assert not scaled.detected[4:6].any()
     assert np.isnan(scaled.h[5]).all()
 
 
 def test_a_traced_allocation_outside_the_grid_is_flagged():
     found = jax.jit(estimate)(simulate(TWO_UES)[0], TWO_UES.replace(start_prb=1))
-    assert not found.valid.any() and not found.detected.any()
+    assert not found.valid.any()
+    assert not found.detected.any()
     assert all(np.isnan(x).all() for x in (found.h, found.error_var, found.noise_var, found.delay))
 
 
@@ -171,7 +174,9 @@ def test_each_group_of_a_schedule_gets_its_own_estimate(run):
     )
     found = run(nr.estimate_schedule, rx_grid, schedule, implementation=run.implementation)
 
-    assert found.valid.all() and not found.noise_var[3:].any() and not found.h[0, ..., 84:].any()
+    assert found.valid.all()
+    assert not found.noise_var[3:].any()
+    assert not found.h[0, ..., 84:].any()
     for row, (group, grid, cell) in enumerate(zip(groups, own, (0, 1, 1), strict=True)):
         alone = jax.device_get(estimate(grid, group, grid_start_prb=group.start_prb))
         _, layers, positions, width = alone.h.shape
@@ -199,7 +204,8 @@ def test_wrong_rows_of_a_schedule_harm_no_other(run):
     columns = [2, 2, 2, 300], [0, 77, 0, 0], [[0], [0], [-9], [0]]
     found = run(estimate_rows, rx_grid, *map(np.int32, columns))
     np.testing.assert_array_equal(found.valid, [True, False, False, False])
-    assert np.isnan(found.noise_var[1:]).all() and np.isnan(found.h[..., 24:72]).all()
+    assert np.isnan(found.noise_var[1:]).all()
+    assert np.isnan(found.h[..., 24:72]).all()
     assert error_db(found.h[0, ..., :24], estimate(rx_grid[0], nr.UeGroup(TWO_UES.dmrs, 2)).h) < -60
 
 

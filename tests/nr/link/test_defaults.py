@@ -1,4 +1,4 @@
-"""The receiver with its default settings, on slots that a fixed filter or a plain count gets wrong."""
+"""The receiver with its default settings, on slots that a fixed filter gets wrong."""
 
 import functools
 
@@ -94,7 +94,8 @@ def test_the_sinr_is_unbiased_far_below_the_noise(estimator):
         assert np.median(errors) == pytest.approx(0, abs=0.5)
     for rx_grid in (noise(slots.rx_grid.shape).astype(np.complex64), 0 * slots.rx_grid):
         signal = measure(rx_grid)
-        assert not signal.detected.any() and not signal.timing_advance.any()
+        assert not signal.detected.any()
+        assert not signal.timing_advance.any()
 
 
 @pytest.mark.parametrize("offset", [2900, 3334, -5000, 7000])
@@ -176,4 +177,5 @@ def test_llrs_have_a_finite_gradient_in_silence_and_in_leakage(equalizer):
         return jnp.tanh(receive(rx_grid, pusch, equalizer=equalizer).llr[0] / 50).mean()
 
     gradient = jax.jit(jax.grad(loss))(rx_grid)
-    assert np.isfinite(gradient).all() and gradient[1].any()
+    assert np.isfinite(gradient).all()
+    assert gradient[1].any()
