@@ -14,9 +14,10 @@ _CHANNEL = nr.TdlChannel("TDL-B100", doppler=100.0)
 _SNR_DB = 25.0
 _EFFORT: dict[str, Any] = {"num_iterations": 10, "early_stop": False}
 _VARIANTS: dict[str, dict[str, Any]] = {
-    "cuPHY's filters, MMSE": _EFFORT,
+    "Default estimator, MMSE": _EFFORT,
     "The same with early stopping": {},
-    "cuPHY's filters, IRC": _EFFORT | {"equalizer": "irc"},
+    "Default estimator, IRC": _EFFORT | {"equalizer": "irc"},
+    "cuPHY's filters, MMSE": _EFFORT | {"estimator": "mmse"},
     "Adaptive, MMSE": _EFFORT | {"estimator": "adaptive"},
 }
 

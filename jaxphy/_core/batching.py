@@ -66,6 +66,9 @@ def any_entry(flag: jax.Array) -> jax.Array:
 
 @any_entry.def_vmap
 def _any_of_batch(_: int, __: Any, flags: jax.Array) -> tuple[jax.Array, bool]:
+    # Across devices that would take a collective, and make each wait for the others.
+    if meshes.spans_devices(flags):
+        return flags, True
     return any_entry(flags.any()), False
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 _LABELS = {
     "least_squares": "Least squares",
     "mmse": "cuPHY's filter",
+    "auto": "Default",
     "adaptive": "Adaptive",
     "true": "True channel",
 }

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Complex64, Float32
 from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.dispatch import Implementation, check_implementation
+from jaxphy._core.phasors import squared_magnitude
 from jaxphy._core.struct import Struct
 from jaxphy.nr.adaptive.blocks import Blocks, cut, join
 from jaxphy.nr.adaptive.doppler import sees_motion
@@ -25,7 +26,7 @@ from jaxphy.nr.estimation.filters import check_subcarrier_spacing
 from jaxphy.nr.estimation.interpolation import check_rotation
 from jaxphy.nr.grid.dmrs import comb_of
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues
-from jaxphy.nr.grid.numerology import SYMBOL_PERIOD
+from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOL_PERIOD
 from jaxphy.nr.grid.received import check_slot, grid_shape, is_receivable
 
 _NUM_STEPS = 4
@@ -151,6 +152,8 @@ def _estimate(
     # A faint UE teaches little. The two estimators then err in different ways, and their mean less.
     faint = 0.5 / (1 + (seen.pilot_snr / _FAINT_SNR) ** 2)
     h += jnp.repeat(faint, np.array(layers_of_ues(group)))[:, None, None] * (seen.h - h)
+    strays = _strays(h, seen)
+    h, error_var = jnp.where(strays, seen.h, h), jnp.where(strays, seen.error_var[0], error_var)
 
     delays = statistics.tap_delays
     powers = statistics.tap_powers * statistics.mode_powers.mean(1, keepdims=True)
@@ -161,7 +164,7 @@ def _estimate(
         h=h,
         error_var=error_var[None],
         noise_var=statistics.noise_var * level**2 + seen.unlisted_power,
-        variances_trusted=valid & _shows_variances(whole, statistics, seen),
+        variances_trusted=valid & ~strays & _shows_variances(whole, statistics, seen),
         delay=delay / spacing,
         delay_spread=jnp.sqrt(jnp.sum(shares * (delays - delay[:, None]) ** 2, axis=-1)) / spacing,
         doppler=doppler * spacing / SYMBOL_PERIOD,
@@ -171,6 +174,13 @@ def _estimate(
         valid=valid,
         subcarrier_spacing=spacing,
     )
+
+
+def _strays(h: Array, seen: Preview) -> Array:
+    """Whether the solver has diverged, as rounding can make it do at a high SNR."""
+    ours, theirs, error = (x[..., ::SUBCARRIERS_PER_PRB] for x in (h, seen.h, seen.error_var))
+    allowed = squared_magnitude(theirs).mean() / 2 + 10 * error.mean()
+    return squared_magnitude(ours - theirs).mean() > allowed
 
 
 def _shows_variances(observation: Observation, statistics: Statistics, seen: Preview) -> Array:

@@ -30,6 +30,7 @@ class Preview(NamedTuple):
     unlisted_power: Float32[Array, ""]
     frequency_offset: Float32[Array, " ue"]
     h: Array  # on all symbols
+    error_var: Array
     pilot_snr: Float32[Array, " ue"]  # of all of a UE's pilots together
 
 
@@ -52,12 +53,14 @@ def preview(
         summarise(own, group, jnp.float32(1)),
         measure_rotation(own.h, group, expected),
     )
+    smoothed, error_var = smooth_time(own.h, estimate.error_var, rotation, group)
     num_pilots = comb_of(dmrs).pilots_per_prb * group.num_prb * own.h[:, 0, :, 0].size
     snr = lax.stop_gradient(own.findings.power / jnp.maximum(own.findings.noise_var, TINY))
     return Preview(
         symbols=received - jnp.sum(jnp.where(unlisted[:, None, None], h * pilots, 0), axis=1),
         unlisted_power=jnp.sum(found.power, where=unlisted),
         frequency_offset=rotation,
-        h=smooth_time(own.h, estimate.error_var, rotation, group)[0],
+        h=smoothed,
+        error_var=error_var,
         pilot_snr=num_pilots * sum_over_ues(snr, group),
     )

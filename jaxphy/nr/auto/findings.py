@@ -15,7 +15,8 @@ from pallas_kernels.delay_profile import MAX_SNAPSHOTS, WINDOW_PRB, Findings
 
 _LEAST_SHARE = 1e-2  # of a layer's noise that is left when other sequences are taken off
 _FALSE_ALARMS = 2e-5  # at one delay. Many are tried, and the whole stays below 1e-3.
-_LEAK = 1e-3  # Up to this much of the other code's power can pass for a layer's own.
+# By the window's PRBs: up to this much of the other code's power can pass for a layer's own.
+_LEAKS = {1: 1e-3, 2: 1e-4, 3: 1e-5, 4: 1e-5}
 
 
 class Layers(NamedTuple):
@@ -72,7 +73,7 @@ def detected_ues(found: Findings, group: UeGroup, num_antennas: int) -> Bool[Arr
     power, noise, other = (
         sum_over_ues(x, group) for x in (found.power, found.noise_var, found.other_power)
     )
-    return power > least * noise + _LEAK * other
+    return power > least * noise + _LEAKS[size] * other
 
 
 @functools.cache

@@ -23,6 +23,7 @@ from jaxphy.nr.grid.group import UeGroup, sum_over_ues
 from jaxphy.nr.grid.received import cut_allocation, grid_shape
 from pallas_kernels.equalizer.rules import TINY
 
+_FAINTEST_INTERFERER = 0.03  # against the UEs
 _LEAST_TAKEN_UP = 0.004  # of white interference on its pilots, by any estimate
 
 
@@ -83,7 +84,9 @@ def _sound(
     covariance, power, num_samples = wideband_covariance(allocation, h, group)
     # An unlisted port is an interferer too, but it leaves the estimate alone.
     disturbed = first is not None and first.error_var.mean() > _LEAST_TAKEN_UP * power
-    jammed = is_coloured(covariance, num_samples) & disturbed
+    # What an estimator cannot follow is coloured too, but it is faint.
+    strong = power > _FAINTEST_INTERFERER * reading.rsrp.sum()
+    jammed = is_coloured(covariance, num_samples) & disturbed & strong
     sounding = Sounding(allocation, leaks, first, _without_noise(reading, first, group))
 
     def look_again() -> Sounding:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Complex64, Float32
 
@@ -152,7 +153,9 @@ def sound_slot(
     spacing = spacing_for(estimator, subcarrier_spacing)
     offset = 0.0 if expected_frequency_offset is None else expected_frequency_offset
     offset = checks.reals("expected_frequency_offset", offset)
-    expected = check_rotation("expected_frequency_offset", offset, group, spacing)
+    # A gradient in filters would otherwise go through the whole sounding, for their spacing.
+    unit = lax.stop_gradient(spacing)
+    expected = check_rotation("expected_frequency_offset", offset, group, unit)
     sounding = sound(
         rx_grid, group, start, expected, true_h, retune=follows, implementation=implementation
     )
@@ -170,7 +173,11 @@ def complete_state(slot: SoundedSlot, estimator: Estimator, noise_var: Any) -> C
     group, (allocation, _, _, reading) = slot.group, slot.sounding
     known = None if noise_var is None else checks.variances("noise_var", noise_var)
     result, (h, error_var, variance) = _run(slot, estimator, known)
-    if isinstance(result, AutoEstimate):
+    if isinstance(result, AutoEstimate) and h.shape[-2] != SYMBOLS_PER_SLOT:
+        error_var = check_error_var(error_var, (1, *h.shape[-3:-2], 1, h.shape[-1]))
+        error_var = jnp.broadcast_to(
+            error_var, (*error_var.shape[:-3], h.shape[-3], 1, h.shape[-1])
+        )
         rotation = reading.rotation if slot.follows_offset else 0 * reading.rotation
         h, error_var = _smooth_batch(h, error_var, rotation, group)
 

@@ -59,7 +59,7 @@ def _likely_departure(
     at_rest = turned.real / jnp.where(power > 0, power, 1)
     misfit = jnp.einsum("dpq,hpq->dh", at_rest, inverses, precision="highest")
     cost = log_determinants + len(positions) * jnp.log(jnp.maximum(misfit, 1e-6))
-    cost = count * cost.min(axis=1) + np.log1p((_DEPARTURES / _USUAL_DEPARTURE) ** 2)
+    cost = count * cost.min(axis=1) + 2 * np.log1p((_DEPARTURES / _USUAL_DEPARTURE) ** 2)
     return jnp.asarray(_DEPARTURES)[jnp.argmin(cost)]
 
 
