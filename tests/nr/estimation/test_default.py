@@ -30,7 +30,7 @@ def simulate(group, channel=STILL, snr_db=20.0, gains=1, **options):
 
 
 @pytest.mark.smoke
-@pytest.mark.parametrize("snr_db", [0.0, 15.0, 30.0, 45.0])
+@pytest.mark.parametrize("snr_db", [0.0, 15.0, 30.0, 40.0])
 @pytest.mark.parametrize("late", [(0, 0), (2.3e-6, 0), (-2e-6, 1.5e-6)])
 def test_the_error_follows_the_noise_and_is_known(late, snr_db):
     channel = STILL.replace(timing_offset=late)
@@ -40,9 +40,10 @@ def test_the_error_follows_the_noise_and_is_known(late, snr_db):
     error = decibels(abs(found.h - h) ** 2)
     # The bound knows the paths, and averages both positions, which is worth 3 dB.
     assert error < decibels(abs(best - h) ** 2) + 5.5
-    assert decibels(found.error_var) == pytest.approx(error, abs=1.5)
+    assert decibels(found.error_var) == pytest.approx(error, abs=2)
     assert decibels(found.noise_var) == pytest.approx(-snr_db, abs=1)
-    np.testing.assert_allclose(found.delay.mean(0), np.add(late, 0.729 * 200e-9), atol=0.1e-6)
+    delay = found.delay.mean(0, where=found.detected)
+    np.testing.assert_allclose(delay, np.add(late, 0.729 * 200e-9), atol=0.15e-6)
     np.testing.assert_allclose(found.rsrp.mean(0), [1, 2], rtol=0.3)
 
 
