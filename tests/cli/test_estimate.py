@@ -90,7 +90,9 @@ def test_cuphys_raw_buffer(jaxphy, case, flag, part, scale, padded):
     padding = b"\xff" * (-len(rows[0]) % 128 if padded else 0)
     Path("grid.bin").write_bytes(b"".join(row + padding for row in rows))
     shape = f"--shape {subcarriers},14,{antennas}"
-    status, _, error = jaxphy(f"estimate grid.bin {shape} {flag} --config config.json --out h.npz")
+    status, _, error = jaxphy(
+        f"estimate grid.bin {shape} {flag} --config config.json --method mmse --out h.npz"
+    )
     assert status == 0, error
     assert reference.error_db(np.load("h.npz")["h"] / scale, case[0]["h_tracked_delay"]) < -60
 

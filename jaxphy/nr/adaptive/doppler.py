@@ -17,7 +17,8 @@ _LOG_DOPPLERS = np.log(DOPPLERS).astype(np.float32)
 # Priors, in turns per symbol.
 _IN_TUNE = 0.9  # the chance that a UE has the expected frequency offset
 _OFFSET_SPREAD = 0.02  # of the others
-_FASTEST_FADING = 0.012
+_FASTEST_FADING = 0.025
+_LEAST_COHERENCE = 0.8
 _DOUBT = 1.0  # The slope's old power counts as this many values against the slot's.
 
 
@@ -117,8 +118,9 @@ def likely_offset(
     weighed = count + _DOUBT
     log_odds = weighed * jnp.log1p(evidence / weighed) - jnp.log1p(spread / error) / 2
     chance = jax.nn.sigmoid(log_odds + math.log((1 - _IN_TUNE) / _IN_TUNE))
-    # Fading seldom turns this fast, and mistaking an offset for it costs more than the reverse.
-    certain = 1 - 1 / (1 + (seen / _FASTEST_FADING) ** 4)
+    # Fading seldom turns this fast without changing the channel's shape too.
+    steady = jnp.clip((coherence - _LEAST_COHERENCE) / (0.95 - _LEAST_COHERENCE), 0, 1)
+    certain = steady * (1 - 1 / (1 + (seen / _FASTEST_FADING) ** 4))
     credited = certain + (1 - certain) * kept * chance
     return expected + jnp.where(sees_motion(observation), seen * credited, 0)
 

@@ -32,7 +32,7 @@ from jaxphy.nr.grid.received import check_slot, grid_shape, is_receivable
 _NUM_STEPS = 4
 _LATEST_ECHO = 0.6  # periods
 _LEAST_NOISE = 3e-6  # against the pilots' power
-_FAINT_SNR, _CLEAR_SNR = 40.0, 200.0  # of all of a UE's pilots together
+_FAINT_SNR, _CLEAR_SNR = 8.0, 200.0  # of all of a UE's pilots together
 
 
 class AdaptiveEstimate(Struct):

@@ -44,7 +44,10 @@ def preview(
 
     dmrs, layers, found = group.dmrs, Layers.of(group), other.findings
     is_echo = (found.delay < _EARLIEST_PORT) & (found.power < _STRONGEST_ECHO * found.other_power)
-    unlisted = ~has_partner(layers) & ~is_echo & (found.power > _FAINTEST_PORT * found.noise_var)
+    num_pilots = comb_of(dmrs).pilots_per_prb * group.num_prb * own.h[:, 0, :, 0].size
+    # Among few pilots, noise alone often looks like a faint port.
+    faintest = _FAINTEST_PORT * (1 + 100 / num_pilots)
+    unlisted = ~has_partner(layers) & ~is_echo & (found.power > faintest * found.noise_var)
     allocation = cut_allocation(rx_grid, group, grid_start_prb=start)
     received, h, pilots = (
         on_symbols(x, dmrs.symbols, group) for x in (allocation, other.h, dmrs_grid(partners))
@@ -54,7 +57,6 @@ def preview(
         measure_rotation(own.h, group, expected),
     )
     smoothed, error_var = smooth_time(own.h, estimate.error_var, rotation, group)
-    num_pilots = comb_of(dmrs).pilots_per_prb * group.num_prb * own.h[:, 0, :, 0].size
     snr = lax.stop_gradient(own.findings.power / jnp.maximum(own.findings.noise_var, TINY))
     return Preview(
         symbols=received - jnp.sum(jnp.where(unlisted[:, None, None], h * pilots, 0), axis=1),
