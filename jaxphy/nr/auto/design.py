@@ -94,7 +94,7 @@ def design_layer(
     in_window = np.arange(NUM_OUTPUTS) < SUBCARRIERS_PER_PRB * windows.size
     means = (jnp.mean(x[0], where=in_window) for x in (kept, error_var))
     found = Findings(*(x[0] for x in method.findings_of(_MACHINE, cells, profile, *means)))
-    found = Findings(*(variance * level**2 for variance in found[:3]), *found[3:])
+    found = Findings._make([*(variance * level**2 for variance in found[:3]), found.delay])
     return Design(weights, error_var * level**2, found)
 
 

@@ -91,7 +91,7 @@ def _advance(residual: Array, weighted: Array) -> Float32[Array, ""]:
     products = jnp.einsum("asbm,asbk->mk", windows.conj(), _blocks(residual), precision="highest")
     distance = np.arange(distances.min(), distances.max() + 1, dtype=np.float32)
     sums = jax.ops.segment_sum(products.ravel(), distances.ravel() - distances.min(), len(distance))
-    turned = sums * phasor(jnp.outer(_ADVANCES, distance))
+    turned = sums * phasor(jnp.asarray(np.outer(_ADVANCES, distance)))
     match = jnp.sum(turned.real / np.where(distance == 0, np.inf, distance), axis=1)
     return jnp.asarray(_ADVANCES)[jnp.argmax(match)]
 
