@@ -8,12 +8,12 @@ from benchmarks.tables import microseconds, print_table
 from benchmarks.workloads import ONE_DOUBLE, TWO_SINGLE, Workload
 
 # Reference figures in µs: cuPHY 26-1's own kernels in a CUDA graph on an H100 80GB HBM3, with
-# half-precision input, December 2026.
+# half-precision input, December 2026. Its tracked delay also stands against our default.
 CUPHY: dict[Workload, dict[str, float]] = {
-    Workload(273, 4, 4, TWO_SINGLE, 1): {"fixed": 11.1, "tracked": 18.4},
-    Workload(273, 4, 4, TWO_SINGLE, 64): {"fixed": 179, "tracked": 257},
-    Workload(272, 4, 4, TWO_SINGLE, 16): {"fixed": 59.9, "tracked": 85.3},
-    Workload(273, 16, 8, ONE_DOUBLE, 64): {"fixed": 635, "tracked": 888},
+    Workload(273, 4, 4, TWO_SINGLE, 1): {"fixed": 11.1, "tracked": 18.4, "auto": 18.4},
+    Workload(273, 4, 4, TWO_SINGLE, 64): {"fixed": 179, "tracked": 257, "auto": 257},
+    Workload(272, 4, 4, TWO_SINGLE, 16): {"fixed": 59.9, "tracked": 85.3, "auto": 85.3},
+    Workload(273, 16, 8, ONE_DOUBLE, 64): {"fixed": 635, "tracked": 888, "auto": 888},
 }
 
 
@@ -29,8 +29,7 @@ def _rows() -> Iterator[list[Any]]:
     for workload, references in CUPHY.items():
         arguments, channel = workloads.make_inputs(workload)
         limit = microseconds(workload.streamed_bytes / timing.streaming_rate())
-        # cuPHY has no such estimator. Its default is the one to beat.
-        for delay, cuphy in (references | {"auto": references["tracked"]}).items():
+        for delay, cuphy in references.items():
             xla = workloads.estimator(delay, "xla")
             expected = xla(*arguments[0]).h
             workloads.check_against_channel(expected, channel)

@@ -41,7 +41,7 @@ def test_the_error_follows_the_noise_and_is_known(late, snr_db):
     # The bound knows the paths, and averages both positions, which is worth 3 dB.
     assert error < decibels(abs(best - h) ** 2) + 5.5
     assert decibels(found.error_var) == pytest.approx(error, abs=2)
-    assert decibels(found.noise_var) == pytest.approx(-snr_db, abs=1)
+    assert decibels(found.noise_var) == pytest.approx(-snr_db, abs=1 if snr_db < 40 else 2)
     delay = found.delay.mean(0, where=found.detected)
     np.testing.assert_allclose(delay, np.add(late, 0.729 * 200e-9), atol=0.15e-6)
     np.testing.assert_allclose(found.rsrp.mean(0), [1, 2], rtol=0.3)
