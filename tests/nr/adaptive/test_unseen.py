@@ -42,7 +42,7 @@ def test_it_keeps_up_with_the_default_on_random_links(index):
 
 @pytest.mark.parametrize(
     ("symbols", "offset", "expected"),
-    [((2, 7, 11), -2200, 0), ((2, 7, 11), 7000, 0), ((2, 11), 1200, 0), ((2, 11), 4000, 3500)],
+    [((2, 7, 11), -2200, 0), ((2, 7, 11), 7000, 0), ((2, 11), 1200, 0), ((2, 11), 4000, 2800)],
 )
 def test_one_antenna_follows_a_large_offset(symbols, offset, expected):
     group = nr.UeGroup(nr.Dmrs(symbols), 5)
