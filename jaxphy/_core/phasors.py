@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Complex64, Float32
 
-_TINY = float(jnp.finfo(jnp.float32).tiny)
+TINY = float(jnp.finfo(jnp.float32).tiny)
 
 
 def phasor(turns: Float32[Array, "..."]) -> Complex64[Array, "..."]:
@@ -23,8 +23,18 @@ def squared_magnitude(values: Complex64[Array, "..."]) -> Float32[Array, "..."]:
 def direction(value: Complex64[Array, "..."]) -> Complex64[Array, "..."]:
     """`value / abs(value)`, or 1 for zero, with a derivative that stays in range."""
     size = lax.stop_gradient(abs(value))
-    value = jnp.where(size < _TINY, 1, value * (1 / jnp.maximum(size, _TINY)).astype(jnp.complex64))
+    value = jnp.where(size < TINY, 1, value * (1 / jnp.maximum(size, TINY)).astype(jnp.complex64))
     return value * lax.rsqrt(squared_magnitude(value)).astype(jnp.complex64)
+
+
+def normalised(values: Array, num_values: Array) -> tuple[Array, Float32[Array, ""]]:
+    """Bring values to unit power, and say what their amplitude was. The rest must be zeros."""
+    # Dividing by the peak first keeps every square within float32's range.
+    peak = lax.stop_gradient(jnp.maximum(abs(values.real), abs(values.imag)).max())
+    silent = peak < TINY
+    values *= 1 / jnp.where(silent, 1, peak)
+    rms = jnp.sqrt(jnp.where(silent, 1, squared_magnitude(values).sum() / num_values))
+    return values * (1 / rms), peak * rms
 
 
 def turns_of(value: Complex64[Array, "..."]) -> Float32[Array, "..."]:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float32
 from jaxphy.nr.adaptive.model import Model
 from jaxphy.nr.adaptive.observation import Observation
 from jaxphy.nr.adaptive.wiener import Posterior, apply_real
-from jaxphy.nr.estimation.motion import DOPPLERS, LOG_PRIOR, Motion, mode_basis, motion
+from jaxphy.nr.estimation.motion import DOPPLERS, LOG_PRIOR, Motion, motion, slope_per_offset
 
 _LOG_DOPPLERS = np.log(DOPPLERS).astype(np.float32)
 # Priors, in turns per symbol.
@@ -93,8 +93,7 @@ def likely_offset(
     symbols = observation.dmrs.symbols
     if len(symbols) == 1:
         return old.frequency_offset
-    basis = mode_basis(symbols)
-    radians_per_offset = 2 * math.pi * float(basis[:, 1] @ symbols / basis[:, 0].sum())
+    radians_per_offset = slope_per_offset(symbols)
     mean, slope = posterior.whitened[:, :1], posterior.whitened[:, 1:2]
 
     def with_mean(taps: Array) -> Array:

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Bool, Complex64, Float32, Int32
 
-from jaxphy._core.phasors import squared_magnitude
+from jaxphy._core.phasors import normalised
 from jaxphy.nr.adaptive.blocks import Blocks
 from jaxphy.nr.grid.dmrs import Dmrs, comb_of
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues
+from jaxphy.nr.grid.identities import sequence_labels
 from jaxphy.nr.grid.pilots import unit_pilots
 
 AtPilots = Complex64[Array, "ue symbol layer antenna block pilot"]
@@ -102,13 +102,8 @@ class Observation(NamedTuple):
 
     def normalised(self) -> tuple["Observation", Float32[Array, ""]]:
         """Bring the pilots to unit power, and say what their amplitude was."""
-        # Dividing by the peak first keeps every square within float32's range.
-        parts = jnp.maximum(abs(self.received.real), abs(self.received.imag))
-        peak = lax.stop_gradient(parts.max())
-        silent = peak < np.finfo(np.float32).tiny
-        received = self.received * (1 / jnp.where(silent, 1, peak))
-        rms = jnp.sqrt(jnp.where(silent, 1, squared_magnitude(received).sum() / self.num_values))
-        return self._replace(received=received * (1 / rms)), peak * rms
+        received, amplitude = normalised(self.received, self.num_values)
+        return self._replace(received=received), amplitude
 
     def _membership(self) -> Bool[Array, "ue layer cdm_group"]:
         groups = np.arange(self.dmrs.num_cdm_groups_without_data, dtype=np.int32)
@@ -132,6 +127,10 @@ def observe(symbols: Complex64[Array, "antenna symbol subcarrier"], group: UeGro
         ]
     )
     seats = Seats(
-        taken, cdm_group, frequency_code, time_code, (2 * group.n_id + group.n_scid)[layer]
+        taken,
+        cdm_group,
+        frequency_code,
+        time_code,
+        sequence_labels(dmrs, group.n_id, group.n_scid)[layer],
     )
     return Observation(dmrs, seats, sent[..., None, :], received[..., None, :])

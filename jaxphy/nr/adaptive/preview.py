@@ -56,13 +56,13 @@ def preview(
         summarise(own, group, jnp.float32(1)),
         measure_rotation(own.h, group, expected),
     )
-    smoothed, error_var = smooth_time(own.h, estimate.error_var, rotation, group)
+    smoothed = smooth_time(own.h, estimate.error_var, expected, rotation, group)
     snr = lax.stop_gradient(own.findings.power / jnp.maximum(own.findings.noise_var, TINY))
     return Preview(
         symbols=received - jnp.sum(jnp.where(unlisted[:, None, None], h * pilots, 0), axis=1),
         unlisted_power=jnp.sum(found.power, where=unlisted),
         frequency_offset=rotation,
-        h=smoothed,
-        error_var=error_var,
+        h=smoothed.h,
+        error_var=smoothed.error_var,
         pilot_snr=num_pilots * sum_over_ues(snr, group),
     )

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Complex64, Float32
 
-from jaxphy._core.phasors import phasor, squared_magnitude
+from jaxphy._core.phasors import normalised, phasor, squared_magnitude
 from jaxphy.nr.grid.dmrs import Comb
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 from pallas_kernels import delay_profile as method
@@ -27,7 +27,6 @@ from pallas_kernels.delay_profile import (
     Windows,
 )
 
-_TINY = float(np.finfo(np.float32).tiny)
 _MACHINE = method.Machine(
     totals=lambda *arrays: [jnp.broadcast_to(x.sum(), x.shape) for x in arrays],
     inverse=jnp.reciprocal,
@@ -61,7 +60,7 @@ def design_layer(
     snapshot = method.pick_snapshots(jnp.divmod, index, windows, num_antennas, num_positions)
     half = comb.pilots_per_prb // 2 * windows.size
     count, float_half = snapshot.count[0].astype(jnp.float32), half.astype(jnp.float32)
-    folded, level = _normalised(_fold(read, comb, snapshot, half), 2 * float_half * count)
+    folded, level = normalised(_fold(read, comb, snapshot, half), 2 * float_half * count)
     rows = jnp.concatenate([folded.real, folded.imag])
     covariance = rows.T @ rows / count
 
@@ -117,16 +116,6 @@ def _unfold(weights: Complex64[Array, "output tap"], half: Array) -> Array:
     sums, differences = weights[:, distance], weights[:, MAX_HALF + distance]
     unfolded = (sums + jnp.where(tap < half, -1j, 1j) * differences) / math.sqrt(2)
     return jnp.where(tap < 2 * half, unfolded, 0).astype(jnp.complex64)
-
-
-def _normalised(folded: Array, num_values: Array) -> tuple[Array, Array]:
-    """Bring the snapshots to unit power, and say what their amplitude was."""
-    # Dividing by the peak first keeps every square within float32's range.
-    peak = lax.stop_gradient(jnp.maximum(abs(folded.real), abs(folded.imag)).max())
-    silent = peak < _TINY
-    folded *= 1 / jnp.where(silent, 1, peak)
-    rms = jnp.sqrt(jnp.where(silent, 1, squared_magnitude(folded).sum() / num_values))
-    return folded * (1 / rms), peak * rms
 
 
 def _noise_limit(folded: Array, snapshot: Snapshot, half: Array) -> Array:

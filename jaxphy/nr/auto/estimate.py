@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Complex64, Float32
 
 from jaxphy._core.dispatch import Implementation, dispatch
 from jaxphy._core.struct import Struct
-from jaxphy.nr.auto.findings import Layers, detected_ues, group_noise
+from jaxphy.nr.auto.findings import Layers, group_noise, judge_ues
 from jaxphy.nr.auto.group import Filtered, filter_with_xla
 from jaxphy.nr.estimation.mmse_kernel import filter_with_kernel, kernel_obstacle
 from jaxphy.nr.estimation.tiling import precoding_groups, tile
@@ -58,9 +58,9 @@ def summarise(filtered: Filtered, group: UeGroup, spacing: Array) -> AutoEstimat
     h, errors, found, valid = filtered
     dmrs, unless_valid = group.dmrs, jnp.where(valid, jnp.float32(1), jnp.float32(np.nan))
     noise_var = group_noise(found, Layers.of(group), dmrs.num_cdm_groups_without_data, dmrs.length)
-    detected = detected_ues(found, group, num_antennas=len(h)) & valid
-    rsrp = sum_over_ues(found.power, group)
-    delay = sum_over_ues(found.power * found.delay, group) / jnp.where(detected, rsrp, 1)
+    rsrp, detected = judge_ues(found, group, num_antennas=len(h))
+    power, moment = (sum_over_ues(x, group) for x in (found.power, found.power * found.delay))
+    delay = moment / jnp.where(detected, power, 1)
     errors = jnp.take(errors.reshape(len(errors), -1), _outputs(group), axis=1, mode="clip")
     return AutoEstimate(
         h=h,
@@ -68,7 +68,7 @@ def summarise(filtered: Filtered, group: UeGroup, spacing: Array) -> AutoEstimat
         noise_var=unless_valid * noise_var,
         rsrp=unless_valid * rsrp,
         delay=unless_valid * jnp.where(detected, delay, 0) / spacing,
-        detected=detected,
+        detected=detected & valid,
         subcarrier_spacing=spacing,
         valid=valid,
     )

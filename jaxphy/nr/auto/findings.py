@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 import scipy.special
+from jax import lax
 from jaxtyping import Array, Bool, Float32
 
+from jaxphy._core.phasors import TINY
 from jaxphy.nr.grid.dmrs import comb_of
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues, sum_over_ues
 from jaxphy.nr.grid.identities import sequence_labels
@@ -15,6 +17,7 @@ from pallas_kernels.delay_profile import MAX_SNAPSHOTS, WINDOW_PRB, Findings
 
 _LEAST_SHARE = 1e-2  # of a layer's noise that is left when other sequences are taken off
 _FALSE_ALARMS = 2e-5  # at one delay. Many are tried, and the whole stays below 1e-3.
+_GATHERED = 0.12  # of the noise on a pilot, with one snapshot. Fitted, as its fall with more is.
 # By the window's PRBs: up to this much of the other code's power can pass for a layer's own.
 _LEAKS = {1: 1e-3, 2: 1e-4, 3: 1e-5, 4: 1e-5}
 
@@ -64,16 +67,27 @@ def _add_layers(mask: Array, values: Array) -> Array:
     return functools.reduce(jnp.add, jnp.unstack(jnp.where(mask, values, 0), axis=-1))
 
 
-def detected_ues(found: Findings, group: UeGroup, num_antennas: int) -> Bool[Array, " ue"]:
+class Ues(NamedTuple):
+    power: Float32[Array, " ue"]
+    detected: Bool[Array, " ue"]
+
+
+def judge_ues(found: Findings, group: UeGroup, num_antennas: int) -> Ues:
     size = min(group.prg_size or WINDOW_PRB, group.num_prb)
+    # A last window that slides back shares its noise with the one before.
     num_windows = group.num_prb // size
     count = min(num_antennas * len(group.dmrs.positions) * num_windows, MAX_SNAPSHOTS)
+    counts = count * np.array(layers_of_ues(group))
     num_pilots = comb_of(group.dmrs).pilots_per_prb * size
-    least = np.array([_least_snr(count * n, num_pilots) for n in layers_of_ues(group)], np.float32)
+    least = np.array([_least_snr(n, num_pilots) for n in counts.tolist()], np.float32)
     power, noise, other = (
         sum_over_ues(x, group) for x in (found.power, found.noise_var, found.other_power)
     )
-    return power > least * noise + _LEAKS[size] * other
+    # A profile gathers where the noise happens to be strong, which makes a faint UE read high.
+    gathered = (_GATHERED * counts**-0.65).astype(np.float32) * noise
+    unit = lax.stop_gradient(1 / jnp.maximum(power + gathered, TINY))
+    own, both = (power * unit) ** 2, (power * unit) ** 2 + (gathered * unit) ** 2
+    return Ues(power * (own / (both + 1e-12)), power > least * noise + _LEAKS[size] * other)
 
 
 @functools.cache

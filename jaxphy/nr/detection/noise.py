@@ -21,6 +21,7 @@ from jaxphy.nr.grid.pilots import dmrs_grid
 from jaxphy.nr.grid.received import cut_allocation
 from pallas_kernels.equalizer.rules import TINY
 
+_MOST_TAKEN_UP = 0.95  # Less than the rest says little of the noise.
 Samples = Complex64[Array, "prb antenna symbol subcarrier"]
 
 
@@ -106,6 +107,38 @@ def _by_prb(symbols: Array, group: UeGroup) -> Samples:
     if len(kept := subcarriers_without_data(group.dmrs)) < SUBCARRIERS_PER_PRB:
         by_prb = by_prb[..., kept]
     return by_prb.transpose(2, 0, 1, 3)
+
+
+@jax.jit
+def reconcile(
+    found: Array, reported: Array, error_var: Array, group: UeGroup
+) -> tuple[Array, Array]:
+    """A Wiener filter's noise and error, made to agree with the power `found` in its residual.
+
+    The filter's error over its noise is the share of the noise that it takes up, even if both are
+    off. The residual also holds what it does not look at, such as the other CDM groups.
+    """
+
+    def one_slot(found: Array, reported: Array, error_var: Array) -> tuple[Array, Array]:
+        unit = lax.stop_gradient(1 / jnp.maximum(reported, TINY))
+        relative = jnp.maximum(reported * unit, 1e-6)
+        at_pilots = (
+            on_symbols(error_var, group.dmrs.symbols, group)
+            if error_var.shape[2] > 1
+            else error_var
+        )
+        taken_up = jnp.minimum(
+            group.num_layers * at_pilots.mean() * unit / relative, _MOST_TAKEN_UP
+        )
+        share = jnp.minimum(jnp.minimum(found, reported) * unit / (relative * (1 - taken_up)), 1)
+        return found + taken_up * share * reported, share * error_var
+
+    return map_batch_axes(
+        one_slot,
+        rx_grid=(found, found.shape),
+        noise_var=(reported, reported.shape),
+        error_var=(error_var, error_var.shape[:-4]),
+    )
 
 
 def scale_noise(noise: Noise, variance: Array) -> Noise:

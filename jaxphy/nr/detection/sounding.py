@@ -79,7 +79,7 @@ def _sound(
     reading = read_channel(h, group, expected)
     if first and group.dmrs.length == 2:
         # The two symbols of a position differ, and that is neither leakage nor interference.
-        h, _ = smooth_time(h, first.error_var, reading.rotation, group)
+        h = smooth_time(h, first.error_var, expected, reading.rotation, group).h
     leaks = shows_leakage(allocation, h, reading.rotation, group) & retune
     covariance, power, num_samples = wideband_covariance(allocation, h, group)
     # An unlisted port is an interferer too, but it leaves the estimate alone.

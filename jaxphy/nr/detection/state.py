@@ -26,7 +26,7 @@ from jaxphy.nr.detection.estimators import (
     is_named,
     spacing_for,
 )
-from jaxphy.nr.detection.noise import measure_allocation, scale_noise
+from jaxphy.nr.detection.noise import measure_allocation, reconcile, scale_noise
 from jaxphy.nr.detection.probing import probe
 from jaxphy.nr.detection.signal import Signal, with_units
 from jaxphy.nr.detection.sounding import Sounding, sound
@@ -37,7 +37,7 @@ from jaxphy.nr.estimation.interpolation import (
     interpolate_turning,
 )
 from jaxphy.nr.estimation.mmse import ChannelEstimate
-from jaxphy.nr.estimation.smoothing import smooth_time
+from jaxphy.nr.estimation.smoothing import Smoothed, smooth_time
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
 from jaxphy.nr.grid.received import check_slot, grid_shape, paste_allocation
@@ -75,6 +75,7 @@ class SoundedSlot(NamedTuple):
     spacing: Array
     follows_spacing: bool  # whether a function's result may still tell the spacing
     expected_offset: Any  # in Hz
+    expected_rotation: Array  # the same in turns per symbol
     follows_offset: bool
     shrinkage: Shrinkage
     implementation: Implementation
@@ -145,6 +146,12 @@ def sound_slot(
     check_shrinkage(shrinkage)
     follows = checks.flag("correct_frequency_offset", correct_frequency_offset)
     rx_grid, start = check_slot(rx_grid, group, grid_start_prb)
+    unsettled = subcarrier_spacing is None and callable(estimator) and filters_of(estimator) is None
+    if unsettled and expected_frequency_offset is not None:
+        raise ValueError(
+            "expected_frequency_offset is in Hz, so beside an estimator that is a function it "
+            "needs subcarrier_spacing"
+        )
     true_h = None
     if is_finished(estimator) and not isinstance(estimator, ChannelEstimate):
         h, *variances = _checked(estimator, rx_grid, group)
@@ -159,13 +166,7 @@ def sound_slot(
     sounding = sound(
         rx_grid, group, start, expected, true_h, retune=follows, implementation=implementation
     )
-    unsettled = subcarrier_spacing is None and callable(estimator) and filters_of(estimator) is None
-    if unsettled and expected_frequency_offset is not None:
-        raise ValueError(
-            "expected_frequency_offset is in Hz, so beside an estimator that is a function it "
-            "needs subcarrier_spacing"
-        )
-    settings = spacing, unsettled, offset, follows, shrinkage, implementation
+    settings = spacing, unsettled, offset, expected, follows, shrinkage, implementation
     return SoundedSlot(rx_grid, group, start, sounding, *settings)
 
 
@@ -173,31 +174,28 @@ def complete_state(slot: SoundedSlot, estimator: Estimator, noise_var: Any) -> C
     group, (allocation, _, _, reading) = slot.group, slot.sounding
     known = None if noise_var is None else checks.variances("noise_var", noise_var)
     result, (h, error_var, variance) = _run(slot, estimator, known)
-    if isinstance(result, AutoEstimate) and h.shape[-2] != SYMBOLS_PER_SLOT:
-        error_var = check_error_var(error_var, (1, *h.shape[-3:-2], 1, h.shape[-1]))
-        error_var = jnp.broadcast_to(
-            error_var, (*error_var.shape[:-3], h.shape[-3], 1, h.shape[-1])
-        )
-        rotation = reading.rotation if slot.follows_offset else 0 * reading.rotation
-        h, error_var = _smooth_batch(h, error_var, rotation, group)
-
-    noise = measure_allocation(allocation, h, group, slot.shrinkage)
-    if known is None and isinstance(result, AutoEstimate | AdaptiveEstimate):
-        # They do not look at the CDM groups that no listed layer uses.
-        variance = jnp.maximum(*jnp.broadcast_arrays(variance, noise.noise_var))
-    noise = noise if variance is None else scale_noise(noise, variance)
-
     spacing = getattr(result, "subcarrier_spacing", None) if slot.follows_spacing else None
     spacing = slot.spacing if spacing is None else spacing_for(None, spacing)
-    expected = check_rotation("expected_frequency_offset", slot.expected_offset, group, spacing)
-    signal = with_units(reading, noise.noise_var, spacing, expected)
 
+    missed: Any = 0.0
+    if isinstance(result, AutoEstimate) and h.shape[-2] != SYMBOLS_PER_SLOT:
+        offsets = slot.expected_rotation, reading.rotation
+        h, error_var, missed = _smooth(
+            h, error_var, group, *(slot.follows_offset * x for x in offsets)
+        )
+    noise = measure_allocation(allocation, h, group, slot.shrinkage)
     if h.shape[-2] != SYMBOLS_PER_SLOT and slot.follows_offset:
         h = interpolate_turning(h, group, reading.rotation)
     elif h.shape[-2] != SYMBOLS_PER_SLOT:
         h = interpolate_time(h, group)
+
     errors = check_error_var(0.0 if error_var is None else error_var, h.shape)
+    if known is None and isinstance(result, AutoEstimate | AdaptiveEstimate):
+        variance, errors = reconcile(noise.noise_var, variance, errors, group)
+    noise = noise if variance is None else scale_noise(noise, variance)
     errors = jnp.broadcast_to(errors, noise.noise_var.shape + errors.shape[-4:])
+    errors += jnp.broadcast_to(missed, errors.shape)
+    signal = with_units(reading, noise.noise_var, spacing, slot.expected_rotation)
     return ChannelState(h, noise.noise_var, errors, noise.covariance, signal, allocation)
 
 
@@ -239,12 +237,22 @@ def _checked(result: Any, rx_grid: Array, group: UeGroup) -> Estimate:
     return estimate._replace(h=jnp.asarray(h))
 
 
+def _smooth(h: Array, error_var: Any, group: UeGroup, expected: Array, measured: Array) -> Smoothed:
+    shape = (1, h.shape[-3], 1, h.shape[-1])
+    errors = check_error_var(error_var, shape)
+    errors = jnp.broadcast_to(errors, errors.shape[:-4] + shape)
+    return _smooth_batch(h, errors, expected, measured, group)
+
+
 @jax.jit
-def _smooth_batch(h: Array, error_var: Array, rotation: Array, group: UeGroup) -> Any:
+def _smooth_batch(
+    h: Array, error_var: Array, expected: Array, measured: Array, group: UeGroup
+) -> Smoothed:
     return map_batch_axes(
         smooth_time,
         h=(h, h.shape[:-4]),
         error_var=(error_var, error_var.shape[:-4]),
-        frequency_offset=(rotation, rotation.shape[:-1]),
+        expected_frequency_offset=(expected, expected.shape[:-1]),
+        frequency_offset=(measured, measured.shape[:-1]),
         group=(group, group.batch_shape),
     )

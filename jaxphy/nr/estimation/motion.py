@@ -33,6 +33,12 @@ def mode_basis(symbols: tuple[float, ...]) -> Float32[np.ndarray, "symbol mode"]
     return _polynomials(symbols).astype(np.float32)
 
 
+def slope_per_offset(symbols: tuple[float, ...]) -> float:
+    """The slope, against j times the mean, for each turn per symbol of a small offset."""
+    basis = mode_basis(symbols)
+    return 2 * math.pi * float(basis[:, 1] @ symbols / basis[:, 0].sum())
+
+
 @functools.cache
 def motion(symbols: tuple[float, ...], num_modes: int) -> Motion:
     """The tables for a receiver that can tell only the first `num_modes` modes."""

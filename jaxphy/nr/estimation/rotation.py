@@ -19,6 +19,8 @@ from jaxphy.nr.grid.group import UeGroup, layers_of_ues, sum_over_ues
 
 _DEPARTURES = np.linspace(-0.3, 0.3, 121, dtype=np.float32)  # ±8.4 kHz at 30 kHz
 _USUAL_DEPARTURE = 0.03  # Larger ones are less likely.
+# In log odds, where 7 kHz costs 8.5. A jump fits any phase, which gains a little with each value.
+_COST_OF_JUMP, _COST_FOR_EACH_VALUE = 12.0, 1.2
 _DOPPLERS = np.geomspace(0.004, 0.064, 5)
 _NOISES = np.geomspace(1e-4, 10, 11)  # in the estimates, against the channel's power
 
@@ -35,8 +37,7 @@ def measure_rotation(
     if len(positions) == 1:
         return expected
     gaps = np.diff(positions).astype(np.float32)
-    products = h[:, :, :, None] * h[:, :, None].conj()
-    correlation = sum_over_ues(products.mean(axis=(0, 4)), group)
+    correlation = correlate_positions(h, group)
     if len(set(gaps)) > 1:
         # Independent values in a UE's estimate. More PRBs of a flat channel add only noise.
         count = (
@@ -48,6 +49,11 @@ def measure_rotation(
     return expected + jnp.mean(turns_of(steps * phasor(-expected[:, None] * gaps)) / gaps, axis=1)
 
 
+def correlate_positions(h: Array, group: UeGroup) -> Complex64[Array, "ue position position"]:
+    products = h[:, :, :, None] * h[:, :, None].conj()
+    return sum_over_ues(products.mean(axis=(0, 4)), group)
+
+
 def _likely_departure(
     positions: tuple[int, ...], correlation: Array, expected: Array, count: Array
 ) -> Array:
@@ -56,11 +62,15 @@ def _likely_departure(
     power = jnp.trace(correlation).real
     lags = np.subtract.outer(positions, positions).astype(np.float32)
     turned = correlation * phasor(-(expected + _DEPARTURES)[:, None, None] * lags)
-    at_rest = turned.real / jnp.where(power > 0, power, 1)
+    # The last candidate is in tune, but its phase has jumped, as an amplifier can make it do.
+    at_rest = jnp.concatenate([turned.real, abs(correlation)[None]]) / jnp.where(
+        power > 0, power, 1
+    )
     misfit = jnp.einsum("dpq,hpq->dh", at_rest, inverses, precision="highest")
     cost = log_determinants + len(positions) * jnp.log(jnp.maximum(misfit, 1e-6))
-    cost = count * cost.min(axis=1) + 2 * np.log1p((_DEPARTURES / _USUAL_DEPARTURE) ** 2)
-    return jnp.asarray(_DEPARTURES)[jnp.argmin(cost)]
+    prior = 2 * np.log1p((_DEPARTURES / _USUAL_DEPARTURE) ** 2)
+    prior = jnp.append(prior, _COST_OF_JUMP + _COST_FOR_EACH_VALUE * count)
+    return jnp.pad(_DEPARTURES, (0, 1))[jnp.argmin(count * cost.min(axis=1) + prior)]
 
 
 @functools.cache

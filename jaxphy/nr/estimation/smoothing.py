@@ -1,8 +1,12 @@
 """From estimates with a known error at the DM-RS positions to every symbol, by a Wiener filter.
 
 Straight lines pass all the noise of the positions on. Here the slope and the curvature over the
-positions are each kept as far as they stand out from that noise.
+positions are each kept as far as they stand out from that noise. Fading turns the channel too, so
+the filter is a mean over Doppler shifts and over two offsets: the expected and the measured one.
 """
+
+import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +14,26 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Complex64, Float32
 
-from jaxphy._core.phasors import phasor, squared_magnitude
-from jaxphy.nr.estimation.motion import DOPPLERS, LOG_PRIOR, mode_basis, motion
+from jaxphy._core.phasors import TINY, phasor, squared_magnitude
+from jaxphy.nr.estimation.motion import DOPPLERS, LOG_PRIOR, mode_basis, motion, slope_per_offset
+from jaxphy.nr.estimation.rotation import correlate_positions
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues, sum_over_ues
-from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
+from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 
 _MOST_VALUES = 32  # The error is not known well enough to trust more.
 _LEAST_LASTING = 0.2  # of the error
-_TINY = float(np.finfo(np.float32).tiny)
+_ODDS_OF_OFFSET = 0.5  # against a UE that has the expected one
+_USUAL_OFFSET = 0.02  # in turns per symbol
+
+
+class Smoothed(NamedTuple):
+    h: Complex64[Array, "antenna layer 14 subcarrier"]
+    passed_on: Float32[Array, "1 layer 14 subcarrier"]  # of the error at the positions
+    missed: Float32[Array, "1 layer 14 1"]  # the motion that they cannot show
+
+    @property
+    def error_var(self) -> Array:
+        return self.passed_on + self.missed
 
 
 @jax.default_matmul_precision("highest")
@@ -26,46 +42,89 @@ _TINY = float(np.finfo(np.float32).tiny)
 def smooth_time(
     h: Complex64[Array, "antenna layer position subcarrier"],
     error_var: Float32[Array, "1 layer 1 subcarrier"],
-    rotation: Float32[Array, " ue"],
+    expected: Float32[Array, " ue"],
+    measured: Float32[Array, " ue"],
     group: UeGroup,
-) -> tuple[Complex64[Array, "antenna layer 14 subcarrier"], Float32[Array, "1 layer 14 _"]]:
-    """`rotation` is each UE's frequency offset, in turns per symbol."""
+) -> Smoothed:
+    """`expected` and `measured` are each UE's frequency offset, in turns per symbol."""
     layers, dmrs = np.array(layers_of_ues(group), np.int32), group.dmrs
     ue = np.repeat(np.arange(len(layers), dtype=np.int32), layers)
     # The estimate of a double symbol is that of its middle.
     times = tuple(position + (dmrs.length - 1) / 2 for position in dmrs.positions)
-    tables, symbols = motion(times, len(times)), np.arange(SYMBOLS_PER_SLOT, dtype=np.float32)
-    to_modes = phasor(-rotation[:, None, None] * np.array(times, np.float32)[:, None]) * mode_basis(
-        times
-    )
-    if dmrs.length == 2:
-        # The mean of two symbols that turn is shorter than either.
-        to_modes /= jnp.maximum(phasor(rotation / 2).real, 0.5)[:, None, None]
-    modes = _combine(to_modes[ue].mT, h)
+    correlation = correlate_positions(h, group)
+    noise = sum_over_ues(error_var.mean(axis=(0, 2, 3)), group)
+    power = jnp.trace(correlation, axis1=1, axis2=2).real
+    unit = lax.stop_gradient(1 / jnp.maximum(power + noise, TINY))
 
-    energy = sum_over_ues(squared_magnitude(modes).mean(axis=(0, 3)), group)
-    noise = sum_over_ues(error_var.mean(axis=(0, 3)), group)
-    unit = lax.stop_gradient(1 / jnp.maximum(energy.sum(axis=1, keepdims=True) + noise, _TINY))
-    energy, noise = (jnp.maximum(x * unit, 1e-12)[:, None] for x in (energy, noise))
-    signal = energy[..., :1] * tables.powers
-    cost = (jnp.log(signal + noise) + energy / (signal + noise))[..., 1:].sum(axis=2)
-    count = np.minimum(len(h) * layers * (1 + group.num_prb / 2), _MOST_VALUES).astype(np.float32)
-    odds = jax.nn.softmax(LOG_PRIOR - count[:, None] * cost)
-    # One position shows no motion, and is held.
-    odds = odds if len(times) > 1 else jnp.broadcast_to(DOPPLERS[0] == DOPPLERS, odds.shape)
+    offsets = jnp.stack([expected, measured], axis=1)
+    weights, passed_on, missed = jax.vmap(lambda *each: _design(times, dmrs.length, *each))(
+        correlation * unit[:, None, None], noise * unit, offsets, _num_values(h, group)
+    )
+    # As plain sums these fuse into the one pass that uses them.
+    terms = [weights[ue, :, i, None] * h[:, :, None, i] for i in range(len(times))]
+    missed /= (unit * layers)[:, None]
+    return Smoothed(
+        sum(terms[1:], terms[0]), error_var * passed_on[ue, :, None], missed[None, ue, :, None]
+    )
+
+
+def _design(
+    times: tuple[float, ...],
+    length: int,
+    correlation: Complex64[Array, "position position"],
+    noise: Float32[Array, ""],
+    offsets: Float32[Array, "2"],
+    count: Float32[Array, ""],
+) -> tuple[Complex64[Array, "14 position"], Float32[Array, "14"], Float32[Array, "14"]]:
+    """One UE's weights, the share of the noise that they pass, and the power that they miss."""
+    tables, offsets = motion(times, len(times)), offsets[:, None, None]
+    to_modes = phasor(-offsets * np.array(times, np.float32)[:, None]) * mode_basis(times)
+    energy = jnp.einsum("opm,pq,oqm->om", to_modes, correlation, to_modes.conj()).real
+    energy, noise = jnp.maximum(energy[:, None], 1e-12), jnp.maximum(noise, 1e-12)
+    mean = energy[..., 0]
+    signal = mean[..., None] * tables.powers
+    if len(times) == 1:
+        odds = jnp.float32([[0], [1]]) * (DOPPLERS[0] == DOPPLERS)  # It shows no motion.
+    else:
+        cost = (jnp.log(signal + noise) + energy / (signal + noise))[..., 1:].sum(axis=2)
+        # An offset that was fitted to the slot must gain more than any such fit would.
+        doubt = jnp.sqrt((signal[1, :, 1] + noise) / (2 * count * mean[1]))
+        prior = _offset_prior(offsets[1, 0] - offsets[0, 0], doubt / slope_per_offset(times))
+        log_odds = LOG_PRIOR - count * (cost + jnp.log(mean + noise))
+        odds = jax.nn.softmax(log_odds + jnp.stack([0 * prior, prior]), axis=None)
 
     kept = jnp.where(np.arange(len(times)) == 0, 1, signal / (signal + noise))
-    weights = jnp.einsum("ud,udm,dtm->utm", odds, kept, tables.interpolation)
-    passed_on = jnp.einsum("ud,udm,dtm->ut", odds, kept, tables.interpolation**2)
+    weights = jnp.einsum("od,odm,dtm->otm", odds, kept, tables.interpolation)
+    weights *= phasor(offsets * np.arange(SYMBOLS_PER_SLOT, dtype=np.float32)[:, None])
+    if length == 2:
+        # The mean of two symbols that turn is shorter than either.
+        weights /= jnp.maximum(phasor(offsets / 2).real, 0.5)
+    passed_on = jnp.einsum("od,odm,dtm->t", odds, kept, tables.interpolation**2)
     # What the filter across frequency lost is the same at every position, and does not average.
-    lasting = jnp.minimum(_LEAST_LASTING + len(times) * noise[:, 0] / energy[:, :, 0], 1)
-    passed_on = lasting + (1 - lasting) * passed_on
-    missed = odds @ tables.unexplained * energy[:, :, 0] / (unit * layers[:, None])
-    turned = weights * phasor(rotation[:, None] * symbols)[..., None]
-    return _combine(turned[ue], modes), error_var * passed_on[ue, :, None] + missed[ue, :, None]
+    lasting = jnp.minimum(_LEAST_LASTING + len(times) * noise / mean[1], 1)
+    return (
+        jnp.einsum("otm,opm->tp", weights, to_modes),
+        lasting + (1 - lasting) * passed_on,
+        jnp.sum(odds * mean, axis=0) @ tables.unexplained,
+    )
 
 
-def _combine(weights: Complex64[Array, "layer new old"], values: Array) -> Array:
-    # As plain sums these fuse into the one pass that uses them.
-    terms = [weights[:, :, i, None] * values[:, :, None, i] for i in range(values.shape[2])]
-    return sum(terms[1:], terms[0])
+def _offset_prior(departure: Array, doubt: Array) -> Array:
+    """The log odds that the offset lies within `doubt` of the measured one."""
+    share = doubt / (_USUAL_OFFSET + doubt) / (1 + (departure / _USUAL_OFFSET) ** 2)
+    return math.log(_ODDS_OF_OFFSET) + jnp.log(share)
+
+
+def _num_values(h: Array, group: UeGroup) -> Float32[Array, " ue"]:
+    """How many of a UE's values are independent, by how much neighbouring subcarriers differ."""
+    # Pairs stay within a PRB, as a precoder may change between two.
+    by_prb = lax.stop_gradient(h).reshape(*h.shape[:-1], -1, SUBCARRIERS_PER_PRB)
+    lower, upper = by_prb[..., :-1], by_prb[..., 1:]
+    common, power = (
+        sum_over_ues(x.mean(axis=(0, 2, 3, 4)), group)
+        for x in (lower * upper.conj(), (squared_magnitude(lower) + squared_magnitude(upper)) / 2)
+    )
+    change = jnp.maximum(1 - (abs(common) / jnp.maximum(power, TINY)) ** 2, 0)
+    across_band = jnp.sqrt(1 + 2 * h.shape[-1] ** 2 * change)
+    count = len(h) * np.array(layers_of_ues(group), np.float32) * across_band
+    return jnp.minimum(count, _MOST_VALUES)
