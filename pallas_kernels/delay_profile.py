@@ -4,8 +4,8 @@ A snapshot is a window of despread pilots at one antenna and position. Its covar
 
     C = Σₖ pₖ·aₖ·aₖᵀ + N·I,
 
-with aₖ the response of a path in cell k. Half of the cells are the layer's own delays, and the
-others are the same delays of the port on the other frequency code, whether it is listed or not.
+with aₖ the response of a path in cell k. The even cells are the layer's own delays, and the
+odd ones are the same delays of the port on the other frequency code, whether it is listed or not.
 Each round compares the snapshots with C through the filters gₖ = C⁻¹·aₖ, and moves p and N.
 
 Pilots are symmetric about a window's centre. Folding them there into sums and differences makes
@@ -145,8 +145,8 @@ def distances(pair_spacing: int, pilot_gap: int) -> np.ndarray:
 @functools.cache
 def cell_table(pair_spacing: int, pilot_gap: int) -> np.ndarray:
     """float32 `[row, cell]`: the 24 rows of the responses, then those of `Cells`."""
-    own = np.arange(NUM_CELLS) < NUM_OWN_CELLS
-    delay = delay_of(np.arange(NUM_CELLS) % NUM_OWN_CELLS, pair_spacing)
+    own = np.arange(NUM_CELLS) % 2 == 0
+    delay = delay_of(np.arange(NUM_CELLS) // 2, pair_spacing)
     # The other code flips every second pilot, as this much more delay would.
     apparent = delay + np.where(own, 0, 0.5 / pilot_gap)
     phase = 2 * np.pi * np.outer(distances(pair_spacing, pilot_gap), apparent)

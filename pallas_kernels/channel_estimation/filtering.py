@@ -56,7 +56,9 @@ def filter_pilots(
     num_warps = math.prod(batch) * len(plan.positions) * num_strips * plan.num_layers
     wanted_blocks = launch.target_gpu().resident_blocks(REGISTERS_PER_LANE)
     antennas_per_warp = launch.share_per_warp(plan.num_antennas, num_warps, wanted_blocks)
-    split = split_work(plan, num_strips, antennas_per_warp, ANTENNAS_AT_ONCE)
+    # A designed filter holds no rotations, which leaves room for more single symbols.
+    roomy = isinstance(tables, Designs) and plan.length == 1
+    split = split_work(plan, num_strips, antennas_per_warp, ANTENNAS_AT_ONCE * (2 if roomy else 1))
     num_subcarriers = SUBCARRIERS_PER_PRB * plan.num_prb
     shape = (plan.num_antennas, plan.num_layers, len(plan.positions), num_subcarriers)
     return launch.run(

@@ -11,8 +11,8 @@ from jax import Array, lax
 
 from pallas_kernels import delay_profile as method
 from pallas_kernels import lanes, launch
-from pallas_kernels.channel_estimation.design import matrices
-from pallas_kernels.channel_estimation.design.snapshots import join, take_snapshots
+from pallas_kernels.channel_estimation.design import correlation, matrices
+from pallas_kernels.channel_estimation.design.snapshots import take_snapshots
 from pallas_kernels.channel_estimation.pilots import Layer
 from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan
 from pallas_kernels.delay_profile import (
@@ -20,7 +20,6 @@ from pallas_kernels.delay_profile import (
     MAX_SNAPSHOTS,
     NUM_CELLS,
     NUM_OUTPUTS,
-    NUM_OWN_CELLS,
     NUM_TAPS,
     Cells,
     Profile,
@@ -30,24 +29,16 @@ from pallas_kernels.delay_profile import (
 )
 from pallas_kernels.sizes import ceil_div
 
-_MAX_LAG = launch.LANES_PER_BLOCK // 2 - 1  # in subcarriers
-
 
 class Constants(NamedTuple):
     cells: Any  # `cell_table`
     lags: Any  # `lag_table`
-    waves: Any  # [cell, lag, 2]: each own cell's correlation between subcarriers that far apart
+    waves: Any  # `wave_table`
 
     @classmethod
     def of(cls, plan: Plan, batch: launch.Shape) -> "Constants":
-        delays = method.delay_of(np.arange(NUM_OWN_CELLS), plan.pair_spacing)
-        waves = np.exp(-2j * np.pi * np.outer(delays, np.arange(_MAX_LAG + 1)))
         comb = plan.pair_spacing, plan.pilot_gap
-        tables = (
-            method.cell_table(*comb),
-            method.lag_table(*comb),
-            waves.astype(np.complex64).view(np.float32),
-        )
+        tables = method.cell_table(*comb), method.lag_table(*comb), correlation.wave_table(plan)
         return cls(*(lax.expand_dims(table, range(len(batch))) for table in tables))
 
 
@@ -65,19 +56,18 @@ class Designs(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    rows: Any  # the snapshots, and later the cells' responses
+    rows: Any  # the snapshots
     covariance: Any
-    model: Any
     factor: Any
     powers: Any
-    correlation: Any  # [lag, 2], from -_MAX_LAG on
+    lags: Any
     partial_sums: Any
 
     @staticmethod
     def buffers() -> list[jax.ShapeDtypeStruct]:
         square = (NUM_TAPS, NUM_TAPS)
-        small = (NUM_CELLS,), (2 * _MAX_LAG + 2, 2), (4, launch.WARPS_PER_BLOCK)
-        shapes = (2 * MAX_SNAPSHOTS, NUM_TAPS), square, square, square, *small
+        small = (correlation.POWERS_SIZE,), (correlation.LAGS_SIZE,), (4, launch.WARPS_PER_BLOCK)
+        shapes = (2 * MAX_SNAPSHOTS, NUM_TAPS), square, square, *small
         return [jax.ShapeDtypeStruct((math.prod(shape),), jnp.float32) for shape in shapes]
 
 
@@ -108,6 +98,7 @@ def design_layer(
     table = lanes.gather(constants.cells, NUM_CELLS * lanes.iota((NUM_TAPS + 2,)) + lane)
     *responses, delay, own = lanes.unstack(table)
     cells = Cells(delay, own)
+    waves = correlation.load_waves(constants.waves)
 
     level, noise_limit = take_snapshots(
         plan, slot, job.layer, job.snapshot, half, scratch.rows, totals
@@ -125,15 +116,19 @@ def design_layer(
         which = jnp.maximum(index - method.NUM_ROUNDS, 0)
         size = job.windows.size + which * (job.windows.rest - job.windows.size)
         half = plan.pilots_per_prb // 2 * size
-        in_window = _within(lanes.stack(responses), half)
+
+        def correlate(powers: Array) -> None:
+            correlation.correlate(plan, waves, powers, scratch.powers, scratch.lags)
 
         def of_outputs() -> Array:
-            _correlate(constants, scratch, profile.powers)
-            return _within(_wanted(plan, scratch, job.layer.comb_offset, size), half)
+            correlate(own * profile.powers)
+            return correlation.of_output(plan, scratch.lags, job.layer.comb_offset, size)
 
-        wanted = lax.cond(learning, lambda: in_window, of_outputs)
+        correlate(profile.powers)
+        row = _within(correlation.model_row(plan, scratch.lags, half), half)
+        wanted = _within(lax.cond(learning, lambda: lanes.stack(responses), of_outputs), half)
         noise_var = profile.noise_var * jnp.where(learning, jnp.float32(method.SHARPENING), 1)
-        weights, response = _solve(scratch, in_window, profile.powers, noise_var, wanted)
+        weights, response = _solve(scratch, row, noise_var, wanted)
 
         def write() -> _Progress:
             lane = lanes.lane_index()
@@ -180,47 +175,11 @@ def _within(vector: Array, half: Array) -> Array:
     return jnp.where(distance < half, vector, jnp.float32(0))
 
 
-def _solve(
-    scratch: Scratch, responses: Array, powers: Array, noise_var: Array, wanted: Array
-) -> tuple[Array, Response]:
+def _solve(scratch: Scratch, row: Array, noise_var: Array, wanted: Array) -> tuple[Array, Response]:
     """Each lane's filter C⁻¹·wanted."""
-    matrices.store_row(scratch.rows, lanes.lane_index(), jnp.sqrt(powers) * responses)
-    matrices.gram(scratch.rows, NUM_CELLS, 1.0, scratch.model)
-    weights, expected = matrices.solve(scratch.model, noise_var, scratch.factor, wanted)
+    weights, expected = matrices.solve(row, noise_var, scratch.factor, wanted)
     heard = matrices.quadratic(scratch.covariance, weights)
     return weights, Response(heard, expected, matrices.dot(weights, weights))
-
-
-def _correlate(constants: Constants, scratch: Scratch, powers: Array) -> None:
-    """The layer's own correlation between subcarriers. A lane takes one part of one lag."""
-    lane = lanes.lane_index()
-    lanes.scatter(scratch.powers, lane, powers)
-    lanes.barrier()
-    waves = lanes.gather(constants.waves, NUM_CELLS * lanes.iota((NUM_OWN_CELLS,)) + lane)
-    value = matrices.dot(matrices.load(scratch.powers, 0, NUM_OWN_CELLS), waves)
-    lag, part = launch.unravel(lane, (-1, 2))
-    lanes.scatter(scratch.correlation, 2 * (_MAX_LAG + lag) + part, value)
-    conjugate = jnp.where(part == 0, value, -value)
-    lanes.scatter(scratch.correlation, 2 * (_MAX_LAG - lag) + part, conjugate, lag > 0)
-    lanes.barrier()
-
-
-def _wanted(plan: Plan, scratch: Scratch, comb_offset: Array, size: Array) -> Array:
-    """The lane's part of the correlation between its output and the folded pilots."""
-    output, part = launch.unravel(lanes.lane_index(), (-1, 2))
-    last_pilot = SUBCARRIERS_PER_PRB * size - plan.pair_spacing + plan.pilot_gap
-    # In half subcarriers, from the centre of the pilots.
-    place = 2 * (jnp.minimum(output, SUBCARRIERS_PER_PRB * size - 1) - comb_offset) - last_pilot
-    distance = lanes.constants(
-        (2 * method.distances(plan.pair_spacing, plan.pilot_gap)).astype(int)
-    )
-
-    def correlation(pilot: Array, part: Array) -> Array:
-        return lanes.gather(scratch.correlation, 2 * _MAX_LAG + place - pilot + part)
-
-    sums = correlation(distance, part) + correlation(-distance, part)
-    differences = correlation(distance, 1 - part) - correlation(-distance, 1 - part)
-    return join(sums, jnp.where(part == 0, differences, -differences)) * (1 / math.sqrt(2))
 
 
 def _store_weights(designs: Designs, place: Array, weights: Array, half: Array) -> None:

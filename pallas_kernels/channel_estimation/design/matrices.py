@@ -77,20 +77,18 @@ def quadratic(matrix: Any, vector: Array) -> Array:
     return total
 
 
-def solve(matrix: Any, noise_var: Array, factor: Any, wanted: Array) -> tuple[Array, Array]:
-    """Return x = C⁻¹·wanted and xᵀ·wanted, where C = L·D·Lᵀ is the matrix with the noise added.
+def solve(row: Array, noise_var: Array, factor: Any, wanted: Array) -> tuple[Array, Array]:
+    """Return x = C⁻¹·wanted and xᵀ·wanted, where C = L·D·Lᵀ is a matrix with the noise added.
 
-    The first lanes each eliminate a row of C, and leave the columns of L·D in `factor`.
+    The first lanes each eliminate their `row` of it, and leave the columns of L·D in `factor`.
     """
     lane = lanes.lane_index()
-    own_row = jnp.minimum(lane, NUM_TAPS - 1)
-    row = load(matrix, NUM_TAPS * own_row)
     row = jnp.where(lanes.iota((NUM_TAPS,)) == lane, row * (1 + LOADING) + noise_var, row)
 
     halfway, reciprocals, energy = [], [], lanes.spread(jnp.float32(0))
     for step in range(NUM_TAPS):
         own, first = _first(row), _first(wanted)
-        lanes.scatter(factor, NUM_TAPS * step + own_row, own, lane < NUM_TAPS)
+        lanes.scatter(factor, NUM_TAPS * step + lane, own, lane < NUM_TAPS)
         lanes.barrier()
         column = load(factor, NUM_TAPS * step, skip=step)
         reciprocals.append(lanes.reciprocal(jnp.maximum(_first(column), noise_var)))
