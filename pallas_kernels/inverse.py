@@ -58,10 +58,11 @@ def _invert(size: int, block: Array, matrices: Any, inverses: Any, columns: Any)
         reciprocal = 1 / lanes.rearrange(lambda _, column: column[0], column)
 
         is_pivot = lane == step
-        factor = jnp.where(is_pivot, 0, own * reciprocal)
+        factor = own * reciprocal
         turned = lanes.rearrange(
             lambda xp, row, last: xp.concatenate([row[1:], last.reshape(1)]),
-            row - factor * column,
+            # The pivot's row takes the column's rounding. Its own would ruin a delicate matrix.
+            jnp.where(is_pivot, column, row - factor * column),
             jnp.where(is_pivot, -1, factor),
         )
         return turned, jnp.where(is_pivot, reciprocal, scale)

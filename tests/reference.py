@@ -12,6 +12,10 @@ from pathlib import Path
 import numpy as np
 
 
+def decibels(power):
+    return 10 * np.log10(np.mean(power))
+
+
 def error_db(value, expected):
     value, expected = np.asarray(value, complex), np.asarray(expected, complex)
     assert value.shape == expected.shape

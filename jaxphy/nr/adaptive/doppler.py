@@ -17,9 +17,16 @@ _LOG_DOPPLERS = np.log(DOPPLERS).astype(np.float32)
 # Priors, in turns per symbol.
 _IN_TUNE = 0.9  # the chance that a UE has the expected frequency offset
 _OFFSET_SPREAD = 0.02  # of the others
-_FASTEST_FADING = 0.025
-_LEAST_COHERENCE = 0.8
+_LIKELY, _CERTAIN = 0.6, 0.9  # the default estimator's chances of an offset
 _DOUBT = 1.0  # The slope's old power counts as this many values against the slot's.
+
+
+class Offsets(NamedTuple):
+    """Each UE's frequency offset, as the default estimator sees it."""
+
+    expected: Float32[Array, " ue"]
+    measured: Float32[Array, " ue"]
+    chance: Float32[Array, " ue"]  # that the measured one holds
 
 
 class Speed(NamedTuple):
@@ -86,10 +93,10 @@ def likely_offset(
     posterior: Posterior,
     energy: Float32[Array, "ue mode"],
     freedom: Float32[Array, "ue mode"],
-    expected: Float32[Array, " ue"],
+    offsets: Offsets,
 ) -> Float32[Array, " ue"]:
     """An offset puts j times the mean into the slope. Regress on that; keep what is credible."""
-    observation, old = model.observation, model.statistics
+    observation, old, expected = model.observation, model.statistics, offsets.expected
     symbols = observation.dmrs.symbols
     if len(symbols) == 1:
         return old.frequency_offset
@@ -117,9 +124,8 @@ def likely_offset(
     weighed = count + _DOUBT
     log_odds = weighed * jnp.log1p(evidence / weighed) - jnp.log1p(spread / error) / 2
     chance = jax.nn.sigmoid(log_odds + math.log((1 - _IN_TUNE) / _IN_TUNE))
-    # Fading seldom turns this fast without changing the channel's shape too.
-    steady = jnp.clip((coherence - _LEAST_COHERENCE) / (0.95 - _LEAST_COHERENCE), 0, 1)
-    certain = steady * (1 - 1 / (1 + (seen / _FASTEST_FADING) ** 4))
+    # That holds for a small turn. The default estimator weighed one of any size.
+    certain = jnp.clip((offsets.chance - _LIKELY) / (_CERTAIN - _LIKELY), 0, 1)
     credited = certain + (1 - certain) * kept * chance
     return expected + jnp.where(sees_motion(observation), seen * credited, 0)
 

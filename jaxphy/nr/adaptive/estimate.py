@@ -6,24 +6,26 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Complex64, Float32
 
 from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.dispatch import Implementation, check_implementation
-from jaxphy._core.phasors import squared_magnitude
+from jaxphy._core.phasors import TINY, squared_magnitude
 from jaxphy._core.struct import Struct
 from jaxphy.nr.adaptive.blocks import Blocks, cut, join
 from jaxphy.nr.adaptive.doppler import sees_motion
-from jaxphy.nr.adaptive.learning import Offsets, learn
+from jaxphy.nr.adaptive.learning import learn
 from jaxphy.nr.adaptive.model import Model, Statistics
 from jaxphy.nr.adaptive.observation import Observation, observe
-from jaxphy.nr.adaptive.preview import Preview, preview
+from jaxphy.nr.adaptive.preview import preview
 from jaxphy.nr.adaptive.synthesis import across_frequency, across_time
 from jaxphy.nr.adaptive.wiener import solve
 from jaxphy.nr.estimation.filters import check_subcarrier_spacing
 from jaxphy.nr.estimation.interpolation import check_rotation
+from jaxphy.nr.estimation.smoothing import Smoothed
 from jaxphy.nr.grid.dmrs import comb_of
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOL_PERIOD
@@ -32,7 +34,8 @@ from jaxphy.nr.grid.received import check_slot, grid_shape, is_receivable
 _NUM_STEPS = 4
 _LATEST_ECHO = 0.6  # periods
 _LEAST_NOISE = 3e-6  # against the pilots' power
-_FAINT_SNR, _CLEAR_SNR = 8.0, 200.0  # of all of a UE's pilots together
+_CLEAR_SNR = 2500.0  # of a layer's pilots together. Below it, faint paths can hide in the noise.
+_MOST_MISSED = 0.05  # of the error
 
 
 class AdaptiveEstimate(Struct):
@@ -50,8 +53,8 @@ class AdaptiveEstimate(Struct):
         tap_powers: Their powers, which add up to about the mean of `abs(h) ** 2`.
         valid: False if a traced argument is out of range. The other fields are then NaN.
         variances_trusted: False where `error_var` or `noise_var` may be more than 2 dB off: the
-            DM-RS cannot show motion, a UE is too faint, echoes come very late, or there is
-            next to no noise.
+            DM-RS cannot show or follow the motion, faint paths could hide in the noise, echoes
+            come very late, or there is next to no noise.
         subcarrier_spacing: The one that gave the measurements their units.
     """
 
@@ -134,9 +137,7 @@ def _estimate(
     kinds = cut(group)
     fewest_layers = min(layers_of_ues(group))
     sample = kinds[0].sample(len(rx_grid) * fewest_layers)
-    statistics, gains = learn(
-        whole.within(sample), Offsets(expected, seen.frequency_offset), implementation
-    )
+    statistics, gains = learn(whole.within(sample), seen.offsets, implementation)
 
     def filtered(blocks: Blocks) -> tuple[Array, Array]:
         model = Model(whole.within(blocks), statistics)
@@ -147,13 +148,11 @@ def _estimate(
     level, spacing = (jnp.where(valid, x, jnp.nan) for x in (level, spacing))
     without_boost = level / math.sqrt(group.dmrs.num_cdm_groups_without_data)
     modes, errors = (join(kinds, parts) for parts in zip(*map(filtered, kinds), strict=True))
-    h, error_var = across_time(whole, statistics, modes, errors, without_boost)
-
-    # A faint UE teaches little. The two estimators then err in different ways, and their mean less.
-    faint = 0.5 / (1 + (seen.pilot_snr / _FAINT_SNR) ** 2)
-    h += jnp.repeat(faint, np.array(layers_of_ues(group)))[:, None, None] * (seen.h - h)
-    strays = _strays(h, seen)
-    h, error_var = jnp.where(strays, seen.h, h), jnp.where(strays, seen.error_var[0], error_var)
+    h, passed_on, missed = across_time(whole, statistics, modes, errors, without_boost)
+    error_var = passed_on + missed
+    h += _share_of_default(h, error_var, seen.smoothed)[:, None, None] * (seen.smoothed.h - h)
+    # Between the pilots, a part of the channel may move far faster than the whole.
+    trusted = missed.mean() <= _MOST_MISSED * passed_on.mean()
 
     delays = statistics.tap_delays
     powers = statistics.tap_powers * statistics.mode_powers.mean(1, keepdims=True)
@@ -164,7 +163,7 @@ def _estimate(
         h=h,
         error_var=error_var[None],
         noise_var=statistics.noise_var * level**2 + seen.unlisted_power,
-        variances_trusted=valid & ~strays & _shows_variances(whole, statistics, seen),
+        variances_trusted=valid & trusted & _shows_variances(whole, statistics),
         delay=delay / spacing,
         delay_spread=jnp.sqrt(jnp.sum(shares * (delays - delay[:, None]) ** 2, axis=-1)) / spacing,
         doppler=doppler * spacing / SYMBOL_PERIOD,
@@ -176,18 +175,27 @@ def _estimate(
     )
 
 
-def _strays(h: Array, seen: Preview) -> Array:
-    """Whether the solver has diverged, as rounding can make it do at a high SNR."""
-    ours, theirs, error = (x[..., ::SUBCARRIERS_PER_PRB] for x in (h, seen.h, seen.error_var))
-    allowed = squared_magnitude(theirs).mean() / 2 + 10 * error.mean()
-    return squared_magnitude(ours - theirs).mean() > allowed
+def _share_of_default(h: Array, error_var: Array, default: Smoothed) -> Float32[Array, " layer"]:
+    """Where it is about as good, the two estimators err in different ways, and their mean less."""
+    each_prb = np.s_[..., ::SUBCARRIERS_PER_PRB]
+    ours, theirs, apart = (
+        x.mean(axis=(0, 2, 3))
+        for x in (
+            error_var[None][each_prb],
+            default.error_var[each_prb],
+            squared_magnitude((h - default.h)[each_prb]),
+        )
+    )
+    unit = lax.stop_gradient(1 / jnp.maximum(ours, TINY))
+    ours, theirs, apart = (jnp.maximum(x * unit, 1e-6) for x in (ours, theirs, apart))
+    return 0.5 * jax.nn.sigmoid(8 * jnp.log(ours / theirs)) * jnp.minimum(ours / apart, 1)
 
 
-def _shows_variances(observation: Observation, statistics: Statistics, seen: Preview) -> Array:
+def _shows_variances(observation: Observation, statistics: Statistics) -> Array:
     # Where such late echoes show, later ones may pass for the other port's, or for noise.
     late = statistics.tap_delays * comb_of(observation.dmrs).pair_spacing > _LATEST_ECHO
     late_power = jnp.sum(statistics.tap_powers, axis=1, where=late)
-    clear = sees_motion(observation) & (seen.pilot_snr > _CLEAR_SNR)
-    return jnp.all(clear & (late_power < statistics.noise_var / 2)) & (
-        statistics.noise_var > _LEAST_NOISE
-    )
+    power = jnp.sum(statistics.tap_powers, axis=1) * statistics.mode_powers.sum(axis=1)
+    snr = len(observation.subcarriers) * power / statistics.noise_var
+    clear = sees_motion(observation) & (snr > _CLEAR_SNR) & (late_power < statistics.noise_var / 2)
+    return clear.all() & (statistics.noise_var > _LEAST_NOISE)

@@ -1,7 +1,6 @@
 """Learning the statistics: each round filters the slot, and moves them toward what it showed."""
 
 import math
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,13 @@ from jaxtyping import Array, Float32
 
 from jaxphy._core.dispatch import Implementation
 from jaxphy._core.phasors import squared_magnitude
-from jaxphy.nr.adaptive.doppler import at_doppler, likely_offset, likely_speed, motion_tables
+from jaxphy.nr.adaptive.doppler import (
+    Offsets,
+    at_doppler,
+    likely_offset,
+    likely_speed,
+    motion_tables,
+)
 from jaxphy.nr.adaptive.first_guess import LEAST_NOISE, first_guess
 from jaxphy.nr.adaptive.model import Model, Statistics, Taps, no_gains, overlap
 from jaxphy.nr.adaptive.observation import AtPilots, Observation
@@ -29,13 +34,6 @@ _FEW, _MANY = 20.0, 100.0
 _EAGERNESS = 0.5
 _NEGLIGIBLE = 1e-5  # degrees of freedom of a snapshot: far above their rounding error
 _SETTLED_SNR = 20.0  # A tap much weaker than this, over all its pilots, hardly moves.
-
-
-class Offsets(NamedTuple):
-    """Each UE's frequency offset."""
-
-    expected: Float32[Array, " ue"]
-    measured: Float32[Array, " ue"]
 
 
 def learn(
@@ -77,13 +75,13 @@ def _learn_from(
         statistics, gains = state
         model = Model(observation, statistics)
         posterior = solve(model, gains, num_steps, implementation)
-        return (_updated(model, posterior, offsets.expected), posterior.gains), None
+        return (_updated(model, posterior, offsets), posterior.gains), None
 
     gains = no_gains(observation, delays.shape[-1])
     return lax.scan(improve, (start, gains), length=_NUM_ROUNDS)[0]
 
 
-def _updated(model: Model, posterior: Posterior, expected_offset: Array) -> Statistics:
+def _updated(model: Model, posterior: Posterior, offsets: Offsets) -> Statistics:
     """If the statistics are right, a tap's energy equals its degrees of freedom on average."""
     observation, old = model.observation, model.statistics
     snapshots = observation.num_snapshots[:, None]
@@ -106,7 +104,7 @@ def _updated(model: Model, posterior: Posterior, expected_offset: Array) -> Stat
         jnp.maximum(tap_powers, 1e-9 * old.noise_var),
         speed.mode_powers,
         speed.log_doppler,
-        likely_offset(model, posterior, *by_mode, expected_offset),
+        likely_offset(model, posterior, *by_mode, offsets),
         jnp.maximum(noise_var, LEAST_NOISE),
     )
 

@@ -4,20 +4,19 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float32
 
 from jaxphy._core.dispatch import Implementation
+from jaxphy.nr.adaptive.doppler import Offsets
 from jaxphy.nr.auto.estimate import filter_layers, summarise
 from jaxphy.nr.auto.findings import Layers, has_partner
 from jaxphy.nr.estimation.interpolation import on_symbols
 from jaxphy.nr.estimation.rotation import measure_rotation
-from jaxphy.nr.estimation.smoothing import smooth_time
+from jaxphy.nr.estimation.smoothing import Smoothed, smooth_time
 from jaxphy.nr.grid.dmrs import comb_of
-from jaxphy.nr.grid.group import UeGroup, sum_over_ues
+from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.pilots import dmrs_grid
 from jaxphy.nr.grid.received import cut_allocation
-from pallas_kernels.equalizer.rules import TINY
 
 # An early port and a very late echo look the same. It is an echo if it is both weak and this early.
 _EARLIEST_PORT = -0.035  # turns per subcarrier: half a prefix
@@ -28,10 +27,8 @@ _FAINTEST_PORT = 0.3  # against the noise on a pilot. Taking less off would bias
 class Preview(NamedTuple):
     symbols: Array  # the allocation's DM-RS symbols, without the ports that are not listed
     unlisted_power: Float32[Array, ""]
-    frequency_offset: Float32[Array, " ue"]
-    h: Array  # on all symbols
-    error_var: Array
-    pilot_snr: Float32[Array, " ue"]  # of all of a UE's pilots together
+    offsets: Offsets
+    smoothed: Smoothed
 
 
 def preview(
@@ -52,17 +49,12 @@ def preview(
     received, h, pilots = (
         on_symbols(x, dmrs.symbols, group) for x in (allocation, other.h, dmrs_grid(partners))
     )
-    estimate, rotation = (
-        summarise(own, group, jnp.float32(1)),
-        measure_rotation(own.h, group, expected),
-    )
-    smoothed = smooth_time(own.h, estimate.error_var, expected, rotation, group)
-    snr = lax.stop_gradient(own.findings.power / jnp.maximum(own.findings.noise_var, TINY))
+    error_var = summarise(own, group, jnp.float32(1)).error_var
+    rotation = measure_rotation(own.h, group, expected)
+    smoothed = smooth_time(own.h, error_var, expected, rotation, group)
     return Preview(
         symbols=received - jnp.sum(jnp.where(unlisted[:, None, None], h * pilots, 0), axis=1),
         unlisted_power=jnp.sum(found.power, where=unlisted),
-        frequency_offset=rotation,
-        h=smoothed.h,
-        error_var=smoothed.error_var,
-        pilot_snr=num_pilots * sum_over_ues(snr, group),
+        offsets=Offsets(expected, rotation, smoothed.offset_chance),
+        smoothed=smoothed,
     )

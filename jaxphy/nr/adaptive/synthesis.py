@@ -47,8 +47,11 @@ def across_frequency(
 
 def across_time(
     observation: Observation, statistics: Statistics, modes: Array, errors: Array, scale: Array
-) -> tuple[Complex64[Array, "antenna layer 14 subcarrier"], Float32[Array, "layer 14 subcarrier"]]:
-    """Combine the modes of the whole allocation, and multiply the channel by `scale`."""
+) -> tuple[Complex64[Array, "antenna layer 14 subcarrier"], Array, Array]:
+    """Combine the modes of the whole allocation, and multiply the channel by `scale`.
+
+    The errors, `[layer, 14, subcarrier or 1]`, are the modes' and the motion that they miss.
+    """
     tables = motion_tables(observation)
     ue, layer = (index.astype(np.int32) for index in np.nonzero(observation.seats.taken))
     weights = scale * at_doppler(tables.interpolation, statistics.log_doppler)
@@ -61,4 +64,4 @@ def across_time(
     each_mode = range(weights.shape[-1])
     h = sum(turned[ue, :, m, None] * modes[:, m, :, None] for m in each_mode)
     error_var = sum(weights[ue, :, m, None] ** 2 * errors[:, m, None] for m in each_mode)
-    return jnp.asarray(h), error_var + missed[ue, :, None]
+    return jnp.asarray(h), jnp.asarray(error_var), missed[ue, :, None]

@@ -11,14 +11,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float32
 
-from jaxphy._core.batching import any_entry
 from jaxphy._core.dispatch import Implementation
 from jaxphy.nr.adaptive.inverse import invert
 from jaxphy.nr.adaptive.model import Model, Taps, no_gains, overlap
 
 # Added to the diagonal, relatively. Without it float32 fails from about 40 dB of SNR.
 _LOADING = 1e-5
-_MOST_SWEPT = 3e4  # the SNR of a block's pilots together. Ten times as much can diverge.
 
 _Search = tuple[Taps, Array, Taps, Array]
 
@@ -44,11 +42,7 @@ def solve(
     gram = overlap(model.observation, model.statistics.delay_differences)
     gram = (gram * (1 + _LOADING * identity))[:, None]
     information = amplitudes[..., None] * gram * amplitudes[:, :, None] + identity
-    # The kernel's sweep loses too much where close taps have a high SNR.
-    delicate = any_entry(jnp.any(jnp.trace(information, axis1=-2, axis2=-1) > _MOST_SWEPT))
-    covariance = lax.cond(
-        delicate, lambda: invert(information, "xla"), lambda: invert(information, implementation)
-    )
+    covariance = invert(information, implementation)
 
     def step(state: _Search, _: None) -> tuple[_Search, None]:
         whitened, residual, direction, last_progress = state

@@ -17,7 +17,7 @@ from pallas_kernels.delay_profile import MAX_SNAPSHOTS, WINDOW_PRB, Findings
 
 _LEAST_SHARE = 1e-2  # of a layer's noise that is left when other sequences are taken off
 _FALSE_ALARMS = 2e-5  # at one delay. Many are tried, and the whole stays below 1e-3.
-_GATHERED = 0.12  # of the noise on a pilot, with one snapshot. Fitted, as its fall with more is.
+_GATHERED = 0.15  # of the noise on a pilot, with one snapshot. Fitted, as its fall with more is.
 # By the window's PRBs: up to this much of the other code's power can pass for a layer's own.
 _LEAKS = {1: 1e-3, 2: 1e-4, 3: 1e-5, 4: 1e-5}
 

@@ -11,9 +11,8 @@ from jaxtyping import Array, Complex64, Float32
 
 from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes
-from jaxphy._core.phasors import squared_magnitude
+from jaxphy._core.phasors import TINY, squared_magnitude
 from jaxphy.nr.detection.linear import whitening_of
-from pallas_kernels.equalizer.rules import TINY
 
 Shrinkage = Literal["iterated", "rblw", "oas"] | None
 Covariances = Complex64[Array, "prb antenna antenna"]

@@ -10,18 +10,17 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Complex64, Float32
 
 from jaxphy._core.batching import common_batch_shape, map_batch_axes
-from jaxphy._core.phasors import squared_magnitude
+from jaxphy._core.phasors import TINY, squared_magnitude
 from jaxphy._core.struct import Struct
 from jaxphy.nr.detection.covariance import Shrinkage, check_shrinkage, shrink
 from jaxphy.nr.estimation.interpolation import check_estimate, on_symbols
 from jaxphy.nr.grid.elements import subcarriers_without_data
 from jaxphy.nr.grid.group import UeGroup
-from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
+from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 from jaxphy.nr.grid.pilots import dmrs_grid
 from jaxphy.nr.grid.received import cut_allocation
-from pallas_kernels.equalizer.rules import TINY
 
-_MOST_TAKEN_UP = 0.95  # Less than the rest says little of the noise.
+_MOST_TAKEN_UP = 0.95  # A smaller rest would say little of the noise.
 Samples = Complex64[Array, "prb antenna symbol subcarrier"]
 
 
@@ -120,17 +119,12 @@ def reconcile(
     """
 
     def one_slot(found: Array, reported: Array, error_var: Array) -> tuple[Array, Array]:
+        every_symbol = jnp.broadcast_to(error_var.mean(axis=(0, 1, 3)), (SYMBOLS_PER_SLOT,))
+        error = group.num_layers * every_symbol[np.array(group.dmrs.symbols)].mean()
         unit = lax.stop_gradient(1 / jnp.maximum(reported, TINY))
-        relative = jnp.maximum(reported * unit, 1e-6)
-        at_pilots = (
-            on_symbols(error_var, group.dmrs.symbols, group)
-            if error_var.shape[2] > 1
-            else error_var
-        )
-        taken_up = jnp.minimum(
-            group.num_layers * at_pilots.mean() * unit / relative, _MOST_TAKEN_UP
-        )
-        share = jnp.minimum(jnp.minimum(found, reported) * unit / (relative * (1 - taken_up)), 1)
+        noise = jnp.maximum(reported * unit, 1e-6)
+        taken_up = jnp.minimum(error * unit / noise, _MOST_TAKEN_UP)
+        share = jnp.minimum(jnp.minimum(found, reported) * unit / (noise * (1 - taken_up)), 1)
         return found + taken_up * share * reported, share * error_var
 
     return map_batch_axes(

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Complex64, Float32
 
 from jaxphy._core.batching import any_entry, map_batch_axes
 from jaxphy._core.dispatch import Implementation
+from jaxphy._core.phasors import TINY
 from jaxphy.nr.auto.estimate import AutoEstimate, estimate_group
 from jaxphy.nr.detection.covariance import is_coloured, whitening_pair
 from jaxphy.nr.detection.leakage import shows_leakage, undo_leakage
@@ -21,7 +22,6 @@ from jaxphy.nr.detection.signal import Reading, read_channel
 from jaxphy.nr.estimation.smoothing import smooth_time
 from jaxphy.nr.grid.group import UeGroup, sum_over_ues
 from jaxphy.nr.grid.received import cut_allocation, grid_shape
-from pallas_kernels.equalizer.rules import TINY
 
 _FAINTEST_INTERFERER = 0.03  # against the UEs
 _LEAST_TAKEN_UP = 0.004  # of white interference on its pilots, by any estimate

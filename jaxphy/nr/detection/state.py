@@ -179,10 +179,10 @@ def complete_state(slot: SoundedSlot, estimator: Estimator, noise_var: Any) -> C
 
     missed: Any = 0.0
     if isinstance(result, AutoEstimate) and h.shape[-2] != SYMBOLS_PER_SLOT:
-        offsets = slot.expected_rotation, reading.rotation
-        h, error_var, missed = _smooth(
-            h, error_var, group, *(slot.follows_offset * x for x in offsets)
+        offsets = (
+            x if slot.follows_offset else 0 * x for x in (slot.expected_rotation, reading.rotation)
         )
+        h, error_var, missed, _ = _smooth(h, error_var, group, *offsets)
     noise = measure_allocation(allocation, h, group, slot.shrinkage)
     if h.shape[-2] != SYMBOLS_PER_SLOT and slot.follows_offset:
         h = interpolate_turning(h, group, reading.rotation)

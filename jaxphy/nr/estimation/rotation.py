@@ -21,6 +21,7 @@ _DEPARTURES = np.linspace(-0.3, 0.3, 121, dtype=np.float32)  # ±8.4 kHz at 30 k
 _USUAL_DEPARTURE = 0.03  # Larger ones are less likely.
 # In log odds, where 7 kHz costs 8.5. A jump fits any phase, which gains a little with each value.
 _COST_OF_JUMP, _COST_FOR_EACH_VALUE = 12.0, 1.2
+_LEAST_JUMP = 0.005  # as a misfit. The leakage of a true offset bends the phase nearly this much.
 _DOPPLERS = np.geomspace(0.004, 0.064, 5)
 _NOISES = np.geomspace(1e-4, 10, 11)  # in the estimates, against the channel's power
 
@@ -61,15 +62,17 @@ def _likely_departure(
     inverses, log_determinants = _covariances(positions)
     power = jnp.trace(correlation).real
     lags = np.subtract.outer(positions, positions).astype(np.float32)
+    correlation /= jnp.where(power > 0, power, 1)
     turned = correlation * phasor(-(expected + _DEPARTURES)[:, None, None] * lags)
     # The last candidate is in tune, but its phase has jumped, as an amplifier can make it do.
-    at_rest = jnp.concatenate([turned.real, abs(correlation)[None]]) / jnp.where(
-        power > 0, power, 1
+    jumped = abs(correlation) + _LEAST_JUMP / len(positions) * np.eye(
+        len(positions), dtype=np.float32
     )
+    at_rest = jnp.concatenate([turned.real, jumped[None]])
     misfit = jnp.einsum("dpq,hpq->dh", at_rest, inverses, precision="highest")
     cost = log_determinants + len(positions) * jnp.log(jnp.maximum(misfit, 1e-6))
-    prior = 2 * np.log1p((_DEPARTURES / _USUAL_DEPARTURE) ** 2)
-    prior = jnp.append(prior, _COST_OF_JUMP + _COST_FOR_EACH_VALUE * count)
+    of_offsets = 2 * np.log1p((_DEPARTURES / _USUAL_DEPARTURE) ** 2)
+    prior = jnp.append(of_offsets, _COST_OF_JUMP + _COST_FOR_EACH_VALUE * count)
     return jnp.pad(_DEPARTURES, (0, 1))[jnp.argmin(count * cost.min(axis=1) + prior)]
 
 

@@ -24,16 +24,28 @@ _MOST_VALUES = 32  # The error is not known well enough to trust more.
 _LEAST_LASTING = 0.2  # of the error
 _ODDS_OF_OFFSET = 0.5  # against a UE that has the expected one
 _USUAL_OFFSET = 0.02  # in turns per symbol
+# To take a large offset for fast fading costs far more than the reverse.
+_CAUTION = np.outer([1, 0], np.log1p((DOPPLERS / 0.028) ** 6)).astype(np.float32)
 
 
 class Smoothed(NamedTuple):
     h: Complex64[Array, "antenna layer 14 subcarrier"]
     passed_on: Float32[Array, "1 layer 14 subcarrier"]  # of the error at the positions
     missed: Float32[Array, "1 layer 14 1"]  # the motion that they cannot show
+    offset_chance: Float32[Array, " ue"]  # that the offset is the measured one
 
     @property
     def error_var(self) -> Array:
         return self.passed_on + self.missed
+
+
+class _Filter(NamedTuple):
+    """Of one UE."""
+
+    weights: Complex64[Array, "14 position"]
+    passed_on: Float32[Array, "14"]  # as a share
+    missed: Float32[Array, "14"]
+    offset_chance: Float32[Array, ""]
 
 
 @jax.default_matmul_precision("highest")
@@ -57,15 +69,14 @@ def smooth_time(
     unit = lax.stop_gradient(1 / jnp.maximum(power + noise, TINY))
 
     offsets = jnp.stack([expected, measured], axis=1)
-    weights, passed_on, missed = jax.vmap(lambda *each: _design(times, dmrs.length, *each))(
+    weights, passed_on, missed, chance = jax.vmap(lambda *each: _design(times, dmrs.length, *each))(
         correlation * unit[:, None, None], noise * unit, offsets, _num_values(h, group)
     )
     # As plain sums these fuse into the one pass that uses them.
     terms = [weights[ue, :, i, None] * h[:, :, None, i] for i in range(len(times))]
     missed /= (unit * layers)[:, None]
-    return Smoothed(
-        sum(terms[1:], terms[0]), error_var * passed_on[ue, :, None], missed[None, ue, :, None]
-    )
+    errors = error_var * passed_on[ue, :, None], missed[None, ue, :, None]
+    return Smoothed(sum(terms[1:], terms[0]), *errors, chance)
 
 
 def _design(
@@ -75,8 +86,7 @@ def _design(
     noise: Float32[Array, ""],
     offsets: Float32[Array, "2"],
     count: Float32[Array, ""],
-) -> tuple[Complex64[Array, "14 position"], Float32[Array, "14"], Float32[Array, "14"]]:
-    """One UE's weights, the share of the noise that they pass, and the power that they miss."""
+) -> _Filter:
     tables, offsets = motion(times, len(times)), offsets[:, None, None]
     to_modes = phasor(-offsets * np.array(times, np.float32)[:, None]) * mode_basis(times)
     energy = jnp.einsum("opm,pq,oqm->om", to_modes, correlation, to_modes.conj()).real
@@ -84,14 +94,17 @@ def _design(
     mean = energy[..., 0]
     signal = mean[..., None] * tables.powers
     if len(times) == 1:
-        odds = jnp.float32([[0], [1]]) * (DOPPLERS[0] == DOPPLERS)  # It shows no motion.
+        # It shows no motion.
+        odds, chance = jnp.float32([[1], [0]]) * (DOPPLERS[0] == DOPPLERS), jnp.float32(0)
     else:
         cost = (jnp.log(signal + noise) + energy / (signal + noise))[..., 1:].sum(axis=2)
         # An offset that was fitted to the slot must gain more than any such fit would.
         doubt = jnp.sqrt((signal[1, :, 1] + noise) / (2 * count * mean[1]))
         prior = _offset_prior(offsets[1, 0] - offsets[0, 0], doubt / slope_per_offset(times))
         log_odds = LOG_PRIOR - count * (cost + jnp.log(mean + noise))
-        odds = jax.nn.softmax(log_odds + jnp.stack([0 * prior, prior]), axis=None)
+        log_odds += jnp.stack([0 * prior, prior])
+        chance = jax.nn.softmax(log_odds, axis=None)[1].sum()
+        odds = jax.nn.softmax(log_odds - _CAUTION, axis=None)
 
     kept = jnp.where(np.arange(len(times)) == 0, 1, signal / (signal + noise))
     weights = jnp.einsum("od,odm,dtm->otm", odds, kept, tables.interpolation)
@@ -102,10 +115,11 @@ def _design(
     passed_on = jnp.einsum("od,odm,dtm->t", odds, kept, tables.interpolation**2)
     # What the filter across frequency lost is the same at every position, and does not average.
     lasting = jnp.minimum(_LEAST_LASTING + len(times) * noise / mean[1], 1)
-    return (
+    return _Filter(
         jnp.einsum("otm,opm->tp", weights, to_modes),
         lasting + (1 - lasting) * passed_on,
         jnp.sum(odds * mean, axis=0) @ tables.unexplained,
+        chance,
     )
 
 

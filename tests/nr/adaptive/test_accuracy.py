@@ -7,14 +7,11 @@ import pytest
 from jaxphy import nr
 from tests import vectors
 from tests.nr.adaptive import joint_lmmse
+from tests.reference import decibels
 
 TWO_SYMBOLS = nr.Dmrs((2, 11))
 TWO_UES = nr.UeGroup(TWO_SYMBOLS, 6, ports=(0, 1, 2, 3), layers_per_ue=(1, 3))
 FADING = nr.TdlChannel("TDL-C", 300e-9, doppler=100)
-
-
-def decibels(power):
-    return 10 * np.log10(np.mean(power))
 
 
 def simulate(group, channel, snr_db, num_slots=12, num_antennas=4):

@@ -29,6 +29,15 @@ def test_an_inverse_of_close_taps_at_a_high_snr_still_undoes_its_matrix(run):
     np.testing.assert_allclose(eigenvalues, 1, atol=0.15)
 
 
+def test_an_inverse_stays_positive_definite_where_taps_crowd_at_a_very_high_snr(run):
+    delays = np.append(np.linspace(-1, 1, 100), np.linspace(2, 60, 28))
+    amplitudes = 200 * np.exp(-abs(delays))
+    gram = np.sinc(delays[:, None] - delays) + 1e-5 * np.eye(128)
+    matrix = np.float32(np.outer(amplitudes, amplitudes) * gram + np.eye(128))
+    inverse = run(invert, matrix, implementation=run.implementation)
+    np.testing.assert_allclose(np.linalg.eigvals(inverse.astype(float) @ matrix), 1, atol=0.15)
+
+
 @pytest.mark.smoke
 def test_rows_of_very_different_size_keep_their_digits(run):
     scales = np.geomspace(1e-4, 1e4, 12, dtype=np.float32)

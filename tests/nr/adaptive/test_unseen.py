@@ -9,7 +9,8 @@ import pytest
 from benchmarks import accuracy, random_links, unseen_slots
 from jaxphy import nr
 from tests import vectors
-from tests.nr.adaptive.test_accuracy import decibels, simulate
+from tests.nr.adaptive.test_accuracy import simulate
+from tests.reference import decibels
 
 pytestmark = [pytest.mark.slow, pytest.mark.optimized]
 # Sionna 2.2.0's NMSE in dB, from `python -m benchmarks unseen`.
@@ -42,7 +43,7 @@ def test_it_keeps_up_with_the_default_on_random_links(index):
 
 @pytest.mark.parametrize(
     ("symbols", "offset", "expected"),
-    [((2, 7, 11), -2200, 0), ((2, 7, 11), 7000, 0), ((2, 11), 1200, 0), ((2, 11), 4000, 2800)],
+    [((2, 7, 11), -2200, 0), ((2, 7, 11), 7000, 0), ((2, 11), 1200, 0), ((2, 11), 4000, 3500)],
 )
 def test_one_antenna_follows_a_large_offset(symbols, offset, expected):
     group = nr.UeGroup(nr.Dmrs(symbols), 5)
@@ -75,6 +76,16 @@ def test_an_unlisted_port_is_no_echo(late):
     found = jax.device_get(nr.estimate_adaptive(slots.rx_grid, nr.UeGroup(PAIR.dmrs, 8)))
     assert decibels(abs(found.h - slots.h[:, :, :1]) ** 2) < -32
     assert decibels(found.noise_var) == pytest.approx(decibels(abs(slots.h[:, :, 1]) ** 2), abs=1)
+
+
+@pytest.mark.parametrize(
+    ("model", "doppler", "snr_db", "trusted"),
+    [("TDL-C", 100, 20, True), ("TDL-D", 20, 5, False), ("TDL-D", 400, 35, False)],
+)
+def test_it_says_when_paths_may_hide_beside_a_direct_one(model, doppler, snr_db, trusted):
+    slots = simulate(PAIR, nr.TdlChannel(model, 150e-9, doppler=doppler), snr_db)
+    found = nr.estimate_adaptive(slots.rx_grid, PAIR)
+    np.testing.assert_array_equal(found.variances_trusted, trusted)
 
 
 @pytest.mark.parametrize(("spread", "trusted"), [(300e-9, True), (1e-6, False)])

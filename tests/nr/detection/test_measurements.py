@@ -3,14 +3,10 @@ import numpy as np
 import pytest
 
 from jaxphy import nr
-from tests.reference import error_db, noise
+from tests.reference import decibels, error_db, noise
 
 TWO_UES = nr.UeGroup(nr.Dmrs((2, 7, 11)), 4, ports=(0, 1, 2), layers_per_ue=(2, 1), start_prb=3)
 SYMBOL_SECONDS = 0.5e-3 / 14
-
-
-def decibels(power):
-    return 10 * np.log10(np.mean(power))
 
 
 def shrunk(samples, shrinkage):

@@ -9,16 +9,12 @@ import pytest
 
 from jaxphy import nr
 from tests.nr.adaptive import joint_lmmse
-from tests.reference import error_db, noise
+from tests.reference import decibels, error_db, noise
 
 TWO_UES = nr.UeGroup(nr.Dmrs((2, 11)), 7, ports=(0, 1, 2), layers_per_ue=(1, 2), n_id=5)
 STILL = nr.TdlChannel("TDL-C", 200e-9)
 KEYS = jax.random.split(jax.random.key(3), 16)
 estimate = functools.partial(nr.estimate_channel, implementation="xla")
-
-
-def decibels(power):
-    return 10 * np.log10(np.mean(power))
 
 
 def simulate(group, channel=STILL, snr_db=20.0, gains=1, **options):
@@ -92,6 +88,11 @@ def test_a_ue_that_is_absent_is_not_detected_beside_a_strong_one():
     found = estimate(rx_grid, TWO_UES)
     np.testing.assert_array_equal(found.detected, [[False, True]] * 16)
     assert not found.delay[:, 0].any()
+
+
+def test_a_ue_40_db_below_its_neighbour_is_detected():
+    rx_grid, _ = simulate(TWO_UES, snr_db=55.0, gains=[0.01, 1, 1])
+    assert estimate(rx_grid, TWO_UES).detected.all()
 
 
 def test_a_slot_is_treated_alone_at_any_scale():

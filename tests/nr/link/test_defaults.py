@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxphy import nr
-from tests.reference import noise
+from tests.reference import decibels, noise
 
 pytestmark = [pytest.mark.slow, pytest.mark.optimized]
 TWO, THREE = nr.Dmrs((2, 11)), nr.Dmrs((2, 7, 11))
@@ -16,6 +16,8 @@ NUM_SLOTS = 64
 receive = jax.jit(
     functools.partial(nr.receive, implementation="xla"), static_argnames=("estimator", "equalizer")
 )
+channel_state = jax.jit(functools.partial(nr.channel_state, implementation="xla"), static_argnums=2)
+NAMES = ["auto", "mmse"]
 
 
 def keys(seed):
@@ -75,6 +77,49 @@ def test_irc_rejects_an_interferer_30_db_above_the_noise(snr_db):
     assert num_lost(receive(rx_grid, LONE, equalizer="irc")) <= 1
 
 
+def test_the_variances_keep_their_scale_when_an_interferer_is_nulled():
+    slots = nr.simulate_slot(keys(1), LONE.group, fading(100e-9), snr_db=20.0)
+    h = np.asarray(nr.sample_channel(keys(4), LONE.group, fading(30e-9)))[:, :, 0]
+    interference = (h * noise((NUM_SLOTS, 1, 14, 96))).astype(np.complex64)
+    state = channel_state(slots.rx_grid + interference, LONE.group)
+    assert decibels(state.noise_var) == pytest.approx(decibels(abs(h) ** 2 + 0.01), abs=0.5)
+    assert decibels(state.error_var) == pytest.approx(decibels(abs(state.h - slots.h) ** 2), abs=3)
+
+
+def test_a_slot_without_noise_is_not_taken_for_a_jammed_one():
+    slots = nr.simulate_slot(keys(1), LONE.group, fading(100e-9), snr_db=200.0)
+    errors = abs(channel_state(slots.rx_grid, LONE.group).h - slots.h) ** 2
+    assert errors.mean(axis=(1, 2, 3, 4)).max() < 1e-4
+
+
+def test_fading_is_not_taken_for_an_offset_nor_an_offset_for_fading():
+    def gain_db(**motion):
+        channel = nr.TdlChannel("TDL-A", 30e-9, **motion)
+        slots = nr.simulate_slot(keys(1), LONE.group, channel, snr_db=35.0)
+        ours, cuphys = (channel_state(slots.rx_grid, LONE.group, name).h for name in NAMES)
+        return decibels(abs(cuphys - slots.h) ** 2) - decibels(abs(ours - slots.h) ** 2)
+
+    assert gain_db(doppler=300, frequency_offset=0) > 2
+    assert gain_db(doppler=500, frequency_offset=-900) > -0.1
+
+
+def test_a_default_estimate_may_come_on_every_symbol_or_with_one_error():
+    slots = nr.simulate_slot(keys(1), LONE.group, fading(100e-9), snr_db=20.0)
+    found = nr.estimate_channel(slots.rx_grid, LONE.group)
+    spread = found.replace(h=nr.interpolate_time(found.h, LONE.group))
+    np.testing.assert_array_equal(nr.channel_state(slots.rx_grid, LONE.group, spread).h, spread.h)
+    rough = found.replace(error_var=found.error_var.mean())
+    assert decibels(abs(nr.channel_state(slots.rx_grid, LONE.group, rough).h - slots.h) ** 2) < -30
+
+
+@pytest.mark.parametrize("snr_db", [5.0, 20.0])
+def test_the_noise_is_right_where_four_ues_fill_the_pilots_of_one_prb(snr_db):
+    group = nr.UeGroup(nr.Dmrs((2, 3, 10, 11), 2, 2), 1, ports=range(4), layers_per_ue=(1,) * 4)
+    channel = fading(50e-9, timing_offset=(0, 8e-7, -5e-7, 0), frequency_offset=(0, 700, -900, 300))
+    rx_grid = nr.simulate_slot(keys(1), group, channel, snr_db=snr_db).rx_grid
+    assert decibels(channel_state(rx_grid, group).noise_var) == pytest.approx(-snr_db, abs=1.5)
+
+
 def test_one_prb_with_four_layers_needs_no_noise_variance():
     pusch = nr.Pusch(nr.UeGroup(nr.Dmrs((2,)), 1, ports=range(4)), 20)
     rx_grid = send(pusch, nr.TdlChannel("TDL-C", 300e-9), 30.0)
@@ -82,19 +127,19 @@ def test_one_prb_with_four_layers_needs_no_noise_variance():
     assert num_lost(receive(rx_grid, pusch)) <= told + 1
 
 
-@pytest.mark.parametrize("estimator", ["auto", "mmse"])
-def test_the_sinr_is_unbiased_far_below_the_noise(estimator):
-    group = nr.UeGroup(TWO, 24)
-    measure = jax.jit(lambda x: nr.channel_state(x, group, estimator, implementation="xla").signal)
+@pytest.mark.parametrize(("estimator", "num_prb"), [("auto", 8), ("mmse", 24)])
+def test_the_sinr_is_unbiased_far_below_the_noise(estimator, num_prb):
+    group = nr.UeGroup(TWO, num_prb)
     for snr_db in (20.0, -8.0, -15.0):
-        many = jax.random.split(jax.random.key(0), 256)
+        many = jax.random.split(jax.random.key(0), 512)
         slots = nr.simulate_slot(many, group, fading(100e-9), snr_db=snr_db)
-        signal, power = measure(slots.rx_grid), np.mean(abs(slots.h) ** 2, axis=(1, 2, 3, 4))
+        signal = channel_state(slots.rx_grid, group, estimator).signal
+        power = np.mean(abs(slots.h) ** 2, axis=(1, 2, 3, 4))
         assert 10 * np.log10(signal.rsrp.mean() / power.mean()) == pytest.approx(0, abs=0.5)
         errors = signal.sinr_db[:, 0] - 10 * np.log10(power) - snr_db
         assert np.median(errors) == pytest.approx(0, abs=0.5)
     for rx_grid in (noise(slots.rx_grid.shape).astype(np.complex64), 0 * slots.rx_grid):
-        signal = measure(rx_grid)
+        signal = channel_state(rx_grid, group, estimator).signal
         assert signal.detected.sum() <= 1
         assert not signal.timing_advance[~signal.detected].any()
 
@@ -105,6 +150,14 @@ def test_unequal_gaps_resolve_a_large_offset(offset):
     result = receive(send(pusch, fading(100e-9, frequency_offset=offset), 20.0), pusch)
     np.testing.assert_allclose(result.signal.frequency_offset, offset, atol=60)
     assert num_lost(result) == 0
+
+
+@pytest.mark.parametrize("radians", [0.7, 1.0, 1.2])
+def test_a_jump_in_phase_is_no_large_offset(radians):
+    pusch = nr.Pusch(nr.UeGroup(THREE, 5), 14)
+    jump = np.exp(1j * radians * (np.arange(14) >= 5)).astype(np.complex64)[:, None]
+    result = receive(send(pusch, fading(100e-9), 25.0) * jump, pusch)
+    assert abs(result.signal.frequency_offset).max() < 1000
 
 
 def test_two_positions_measure_about_the_expected_offset():
@@ -128,7 +181,7 @@ def through_ofdm(pusch, offsets, window_advance):
 
 @pytest.mark.parametrize(
     ("offsets", "window_advance"),
-    [((0,), 0), ((2200,), 0), ((-4000,), 18), ((2200, -1500), 30)],
+    [((0,), 0), ((2200,), 0), ((-4000,), 18), ((4000,), 18), ((2200, -1500), 30)],
 )
 def test_leakage_between_subcarriers_is_undone(offsets, window_advance):
     ues = (1,) * len(offsets)
