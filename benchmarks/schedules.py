@@ -55,6 +55,7 @@ LOADS = [
     Load(16, 1, 272),
     Load(16, 1, 273),
 ]
+DEFAULT_LOADS = [Load(1, 13, 21), Load(16, 12, 22), Load(64, 1, 273)]
 HEADER = [
     *("Cells", "Groups", "Mean PRBs", "Load", "Antennas", "Layers", "Delay"),
     *("Uniform", "In place", "Ratio", "Cleared", "Ratio", "XLA"),
@@ -64,6 +65,19 @@ HEADER = [
 def run() -> None:
     print(f"µs of {'device' if timing.on_gpu() else 'wall'} time.\n")
     print_table(HEADER, rows(LOADS if timing.on_gpu() else LOADS[:1]))
+    loads = DEFAULT_LOADS if timing.on_gpu() else DEFAULT_LOADS[:1]
+    print_table([*HEADER[:6], "Default estimator", "XLA"], map(default_row, loads))
+
+
+def default_row(load: Load) -> list[Any]:
+    schedule = random_schedule(load)
+    arguments = [(grid, schedule) for grid in _grids(load)]
+    fastest, xla = (
+        jax.jit(functools.partial(estimate_schedule, implementation=name))
+        for name in ("auto", "xla")
+    )
+    workloads.check_against_xla(fastest(*arguments[0]).h, xla(*arguments[0]).h)
+    return [*load.describe(), *(microseconds(timing.seconds(f, arguments)) for f in (fastest, xla))]
 
 
 def rows(loads: list[Load]) -> Iterator[list[Any]]:

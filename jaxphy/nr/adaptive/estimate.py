@@ -24,18 +24,19 @@ from jaxphy.nr.adaptive.preview import preview
 from jaxphy.nr.adaptive.synthesis import across_frequency, across_time
 from jaxphy.nr.adaptive.wiener import solve
 from jaxphy.nr.estimation.filters import check_subcarrier_spacing
-from jaxphy.nr.estimation.interpolation import check_rotation
+from jaxphy.nr.estimation.interpolation import check_rotation, on_symbols
 from jaxphy.nr.estimation.smoothing import Smoothed
 from jaxphy.nr.grid.dmrs import comb_of
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOL_PERIOD
-from jaxphy.nr.grid.received import check_slot, grid_shape, is_receivable
+from jaxphy.nr.grid.received import check_slot, cut_allocation, grid_shape, is_receivable
 
 _NUM_STEPS = 4
 _LATEST_ECHO = 0.6  # periods
 _LEAST_NOISE = 3e-6  # against the pilots' power
 _CLEAR_SNR = 2500.0  # of a layer's pilots together. Below it, faint paths can hide in the noise.
 _MOST_MISSED = 0.05  # of the error
+_FEWEST_VALUES = 4  # With fewer, a fast channel can look still at two positions.
 
 
 class AdaptiveEstimate(Struct):
@@ -132,7 +133,16 @@ def _estimate(
     grid_start_prb: Array,
     expected: Array,
 ) -> AdaptiveEstimate:
-    seen = preview(implementation, rx_grid, group, grid_start_prb, expected)
+    valid = is_receivable(rx_grid, group, grid_start_prb) & (spacing > 0)
+    allocation = cut_allocation(rx_grid, group, grid_start_prb=grid_start_prb)
+    # The preview works with variances, which have half of float32's range.
+    pilots = lax.stop_gradient(on_symbols(allocation, group.dmrs.symbols, group))
+    unit = jnp.maximum(abs(pilots.real), abs(pilots.imag)).max(
+        where=jnp.isfinite(pilots), initial=0
+    )
+    seen = preview(
+        implementation, allocation * (1 / jnp.where(unit < TINY, 1, unit)), group, expected
+    )
     whole, level = observe(seen.symbols, group).normalised()
     kinds = cut(group)
     fewest_layers = min(layers_of_ues(group))
@@ -144,8 +154,7 @@ def _estimate(
         guess = gains if blocks == sample else None
         return across_frequency(model, solve(model, guess, _NUM_STEPS, implementation))
 
-    valid = is_receivable(rx_grid, group, grid_start_prb) & (spacing > 0)
-    level, spacing = (jnp.where(valid, x, jnp.nan) for x in (level, spacing))
+    unit, spacing = (jnp.where(valid, x, jnp.nan) for x in (unit, spacing))
     without_boost = level / math.sqrt(group.dmrs.num_cdm_groups_without_data)
     modes, errors = (join(kinds, parts) for parts in zip(*map(filtered, kinds), strict=True))
     h, passed_on, missed = across_time(whole, statistics, modes, errors, without_boost)
@@ -160,16 +169,16 @@ def _estimate(
     delay = jnp.sum(shares * delays, axis=-1)
     doppler = jnp.where(sees_motion(whole), jnp.exp(statistics.log_doppler), 0)
     return AdaptiveEstimate(
-        h=h,
-        error_var=error_var[None],
-        noise_var=statistics.noise_var * level**2 + seen.unlisted_power,
+        h=h * unit,
+        error_var=error_var[None] * unit**2,
+        noise_var=(statistics.noise_var * level**2 + seen.unlisted_power) * unit**2,
         variances_trusted=valid & trusted & _shows_variances(whole, statistics),
         delay=delay / spacing,
         delay_spread=jnp.sqrt(jnp.sum(shares * (delays - delay[:, None]) ** 2, axis=-1)) / spacing,
         doppler=doppler * spacing / SYMBOL_PERIOD,
         frequency_offset=statistics.frequency_offset * spacing / SYMBOL_PERIOD,
         tap_delays=delays / spacing,
-        tap_powers=powers * without_boost**2,
+        tap_powers=powers * (without_boost * unit) ** 2,
         valid=valid,
         subcarrier_spacing=spacing,
     )
@@ -195,7 +204,10 @@ def _shows_variances(observation: Observation, statistics: Statistics) -> Array:
     # Where such late echoes show, later ones may pass for the other port's, or for noise.
     late = statistics.tap_delays * comb_of(observation.dmrs).pair_spacing > _LATEST_ECHO
     late_power = jnp.sum(statistics.tap_powers, axis=1, where=late)
+    num_antennas = observation.received.shape[2]
     power = jnp.sum(statistics.tap_powers, axis=1) * statistics.mode_powers.sum(axis=1)
     snr = len(observation.subcarriers) * power / statistics.noise_var
     clear = sees_motion(observation) & (snr > _CLEAR_SNR) & (late_power < statistics.noise_var / 2)
+    if len(observation.dmrs.positions) < 3:
+        clear &= observation.seats.taken.sum(1) * num_antennas >= _FEWEST_VALUES
     return clear.all() & (statistics.noise_var > _LEAST_NOISE)

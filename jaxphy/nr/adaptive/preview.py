@@ -16,7 +16,6 @@ from jaxphy.nr.estimation.smoothing import Smoothed, smooth_time
 from jaxphy.nr.grid.dmrs import comb_of
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.pilots import dmrs_grid
-from jaxphy.nr.grid.received import cut_allocation
 
 # An early port and a very late echo look the same. It is an echo if it is both weak and this early.
 _EARLIEST_PORT = -0.035  # turns per subcarrier: half a prefix
@@ -32,11 +31,13 @@ class Preview(NamedTuple):
 
 
 def preview(
-    implementation: Implementation, rx_grid: Array, group: UeGroup, start: Array, expected: Array
+    implementation: Implementation, allocation: Array, group: UeGroup, expected: Array
 ) -> Preview:
     partners = group.replace(ports=group.ports ^ 1)
     both = jax.tree.map(lambda *leaves: jnp.stack(leaves), group, partners)
-    filtered = jax.vmap(lambda each: filter_layers(implementation, rx_grid, each, start))(both)
+    filtered = jax.vmap(
+        lambda each: filter_layers(implementation, allocation, each, group.start_prb)
+    )(both)
     own, other = (jax.tree.map(lambda x, i=i: x[i], filtered) for i in (0, 1))
 
     dmrs, layers, found = group.dmrs, Layers.of(group), other.findings
@@ -45,7 +46,6 @@ def preview(
     # Among few pilots, noise alone often looks like a faint port.
     faintest = _FAINTEST_PORT * (1 + 100 / num_pilots)
     unlisted = ~has_partner(layers) & ~is_echo & (found.power > faintest * found.noise_var)
-    allocation = cut_allocation(rx_grid, group, grid_start_prb=start)
     received, h, pilots = (
         on_symbols(x, dmrs.symbols, group) for x in (allocation, other.h, dmrs_grid(partners))
     )

@@ -54,8 +54,16 @@ def group_noise(found: Findings, layers: Layers, boost: Any, length: Any) -> Flo
 
 def has_partner(layers: Layers) -> Bool[Array, " layer"]:
     """Whether the port on the other frequency code is listed."""
-    alike = layers.neighbours() & _same(layers.sequence) & _same(layers.time_code)
-    return _add_layers(alike & ~_same(layers.frequency_code), jnp.float32(1)) > 0
+    partners = _differ_only_in(layers.frequency_code, layers.time_code, layers)
+    return _add_layers(partners, jnp.float32(1)) > 0
+
+
+def time_partners(layers: Layers) -> Bool[Array, "layer layer"]:
+    return _differ_only_in(layers.time_code, layers.frequency_code, layers)
+
+
+def _differ_only_in(code: Array, other_code: Array, layers: Layers) -> Bool[Array, "layer layer"]:
+    return layers.neighbours() & _same(layers.sequence) & _same(other_code) & ~_same(code)
 
 
 def _same(values: Array) -> Bool[Array, "layer layer"]:

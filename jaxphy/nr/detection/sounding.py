@@ -19,7 +19,9 @@ from jaxphy.nr.detection.covariance import is_coloured, whitening_pair
 from jaxphy.nr.detection.leakage import shows_leakage, undo_leakage
 from jaxphy.nr.detection.noise import wideband_covariance
 from jaxphy.nr.detection.signal import Reading, read_channel
+from jaxphy.nr.estimation.rotation import measure_rotation
 from jaxphy.nr.estimation.smoothing import smooth_time
+from jaxphy.nr.estimation.time_codes import separate_time_codes
 from jaxphy.nr.grid.group import UeGroup, sum_over_ues
 from jaxphy.nr.grid.received import cut_allocation, grid_shape
 
@@ -73,10 +75,16 @@ def _sound(
     def channel_of(estimate: AutoEstimate | None) -> Any:
         return estimate.h if estimate else true_h
 
+    def read(estimate: AutoEstimate | None) -> Reading:
+        h = channel_of(estimate)
+        if estimate and group.dmrs.length == 2:
+            h = separate_time_codes(h, measure_rotation(h, group, expected), group)
+        return read_channel(h, group, expected)
+
     allocation = cut_allocation(rx_grid, group, grid_start_prb=grid_start_prb)
     first = estimate_of(rx_grid, grid_start_prb)
     h = channel_of(first)
-    reading = read_channel(h, group, expected)
+    reading = read(first)
     if first and group.dmrs.length == 2:
         # The two symbols of a position differ, and that is neither leakage nor interference.
         h = smooth_time(h, first.error_var, expected, reading.rotation, group).h
@@ -94,7 +102,7 @@ def _sound(
         # With an interferer nulled, the UEs' delays and offsets show through it.
         whitening, colouring = whitening_pair(covariance, num_samples, jammed)
         again = estimate_of(_mix(whitening, tuned), group.start_prb)
-        better = _without_noise(read_channel(channel_of(again), group, expected), again, group)
+        better = _without_noise(read(again), again, group)
         better = better._replace(rsrp=jnp.where(jammed, sounding.reading.rsrp, better.rsrp))
         return Sounding(tuned, leaks, again and again.replace(h=_mix(colouring, again.h)), better)
 

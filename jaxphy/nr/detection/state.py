@@ -166,8 +166,19 @@ def sound_slot(
     sounding = sound(
         rx_grid, group, start, expected, true_h, retune=follows, implementation=implementation
     )
-    settings = spacing, unsettled, offset, expected, follows, shrinkage, implementation
-    return SoundedSlot(rx_grid, group, start, sounding, *settings)
+    return SoundedSlot(
+        rx_grid,
+        group,
+        start,
+        sounding,
+        spacing,
+        follows_spacing=unsettled,
+        expected_offset=offset,
+        expected_rotation=expected,
+        follows_offset=follows,
+        shrinkage=shrinkage,
+        implementation=implementation,
+    )
 
 
 def complete_state(slot: SoundedSlot, estimator: Estimator, noise_var: Any) -> ChannelState:
@@ -190,7 +201,8 @@ def complete_state(slot: SoundedSlot, estimator: Estimator, noise_var: Any) -> C
         h = interpolate_time(h, group)
 
     errors = check_error_var(0.0 if error_var is None else error_var, h.shape)
-    if known is None and isinstance(result, AutoEstimate | AdaptiveEstimate):
+    ours = isinstance(result, AutoEstimate | AdaptiveEstimate) and result.noise_var is not None
+    if ours and known is None:
         variance, errors = reconcile(noise.noise_var, variance, errors, group)
     noise = noise if variance is None else scale_noise(noise, variance)
     errors = jnp.broadcast_to(errors, noise.noise_var.shape + errors.shape[-4:])

@@ -17,6 +17,7 @@ from jaxtyping import Array, Complex64, Float32
 from jaxphy._core.phasors import TINY, phasor, squared_magnitude
 from jaxphy.nr.estimation.motion import DOPPLERS, LOG_PRIOR, mode_basis, motion, slope_per_offset
 from jaxphy.nr.estimation.rotation import correlate_positions
+from jaxphy.nr.estimation.time_codes import separate_time_codes
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues, sum_over_ues
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 
@@ -63,13 +64,14 @@ def smooth_time(
     ue = np.repeat(np.arange(len(layers), dtype=np.int32), layers)
     # The estimate of a double symbol is that of its middle.
     times = tuple(position + (dmrs.length - 1) / 2 for position in dmrs.positions)
+    h = separate_time_codes(h, measured, group)
     correlation = correlate_positions(h, group)
     noise = sum_over_ues(error_var.mean(axis=(0, 2, 3)), group)
     power = jnp.trace(correlation, axis1=1, axis2=2).real
     unit = lax.stop_gradient(1 / jnp.maximum(power + noise, TINY))
 
     offsets = jnp.stack([expected, measured], axis=1)
-    weights, passed_on, missed, chance = jax.vmap(lambda *each: _design(times, dmrs.length, *each))(
+    weights, passed_on, missed, chance = jax.vmap(lambda *each: _design(times, *each))(
         correlation * unit[:, None, None], noise * unit, offsets, _num_values(h, group)
     )
     # As plain sums these fuse into the one pass that uses them.
@@ -81,7 +83,6 @@ def smooth_time(
 
 def _design(
     times: tuple[float, ...],
-    length: int,
     correlation: Complex64[Array, "position position"],
     noise: Float32[Array, ""],
     offsets: Float32[Array, "2"],
@@ -94,8 +95,8 @@ def _design(
     mean = energy[..., 0]
     signal = mean[..., None] * tables.powers
     if len(times) == 1:
-        # It shows no motion.
-        odds, chance = jnp.float32([[1], [0]]) * (DOPPLERS[0] == DOPPLERS), jnp.float32(0)
+        # One position shows no motion: it has the expected offset, and the least Doppler shift.
+        odds, chance = jnp.zeros(_CAUTION.shape, jnp.float32).at[0, 0].set(1), jnp.float32(0)
     else:
         cost = (jnp.log(signal + noise) + energy / (signal + noise))[..., 1:].sum(axis=2)
         # An offset that was fitted to the slot must gain more than any such fit would.
@@ -109,9 +110,6 @@ def _design(
     kept = jnp.where(np.arange(len(times)) == 0, 1, signal / (signal + noise))
     weights = jnp.einsum("od,odm,dtm->otm", odds, kept, tables.interpolation)
     weights *= phasor(offsets * np.arange(SYMBOLS_PER_SLOT, dtype=np.float32)[:, None])
-    if length == 2:
-        # The mean of two symbols that turn is shorter than either.
-        weights /= jnp.maximum(phasor(offsets / 2).real, 0.5)
     passed_on = jnp.einsum("od,odm,dtm->t", odds, kept, tables.interpolation**2)
     # What the filter across frequency lost is the same at every position, and does not average.
     lasting = jnp.minimum(_LEAST_LASTING + len(times) * noise / mean[1], 1)

@@ -56,6 +56,13 @@ def test_one_antenna_follows_a_large_offset(symbols, offset, expected):
     assert np.median(found.frequency_offset) == pytest.approx(offset, abs=10)
 
 
+def test_one_antenna_and_two_positions_cannot_vouch_for_the_variances():
+    group = nr.UeGroup(nr.Dmrs((2, 11)), 5)
+    channel = nr.TdlChannel("TDL-C", 30e-9, doppler=400, frequency_offset=700)
+    slots = simulate(group, channel, 25, 64, 1)
+    assert not nr.estimate_adaptive(slots.rx_grid, group).variances_trusted.any()
+
+
 def test_a_recorded_slot_shows_its_snr():
     capture, config = vectors.load("captures/amarisoft.npz")
     results = json.loads(capture["results"].item())

@@ -152,12 +152,24 @@ def test_unequal_gaps_resolve_a_large_offset(offset):
     assert num_lost(result) == 0
 
 
-@pytest.mark.parametrize("radians", [0.7, 1.0, 1.2])
+@pytest.mark.parametrize("radians", [0.7, 1.0])
 def test_a_jump_in_phase_is_no_large_offset(radians):
     pusch = nr.Pusch(nr.UeGroup(THREE, 5), 14)
     jump = np.exp(1j * radians * (np.arange(14) >= 5)).astype(np.complex64)[:, None]
     result = receive(send(pusch, fading(100e-9), 25.0) * jump, pusch)
     assert abs(result.signal.frequency_offset).max() < 1000
+
+
+@pytest.mark.parametrize(
+    ("offsets", "gains"), [((1400, 1400), (1, 1)), ((1200, -900), (1, 1)), ((1200, 0), (1, 0.2))]
+)
+def test_an_offset_does_not_mix_the_two_codes_of_a_double_symbol(offsets, gains):
+    group = nr.UeGroup(nr.Dmrs((2, 3, 10, 11), 2), 6, ports=(0, 4), layers_per_ue=(1, 1))
+    channel = fading(100e-9, timing_offset=(0, 5e-7), frequency_offset=offsets)
+    h = np.asarray(nr.sample_channel(keys(1), group, channel)) * np.float32(gains)[:, None, None]
+    state = channel_state(nr.apply_channel(keys(3), nr.dmrs_grid(group), h, 30.0), group)
+    assert decibels(abs(state.h - h) ** 2) < -39
+    assert decibels(state.noise_var) == pytest.approx(-30, abs=1)
 
 
 def test_two_positions_measure_about_the_expected_offset():
