@@ -26,7 +26,10 @@ _LEAST_LASTING = 0.2  # of the error
 _ODDS_OF_OFFSET = 0.5  # against a UE that has the expected one
 _USUAL_OFFSET = 0.02  # in turns per symbol
 # To take a large offset for fast fading costs far more than the reverse.
-_CAUTION = np.outer([1, 0], np.log1p((DOPPLERS / 0.028) ** 6)).astype(np.float32)
+_CAUTION = np.outer([1, 0], np.log(4 + 4 * (DOPPLERS / 0.028) ** 6)).astype(np.float32)
+# Two positions only imply a curvature. A slot in a fade seems faster than it is, and such slots
+# are the ones that fail, so the curve is that of 0.57 times the Doppler shift.
+_SLOWER = np.maximum(np.arange(len(DOPPLERS)) - 8, 0)
 
 
 class Smoothed(NamedTuple):
@@ -108,9 +111,10 @@ def _design(
         odds = jax.nn.softmax(log_odds - _CAUTION, axis=None)
 
     kept = jnp.where(np.arange(len(times)) == 0, 1, signal / (signal + noise))
-    weights = jnp.einsum("od,odm,dtm->otm", odds, kept, tables.interpolation)
+    interpolation = tables.interpolation[_SLOWER] if len(times) == 2 else tables.interpolation
+    weights = jnp.einsum("od,odm,dtm->otm", odds, kept, interpolation)
     weights *= phasor(offsets * np.arange(SYMBOLS_PER_SLOT, dtype=np.float32)[:, None])
-    passed_on = jnp.einsum("od,odm,dtm->t", odds, kept, tables.interpolation**2)
+    passed_on = jnp.einsum("od,odm,dtm->t", odds, kept, interpolation**2)
     # What the filter across frequency lost is the same at every position, and does not average.
     lasting = jnp.minimum(_LEAST_LASTING + len(times) * noise / mean[1], 1)
     return _Filter(

@@ -51,6 +51,12 @@ def test_the_scale_of_the_input_does_not_matter(grids, expected, scale):
     np.testing.assert_allclose(result.doppler, expected.doppler, rtol=1e-2)
 
 
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_the_estimate_keeps_a_range_that_its_variances_lack(grids, expected, scale):
+    result = jax.device_get(estimate(grids * np.float32(scale), implementation="xla"))
+    assert reference.error_db(result.h / scale, expected.h) < -60
+
+
 def test_the_spacing_only_gives_units(grids, expected):
     result = estimate(grids, spacing=15e3, implementation="xla")
     np.testing.assert_array_equal(result.h, expected.h)
