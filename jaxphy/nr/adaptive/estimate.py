@@ -5,7 +5,6 @@ import math
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Complex64, Float32
@@ -13,8 +12,9 @@ from jaxtyping import Array, Bool, Complex64, Float32
 from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.dispatch import Implementation, check_implementation
-from jaxphy._core.phasors import TINY, squared_magnitude
+from jaxphy._core.phasors import TINY
 from jaxphy._core.struct import Struct
+from jaxphy.nr.adaptive.blend import blend
 from jaxphy.nr.adaptive.blocks import Blocks, cut, join
 from jaxphy.nr.adaptive.doppler import sees_motion
 from jaxphy.nr.adaptive.learning import learn
@@ -25,10 +25,9 @@ from jaxphy.nr.adaptive.synthesis import across_frequency, across_time
 from jaxphy.nr.adaptive.wiener import solve
 from jaxphy.nr.estimation.filters import check_subcarrier_spacing
 from jaxphy.nr.estimation.interpolation import check_rotation, on_symbols
-from jaxphy.nr.estimation.smoothing import Smoothed
 from jaxphy.nr.grid.dmrs import comb_of
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues
-from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOL_PERIOD
+from jaxphy.nr.grid.numerology import SYMBOL_PERIOD
 from jaxphy.nr.grid.received import check_slot, cut_allocation, grid_shape, is_receivable
 
 _NUM_STEPS = 4
@@ -158,8 +157,7 @@ def _estimate(
     without_boost = level / math.sqrt(group.dmrs.num_cdm_groups_without_data)
     modes, errors = (join(kinds, parts) for parts in zip(*map(filtered, kinds), strict=True))
     h, passed_on, missed = across_time(whole, statistics, modes, errors, without_boost)
-    error_var = passed_on + missed
-    h += _share_of_default(h, error_var, seen.smoothed)[:, None, None] * (seen.smoothed.h - h)
+    h, error_var = blend(h, passed_on[None], missed[None], seen.smoothed)
     # Between the pilots, a part of the channel may move far faster than the whole.
     trusted = missed.mean() <= _MOST_MISSED * passed_on.mean()
 
@@ -170,7 +168,7 @@ def _estimate(
     doppler = jnp.where(sees_motion(whole), jnp.exp(statistics.log_doppler), 0)
     return AdaptiveEstimate(
         h=h * unit,
-        error_var=error_var[None] * unit**2,
+        error_var=error_var * unit**2,
         noise_var=(statistics.noise_var * level**2 + seen.unlisted_power) * unit**2,
         variances_trusted=valid & trusted & _shows_variances(whole, statistics),
         delay=delay / spacing,
@@ -182,22 +180,6 @@ def _estimate(
         valid=valid,
         subcarrier_spacing=spacing,
     )
-
-
-def _share_of_default(h: Array, error_var: Array, default: Smoothed) -> Float32[Array, " layer"]:
-    """Where it is about as good, the two estimators err in different ways, and their mean less."""
-    each_prb = np.s_[..., ::SUBCARRIERS_PER_PRB]
-    ours, theirs, apart = (
-        x.mean(axis=(0, 2, 3))
-        for x in (
-            error_var[None][each_prb],
-            default.error_var[each_prb],
-            squared_magnitude((h - default.h)[each_prb]),
-        )
-    )
-    unit = lax.stop_gradient(1 / jnp.maximum(ours, TINY))
-    ours, theirs, apart = (jnp.maximum(x * unit, 1e-6) for x in (ours, theirs, apart))
-    return 0.5 * jax.nn.sigmoid(8 * jnp.log(ours / theirs)) * jnp.minimum(ours / apart, 1)
 
 
 def _shows_variances(observation: Observation, statistics: Statistics) -> Array:

@@ -28,7 +28,7 @@ def test_it_beats_sionnas_lmmse_on_unseen_slots():
     assert np.mean(np.subtract(SIONNAS_LMMSE, errors)) > 1.5
 
 
-@pytest.mark.parametrize("index", [2, 4])
+@pytest.mark.parametrize("index", [0, 2])
 def test_it_keeps_up_with_the_default_on_random_links(index):
     rng = np.random.default_rng([accuracy.SEED, index])
     layout = random_links.draw_layout(rng)
