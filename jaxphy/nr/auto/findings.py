@@ -10,16 +10,17 @@ from jax import lax
 from jaxtyping import Array, Bool, Float32
 
 from jaxphy._core.phasors import TINY
-from jaxphy.nr.grid.dmrs import comb_of
+from jaxphy.nr.grid.dmrs import Comb, comb_of
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues, sum_over_ues
 from jaxphy.nr.grid.identities import sequence_labels
+from jaxphy.nr.grid.numerology import MAX_LAYERS
 from pallas_kernels.delay_profile import MAX_SNAPSHOTS, WINDOW_PRB, Findings
 
 _LEAST_SHARE = 1e-2  # of a layer's noise that is left when other sequences are taken off
 _FALSE_ALARMS = 2e-5  # at one delay. Many are tried, and the whole stays below 1e-3.
 _GATHERED = 0.15  # of the noise on a pilot, with one snapshot. Fitted, as its fall with more is.
 # By the window's PRBs: up to this much of the other code's power can pass for a layer's own.
-_LEAKS = {1: 1e-3, 2: 1e-4, 3: 1e-5, 4: 1e-5}
+_LEAKS = np.array([1e-3, 1e-4, 1e-5, 1e-5], np.float32)
 
 
 class Layers(NamedTuple):
@@ -82,26 +83,35 @@ class Ues(NamedTuple):
 
 def judge_ues(found: Findings, group: UeGroup, num_antennas: int) -> Ues:
     size = min(group.prg_size or WINDOW_PRB, group.num_prb)
-    # A last window that slides back shares its noise with the one before.
-    num_windows = group.num_prb // size
-    count = min(num_antennas * len(group.dmrs.positions) * num_windows, MAX_SNAPSHOTS)
-    counts = count * np.array(layers_of_ues(group))
-    num_pilots = comb_of(group.dmrs).pilots_per_prb * size
-    least = np.array([_least_snr(n, num_pilots) for n in counts.tolist()], np.float32)
-    power, noise, other = (
-        sum_over_ues(x, group) for x in (found.power, found.noise_var, found.other_power)
-    )
+    counts = num_snapshots(np, group.num_prb, size, num_antennas * len(group.dmrs.positions))
+    counts *= np.array(layers_of_ues(group))
+    of_ues = Findings(*(sum_over_ues(x, group) for x in found))
     # A profile gathers where the noise happens to be strong, which makes a faint UE read high.
-    gathered = (_GATHERED * counts**-0.65).astype(np.float32) * noise
+    power, gathered = (
+        of_ues.power,
+        (_GATHERED * counts**-0.65).astype(np.float32) * of_ues.noise_var,
+    )
     unit = lax.stop_gradient(1 / jnp.maximum(power + gathered, TINY))
     own, both = (power * unit) ** 2, (power * unit) ** 2 + (gathered * unit) ** 2
-    return Ues(power * (own / (both + 1e-12)), power > least * noise + _LEAKS[size] * other)
+    detected = stands_out(np, of_ues, comb_of(group.dmrs), counts, size)
+    return Ues(power * (own / (both + 1e-12)), detected)
+
+
+def num_snapshots(xp: Any, num_prb: Any, size: Any, per_window: Any) -> Any:
+    """A last window that slides back shares its noise with the one before, and does not count."""
+    return xp.minimum(per_window * (num_prb // size), MAX_SNAPSHOTS)
+
+
+def stands_out(xp: Any, found: Findings, comb: Comb, count: Any, size: Any) -> Array:
+    """Whether there are pilots in `count` snapshots of `size` PRBs. With NumPy, both are static."""
+    least = xp.asarray(_least_snrs(comb.pilots_per_prb))[size - 1, count - 1]
+    return found.power > least * found.noise_var + xp.asarray(_LEAKS)[size - 1] * found.other_power
 
 
 @functools.cache
-def _least_snr(num_snapshots: int, num_pilots: int) -> float:
+def _least_snrs(pilots_per_prb: int) -> Float32[np.ndarray, "size count"]:
     """An F-test of the power at a delay against the noise, which a quarter of the delays show."""
-    ratio = scipy.special.fdtri(
-        2 * num_snapshots, num_snapshots * num_pilots / 2, 1 - _FALSE_ALARMS
-    )
-    return 2 * (ratio - 1) / num_pilots
+    count = np.arange(1, MAX_LAYERS * MAX_SNAPSHOTS + 1)
+    num_pilots = pilots_per_prb * np.arange(1, WINDOW_PRB + 1)[:, None]
+    ratio = scipy.special.fdtri(2 * count, count * num_pilots / 2, 1 - _FALSE_ALARMS)
+    return (2 * (ratio - 1) / num_pilots).astype(np.float32)

@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxphy.nr.auto.design import Design, design_layer
-from jaxphy.nr.auto.findings import Layers, group_noise
+from jaxphy.nr.auto.findings import Layers, group_noise, num_snapshots, stands_out
 from jaxphy.nr.estimation.scheduled_prbs import Carriers, comb_offsets, count, find_windows, take
 from jaxphy.nr.estimation.scheduled_xla import ScheduleEstimate
 from jaxphy.nr.grid.dmrs import COMBS, Comb
@@ -68,8 +68,12 @@ def summarise(filtered: FilteredSchedule, schedule: Schedule, spacing: Array) ->
     )
     uses = _uses(columns)[:, None]
     errors = jnp.where(in_use[..., None, None] & (uses > 0), filtered.error_var, 0)
-    power = found.power.sum(axis=1)
-    delay = jnp.sum(found.power * found.delay, axis=1) / jnp.where(power > 0, power, 1)
+    num_prb, size, _, _ = _windows(row)
+    snapshots = num_snapshots(jnp, num_prb, size, filtered.h.shape[1] * row.num_positions)
+    detected = stands_out(jnp, found, COMBS[schedule.config_type], snapshots, size)
+    powers, delays = (jnp.where(detected, x, 0) for x in (found.power, found.delay))
+    power = powers.sum(axis=1)
+    delay = jnp.sum(powers * delays, axis=1) / jnp.where(power > 0, power, 1)
     unless_valid = jnp.where(filtered.valid, jnp.float32(1), jnp.float32(np.nan))
     return ScheduleEstimate(
         h=filtered.h,
@@ -78,7 +82,8 @@ def summarise(filtered: FilteredSchedule, schedule: Schedule, spacing: Array) ->
         overlapping=filtered.overlapping,
         noise_var=unless_valid * noise_var,
         error_var=unless_valid[:, None] * jnp.sum(uses * errors, axis=(2, 3)),
-        layer_delay=unless_valid[:, None] * found.delay / spacing,
+        layer_delay=unless_valid[:, None] * delays / spacing,
+        detected=detected,
     )
 
 

@@ -187,6 +187,7 @@ def test_each_group_of_a_schedule_gets_its_own_estimate(run):
         assert found.noise_var[row] == pytest.approx(alone.noise_var, rel=5e-3)
         expected = alone.error_var.mean(axis=(0, 2, 3))
         np.testing.assert_allclose(found.error_var[row, :layers], expected, rtol=5e-3)
+        np.testing.assert_array_equal(found.detected[row], np.arange(3) < layers)
         assert found.layer_delay[row, 0] == pytest.approx(alone.delay[0], abs=1e-9)
 
 
@@ -207,6 +208,8 @@ def test_wrong_rows_of_a_schedule_harm_no_other(run):
     found = run(estimate_rows, rx_grid, *map(np.int32, columns))
     np.testing.assert_array_equal(found.valid, [True, False, False, False])
     assert np.isnan(found.noise_var[1:]).all()
+    assert not found.detected.any()
+    assert not found.layer_delay[0].any()
     assert np.isnan(found.h[..., 24:72]).all()
     assert error_db(found.h[0, ..., :24], estimate(rx_grid[0], nr.UeGroup(TWO_UES.dmrs, 2)).h) < -60
 
