@@ -30,7 +30,9 @@ def blend(
 
 
 def _mean(values: Array) -> Float32[Array, "1 layer 1 1"]:
-    return values[..., ::SUBCARRIERS_PER_PRB].mean(axis=(0, 2, 3), keepdims=True) + 1e-12
+    # A wide band is sampled, at every place in a PRB: errors are least at the pilots.
+    step = SUBCARRIERS_PER_PRB + 1 if values.shape[-1] > SUBCARRIERS_PER_PRB**2 else 1
+    return values[..., ::step].mean(axis=(0, 2, 3), keepdims=True) + 1e-12
 
 
 def _above_one(ratio: Array) -> Array:
