@@ -41,6 +41,17 @@ def test_it_keeps_up_with_the_default_on_random_links(index):
         assert variances < 2
 
 
+def test_it_keeps_up_with_the_default_between_the_pilots_of_one_prb():
+    group = nr.UeGroup(nr.Dmrs((2, 7, 11), config_type=2), 1)
+    channel = nr.TdlChannel("TDL-B", 24e-9, doppler=5, timing_offset=0.7e-6)
+    slots = simulate(group, channel, 34, 256, 1)
+    adaptive, default = (
+        decibels(abs(estimator(slots.rx_grid, group).h - slots.h) ** 2)
+        for estimator in (nr.estimate_adaptive, nr.channel_state)
+    )
+    assert adaptive < default + 1
+
+
 @pytest.mark.parametrize(
     ("symbols", "offset", "expected"),
     [((2, 7, 11), -2200, 0), ((2, 7, 11), 7000, 0), ((2, 11), 1200, 0), ((2, 11), 4000, 3500)],
