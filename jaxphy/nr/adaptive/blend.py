@@ -14,6 +14,7 @@ def blend(
     h: Complex64[Array, "antenna layer 14 subcarrier"],
     passed_on: Float32[Array, "1 layer 14 subcarrier"],
     missed: Float32[Array, "1 layer 14 1"],
+    offset_risk: Float32[Array, "1 layer 1 1"],
     default: Smoothed,
 ) -> tuple[Array, Array]:
     """Return the estimate and its error. The slot must be of about unit power."""
@@ -25,8 +26,11 @@ def blend(
     # Two estimates of like error err in different ways, and their mean less.
     alike, better = (credible * _above_one(x) for x in (ratio, ratio / _FAR_WORSE))
     faint = error / (error + power)
-    share = jnp.maximum((alike + better) / 2, faint)
-    return h + share * (default.h - h), error_var + better * (default.error_var - error_var)
+    # We settle on one frequency offset, where the default weighs two.
+    safer = offset_risk * power / (offset_risk * power + _mean(default.error_var))
+    share = jnp.maximum((alike + better) / 2, jnp.maximum(faint, safer))
+    error_var += jnp.maximum(better, safer) * (default.error_var - error_var)
+    return h + share * (default.h - h), error_var
 
 
 def _mean(values: Array) -> Float32[Array, "1 layer 1 1"]:

@@ -19,6 +19,7 @@ _IN_TUNE = 0.9  # the chance that a UE has the expected frequency offset
 _OFFSET_SPREAD = 0.02  # of the others
 _LIKELY, _CERTAIN = 0.6, 0.9  # the default estimator's chances of an offset
 _DOUBT = 1.0  # The slope's old power counts as this many values against the slot's.
+_FEW_SNAPSHOTS = 3.0  # With fewer, an offset easily passes for fading.
 
 
 class Offsets(NamedTuple):
@@ -128,6 +129,21 @@ def likely_offset(
     certain = jnp.clip((offsets.chance - _LIKELY) / (_CERTAIN - _LIKELY), 0, 1)
     credited = certain + (1 - certain) * kept * chance
     return expected + jnp.where(sees_motion(observation), seen * credited, 0)
+
+
+def offset_risk(
+    observation: Observation, learned: Float32[Array, " ue"], offsets: Offsets
+) -> Float32[Array, " ue"]:
+    """The error to expect, as a share of the power, from preferring `learned` to the measured one.
+
+    Two positions fit either offset equally well, and the two curves part most halfway between.
+    """
+    positions = observation.dmrs.positions
+    if len(positions) != 2:
+        return jnp.zeros_like(learned)
+    half_turn = math.pi * (positions[1] - positions[0]) * (offsets.measured - learned)
+    misled = (_FEW_SNAPSHOTS / observation.num_snapshots) ** 2
+    return misled * offsets.chance * (1 - jnp.cos(half_turn)) ** 2
 
 
 def _mean_shrinkage(

@@ -5,6 +5,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Complex64, Float32
@@ -16,7 +17,7 @@ from jaxphy._core.phasors import TINY
 from jaxphy._core.struct import Struct
 from jaxphy.nr.adaptive.blend import blend
 from jaxphy.nr.adaptive.blocks import Blocks, cut, join
-from jaxphy.nr.adaptive.doppler import sees_motion
+from jaxphy.nr.adaptive.doppler import offset_risk, sees_motion
 from jaxphy.nr.adaptive.learning import learn
 from jaxphy.nr.adaptive.model import Model, Statistics
 from jaxphy.nr.adaptive.observation import Observation, observe
@@ -157,7 +158,9 @@ def _estimate(
     without_boost = level / math.sqrt(group.dmrs.num_cdm_groups_without_data)
     modes, errors = (join(kinds, parts) for parts in zip(*map(filtered, kinds), strict=True))
     h, passed_on, missed = across_time(whole, statistics, modes, errors, without_boost)
-    h, error_var = blend(h, passed_on[None], missed[None], seen.smoothed)
+    risk = offset_risk(whole, statistics.frequency_offset, seen.offsets)
+    risk = jnp.repeat(risk, np.array(layers_of_ues(group)))[None, :, None, None]
+    h, error_var = blend(h, passed_on[None], missed[None], risk, seen.smoothed)
     # Between the pilots, a part of the channel may move far faster than the whole.
     trusted = missed.mean() <= _MOST_MISSED * passed_on.mean()
 

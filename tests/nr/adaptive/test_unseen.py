@@ -41,10 +41,22 @@ def test_it_keeps_up_with_the_default_on_random_links(index):
         assert variances < 2
 
 
-def test_it_keeps_up_with_the_default_between_the_pilots_of_one_prb():
-    group = nr.UeGroup(nr.Dmrs((2, 7, 11), config_type=2), 1)
-    channel = nr.TdlChannel("TDL-B", 24e-9, doppler=5, timing_offset=0.7e-6)
-    slots = simulate(group, channel, 34, 256, 1)
+@pytest.mark.parametrize(
+    ("dmrs", "channel", "num_antennas"),
+    [
+        # The error lies between the pilots.
+        (
+            nr.Dmrs((2, 7, 11), config_type=2),
+            nr.TdlChannel("TDL-B", 24e-9, doppler=5, timing_offset=0.7e-6),
+            1,
+        ),
+        # The offset could pass for fast fading.
+        (nr.Dmrs((2, 11)), nr.TdlChannel("TDL-A", 30e-9, doppler=270, frequency_offset=-1070), 2),
+    ],
+)
+def test_it_keeps_up_with_the_default_on_one_prb(dmrs, channel, num_antennas):
+    group = nr.UeGroup(dmrs, 1)
+    slots = simulate(group, channel, 34, 256, num_antennas)
     adaptive, default = (
         decibels(abs(estimator(slots.rx_grid, group).h - slots.h) ** 2)
         for estimator in (nr.estimate_adaptive, nr.channel_state)
