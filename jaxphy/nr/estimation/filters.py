@@ -74,7 +74,8 @@ class Filters(Struct):
                     f"{name} for DM-RS type {config_type} must have shape {batch + shape}, "
                     f"got {tables[name].shape}"
                 )
-            if not checks.is_traced(tables[name]) and not np.isfinite(tables[name]).all():
+            table = tables[name]
+            if not checks.is_traced(table) and not np.isfinite(np.asarray(table)).all():
                 raise ValueError(f"{name} must be finite")
         if spacing.shape not in ((), batch):
             raise ValueError(
