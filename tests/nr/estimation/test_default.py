@@ -91,7 +91,11 @@ def test_a_ue_that_is_absent_is_not_detected_beside_a_strong_one():
 
 
 def test_a_ue_40_db_below_its_neighbour_is_detected():
-    rx_grid, _ = simulate(TWO_UES, snr_db=55.0, gains=[0.01, 1, 1])
+    h = np.array(nr.sample_channel(KEYS, TWO_UES, STILL, num_antennas=2))
+    # In every slot: a fade would otherwise take some past the limit of 50 dB.
+    powers = np.mean(abs(h) ** 2, axis=(1, 3, 4), keepdims=True)
+    h[:, :, 0] *= 0.01 * np.sqrt(powers[:, :, 1] / powers[:, :, 0])
+    rx_grid = nr.apply_channel(KEYS[::-1], nr.dmrs_grid(TWO_UES), h, 55.0)
     assert estimate(rx_grid, TWO_UES).detected.all()
 
 
