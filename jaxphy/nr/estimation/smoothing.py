@@ -99,7 +99,7 @@ def _design(
     signal = mean[..., None] * tables.powers
     if len(times) == 1:
         # One position shows no motion: it has the expected offset, and the least Doppler shift.
-        odds, chance = jnp.zeros(_CAUTION.shape, jnp.float32).at[0, 0].set(1), jnp.float32(0)
+        odds = belief = jnp.zeros(_CAUTION.shape, jnp.float32).at[0, 0].set(1)
     else:
         cost = (jnp.log(signal + noise) + energy / (signal + noise))[..., 1:].sum(axis=2)
         # An offset that was fitted to the slot must gain more than any such fit would.
@@ -107,22 +107,24 @@ def _design(
         prior = _offset_prior(offsets[1, 0] - offsets[0, 0], doubt / slope_per_offset(times))
         log_odds = LOG_PRIOR - count * (cost + jnp.log(mean + noise))
         log_odds += jnp.stack([0 * prior, prior])
-        chance = jax.nn.softmax(log_odds, axis=None)[1].sum()
-        odds = jax.nn.softmax(log_odds - _CAUTION, axis=None)
+        belief, odds = (jax.nn.softmax(x, axis=None) for x in (log_odds, log_odds - _CAUTION))
 
     kept = jnp.where(np.arange(len(times)) == 0, 1, signal / (signal + noise))
     interpolation = tables.interpolation[_SLOWER] if len(times) == 2 else tables.interpolation
-    weights = jnp.einsum("od,odm,dtm->otm", odds, kept, interpolation)
-    weights *= phasor(offsets * np.arange(SYMBOLS_PER_SLOT, dtype=np.float32)[:, None])
+    turns = phasor(offsets * np.arange(SYMBOLS_PER_SLOT, dtype=np.float32)[:, None])
+
+    def mix(shares: Array) -> Complex64[Array, "14 position"]:
+        of_modes = turns * jnp.einsum("od,odm,dtm->otm", odds, shares, interpolation)
+        return jnp.einsum("otm,opm->tp", of_modes, to_modes)
+
     passed_on = jnp.einsum("od,odm,dtm->t", odds, kept, interpolation**2)
     # What the filter across frequency lost is the same at every position, and does not average.
     lasting = jnp.minimum(_LEAST_LASTING + len(times) * noise / mean[1], 1)
-    return _Filter(
-        jnp.einsum("otm,opm->tp", weights, to_modes),
-        lasting + (1 - lasting) * passed_on,
-        jnp.sum(odds * mean, axis=0) @ tables.unexplained,
-        chance,
-    )
+    # The mixed curve is not the best one for any channel, so it misses more than that would.
+    curve = jnp.einsum("tp,opm->otm", mix(jnp.ones_like(kept)), to_modes.conj()) * turns.conj()
+    departure = squared_magnitude(curve[:, None] - tables.interpolation) * tables.powers[:, None]
+    missed = jnp.einsum("od,odt->t", odds * mean, tables.unexplained + departure.sum(axis=3))
+    return _Filter(mix(kept), lasting + (1 - lasting) * passed_on, missed, belief[1].sum())
 
 
 def _offset_prior(departure: Array, doubt: Array) -> Array:
