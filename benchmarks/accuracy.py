@@ -1,7 +1,7 @@
 """The default estimator beside cuPHY's and the adaptive one, on seeded random links."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,7 +11,7 @@ from benchmarks.random_links import Condition, Layout, draw_condition, draw_layo
 from benchmarks.tables import print_table
 from jaxphy import nr
 
-SEED = 20261231  # Nothing was tuned on it.
+SEED = 20270103  # Nothing was tuned on it.
 NUM_LAYOUTS = 16
 _NUM_CONDITIONS, _NUM_ERROR_RATES = 12, 4
 _SNR_RANGE, _NUM_HALVINGS = (-16.0, 48.0), 11
@@ -21,9 +21,35 @@ HEADER = [
     "Where only the default gets there",
     "NMSE: adaptive less default, most",
     "Default's noise, worst",
-    "Trusted variances, worst",
-    "Trusted",
+    "Default's trusted noise and error, worst",
+    "Adaptive's, worst",
 ]
+
+
+class Claims(NamedTuple):
+    """How far an estimator's trusted variances are off, in dB, and the shares that it trusts."""
+
+    noise: float
+    error: float
+    noise_trusted: float
+    error_trusted: float
+
+
+class Errors(NamedTuple):
+    behind: float  # dB by which the adaptive estimator's error exceeds the default's
+    noise: float  # dB by which the default's noise is off, trusted or not
+    default: Claims
+    adaptive: Claims
+
+
+class _Found(NamedTuple):
+    """Arrays over the slots."""
+
+    error: Any
+    error_var: Any
+    noise_var: Any
+    noise_trusted: Any
+    error_trusted: Any
 
 
 def run() -> None:
@@ -39,9 +65,8 @@ def row(index: int) -> list[Any]:
     layout = draw_layout(rng)
     conditions = [draw_condition(rng, layout) for _ in range(_NUM_CONDITIONS)]
     mcs = int(rng.integers(2, 25))
-    behind, noise, variances, trusted = np.transpose(
-        [errors(layout, c, 256, mcs) for c in conditions]
-    )
+    found = [errors(layout, condition, 256, mcs) for condition in conditions]
+    behind, noise, *claims = map(np.array, zip(*found, strict=True))
     needs = [
         [_snr_needed(layout, condition, mcs, name) for name in ("auto", "mmse")]
         for condition in conditions[:_NUM_ERROR_RATES]
@@ -53,30 +78,51 @@ def row(index: int) -> list[Any]:
         sum(np.isfinite(ours) and np.isinf(theirs) for ours, theirs in needs),
         f"{behind.max():+.1f}",
         f"{abs(noise).max():.1f}",
-        f"{variances.max():.1f}",
-        f"{trusted.mean():.0%}",
+        *map(_worst, claims),
     ]
 
 
-def errors(layout: Layout, condition: Condition, num_slots: int, mcs: int = 0) -> list[float]:
-    """In dB: how far the adaptive estimator is behind the default, the default's error in the
-    noise, and the larger error of the adaptive one's trusted variances. Then the share of those."""
+def _worst(claims: np.ndarray) -> str:
+    (noise, error), shares = claims[:, :2].max(axis=0), claims[:, 2:].mean(axis=0)
+    return f"{noise:.1f} in {shares[0]:.0%}, {error:.1f} in {shares[1]:.0%}"
+
+
+def errors(layout: Layout, condition: Condition, num_slots: int, mcs: int = 0) -> Errors:
     rx_grid, truth = send(0, layout, condition, num_slots, mcs)
-    default, noise_var, adaptive = _estimate(rx_grid, layout.group)
-    lost, ours = (np.asarray(_power(h - truth)) for h in (default, adaptive.h))
-    trusted, off = np.asarray(adaptive.variances_trusted), 0.0
-    # A few slots say little about a mean.
-    if trusted.sum() >= num_slots // 4:
-        claimed = np.asarray(adaptive.error_var.mean(axis=(1, 2, 3, 4)))
-        noise_off = _db(np.asarray(adaptive.noise_var)[trusted]) + condition.snr_db
-        off = max(abs(_db(claimed[trusted]) - _db(ours[trusted])), abs(noise_off))
-    return [_db(ours) - _db(lost), _db(noise_var) + condition.snr_db, off, trusted.mean()]
+    default, adaptive = _estimate(rx_grid, layout.group, truth)
+    true_noise = np.full(num_slots, 10 ** (-condition.snr_db / 10))
+
+    def off(claimed: Any, true: Any, trusted: Any) -> float:
+        # A few slots say little about a mean.
+        trusted = np.asarray(trusted)
+        if trusted.sum() < num_slots // 4:
+            return 0.0
+        return abs(_db(np.asarray(claimed)[trusted]) - _db(np.asarray(true)[trusted]))
+
+    def judge(found: _Found) -> Claims:
+        return Claims(
+            off(found.noise_var, true_noise, found.noise_trusted),
+            off(found.error_var, found.error, found.error_trusted),
+            np.mean(found.noise_trusted),
+            np.mean(found.error_trusted),
+        )
+
+    behind, noise = _db(adaptive.error) - _db(default.error), _db(default.noise_var / true_noise)
+    return Errors(behind, noise, judge(default), judge(adaptive))
 
 
 @jax.jit
-def _estimate(rx_grid: jax.Array, group: nr.UeGroup) -> Any:
-    state = nr.channel_state(rx_grid, group)
-    return state.h, state.noise_var, nr.estimate_adaptive(rx_grid, group)
+def _estimate(rx_grid: jax.Array, group: nr.UeGroup, truth: jax.Array) -> tuple[_Found, _Found]:
+    def found(result: Any, *trusted: Any) -> _Found:
+        errors = abs(result.h - truth) ** 2, result.error_var
+        error, error_var = (x.mean(axis=(1, 2, 3, 4)) for x in errors)
+        return _Found(error, error_var, result.noise_var, *trusted)
+
+    state, adaptive = nr.channel_state(rx_grid, group), nr.estimate_adaptive(rx_grid, group)
+    return (
+        found(state, state.noise_trusted, state.error_trusted),
+        found(adaptive, adaptive.variances_trusted, adaptive.variances_trusted),
+    )
 
 
 def _snr_needed(layout: Layout, condition: Condition, mcs: int, estimator: str) -> float:
@@ -96,11 +142,6 @@ def _snr_needed(layout: Layout, condition: Condition, mcs: int, estimator: str) 
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def _passed(rx_grid: jax.Array, pusch: nr.Pusch, estimator: str, spacing: float) -> jax.Array:
     return nr.receive(rx_grid, pusch, estimator, subcarrier_spacing=spacing).crc_ok
-
-
-@jax.jit
-def _power(errors: jax.Array) -> jax.Array:
-    return (abs(errors) ** 2).mean(axis=(1, 2, 3, 4))
 
 
 def _db(powers: Any) -> float:

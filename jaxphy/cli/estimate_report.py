@@ -22,7 +22,7 @@ def print_mmse(result: nr.ChannelEstimate, mode: str) -> None:
 
 def print_auto(result: nr.AutoEstimate) -> None:
     _print_shape(result.h.shape, "position")
-    print(f"noise variance: {_span(result.noise_var, '.3g')}")
+    _print_noise(result)
     for ue in range(result.delay.shape[-1]):
         detected = np.asarray(result.detected[..., ue])
         power, delay = (np.asarray(x[..., ue])[detected] for x in (result.rsrp, result.delay))
@@ -35,8 +35,7 @@ def print_auto(result: nr.AutoEstimate) -> None:
 
 def print_adaptive(result: nr.AdaptiveEstimate) -> None:
     _print_shape(result.h.shape, "symbol")
-    doubt = "" if np.all(result.variances_trusted) else "; it or error_var may be over 2 dB off"
-    print(f"noise variance: {_span(result.noise_var, '.3g')}{doubt}")
+    _print_noise(result)
     for ue in range(result.delay.shape[-1]):
         doppler = result.doppler[..., ue]
         motion = (
@@ -49,6 +48,13 @@ def print_adaptive(result: nr.AdaptiveEstimate) -> None:
             f"UE {ue}: delay {_span(1e6 * result.delay[..., ue], '.3f')} µs, "
             f"spread {_span(1e6 * result.delay_spread[..., ue], '.3f')} µs, {motion}"
         )
+
+
+def _print_noise(result: nr.AutoEstimate | nr.AdaptiveEstimate) -> None:
+    doubt = (
+        "" if np.all(result.variances_trusted) else "; the pilots cannot confirm it or error_var"
+    )
+    print(f"noise variance: {_span(result.noise_var, '.3g')}{doubt}")
 
 
 def _print_shape(shape: tuple[int, ...], time_axis: str) -> None:

@@ -1,4 +1,4 @@
-"""A group's noise, and which of its UEs are there, from what each layer found by itself."""
+"""A group's noise, how well it shows, and which UEs are there, from each layer's findings."""
 
 import functools
 from typing import Any, NamedTuple
@@ -21,6 +21,10 @@ _FALSE_ALARMS = 2e-5  # at one delay. Many are tried, and the whole stays below 
 _GATHERED = 0.15  # of the noise on a pilot, with one snapshot. Fitted, as its fall with more is.
 # By the window's PRBs: up to this much of the other code's power can pass for a layer's own.
 _LEAKS = np.array([1e-3, 1e-4, 1e-5, 1e-5], np.float32)
+# Likewise: a filter that takes up more of the noise leaves too few directions to measure it in.
+_MOST_TAKEN_UP = np.array([0.27, 0.2, 0.2, 0.2], np.float32)
+_LEAST_NOISE = 2e-5  # against both codes' power. Below it the loading shows.
+_FEWEST_PILOTS = 24  # They measure the noise to about 1 dB.
 
 
 class Layers(NamedTuple):
@@ -45,12 +49,30 @@ class Layers(NamedTuple):
 def group_noise(found: Findings, layers: Layers, boost: Any, length: Any) -> Float32[Array, ""]:
     """Noise and interference on an element of the grid. `boost` is the pilots' energy."""
     # To a layer, one with another sequence is white noise. The receiver knows better.
-    known = _add_layers(layers.neighbours() & ~_same(layers.sequence), found.power[None, :])
     white = boost * length * found.noise_var
-    white = jnp.maximum(white - boost * known, _LEAST_SHARE * white)
+    white = jnp.maximum(white - boost * _other_sequences(found, layers), _LEAST_SHARE * white)
     count = jnp.maximum(_add_layers(layers.in_use, jnp.float32(1)), 1)
     unlisted = _add_layers(layers.in_use & ~has_partner(layers), found.other_power)
     return _add_layers(layers.in_use, white) / count + unlisted
+
+
+def shows_variances(
+    found: Findings, error_var: Array, layers: Layers, comb: Comb, count: Any, size: Any
+) -> Bool[Array, ""]:
+    """Whether `count` snapshots of `size` PRBs can tell each layer's noise from its channel."""
+    noise_var = found.noise_var
+    clear = error_var < jnp.asarray(_MOST_TAKEN_UP)[size - 1] * noise_var
+    clear &= noise_var > _LEAST_NOISE * (found.power + found.other_power)
+    clear &= count * size * comb.pilots_per_prb >= _FEWEST_PILOTS
+    # What is left of the noise without other sequences is a small difference of large powers.
+    clear &= _other_sequences(found, layers) < noise_var / 2
+    # Any motion mixes the two time codes.
+    clear &= _add_layers(time_partners(layers), jnp.float32(1)) == 0
+    return _add_layers(layers.in_use & ~clear, jnp.float32(1)) == 0
+
+
+def _other_sequences(found: Findings, layers: Layers) -> Float32[Array, " layer"]:
+    return _add_layers(layers.neighbours() & ~_same(layers.sequence), found.power[None, :])
 
 
 def has_partner(layers: Layers) -> Bool[Array, " layer"]:
@@ -81,10 +103,15 @@ class Ues(NamedTuple):
     detected: Bool[Array, " ue"]
 
 
-def judge_ues(found: Findings, group: UeGroup, num_antennas: int) -> Ues:
+def snapshots_of(group: UeGroup, num_antennas: int) -> tuple[int, int]:
+    """How many each layer has, and their size in PRBs."""
     size = min(group.prg_size or WINDOW_PRB, group.num_prb)
-    counts = num_snapshots(np, group.num_prb, size, num_antennas * len(group.dmrs.positions))
-    counts *= np.array(layers_of_ues(group))
+    return num_snapshots(np, group.num_prb, size, num_antennas * len(group.dmrs.positions)), size
+
+
+def judge_ues(found: Findings, group: UeGroup, num_antennas: int) -> Ues:
+    count, size = snapshots_of(group, num_antennas)
+    counts = count * np.array(layers_of_ues(group))
     of_ues = Findings(*(sum_over_ues(x, group) for x in found))
     # A profile gathers where the noise happens to be strong, which makes a faint UE read high.
     power, gathered = (

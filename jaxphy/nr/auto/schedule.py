@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxphy.nr.auto.design import Design, design_layer
-from jaxphy.nr.auto.findings import Layers, group_noise, num_snapshots, stands_out
+from jaxphy.nr.auto.findings import Layers, group_noise, num_snapshots, shows_variances, stands_out
 from jaxphy.nr.estimation.scheduled_prbs import Carriers, comb_offsets, count, find_windows, take
 from jaxphy.nr.estimation.scheduled_xla import ScheduleEstimate
 from jaxphy.nr.grid.dmrs import COMBS, Comb
@@ -59,18 +59,23 @@ def summarise(filtered: FilteredSchedule, schedule: Schedule, spacing: Array) ->
     in_use = (count(schedule.max_layers) < row.num_layers) & (row.num_prb > 0)
     in_use &= filtered.valid[:, None]
     found = Findings(*(jnp.where(in_use, x, 0) for x in filtered.findings))
-    codes = COMBS[schedule.config_type].split_ports(columns.ports)
+    comb = COMBS[schedule.config_type]
+    layers = Layers(*comb.split_ports(columns.ports), sequence_labels(jnp, row), in_use)
     noise_var = jax.vmap(group_noise)(
         found,
-        Layers(*codes, sequence_labels(jnp, row), in_use),
+        layers,
         columns.num_cdm_groups_without_data.astype(jnp.float32),
         columns.dmrs_length.astype(jnp.float32),
     )
     uses = _uses(columns)[:, None]
     errors = jnp.where(in_use[..., None, None] & (uses > 0), filtered.error_var, 0)
+    error_var = jnp.sum(uses * errors, axis=(2, 3))
     num_prb, size, _, _ = _windows(row)
     snapshots = num_snapshots(jnp, num_prb, size, filtered.h.shape[1] * row.num_positions)
-    detected = stands_out(jnp, found, COMBS[schedule.config_type], snapshots, size)
+    detected = stands_out(jnp, found, comb, snapshots, size)
+    trusted = jax.vmap(shows_variances, (0, 0, 0, None, 0, 0))(
+        found, error_var, layers, comb, snapshots, size
+    )
     powers, delays = (jnp.where(detected, x, 0) for x in (found.power, found.delay))
     power = powers.sum(axis=1)
     delay = jnp.sum(powers * delays, axis=1) / jnp.where(power > 0, power, 1)
@@ -81,9 +86,10 @@ def summarise(filtered: FilteredSchedule, schedule: Schedule, spacing: Array) ->
         valid=filtered.valid,
         overlapping=filtered.overlapping,
         noise_var=unless_valid * noise_var,
-        error_var=unless_valid[:, None] * jnp.sum(uses * errors, axis=(2, 3)),
+        error_var=unless_valid[:, None] * error_var,
         layer_delay=unless_valid[:, None] * delays / spacing,
         detected=detected,
+        variances_trusted=trusted & filtered.valid,
     )
 
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
-from jaxtyping import Array, Complex64, Float32
+from jaxtyping import Array, Bool, Complex64, Float32
 
 from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes
@@ -37,7 +37,7 @@ from jaxphy.nr.estimation.interpolation import (
     interpolate_turning,
 )
 from jaxphy.nr.estimation.mmse import ChannelEstimate
-from jaxphy.nr.estimation.smoothing import Smoothed, smooth_time
+from jaxphy.nr.estimation.smoothing import Smoothed, follows_motion, smooth_time
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
 from jaxphy.nr.grid.received import check_slot, grid_shape, paste_allocation
@@ -55,6 +55,9 @@ class ChannelState(Struct):
         signal: Each UE's power, frequency offset and timing, and whether it was detected.
         allocation: The grid to equalise: the group's subcarriers, without the leakage between
             them that a frequency offset causes.
+        noise_trusted: False where a measured `noise_var`, and so the SINR, may be over 3 dB off.
+        error_trusted: Likewise for `error_var`, which also needs pilots that show the motion.
+            Both are None unless the estimator has `variances_trusted`.
     """
 
     h: Complex64[Array, "... antenna layer 14 subcarrier"]
@@ -63,6 +66,8 @@ class ChannelState(Struct):
     covariance: Complex64[Array, "... prb antenna antenna"]
     signal: Signal
     allocation: Complex64[Array, "... antenna 14 subcarrier"] | None = None
+    noise_trusted: Bool[Array, "..."] | None = None
+    error_trusted: Bool[Array, "..."] | None = None
 
 
 class SoundedSlot(NamedTuple):
@@ -189,11 +194,14 @@ def complete_state(slot: SoundedSlot, estimator: Estimator, noise_var: Any) -> C
     spacing = slot.spacing if spacing is None else spacing_for(None, spacing)
 
     missed: Any = 0.0
+    noise_trusted = error_trusted = getattr(result, "variances_trusted", None)
     if isinstance(result, AutoEstimate) and h.shape[-2] != SYMBOLS_PER_SLOT:
         offsets = (
             x if slot.follows_offset else 0 * x for x in (slot.expected_rotation, reading.rotation)
         )
-        h, error_var, missed, _ = _smooth(h, error_var, group, *offsets)
+        smoothed = _smooth(h, error_var, group, *offsets)
+        h, error_var, missed, _ = smoothed
+        error_trusted = result.variances_trusted & follows_motion(smoothed, group)
     noise = measure_allocation(allocation, h, group, slot.shrinkage)
     if h.shape[-2] != SYMBOLS_PER_SLOT and slot.follows_offset:
         h = interpolate_turning(h, group, reading.rotation)
@@ -208,7 +216,8 @@ def complete_state(slot: SoundedSlot, estimator: Estimator, noise_var: Any) -> C
     errors = jnp.broadcast_to(errors, noise.noise_var.shape + errors.shape[-4:])
     errors += jnp.broadcast_to(missed, errors.shape)
     signal = with_units(reading, noise.noise_var, spacing, slot.expected_rotation)
-    return ChannelState(h, noise.noise_var, errors, noise.covariance, signal, allocation)
+    trusted = noise_trusted if known is None else None, error_trusted
+    return ChannelState(h, noise.noise_var, errors, noise.covariance, signal, allocation, *trusted)
 
 
 def _run(slot: SoundedSlot, estimator: Estimator, noise_var: Array | None) -> tuple[Any, Estimate]:

@@ -38,12 +38,13 @@ class ScheduleEstimate(Struct):
         valid: False for a group that breaks a rule, leaves the grid or overlaps another. True for
             padding, so `valid.all()` checks a slot.
         overlapping: True for each of the groups that share a PRB.
-        noise_var: Each group's, as in `AutoEstimate`. None with filters, like the next three.
+        noise_var: Each group's, as in `AutoEstimate`. None with filters, like all that follow.
         error_var: Each layer's expected `abs(h - truth) ** 2`, on average over its allocation.
         layer_delay: Each layer's mean delay, of which `delay` is the mean by power. These three
             are NaN for a group that is not valid, and zero for what is not in use.
         detected: Whether each layer's pilots stand out from the noise, as in `AutoEstimate`. If
             not, its delay is 0.
+        variances_trusted: Each group's, as in `AutoEstimate`. True for padding.
     """
 
     h: Complex64[Array, "... cell antenna layer position subcarrier"]
@@ -54,6 +55,7 @@ class ScheduleEstimate(Struct):
     error_var: Float32[Array, "... group layer"] | None = None
     layer_delay: Float32[Array, "... group layer"] | None = None
     detected: Bool[Array, "... group layer"] | None = None
+    variances_trusted: Bool[Array, "... group"] | None = None
 
 
 def estimate_with_xla(

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Complex64, Float32
+from jaxtyping import Array, Bool, Complex64, Float32
 
 from jaxphy._core.phasors import TINY, phasor, squared_magnitude
 from jaxphy.nr.estimation.motion import DOPPLERS, LOG_PRIOR, mode_basis, motion, slope_per_offset
@@ -30,6 +30,9 @@ _CAUTION = np.outer([1, 0], np.log(4 + 4 * (DOPPLERS / 0.028) ** 6)).astype(np.f
 # Two positions only imply a curvature. A slot in a fade seems faster than it is, and such slots
 # are the ones that fail, so the curve is that of 0.57 times the Doppler shift.
 _SLOWER = np.maximum(np.arange(len(DOPPLERS)) - 8, 0)
+_MOST_MISSED = 0.03  # of the error. Beside a direct path, the rest moves far faster than the whole.
+# By the number of positions: with fewer layers times antennas, a fast channel can look still.
+_FEWEST_VALUES = {1: math.inf, 2: 4}
 
 
 class Smoothed(NamedTuple):
@@ -84,6 +87,14 @@ def smooth_time(
     return Smoothed(sum(terms[1:], terms[0]), *errors, chance)
 
 
+def follows_motion(smoothed: Smoothed, group: UeGroup) -> Bool[Array, "..."]:
+    """Whether the positions show the motion so well that `missed`, a guess, does not matter."""
+    missed, passed_on = (x.mean(axis=(-4, -2, -1)) for x in (smoothed.missed, smoothed.passed_on))
+    num_values = smoothed.h.shape[-4] * min(layers_of_ues(group))
+    shown = num_values >= _FEWEST_VALUES.get(len(group.dmrs.positions), 2)
+    return shown & jnp.all(missed <= _MOST_MISSED * passed_on, axis=-1)
+
+
 def _design(
     times: tuple[float, ...],
     correlation: Complex64[Array, "position position"],
@@ -99,7 +110,7 @@ def _design(
     signal = mean[..., None] * tables.powers
     if len(times) == 1:
         # One position shows no motion: it has the expected offset, and the least Doppler shift.
-        odds = belief = jnp.zeros(_CAUTION.shape, jnp.float32).at[0, 0].set(1)
+        odds, chance = jnp.zeros(_CAUTION.shape, jnp.float32).at[0, 0].set(1), jnp.float32(0)
     else:
         cost = (jnp.log(signal + noise) + energy / (signal + noise))[..., 1:].sum(axis=2)
         # An offset that was fitted to the slot must gain more than any such fit would.
@@ -107,7 +118,8 @@ def _design(
         prior = _offset_prior(offsets[1, 0] - offsets[0, 0], doubt / slope_per_offset(times))
         log_odds = LOG_PRIOR - count * (cost + jnp.log(mean + noise))
         log_odds += jnp.stack([0 * prior, prior])
-        belief, odds = (jax.nn.softmax(x, axis=None) for x in (log_odds, log_odds - _CAUTION))
+        chance = jax.nn.softmax(log_odds, axis=None)[1].sum()
+        odds = jax.nn.softmax(log_odds - _CAUTION, axis=None)
 
     kept = jnp.where(np.arange(len(times)) == 0, 1, signal / (signal + noise))
     interpolation = tables.interpolation[_SLOWER] if len(times) == 2 else tables.interpolation
@@ -124,7 +136,7 @@ def _design(
     curve = jnp.einsum("tp,opm->otm", mix(jnp.ones_like(kept)), to_modes.conj()) * turns.conj()
     departure = squared_magnitude(curve[:, None] - tables.interpolation) * tables.powers[:, None]
     missed = jnp.einsum("od,odt->t", odds * mean, tables.unexplained + departure.sum(axis=3))
-    return _Filter(mix(kept), lasting + (1 - lasting) * passed_on, missed, belief[1].sum())
+    return _Filter(mix(kept), lasting + (1 - lasting) * passed_on, missed, chance)
 
 
 def _offset_prior(departure: Array, doubt: Array) -> Array:

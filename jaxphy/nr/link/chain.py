@@ -42,6 +42,7 @@ class Received(Struct):
         soft_buffer: To pass to `receive` with a retransmission.
         noise_var: The variance of noise and interference.
         signal: Each UE's power, frequency offset and timing, and whether it was detected.
+        noise_trusted: As in `ChannelState`.
     """
 
     bits: tuple[UInt8[Array, "... size"], ...]
@@ -50,6 +51,7 @@ class Received(Struct):
     soft_buffer: tuple[Float32[Array, "... code_block n"], ...]
     noise_var: Float32[Array, "..."]
     signal: Signal
+    noise_trusted: Bool[Array, "..."] | None = None
 
 
 def transmit(
@@ -151,6 +153,7 @@ def _gather(decoded: list[Decoded], llr: list[Array], state: ChannelState) -> Re
         soft_buffer=tuple(ue.soft_buffer for ue in decoded),
         noise_var=state.noise_var,
         signal=state.signal,
+        noise_trusted=state.noise_trusted,
     )
 
 

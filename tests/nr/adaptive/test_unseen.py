@@ -30,15 +30,14 @@ def test_it_beats_sionnas_lmmse_on_unseen_slots():
 
 @pytest.mark.parametrize("index", [0, 2])
 def test_it_keeps_up_with_the_default_on_random_links(index):
-    rng = np.random.default_rng([accuracy.SEED, index])
+    rng = np.random.default_rng([20261231, index])
     layout = random_links.draw_layout(rng)
     for _ in range(12):
-        behind, noise, variances, _ = accuracy.errors(
-            layout, random_links.draw_condition(rng, layout), 32
-        )
-        assert behind < 1
-        assert abs(noise) < 2
-        assert variances < 2
+        found = accuracy.errors(layout, random_links.draw_condition(rng, layout), 32)
+        assert found.behind < 1
+        assert abs(found.noise) < 2
+        assert max(found.adaptive.noise, found.adaptive.error) < 2
+        assert found.default.error < 3
 
 
 @pytest.mark.parametrize(

@@ -104,6 +104,28 @@ def test_fast_fading_costs_no_more_blocks_than_with_straight_lines(doppler, offs
     assert ours <= most * cuphys
 
 
+@pytest.mark.parametrize(("dmrs", "doppler"), [(TWO, 600), (THREE, 1200)])
+def test_the_error_of_fast_fading_is_known_but_not_trusted(dmrs, doppler):
+    group = nr.UeGroup(dmrs, 8)
+    slots = nr.simulate_slot(keys(1), group, fading(100e-9).replace(doppler=doppler), snr_db=30.0)
+    state = channel_state(slots.rx_grid, group)
+    errors = abs(state.h - slots.h) ** 2
+    assert decibels(state.error_var) == pytest.approx(decibels(errors), abs=2)
+    assert state.error_trusted.mean() < 0.05
+
+
+def test_the_error_is_trusted_where_the_pilots_show_the_motion():
+    for group, num_antennas, trusted in [
+        (LONE.group, 4, True),
+        (LONE.group, 1, False),
+        (nr.UeGroup(nr.Dmrs((2,)), 8), 4, False),
+    ]:
+        slots = nr.simulate_slot(keys(1), group, fading(100e-9), num_antennas=num_antennas)
+        state = channel_state(slots.rx_grid, group)
+        np.testing.assert_array_equal(state.error_trusted, trusted)
+        assert state.noise_trusted.all()
+
+
 def test_a_default_estimate_may_come_on_every_symbol_or_with_one_error():
     slots = nr.simulate_slot(keys(1), LONE.group, fading(100e-9), snr_db=20.0)
     found = nr.estimate_channel(slots.rx_grid, LONE.group)
@@ -124,8 +146,10 @@ def test_the_noise_is_right_where_four_ues_fill_the_pilots_of_one_prb(snr_db):
 def test_one_prb_with_four_layers_needs_no_noise_variance():
     pusch = nr.Pusch(nr.UeGroup(nr.Dmrs((2,)), 1, ports=range(4)), 20)
     rx_grid = send(pusch, nr.TdlChannel("TDL-C", 300e-9), 30.0)
-    told = num_lost(receive(rx_grid, pusch, noise_var=1e-3))
-    assert num_lost(receive(rx_grid, pusch)) <= told + 1
+    told, measured = receive(rx_grid, pusch, noise_var=1e-3), receive(rx_grid, pusch)
+    assert num_lost(measured) <= num_lost(told) + 1
+    assert told.noise_trusted is None
+    assert not measured.noise_trusted.any()
 
 
 @pytest.mark.parametrize(("estimator", "num_prb"), [("auto", 8), ("mmse", 24)])
