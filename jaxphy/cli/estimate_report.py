@@ -22,7 +22,7 @@ def print_mmse(result: nr.ChannelEstimate, mode: str) -> None:
 
 def print_auto(result: nr.AutoEstimate) -> None:
     _print_shape(result.h.shape, "position")
-    _print_noise(result)
+    _print_noise(result.noise_var, result.noise_trusted)
     for ue in range(result.delay.shape[-1]):
         detected = np.asarray(result.detected[..., ue])
         power, delay = (np.asarray(x[..., ue])[detected] for x in (result.rsrp, result.delay))
@@ -35,7 +35,7 @@ def print_auto(result: nr.AutoEstimate) -> None:
 
 def print_adaptive(result: nr.AdaptiveEstimate) -> None:
     _print_shape(result.h.shape, "symbol")
-    _print_noise(result)
+    _print_noise(result.noise_var, result.variances_trusted)
     for ue in range(result.delay.shape[-1]):
         doppler = result.doppler[..., ue]
         motion = (
@@ -50,11 +50,12 @@ def print_adaptive(result: nr.AdaptiveEstimate) -> None:
         )
 
 
-def _print_noise(result: nr.AutoEstimate | nr.AdaptiveEstimate) -> None:
-    doubt = (
-        "" if np.all(result.variances_trusted) else "; the pilots cannot confirm it or error_var"
-    )
-    print(f"noise variance: {_span(result.noise_var, '.3g')}{doubt}")
+def _print_noise(noise_var: ArrayLike, trusted: ArrayLike | None) -> None:
+    doubtful = ~np.asarray(trusted)
+    doubt = "; the pilots cannot confirm it" if doubtful.any() else ""
+    if doubtful.any() and not doubtful.all():
+        doubt += f" in {doubtful.sum()} of {doubtful.size} slots"
+    print(f"noise variance: {_span(noise_var, '.3g')}{doubt}")
 
 
 def _print_shape(shape: tuple[int, ...], time_axis: str) -> None:

@@ -53,6 +53,10 @@ def test_the_default_method_finds_each_ues_delay_and_says_when_there_is_none(jax
     assert "UE 0: not detected" in output
     assert "no UE was detected" in error
 
+    np.save("both.npy", [slot.rx_grid, 0 * slot.rx_grid])
+    assert "cannot confirm it in 1 of 2 slots" in jaxphy(f"estimate both.npy {FLAGS}")[1]
+    np.testing.assert_array_equal(np.load("h.npz")["noise_trusted"], [True, False])
+
 
 def test_a_filter_setting_chooses_cuphys_method(jaxphy, slot):
     assert jaxphy(f"estimate slot.npy {FLAGS} --prg-size 2 --delay-width 2e-6")[0] == 0

@@ -8,8 +8,9 @@ from jaxtyping import Array, Bool, Complex64, Float32
 
 from jaxphy._core.dispatch import Implementation, dispatch
 from jaxphy._core.struct import Struct
-from jaxphy.nr.auto.findings import Layers, group_noise, judge_ues, shows_variances, snapshots_of
+from jaxphy.nr.auto.findings import Layers, group_noise, judge_ues, snapshots_of
 from jaxphy.nr.auto.group import Filtered, filter_with_xla
+from jaxphy.nr.auto.trust import judge_variances
 from jaxphy.nr.estimation.mmse_kernel import filter_with_kernel, kernel_obstacle
 from jaxphy.nr.estimation.tiling import precoding_groups, tile
 from jaxphy.nr.grid.dmrs import comb_of
@@ -26,8 +27,9 @@ class AutoEstimate(Struct):
         error_var: The expected `abs(h - truth) ** 2`, at every antenna and position.
         noise_var: The variance of the noise on an element of the grid. It includes interference
             on the layers' own pilots, such as that of a port that is not listed.
-        variances_trusted: False where those two may be over 3 dB off, as the pilots cannot tell
-            the noise from the channel: they are few, the echoes fill them, or there is no noise.
+        noise_trusted: False where `noise_var` may be over 3 dB off: the pilots are few, the
+            channel fills them, or there is next to no noise.
+        error_trusted: Likewise for `error_var`, which also needs an error below -23 dB.
         rsrp: Each UE's power on one element at one antenna, summed over its layers.
         delay: Each UE's mean delay in seconds, timing offset included. 0 if it is not detected.
         detected: Whether the UE's pilots stand out from the noise. Noise alone passes for a UE
@@ -40,7 +42,8 @@ class AutoEstimate(Struct):
     h: Complex64[Array, "... antenna layer position subcarrier"]
     error_var: Float32[Array, "... 1 layer 1 subcarrier"]
     noise_var: Float32[Array, "..."]
-    variances_trusted: Bool[Array, "..."]
+    noise_trusted: Bool[Array, "..."]
+    error_trusted: Bool[Array, "..."]
     rsrp: Float32[Array, "... ue"]
     delay: Float32[Array, "... ue"]
     detected: Bool[Array, "... ue"]
@@ -68,12 +71,13 @@ def summarise(filtered: Filtered, group: UeGroup, spacing: Array) -> AutoEstimat
     delay = moment / jnp.where(detected, power, 1)
     errors = jnp.take(errors.reshape(len(errors), -1), _outputs(group), axis=1, mode="clip")
     snapshots = snapshots_of(group, num_antennas=len(h))
-    trusted = shows_variances(found, errors.mean(axis=1), layers, comb_of(dmrs), *snapshots)
+    trust = judge_variances(found, errors.mean(axis=1), layers, comb_of(dmrs), *snapshots)
     return AutoEstimate(
         h=h,
         error_var=unless_valid * errors[None, :, None],
         noise_var=unless_valid * noise_var,
-        variances_trusted=trusted & valid,
+        noise_trusted=trust.noise & valid,
+        error_trusted=trust.error & valid,
         rsrp=unless_valid * rsrp,
         delay=unless_valid * jnp.where(detected, delay, 0) / spacing,
         detected=detected & valid,

@@ -1,4 +1,4 @@
-"""A group's noise, how well it shows, and which UEs are there, from each layer's findings."""
+"""A group's noise, and which of its UEs are there, from what each layer found by itself."""
 
 import functools
 from typing import Any, NamedTuple
@@ -21,10 +21,6 @@ _FALSE_ALARMS = 2e-5  # at one delay. Many are tried, and the whole stays below 
 _GATHERED = 0.15  # of the noise on a pilot, with one snapshot. Fitted, as its fall with more is.
 # By the window's PRBs: up to this much of the other code's power can pass for a layer's own.
 _LEAKS = np.array([1e-3, 1e-4, 1e-5, 1e-5], np.float32)
-# Likewise: a filter that takes up more of the noise leaves too few directions to measure it in.
-_MOST_TAKEN_UP = np.array([0.27, 0.2, 0.2, 0.2], np.float32)
-_LEAST_NOISE = 2e-5  # against both codes' power. Below it the loading shows.
-_FEWEST_PILOTS = 24  # They measure the noise to about 1 dB.
 
 
 class Layers(NamedTuple):
@@ -50,35 +46,21 @@ def group_noise(found: Findings, layers: Layers, boost: Any, length: Any) -> Flo
     """Noise and interference on an element of the grid. `boost` is the pilots' energy."""
     # To a layer, one with another sequence is white noise. The receiver knows better.
     white = boost * length * found.noise_var
-    white = jnp.maximum(white - boost * _other_sequences(found, layers), _LEAST_SHARE * white)
-    count = jnp.maximum(_add_layers(layers.in_use, jnp.float32(1)), 1)
-    unlisted = _add_layers(layers.in_use & ~has_partner(layers), found.other_power)
-    return _add_layers(layers.in_use, white) / count + unlisted
+    white = jnp.maximum(white - boost * other_sequences(found, layers), _LEAST_SHARE * white)
+    count = jnp.maximum(add_layers(layers.in_use, jnp.float32(1)), 1)
+    unlisted = add_layers(layers.in_use & ~has_partner(layers), found.other_power)
+    return add_layers(layers.in_use, white) / count + unlisted
 
 
-def shows_variances(
-    found: Findings, error_var: Array, layers: Layers, comb: Comb, count: Any, size: Any
-) -> Bool[Array, ""]:
-    """Whether `count` snapshots of `size` PRBs can tell each layer's noise from its channel."""
-    noise_var = found.noise_var
-    clear = error_var < jnp.asarray(_MOST_TAKEN_UP)[size - 1] * noise_var
-    clear &= noise_var > _LEAST_NOISE * (found.power + found.other_power)
-    clear &= count * size * comb.pilots_per_prb >= _FEWEST_PILOTS
-    # What is left of the noise without other sequences is a small difference of large powers.
-    clear &= _other_sequences(found, layers) < noise_var / 2
-    # Any motion mixes the two time codes.
-    clear &= _add_layers(time_partners(layers), jnp.float32(1)) == 0
-    return _add_layers(layers.in_use & ~clear, jnp.float32(1)) == 0
-
-
-def _other_sequences(found: Findings, layers: Layers) -> Float32[Array, " layer"]:
-    return _add_layers(layers.neighbours() & ~_same(layers.sequence), found.power[None, :])
+def other_sequences(found: Findings, layers: Layers) -> Float32[Array, " layer"]:
+    """The power of the listed layers that share a layer's comb, but not its sequence."""
+    return add_layers(layers.neighbours() & ~_same(layers.sequence), found.power[None, :])
 
 
 def has_partner(layers: Layers) -> Bool[Array, " layer"]:
     """Whether the port on the other frequency code is listed."""
     partners = _differ_only_in(layers.frequency_code, layers.time_code, layers)
-    return _add_layers(partners, jnp.float32(1)) > 0
+    return add_layers(partners, jnp.float32(1)) > 0
 
 
 def time_partners(layers: Layers) -> Bool[Array, "layer layer"]:
@@ -93,7 +75,7 @@ def _same(values: Array) -> Bool[Array, "layer layer"]:
     return values[:, None] == values[None, :]
 
 
-def _add_layers(mask: Array, values: Array) -> Array:
+def add_layers(mask: Array, values: Array) -> Array:
     """Over the last axis, in plain sums: XLA would launch a kernel for each reduction."""
     return functools.reduce(jnp.add, jnp.unstack(jnp.where(mask, values, 0), axis=-1))
 

@@ -10,7 +10,8 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxphy.nr.auto.design import Design, design_layer
-from jaxphy.nr.auto.findings import Layers, group_noise, num_snapshots, shows_variances, stands_out
+from jaxphy.nr.auto.findings import Layers, group_noise, num_snapshots, stands_out
+from jaxphy.nr.auto.trust import judge_variances
 from jaxphy.nr.estimation.scheduled_prbs import Carriers, comb_offsets, count, find_windows, take
 from jaxphy.nr.estimation.scheduled_xla import ScheduleEstimate
 from jaxphy.nr.grid.dmrs import COMBS, Comb
@@ -73,7 +74,7 @@ def summarise(filtered: FilteredSchedule, schedule: Schedule, spacing: Array) ->
     num_prb, size, _, _ = _windows(row)
     snapshots = num_snapshots(jnp, num_prb, size, filtered.h.shape[1] * row.num_positions)
     detected = stands_out(jnp, found, comb, snapshots, size)
-    trusted = jax.vmap(shows_variances, (0, 0, 0, None, 0, 0))(
+    trust = jax.vmap(judge_variances, (0, 0, 0, None, 0, 0))(
         found, error_var, layers, comb, snapshots, size
     )
     powers, delays = (jnp.where(detected, x, 0) for x in (found.power, found.delay))
@@ -89,7 +90,8 @@ def summarise(filtered: FilteredSchedule, schedule: Schedule, spacing: Array) ->
         error_var=unless_valid[:, None] * error_var,
         layer_delay=unless_valid[:, None] * delays / spacing,
         detected=detected,
-        variances_trusted=trusted & filtered.valid,
+        noise_trusted=trust.noise & filtered.valid,
+        error_trusted=trust.error & filtered.valid,
     )
 
 

@@ -104,7 +104,11 @@ def _sound(
         again = estimate_of(_mix(whitening, tuned), group.start_prb)
         better = _without_noise(read(again), again, group)
         better = better._replace(rsrp=jnp.where(jammed, sounding.reading.rsrp, better.rsrp))
-        return Sounding(tuned, leaks, again and again.replace(h=_mix(colouring, again.h)), better)
+        if again and first:
+            # Whitening spreads an unlisted port over the noise, though it never reached the error.
+            error_var = jnp.minimum(again.error_var, first.error_var)
+            again = again.replace(h=_mix(colouring, again.h), error_var=error_var)
+        return Sounding(tuned, leaks, again, better)
 
     return lax.cond(any_entry(leaks | jammed), look_again, lambda: sounding)
 

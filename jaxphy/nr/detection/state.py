@@ -56,8 +56,9 @@ class ChannelState(Struct):
         allocation: The grid to equalise: the group's subcarriers, without the leakage between
             them that a frequency offset causes.
         noise_trusted: False where a measured `noise_var`, and so the SINR, may be over 3 dB off.
+            None if `noise_var` was given.
         error_trusted: Likewise for `error_var`, which also needs pilots that show the motion.
-            Both are None unless the estimator has `variances_trusted`.
+            Both are None with an estimator that does not say.
     """
 
     h: Complex64[Array, "... antenna layer 14 subcarrier"]
@@ -194,14 +195,17 @@ def complete_state(slot: SoundedSlot, estimator: Estimator, noise_var: Any) -> C
     spacing = slot.spacing if spacing is None else spacing_for(None, spacing)
 
     missed: Any = 0.0
-    noise_trusted = error_trusted = getattr(result, "variances_trusted", None)
+    both = getattr(result, "variances_trusted", None)
+    noise_trusted, error_trusted = (
+        getattr(result, f"{x}_trusted", both) for x in ("noise", "error")
+    )
     if isinstance(result, AutoEstimate) and h.shape[-2] != SYMBOLS_PER_SLOT:
         offsets = (
             x if slot.follows_offset else 0 * x for x in (slot.expected_rotation, reading.rotation)
         )
         smoothed = _smooth(h, error_var, group, *offsets)
         h, error_var, missed, _ = smoothed
-        error_trusted = result.variances_trusted & follows_motion(smoothed, group)
+        error_trusted = result.error_trusted & follows_motion(smoothed, group)
     noise = measure_allocation(allocation, h, group, slot.shrinkage)
     if h.shape[-2] != SYMBOLS_PER_SLOT and slot.follows_offset:
         h = interpolate_turning(h, group, reading.rotation)
@@ -216,7 +220,9 @@ def complete_state(slot: SoundedSlot, estimator: Estimator, noise_var: Any) -> C
     errors = jnp.broadcast_to(errors, noise.noise_var.shape + errors.shape[-4:])
     errors += jnp.broadcast_to(missed, errors.shape)
     signal = with_units(reading, noise.noise_var, spacing, slot.expected_rotation)
-    trusted = noise_trusted if known is None else None, error_trusted
+    finite = jnp.isfinite(noise.noise_var)
+    flags = noise_trusted if known is None else None, error_trusted
+    trusted = (None if x is None else jnp.broadcast_to(x, finite.shape) & finite for x in flags)
     return ChannelState(h, noise.noise_var, errors, noise.covariance, signal, allocation, *trusted)
 
 

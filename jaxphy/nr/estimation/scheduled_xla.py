@@ -44,7 +44,7 @@ class ScheduleEstimate(Struct):
             are NaN for a group that is not valid, and zero for what is not in use.
         detected: Whether each layer's pilots stand out from the noise, as in `AutoEstimate`. If
             not, its delay is 0.
-        variances_trusted: Each group's, as in `AutoEstimate`. True for padding.
+        noise_trusted, error_trusted: Each group's, as in `AutoEstimate`. True for padding.
     """
 
     h: Complex64[Array, "... cell antenna layer position subcarrier"]
@@ -55,7 +55,8 @@ class ScheduleEstimate(Struct):
     error_var: Float32[Array, "... group layer"] | None = None
     layer_delay: Float32[Array, "... group layer"] | None = None
     detected: Bool[Array, "... group layer"] | None = None
-    variances_trusted: Bool[Array, "... group"] | None = None
+    noise_trusted: Bool[Array, "... group"] | None = None
+    error_trusted: Bool[Array, "... group"] | None = None
 
 
 def estimate_with_xla(

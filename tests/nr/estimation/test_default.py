@@ -38,7 +38,9 @@ def test_the_error_follows_the_noise_and_is_known(late, snr_db):
     assert error < decibels(abs(best - h) ** 2) + 5.5
     assert decibels(found.error_var) == pytest.approx(error, abs=2)
     assert decibels(found.noise_var) == pytest.approx(-snr_db, abs=1 if snr_db < 40 else 2)
-    assert found.variances_trusted.all() or snr_db > 15
+    assert found.noise_trusted.mean() > (0.95 if snr_db < 40 else 0.75)
+    # At 15 dB the error lies at the flag's limit.
+    assert found.error_trusted.mean() == pytest.approx({0: 0, 15: 0.5}.get(snr_db, 1), abs=0.3)
     delay = found.delay.mean(0, where=found.detected)
     np.testing.assert_allclose(delay, np.add(late, 0.729 * 200e-9), atol=0.15e-6)
     np.testing.assert_allclose(found.rsrp.mean(0), [1, 2], rtol=0.3)
@@ -60,7 +62,7 @@ ONE_PRB = nr.UeGroup(nr.Dmrs((2,)), 1, ports=range(4))
 def test_noise_that_the_pilots_cannot_show_is_not_trusted(group, channel, snr_db):
     found = estimate(simulate(group, channel, snr_db)[0], group)
     assert decibels(found.noise_var) > 3 - snr_db
-    assert not found.variances_trusted.any()
+    assert not (found.noise_trusted | found.error_trusted).any()
 
 
 def test_two_time_codes_that_an_offset_mixes_are_not_trusted():
@@ -68,7 +70,7 @@ def test_two_time_codes_that_an_offset_mixes_are_not_trusted():
     rx_grid, h = simulate(group, STILL.replace(frequency_offset=1000), 30.0)
     found = estimate(rx_grid, group)
     assert decibels(found.error_var) < decibels(abs(found.h - h) ** 2) - 3
-    assert not found.variances_trusted.any()
+    assert not found.error_trusted.any()
 
 
 @pytest.mark.parametrize("spacing", [15e3, 120e3])
@@ -146,7 +148,7 @@ def test_a_traced_allocation_outside_the_grid_is_flagged():
     found = jax.jit(estimate)(simulate(TWO_UES)[0], TWO_UES.replace(start_prb=1))
     assert not found.valid.any()
     assert not found.detected.any()
-    assert not found.variances_trusted.any()
+    assert not (found.noise_trusted | found.error_trusted).any()
     assert all(np.isnan(x).all() for x in (found.h, found.error_var, found.noise_var, found.delay))
 
 
@@ -218,7 +220,8 @@ def test_each_group_of_a_schedule_gets_its_own_estimate(run):
         first = 12 * int(group.start_prb)
         assert error_db(found.h[cell, :, :layers, :positions, first : first + width], alone.h) < -60
         assert found.noise_var[row] == pytest.approx(alone.noise_var, rel=5e-3)
-        assert found.variances_trusted[row] == alone.variances_trusted
+        assert found.noise_trusted[row] == alone.noise_trusted
+        assert found.error_trusted[row] == alone.error_trusted
         expected = alone.error_var.mean(axis=(0, 2, 3))
         np.testing.assert_allclose(found.error_var[row, :layers], expected, rtol=5e-3)
         np.testing.assert_array_equal(found.detected[row], np.arange(3) < layers)
@@ -242,7 +245,7 @@ def test_wrong_rows_of_a_schedule_harm_no_other(run):
     found = run(estimate_rows, rx_grid, *map(np.int32, columns))
     np.testing.assert_array_equal(found.valid, [True, False, False, False])
     assert np.isnan(found.noise_var[1:]).all()
-    assert not found.variances_trusted[1:].any()
+    assert not found.noise_trusted[1:].any()
     assert not found.detected.any()
     assert not found.layer_delay[0].any()
     assert np.isnan(found.h[..., 24:72]).all()

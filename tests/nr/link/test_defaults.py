@@ -86,6 +86,14 @@ def test_the_variances_keep_their_scale_when_an_interferer_is_nulled():
     assert decibels(state.error_var) == pytest.approx(decibels(abs(state.h - slots.h) ** 2), abs=3)
 
 
+def test_an_unlisted_port_does_not_count_as_error():
+    pair = two_ues((0, 1), 4)
+    h = nr.sample_channel(keys(1), pair.group, fading(100e-9))
+    state = channel_state(send(pair, fading(100e-9), 20.0, [1, 0.3]), LONE.group)
+    error = decibels(abs(state.h - h[:, :, :1]) ** 2)
+    assert decibels(state.error_var) == pytest.approx(error, abs=1)
+
+
 def test_a_slot_without_noise_is_not_taken_for_a_jammed_one():
     slots = nr.simulate_slot(keys(1), LONE.group, fading(100e-9), snr_db=200.0)
     errors = abs(channel_state(slots.rx_grid, LONE.group).h - slots.h) ** 2
@@ -124,6 +132,15 @@ def test_the_error_is_trusted_where_the_pilots_show_the_motion():
         state = channel_state(slots.rx_grid, group)
         np.testing.assert_array_equal(state.error_trusted, trusted)
         assert state.noise_trusted.all()
+
+
+def test_the_flags_follow_the_batch_and_never_vouch_for_nan():
+    rx_grid = np.array(send(LONE, fading(100e-9), 20.0))
+    first = nr.estimate_channel(rx_grid[0], LONE.group)
+    rx_grid[0, 0, 2, 11] = np.nan  # on the empty comb
+    for state in (channel_state(rx_grid, LONE.group), nr.channel_state(rx_grid, LONE.group, first)):
+        for trusted in (state.noise_trusted, state.error_trusted):
+            np.testing.assert_array_equal(trusted, np.arange(NUM_SLOTS) > 0)
 
 
 def test_a_default_estimate_may_come_on_every_symbol_or_with_one_error():
