@@ -8,10 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float32
 
+from jaxphy._core.phasors import phasor, squared_magnitude
 from jaxphy.nr.adaptive.model import Model
 from jaxphy.nr.adaptive.observation import Observation
 from jaxphy.nr.adaptive.wiener import Posterior, apply_real
 from jaxphy.nr.estimation.motion import DOPPLERS, LOG_PRIOR, Motion, motion, slope_per_offset
+from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
 
 _LOG_DOPPLERS = np.log(DOPPLERS).astype(np.float32)
 # Priors, in turns per symbol.
@@ -19,7 +21,7 @@ _IN_TUNE = 0.9  # the chance that a UE has the expected frequency offset
 _OFFSET_SPREAD = 0.02  # of the others
 _LIKELY, _CERTAIN = 0.6, 0.9  # the default estimator's chances of an offset
 _DOUBT = 1.0  # The slope's old power counts as this many values against the slot's.
-_FEW_SNAPSHOTS = 3.0  # With fewer, an offset easily passes for fading.
+_FEW_SNAPSHOTS = 4.0, 16.0  # With fewer, an offset passes for fading: on two positions, on more.
 
 
 class Offsets(NamedTuple):
@@ -136,14 +138,16 @@ def offset_risk(
 ) -> Float32[Array, " ue"]:
     """The error to expect, as a share of the power, from preferring `learned` to the measured one.
 
-    Two positions fit either offset equally well, and the two curves part most halfway between.
+    The positions fit either offset, so the error is that of a curve through the rest of the turn.
     """
-    positions = observation.dmrs.positions
-    if len(positions) != 2:
+    positions, symbols = np.array(observation.dmrs.positions), np.arange(SYMBOLS_PER_SLOT)
+    if len(positions) == 1:
         return jnp.zeros_like(learned)
-    half_turn = math.pi * (positions[1] - positions[0]) * (offsets.measured - learned)
-    misled = (_FEW_SNAPSHOTS / observation.num_snapshots) ** 2
-    return misled * offsets.chance * (1 - jnp.cos(half_turn)) ** 2
+    curve = np.vander(symbols, len(positions)) @ np.linalg.inv(np.vander(positions))
+    turns = phasor((offsets.measured - learned)[:, None] * symbols.astype(np.float32))
+    missed = squared_magnitude(turns - turns[:, positions] @ curve.T.astype(np.float32))
+    few = _FEW_SNAPSHOTS[len(positions) > 2]
+    return (few / observation.num_snapshots) ** 2 * offsets.chance * missed.mean(axis=1)
 
 
 def _mean_shrinkage(

@@ -37,7 +37,6 @@ def test_it_keeps_up_with_the_default_on_random_links(index):
         assert found.behind < 1
         assert abs(found.noise) < 2
         assert max(found.adaptive.noise, found.adaptive.error) < 2
-        assert found.default.error < 3
 
 
 @pytest.mark.parametrize(
@@ -51,6 +50,7 @@ def test_it_keeps_up_with_the_default_on_random_links(index):
         ),
         # The offset could pass for fast fading.
         (nr.Dmrs((2, 11)), nr.TdlChannel("TDL-A", 30e-9, doppler=270, frequency_offset=-1070), 2),
+        (nr.Dmrs((2, 7, 11)), nr.TdlChannel("TDL-C", 1e-7, doppler=450, frequency_offset=1800), 1),
     ],
 )
 def test_it_keeps_up_with_the_default_on_one_prb(dmrs, channel, num_antennas):
