@@ -163,6 +163,9 @@ def _estimate(
     h, error_var = blend(h, passed_on[None], missed[None], risk, seen.smoothed)
     # Between the pilots, a part of the channel may move far faster than the whole.
     trusted = missed.mean() <= _MOST_MISSED * passed_on.mean()
+    # Two pairs of pilots under one precoder cannot show how the channel bends between them.
+    width = min(group.prg_size or group.num_prb, group.num_prb)
+    trusted &= width * comb_of(group.dmrs).pilots_per_prb > 4
 
     delays = statistics.tap_delays
     powers = statistics.tap_powers * statistics.mode_powers.mean(1, keepdims=True)

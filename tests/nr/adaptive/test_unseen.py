@@ -85,6 +85,12 @@ def test_one_antenna_and_two_positions_cannot_vouch_for_the_variances():
     assert not nr.estimate_adaptive(slots.rx_grid, group).variances_trusted.any()
 
 
+def test_two_pairs_of_pilots_cannot_vouch_for_the_variances():
+    group = nr.UeGroup(nr.Dmrs((2, 7, 11), config_type=2), 1)
+    slots = simulate(group, nr.TdlChannel("TDL-D", 180e-9, doppler=50), 35, 256, 1)
+    assert not nr.estimate_adaptive(slots.rx_grid, group).variances_trusted.any()
+
+
 def test_a_recorded_slot_shows_its_snr():
     capture, config = vectors.load("captures/amarisoft.npz")
     results = json.loads(capture["results"].item())
