@@ -85,4 +85,5 @@ def _state(slot: SoundedSlot, estimator: Estimator, h: Array, noise_var: Any) ->
     """In the same shapes for every estimator."""
     state = complete_state(slot, h if is_named(estimator, TRUE_CHANNEL) else estimator, noise_var)
     errors = jnp.broadcast_to(state.error_var.mean(axis=1, keepdims=True), h[:, :1].shape)
-    return state.replace(h=jnp.broadcast_to(state.h, h.shape), error_var=errors)
+    h = jnp.broadcast_to(state.h, h.shape)
+    return state.replace(h=h, error_var=errors, noise_trusted=None, error_trusted=None)
