@@ -11,7 +11,7 @@ from benchmarks.random_links import Condition, Layout, draw_condition, draw_layo
 from benchmarks.tables import print_table
 from jaxphy import nr
 
-SEED = 20270104  # Nothing was tuned on it.
+SEED = 20270105  # Nothing was tuned on it.
 NUM_LAYOUTS = 16
 _NUM_CONDITIONS, _NUM_ERROR_RATES = 12, 4
 _SNR_RANGE, _NUM_HALVINGS = (-16.0, 48.0), 11

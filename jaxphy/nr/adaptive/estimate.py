@@ -54,8 +54,8 @@ class AdaptiveEstimate(Struct):
         tap_powers: Their powers, which add up to about the mean of `abs(h) ** 2`.
         valid: False if a traced argument is out of range. The other fields are then NaN.
         variances_trusted: False where `error_var` or `noise_var` may be more than 2 dB off: the
-            DM-RS cannot show or follow the motion, faint paths could hide in the noise, echoes
-            come very late, or there is next to no noise.
+            DM-RS cannot show or follow the motion, faint paths could hide in the noise or in a
+            single PRB, echoes come very late, or there is next to no noise.
         subcarrier_spacing: The one that gave the measurements their units.
     """
 
@@ -162,10 +162,10 @@ def _estimate(
     risk = jnp.repeat(risk, np.array(layers_of_ues(group)))[None, :, None, None]
     h, error_var = blend(h, passed_on[None], missed[None], risk, seen.smoothed)
     # Between the pilots, a part of the channel may move far faster than the whole.
-    trusted = missed.mean() <= _MOST_MISSED * passed_on.mean()
-    # Two pairs of pilots under one precoder cannot show how the channel bends between them.
-    width = min(group.prg_size or group.num_prb, group.num_prb)
-    trusted &= width * comb_of(group.dmrs).pilots_per_prb > 4
+    guessed = jnp.maximum(missed.mean(), error_var.mean() - passed_on.mean())
+    trusted = guessed <= _MOST_MISSED * passed_on.mean()
+    # The pilots of one PRB cannot show how the channel bends between them.
+    trusted &= 1 not in (group.num_prb, group.prg_size)
 
     delays = statistics.tap_delays
     powers = statistics.tap_powers * statistics.mode_powers.mean(1, keepdims=True)

@@ -28,9 +28,9 @@ def test_it_beats_sionnas_lmmse_on_unseen_slots():
     assert np.mean(np.subtract(SIONNAS_LMMSE, errors)) > 1.5
 
 
-@pytest.mark.parametrize("index", [0, 2])
-def test_it_keeps_up_with_the_default_on_random_links(index):
-    rng = np.random.default_rng([20261231, index])
+@pytest.mark.parametrize("seed", [(20261231, 0), (20261231, 2), (20270104, 7)])
+def test_it_keeps_up_with_the_default_on_random_links(seed):
+    rng = np.random.default_rng(seed)
     layout = random_links.draw_layout(rng)
     for _ in range(12):
         found = accuracy.errors(layout, random_links.draw_condition(rng, layout), 32)
@@ -85,7 +85,7 @@ def test_one_antenna_and_two_positions_cannot_vouch_for_the_variances():
     assert not nr.estimate_adaptive(slots.rx_grid, group).variances_trusted.any()
 
 
-def test_two_pairs_of_pilots_cannot_vouch_for_the_variances():
+def test_one_prb_cannot_vouch_for_the_variances():
     group = nr.UeGroup(nr.Dmrs((2, 7, 11), config_type=2), 1)
     slots = simulate(group, nr.TdlChannel("TDL-D", 180e-9, doppler=50), 35, 256, 1)
     assert not nr.estimate_adaptive(slots.rx_grid, group).variances_trusted.any()
