@@ -47,20 +47,19 @@ def group_noise(found: Findings, layers: Layers, boost: Any, length: Any) -> Flo
     # To a layer, one with another sequence is white noise. The receiver knows better.
     white = boost * length * found.noise_var
     white = jnp.maximum(white - boost * other_sequences(found, layers), _LEAST_SHARE * white)
-    count = jnp.maximum(add_layers(layers.in_use, jnp.float32(1)), 1)
-    unlisted = add_layers(layers.in_use & ~has_partner(layers), found.other_power)
-    return add_layers(layers.in_use, white) / count + unlisted
+    count = jnp.maximum(_add_layers(layers.in_use, jnp.float32(1)), 1)
+    unlisted = _add_layers(layers.in_use & ~has_partner(layers), found.other_power)
+    return _add_layers(layers.in_use, white) / count + unlisted
 
 
 def other_sequences(found: Findings, layers: Layers) -> Float32[Array, " layer"]:
     """The power of the listed layers that share a layer's comb, but not its sequence."""
-    return add_layers(layers.neighbours() & ~_same(layers.sequence), found.power[None, :])
+    return _add_layers(layers.neighbours() & ~_same(layers.sequence), found.power[None, :])
 
 
 def has_partner(layers: Layers) -> Bool[Array, " layer"]:
     """Whether the port on the other frequency code is listed."""
-    partners = _differ_only_in(layers.frequency_code, layers.time_code, layers)
-    return add_layers(partners, jnp.float32(1)) > 0
+    return any_layer(_differ_only_in(layers.frequency_code, layers.time_code, layers))
 
 
 def time_partners(layers: Layers) -> Bool[Array, "layer layer"]:
@@ -75,7 +74,11 @@ def _same(values: Array) -> Bool[Array, "layer layer"]:
     return values[:, None] == values[None, :]
 
 
-def add_layers(mask: Array, values: Array) -> Array:
+def any_layer(mask: Array) -> Array:
+    return _add_layers(mask, jnp.float32(1)) > 0
+
+
+def _add_layers(mask: Array, values: Array) -> Array:
     """Over the last axis, in plain sums: XLA would launch a kernel for each reduction."""
     return functools.reduce(jnp.add, jnp.unstack(jnp.where(mask, values, 0), axis=-1))
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float32
 
-from jaxphy.nr.auto.findings import Layers, add_layers, other_sequences, time_partners
+from jaxphy.nr.auto.findings import Layers, any_layer, other_sequences, time_partners
 from jaxphy.nr.grid.dmrs import Comb
 from pallas_kernels.delay_profile import Findings
 
@@ -40,9 +40,5 @@ def judge_variances(
     # Without other sequences, the noise is a small difference of large powers.
     noise &= other_sequences(found, layers) < found.noise_var / 2
     # Any motion mixes the two time codes.
-    error = noise & (error_var < _LARGEST_ERROR * found.power) & ~_any(time_partners(layers))
-    return Trust(*(~_any(layers.in_use & ~each) for each in (noise, error)))
-
-
-def _any(mask: Array) -> Array:
-    return add_layers(mask, jnp.float32(1)) > 0
+    error = noise & (error_var < _LARGEST_ERROR * found.power) & ~any_layer(time_partners(layers))
+    return Trust(*(~any_layer(layers.in_use & ~each) for each in (noise, error)))
