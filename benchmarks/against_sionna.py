@@ -1,4 +1,4 @@
-"""A whole slot's estimate on the CPU, beside Sionna's least squares with linear interpolation."""
+"""A whole slot's estimate, and LDPC decoding, on the CPU beside Sionna's."""
 
 import functools
 import importlib.util
@@ -8,13 +8,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks import timing, workloads
+from benchmarks import ldpc, timing, workloads
 from benchmarks.checks import require
 from benchmarks.multipath import simulate_slot
 from benchmarks.tables import print_table
 from jaxphy import nr
 
 _NUM_PRB, _NUM_ANTENNAS, _NUM_LAYERS, _N_ID = 273, 4, 4, 41
+_NUM_WORDS, _EB_N0_DB = 64, 3.5  # Ten flooding iterations need that much.
 _MAX_ERROR_DB = -15.0  # Least squares reaches about −20 dB here.
 
 
@@ -25,6 +26,8 @@ def run() -> None:
     print(f"{_NUM_PRB} PRBs, {_NUM_ANTENNAS} antennas, {_NUM_LAYERS} layers, on the CPU.\n")
     with jax.default_device(jax.devices("cpu")[0]):
         print_table(["Estimator", "Wall time, ms", "Speed-up", "NMSE, dB"], _rows())
+        print(f"{_NUM_WORDS} words of k = 8448 and n = 16896, and 10 iterations.\n")
+        print_table(["Decoder", "Wall time, ms", "Speed-up"], _decoder_rows())
 
 
 def _rows() -> Iterator[list[str]]:
@@ -53,6 +56,29 @@ def _rows() -> Iterator[list[str]]:
             f"{baseline / seconds:.1f}×",
             error,
         ]
+
+
+def _decoder_rows() -> Iterator[list[str]]:
+    """Each decodes the words of its own encoder. Only jaxphy descrambles and checks a CRC."""
+    import torch
+    from sionna.phy.fec.ldpc import LDPC5GDecoder, LDPC5GEncoder
+
+    block, variance = ldpc.BLOCK, 10 ** (-_EB_N0_DB / 10)
+    encoder = LDPC5GEncoder(block.size + 24, block.num_coded_bits)
+    theirs = LDPC5GDecoder(encoder, cn_update="offset-minsum", num_iter=10)
+    torch.manual_seed(0)
+    messages = torch.randint(0, 2, (_NUM_WORDS, block.size + 24)).float()
+    signs = 2 * encoder(messages) - 1
+    logits = 2 * (signs + variance**0.5 * torch.randn_like(signs)) / variance
+    require(torch.equal(theirs(logits), messages), "Sionna lost a word")
+    baseline = timing.wall_seconds(theirs, [(logits,)])
+    yield ["Sionna, flooding offset min-sum", f"{baseline * 1e3:,.0f}", "1×"]
+
+    bits, llr = ldpc.noisy_words(jax.random.key(0), _NUM_WORDS, _EB_N0_DB)
+    ours = jax.jit(functools.partial(nr.decode, block=block, num_iterations=10, early_stop=False))
+    require((ours(llr).bits == bits).all(), "a word was not decoded")
+    seconds = timing.wall_seconds(ours, [(llr,)])
+    yield ["jaxphy", f"{seconds * 1e3:,.0f}", f"{baseline / seconds:.0f}×"]
 
 
 def _estimate_slot(rx_grid: Any, group: nr.UeGroup, filters: nr.Filters, delay: Any) -> jax.Array:

@@ -28,7 +28,7 @@ def run() -> None:
     workload = make_slots(num_slots, num_prb=273)
     rows = (row(name, *workload) for name in _VARIANTS)
     tables.print_table(["Receiver", "Time, ms", "Wall, ms", "Memory, GiB"], rows)
-    tables.print_table(["Stage", "Time, ms"], stage_rows(*workload[:2]))
+    tables.print_table(["Stage", "Time, ms"], stage_rows(*workload))
 
 
 def make_slots(num_slots: int, num_prb: int) -> tuple[jax.Array, nr.Pusch, jax.Array]:
@@ -55,7 +55,7 @@ def row(name: str, rx_grid: jax.Array, pusch: nr.Pusch, bits: jax.Array) -> list
     return [name, *(f"{1e3 * seconds:.2f}" for seconds in times), f"{size / 2**30:.2f}"]
 
 
-def stage_rows(rx_grid: jax.Array, pusch: nr.Pusch) -> Iterator[list[str]]:
+def stage_rows(rx_grid: jax.Array, pusch: nr.Pusch, bits: jax.Array) -> Iterator[list[str]]:
     """Each stage compiled alone, so with its whole result written out."""
     group, (block,) = pusch.group, pusch.blocks
     state = nr.channel_state(rx_grid, group)
@@ -78,6 +78,7 @@ def stage_rows(rx_grid: jax.Array, pusch: nr.Pusch) -> Iterator[list[str]]:
         ),
         "`extract_symbols` and `demap`": (demap, equalized),
         "`decode`": (functools.partial(nr.decode, **_EFFORT), demap(equalized), *coding),
+        "`transmit`, for the same slots": (nr.transmit, bits, pusch),
     }
     for name, (stage, *arguments) in stages.items():
         yield [name, f"{1e3 * timing.seconds(jax.jit(stage), [tuple(arguments)]):.2f}"]

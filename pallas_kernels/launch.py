@@ -3,6 +3,7 @@
 Only this module and `lanes` know Mosaic GPU or the version of JAX.
 """
 
+import contextvars
 import functools
 import importlib
 import math
@@ -37,6 +38,8 @@ _MAX_GRID = 2**31 - 1
 
 # Within `with interpreted(True):` kernels run on the CPU, on the twins in `lanes`. For tests.
 interpreted = jax.make_user_context(default_value=False)
+# The length of a per-lane value. On a GPU each 128 lanes of a wider block have one of their own.
+value_width = contextvars.ContextVar("value_width", default=LANES_PER_BLOCK)
 
 
 class Gpu(NamedTuple):
@@ -237,11 +240,12 @@ def run(
     updated: Arrays = (),
     batch: Shape = (),
     num_blocks: int,
+    num_lanes: int = LANES_PER_BLOCK,
     shared: Types = (),
     approximate: bool = False,
     name: str,
 ) -> tuple[jax.Array, ...]:
-    """Launch `num_blocks` blocks of 128 lanes for each batch entry, all in one grid.
+    """Launch `num_blocks` blocks of 128, 256, ... lanes for each batch entry, all in one grid.
 
     Each block calls `body(block, *operands, *updated, *results, *shared)` with refs to its own
     entry. Operands are pytrees whose leaves start with the axes of `batch`, or with 1 in their
@@ -276,7 +280,7 @@ def run(
 
     on_gpu = functools.partial(_on_gpu, name=name, approximate=approximate)
     start = _in_interpreter if interpreted.value else on_gpu
-    changed, outputs = start(start_block, grid, leaves, updated, padded, shared)
+    changed, outputs = start(start_block, grid, num_lanes, leaves, updated, padded, shared)
     shaped = tuple(o.reshape(batch + r.shape) for o, r in zip(outputs, results, strict=True))
     return varying_like((*changed, *shaped), (operands, updated))
 
@@ -284,6 +288,7 @@ def run(
 def _on_gpu(
     start_block: Callable[..., None],
     grid: int,
+    num_lanes: int,
     inputs: Arrays,
     updated: Arrays,
     results: Types,
@@ -292,6 +297,7 @@ def _on_gpu(
     approximate: bool,
 ) -> tuple[Arrays, Arrays]:
     plgpu = mosaic()
+    wide = {"num_threads": num_lanes // LANES_PER_BLOCK, "thread_name": "warpgroup"}
     kernel = plgpu.kernel(
         lambda *refs: start_block(lax.axis_index("block"), *refs),
         out_type=results,
@@ -302,6 +308,7 @@ def _on_gpu(
         compiler_params=plgpu.CompilerParams(
             lowering_semantics=plgpu.LoweringSemantics.Lane, approx_math=approximate
         ),
+        **(wide if num_lanes > LANES_PER_BLOCK else {}),
     )
     if not updated:
         return [], kernel(*inputs)
@@ -312,12 +319,17 @@ def _on_gpu(
 
     # `jax.new_ref` would leave an effect that `custom_jvp` cannot pass.
     blanks = [lax.empty(result.shape, result.dtype) for result in results]
-    return _pallas().run_state(start_with_state)(([_unmark.bind(x) for x in updated], blanks))
+    # In a loop, XLA fuses a kernel with the slices that it takes and gives, and forgets that it
+    # works in place: the kernel runs twice on one array, and the stacked result stays zero.
+    before = lax.optimization_barrier([_unmark.bind(x) for x in updated])
+    changed, outputs = _pallas().run_state(start_with_state)((before, blanks))
+    return lax.optimization_barrier((changed, outputs))
 
 
 def _in_interpreter(
     start_block: Callable[..., None],
     grid: int,
+    num_lanes: int,
     inputs: Arrays,
     updated: Arrays,
     results: Types,
@@ -337,7 +349,11 @@ def _in_interpreter(
 
         lax.fori_loop(jnp.int32(0), jnp.int32(grid), step, None)
 
-    return run_state(each_block)((inputs, updated, [unwritten(x) for x in results]))[1:]
+    token = value_width.set(num_lanes)
+    try:
+        return run_state(each_block)((inputs, updated, [unwritten(x) for x in results]))[1:]
+    finally:
+        value_width.reset(token)
 
 
 def unravel(index: jax.Array, shape: Shape) -> list[jax.Array]:

@@ -1,7 +1,9 @@
-"""Integer arithmetic on static sizes."""
+"""Integer arithmetic on sizes."""
+
+from typing import Any
 
 
-def ceil_div(dividend: int, divisor: int) -> int:
+def ceil_div(dividend: Any, divisor: Any) -> Any:
     return -(-dividend // divisor)
 
 

@@ -41,6 +41,15 @@ def pytest_configure(config):
         os.environ.setdefault("XLA_FLAGS", QUICK_XLA)
         set_everywhere(UNOPTIMIZED, True)
         set_everywhere("jax_traceback_in_locations_limit", 0)
+        unfuse_decoder_stores()
+
+
+def unfuse_decoder_stores():
+    """The older emitters copy a whole array for a fused update, here for each row of a code."""
+    from jaxphy.nr.coding import min_sum
+
+    store = min_sum._store
+    min_sum._store = lambda memory, *rest: store(memory, *jax.lax.optimization_barrier(rest))
 
 
 @pytest.fixture(autouse=True)

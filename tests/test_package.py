@@ -121,6 +121,8 @@ def test_notebook_runs_and_ends_in_a_plot(path, tmp_path, monkeypatch):
     import nbformat
 
     monkeypatch.delenv("MPLBACKEND")
+    if path.stem == "block_error_rate":  # The quick emitters' decoder is 50 times as slow.
+        monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=1")
     notebook = nbclient.execute(nbformat.read(path, as_version=4), cwd=str(tmp_path))
     last = [cell for cell in notebook.cells if cell.cell_type == "code"][-1]
     assert "image/png" in last.outputs[-1].data
@@ -151,12 +153,13 @@ def test_adaptive_benchmark_gives_a_row_and_refuses_a_wrong_result(monkeypatch):
 @pytest.mark.slow
 def test_link_benchmarks_give_rows_and_refuse_a_wrong_result(monkeypatch):
     rx_grid, pusch, bits = receiver.make_slots(num_slots=1, num_prb=1)
-    assert len(list(receiver.stage_rows(rx_grid, pusch))) == 5
+    assert len(list(receiver.stage_rows(rx_grid, pusch, bits))) == 6
     with pytest.raises(SystemExit, match="wrong result"):
         receiver.row("cuPHY's filters, MMSE", rx_grid, pusch, 1 - bits)
 
     monkeypatch.setattr(ldpc.timing, "num_input_sets", lambda _: 1)
-    assert ldpc.row(2, "xla", early_stop=False)[:3] == ["xla", "no", "10.0"]
+    assert ldpc.equal_row("equal", ldpc.with_rows(4), 2)[0] == "equal"
+    assert ldpc.table_row("mixed", ldpc.random_blocks(1))[0] == "mixed"
 
 
 @pytest.mark.slow

@@ -13,6 +13,9 @@ from jaxphy.nr.channels.fading import sample_channel
 from jaxphy.nr.channels.slots import SimulatedSlot, apply_channel, simulate_slot
 from jaxphy.nr.channels.tdl import TdlChannel
 from jaxphy.nr.coding.block import TransportBlock
+from jaxphy.nr.coding.mixed import DecodedTable, decode_table, encode_table
+from jaxphy.nr.coding.pool import SoftPool
+from jaxphy.nr.coding.table import BlockTable
 from jaxphy.nr.coding.transport import Decoded, decode, encode
 from jaxphy.nr.detection.equalizer import Equalized, equalize
 from jaxphy.nr.detection.mapping import extract_symbols, map_symbols
@@ -57,10 +60,12 @@ __all__ = [
     "AdaptiveEstimate",
     "AutoEstimate",
     "BlerCurves",
+    "BlockTable",
     "Carrier",
     "ChannelEstimate",
     "ChannelState",
     "Decoded",
+    "DecodedTable",
     "Dmrs",
     "Equalized",
     "Filters",
@@ -73,6 +78,7 @@ __all__ = [
     "ScheduleEstimate",
     "Signal",
     "SimulatedSlot",
+    "SoftPool",
     "TdlChannel",
     "TransportBlock",
     "UeGroup",
@@ -80,11 +86,13 @@ __all__ = [
     "channel_state",
     "cut_allocation",
     "decode",
+    "decode_table",
     "demap",
     "design_filters",
     "dmrs_grid",
     "dmrs_symbols",
     "encode",
+    "encode_table",
     "equalize",
     "estimate_adaptive",
     "estimate_channel",

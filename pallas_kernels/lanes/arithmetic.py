@@ -11,13 +11,21 @@ from jax import Array, lax
 
 from pallas_kernels.complex_pair import Complex
 from pallas_kernels.lanes import ptx
-from pallas_kernels.launch import interpreted
+from pallas_kernels.launch import interpreted, target_gpu
 
 
 def count_ones(value: Array) -> Array:
     if interpreted.value:
         return lax.population_count(value)
     return ptx.run("popc.b32 $0, $1;", [value], [value.dtype])[0]
+
+
+def reverse_bits(value: Array) -> Array:
+    """Of a uint32."""
+    if interpreted.value:
+        places = lax.broadcasted_iota(jnp.uint32, (32, *value.shape), 0)
+        return lax.reduce_or((value >> places & 1) << 31 - places, (0,))
+    return ptx.run("brev.b32 $0, $1;", [value], [jnp.uint32])[0]
 
 
 def divide(value: Array, divisor: int | Array) -> tuple[Array, Array]:
@@ -56,40 +64,60 @@ def pick_half(first: Array, second: Array, which: Array) -> Array:
     return ptx.run("prmt.b32 $0, $1, $2, $3;", [first, second, digits], [jnp.int32])[0]
 
 
-def pick_bytes(digits: int, first: Array, second: Any) -> Array:
+def pick_bytes(digits: Any, first: Array, second: Any) -> Array:
     """Four of the bytes of two uint32s. Each hex digit, 0 to 7, names one of the result."""
-    second = jnp.asarray(second, jnp.uint32)
+    digits, second = (jnp.asarray(x, jnp.uint32) for x in (digits, second))
     if interpreted.value:
         picked = (digits >> 4 * place & 7 for place in range(4))
-        parts = ((first if byte < 4 else second) >> 8 * (byte & 3) & 0xFF for byte in picked)
+        parts = (jnp.where(byte < 4, first, second) >> 8 * (byte & 3) & 0xFF for byte in picked)
         return functools.reduce(jnp.bitwise_or, (x << 8 * place for place, x in enumerate(parts)))
-    return ptx.run(f"prmt.b32 $0, $1, $2, {digits:#x};", [first, second], [jnp.uint32])[0]
+    return ptx.run("prmt.b32 $0, $1, $2, $3;", [first, second, digits], [jnp.uint32])[0]
+
+
+def weigh_halves(value: Array, weights: Array, addend: Array) -> Array:
+    """Add to an int32 the halves of a uint32, each times one of the two low bytes of `weights`."""
+    if interpreted.value:
+        total = (value & 0xFFFF) * (weights & 0xFF) + (value >> 16) * (weights >> 8 & 0xFF)
+        return addend + total.astype(jnp.int32)
+    return ptx.run("dp2a.lo.u32.u32 $0, $1, $2, $3;", [value, weights, addend], [jnp.int32])[0]
+
+
+def _signed_min(x: Array, y: Array) -> Array:
+    least = jnp.minimum(abs(x), abs(y))
+    return jnp.where(jnp.signbit(x) != jnp.signbit(y), -least, least)
 
 
 _ON_HALVES: dict[str, tuple[str, Callable[..., Array]]] = {
     "add": ("add.rn.f16x2", jnp.add),
     "subtract": ("sub.rn.f16x2", jnp.subtract),
     "multiply_add": ("fma.rn.f16x2", lambda x, y, z: x * y + z),
-    "abs": ("abs.f16x2", jnp.abs),
     "min": ("min.f16x2", jnp.minimum),
-    "max": ("max.f16x2", jnp.maximum),
-    "equal": ("set.eq.u32.f16x2", jnp.equal),
+    "signed_min": ("min.xorsign.abs.f16x2", _signed_min),
 }
+_SIGNED_MIN_SINCE = (8, 6)
+_SIGNED_MIN_BY_HAND = (
+    "{ .reg .b32 x, y; abs.f16x2 x, $1; abs.f16x2 y, $2; min.f16x2 x, x, y; "
+    "xor.b32 y, $1, $2; and.b32 y, y, 0x80008000; or.b32 $0, x, y; }"
+)
 
 
 def on_halves(operation: str, *operands: Array | float) -> Array:
-    """An operation on both float16 halves of uint32s. "equal" sets all of a half's bits or none."""
-    instruction, twin = _ON_HALVES[operation]
+    """An operation on both float16 halves of uint32s.
+
+    "signed_min" gives the lesser magnitude, with the product of the signs.
+    """
+    name, twin = _ON_HALVES[operation]
     words = [
         x if isinstance(x, Array) else jnp.uint32(int(np.float16(x).view(np.uint16)) * 0x10001)
         for x in operands
     ]
-    if not interpreted.value:
-        registers = ", ".join(f"${i}" for i in range(1 + len(words)))
-        return ptx.run(f"{instruction} {registers};", words, [jnp.uint32])[0]
-    result = twin(*(lax.bitcast_convert_type(x, jnp.float16).astype(jnp.float32) for x in words))
-    halves = -result.astype(jnp.int16) if operation == "equal" else result.astype(jnp.float16)
-    return lax.bitcast_convert_type(halves, jnp.uint32)
+    if interpreted.value:
+        halves = (lax.bitcast_convert_type(x, jnp.float16).astype(jnp.float32) for x in words)
+        return lax.bitcast_convert_type(twin(*halves).astype(jnp.float16), jnp.uint32)
+    instruction = f"{name} {', '.join(f'${i}' for i in range(1 + len(words)))};"
+    if operation == "signed_min" and target_gpu().compute_capability < _SIGNED_MIN_SINCE:
+        instruction = _SIGNED_MIN_BY_HAND
+    return ptx.run(instruction, words, [jnp.uint32])[0]
 
 
 def phasor(turns: Array) -> Complex:

@@ -86,6 +86,11 @@ def if_any(active: Array, step: Callable[[Carry], Carry], carry: Carry) -> Carry
     return lax.cond(_any_in_warp(active), step, lambda carry: carry, carry)
 
 
+def branch(condition: Array, first: Callable[[], Carry], second: Callable[[], Carry]) -> Carry:
+    """`first()` if the condition holds, else `second()`. All lanes of the block agree."""
+    return lax.cond(_any_in_warp(condition), first, second)
+
+
 def either(condition: Array, first: Callable[[], Carry], second: Callable[[], Carry]) -> Carry:
     """`first()` in the warps where the condition holds, else `second()`. A warp's lanes agree.
 
@@ -93,22 +98,34 @@ def either(condition: Array, first: Callable[[], Carry], second: Callable[[], Ca
     """
     if interpreted.value:
         return jax.tree.map(functools.partial(jnp.where, condition), first(), second())
-    return lax.cond(_any_in_warp(condition), first, second)
+    return branch(condition, first, second)
+
+
+def as_scalar(value: Array) -> Array:
+    """The greatest int32 of the warp, which can be a loop's count. Unlike `while_any`, that loop
+    needs no vote. In the interpreter it is the greatest of the block.
+    """
+    if interpreted.value:
+        return value.max()
+    return _warp_scalar(f"redux.sync.max.s32 $0, $1, {WHOLE_WARP};", value)
 
 
 def _any_in_warp(flags: Array) -> Array:
     if interpreted.value:
         return flags.any()
+    return _warp_scalar(f"vote.sync.any.pred $0, $1, {WHOLE_WARP};", flags)
 
-    # Mosaic takes a scalar to be the same in the whole block, but a warp can branch by itself.
+
+def _warp_scalar(instruction: str, value: Array) -> Array:
+    """Mosaic takes a scalar to be the same in the whole block, but a warp can branch by itself."""
+
     @plgpu.inline_mgpu(
-        arg_types=(mosaic.layout(flags.shape),),
-        return_type=plgpu.ShapeDtypeStruct((), jnp.bool_, layout=plgpu.Layout.WG_SPLAT(())),
+        arg_types=(mosaic.layout(value.shape),),
+        return_type=plgpu.ShapeDtypeStruct((), value.dtype, layout=plgpu.Layout.WG_SPLAT(())),
     )
-    def vote(_: Any, flags: mgpu.FragmentedArray) -> mgpu.FragmentedArray:
-        own = functools.reduce(arith.ori, mosaic.registers_of(flags))
-        instruction = f"vote.sync.any.pred $0, $1, {WHOLE_WARP};"
-        (voted,) = ptx.assemble(instruction, [own], [jnp.bool_], pure=False)
-        return mgpu.FragmentedArray.splat(voted, (), is_signed=False)
+    def combine(_: Any, registers: mgpu.FragmentedArray) -> mgpu.FragmentedArray:
+        own = functools.reduce(arith.ori, mosaic.registers_of(registers))
+        (combined,) = ptx.assemble(instruction, [own], [value.dtype], pure=False)
+        return mgpu.FragmentedArray.splat(combined, (), is_signed=value.dtype != jnp.bool_)
 
-    return vote(flags)
+    return combine(value)

@@ -13,6 +13,8 @@ from pallas_kernels.lanes import mosaic, ptx, twins
 from pallas_kernels.lanes.mosaic import Mask, Ref, spread
 from pallas_kernels.launch import interpreted
 
+_NUM_RESERVED_BARRIERS = 4
+
 
 def gather(ref: Ref, index: Any, mask: Mask = None) -> Array:
     """Load 32-bit or boolean `ref[index]`, or zero where masked.
@@ -23,6 +25,47 @@ def gather(ref: Ref, index: Any, mask: Mask = None) -> Array:
         load = "ld.{space}.u8 $0, [$1];"
         return ptx.access(load, ref, index, mask, [], [jnp.int32], writes=False)[0] != 0
     return gather_vector(ref, index, 1, mask)[0]
+
+
+def gather_at(ref: Ref, byte: Array) -> Array:
+    """`gather` 32 bits from so many bytes into a ref, which saves scaling an index."""
+    if interpreted.value:
+        return twins.load(ref, byte >> 2, None)
+    load = "ld.{space}.b32 $0, [$1];"
+    return ptx.access(load, ref, byte, None, [], [ref.dtype], writes=False, index_bytes=1)[0]
+
+
+def scatter_at(ref: Ref, byte: Array, value: Array) -> None:
+    if interpreted.value:
+        twins.store(ref, [(byte >> 2, value)], None)
+    else:
+        ptx.access("st.{space}.b32 [$0], $1;", ref, byte, None, [value], index_bytes=1)
+
+
+def gather_float(ref: Ref, index: Array, mask: Mask) -> Array:
+    """`gather` float32 or bfloat16, as float32, from memory that the kernel also writes."""
+    if interpreted.value:
+        return twins.load(ref, index, mask).astype(jnp.float32)
+    if ref.dtype == jnp.float32:
+        return ptx.access("ld.{space}.b32 $0, [$1];", ref, index, mask, [], [jnp.float32])[0]
+    (half,) = ptx.access("ld.{space}.u16 $0, [$1];", ref, index, mask, [], [jnp.int32])
+    return lax.bitcast_convert_type(half << 16, jnp.float32)
+
+
+def scatter_float(ref: Ref, index: Array, value: Array, mask: Mask) -> None:
+    """`scatter` float32 into float32 or bfloat16, which must hold it exactly."""
+    if interpreted.value or ref.dtype == jnp.float32:
+        scatter(ref, index, value.astype(ref.dtype), mask)
+    else:
+        ptx.store(ref, index, mask, [lax.bitcast_convert_type(value, jnp.int32) >> 16], "u16")
+
+
+def prefetch(ref: Ref, index: Array, mask: Array) -> None:
+    """Start to bring the 128 bytes around an element of global memory into the L2 cache."""
+    if interpreted.value:
+        twins.load(ref, index, mask)
+    else:
+        ptx.access("prefetch.global.L2 [$0];", ref, index, mask, [], writes=False)
 
 
 def scalar(ref: Ref, index: Array) -> Array:
@@ -159,6 +202,14 @@ def fetch_or(ref: Ref, index: Any, bits: Any, mask: Mask = None) -> Array:
     return ptx.access("atom.{space}.or.b32 $0, [$1], $2;", ref, index, mask, [bits], [ref.dtype])[0]
 
 
+def fetch_xor(ref: Ref, index: Any, bits: Array, mask: Mask = None) -> Array:
+    """`fetch_or`, which flips them."""
+    if interpreted.value:
+        return twins.exchange(jnp.bitwise_xor, ref, index, mask, bits)
+    flip = "atom.{space}.xor.b32 $0, [$1], $2;"
+    return ptx.access(flip, ref, index, mask, [bits], [ref.dtype])[0]
+
+
 def compare_and_swap(ref: Ref, index: Any, expected: Any, new: Any, mask: Mask = None) -> Array:
     """Atomically store `new` where `ref[index] == expected`. Return what was there, 0 if masked."""
     expected, new = jnp.asarray(expected, ref.dtype), jnp.asarray(new, ref.dtype)
@@ -169,6 +220,13 @@ def compare_and_swap(ref: Ref, index: Any, expected: Any, new: Any, mask: Mask =
         )
     swap = "atom.{space}.cas.b32 $0, [$1], $2, $3;"
     return ptx.access(swap, ref, index, mask, [expected, new], [ref.dtype])[0]
+
+
+def team_barrier(team: Array, num_lanes: Array) -> None:
+    """`barrier` for some whole warps. Each of up to 12 teams at a time has its own number."""
+    if not interpreted.value:
+        # Mosaic's own barriers come first.
+        ptx.run("bar.sync $0, $1;", [team + _NUM_RESERVED_BARRIERS, num_lanes], [], pure=False)
 
 
 def barrier() -> None:

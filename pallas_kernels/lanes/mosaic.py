@@ -12,15 +12,16 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import vector
 
 from pallas_kernels import launch
-from pallas_kernels.launch import LANES_PER_BLOCK, interpreted
+from pallas_kernels.launch import interpreted, value_width
 
 plgpu = launch.mosaic()
 Ref = Any
 Mask = Array | None
 
 
-def spread(value: Any, shape: tuple[int, ...] = (LANES_PER_BLOCK,)) -> Array:
+def spread(value: Any, shape: tuple[int, ...] | None = None) -> Array:
     """Broadcast to a per-lane value. Loop carries must start as one."""
+    shape = shape or (value_width.get(),)
     value = jnp.broadcast_to(value, shape)
     return value if interpreted.value else plgpu.layout_cast(value, layout(shape))
 

@@ -46,6 +46,7 @@ def access(
     values: Sequence[Array],
     results: Sequence[Any] = (),
     writes: bool = True,
+    index_bytes: int | None = None,
 ) -> list[Array]:
     """Run a memory instruction, whose operands are the results, `&ref[index]` and the values."""
     operands = [jnp.asarray(index, jnp.int32), *values]
@@ -59,10 +60,10 @@ def access(
     def emit(memory: ir.Value, indices: list[ir.Value], *others: list[ir.Value]) -> list[Any]:
         shared = mgpu_utils.is_smem_ref(memory)
         # Read-only global loads take the non-coherent path, and may be moved and merged.
-        pure = not (writes or shared)
+        pure = bool(results) and not (writes or shared)
         space = "shared" if shared else "global.nc" if pure else "global"
         text = instruction.replace("{space}", space)
-        addresses = elements(address(memory, item_bytes), indices, item_bytes)
+        addresses = elements(address(memory, item_bytes), indices, index_bytes or item_bytes)
         return each_register(text, [addresses, *others], results, pure)
 
     operands = [spread(x, shape) for x in operands]

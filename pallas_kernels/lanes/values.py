@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.experimental.mosaic.gpu import utils as mgpu_utils
 
 from pallas_kernels.lanes import mosaic
-from pallas_kernels.launch import LANES_PER_BLOCK, LANES_PER_WARP, interpreted
+from pallas_kernels.launch import LANES_PER_BLOCK, LANES_PER_WARP, interpreted, value_width
 
 lane_in_turn: contextvars.ContextVar[Array | None] = contextvars.ContextVar("lane", default=None)
 
@@ -20,7 +20,7 @@ lane_in_turn: contextvars.ContextVar[Array | None] = contextvars.ContextVar("lan
 def lane_index() -> Array:
     """Each lane's number in its block."""
     if interpreted.value:
-        return lax.iota(jnp.int32, LANES_PER_BLOCK)
+        return lax.iota(jnp.int32, value_width.get())
     if (lane := lane_in_turn.get()) is not None:
         return lane
     result = (LANES_PER_BLOCK,), jnp.int32
@@ -43,10 +43,10 @@ def iota(shape: tuple[int, ...], axis: int = 0) -> Array:
 
 def constants(table: np.ndarray) -> Array:
     """An int32 value that is `table` in every lane. The compiler folds it into instructions."""
-    shape, entries = (*table.shape, LANES_PER_BLOCK), table.ravel().tolist()
+    shape, entries = (*table.shape, value_width.get()), table.ravel().tolist()
     if interpreted.value:
         # A kernel cannot close over an array.
-        return jnp.stack([jnp.full(LANES_PER_BLOCK, e, jnp.int32) for e in entries]).reshape(shape)
+        return jnp.stack([jnp.full(shape[-1], e, jnp.int32) for e in entries]).reshape(shape)
     return mosaic.emit(
         lambda: [[mosaic.constant(entry) for entry in entries]], (), [(shape, jnp.int32)]
     )[0]

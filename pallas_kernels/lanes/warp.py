@@ -1,15 +1,24 @@
 """Exchanges within a warp."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from pallas_kernels.lanes import ptx
 from pallas_kernels.lanes.arithmetic import count_ones
 from pallas_kernels.lanes.ptx import WHOLE_WARP
 from pallas_kernels.lanes.values import lane_in_warp, warp_index
 from pallas_kernels.launch import LANES_PER_WARP, interpreted
+
+Total = Literal["add", "max", "or", "xor"]
+_TOTALS = {
+    "add": ("s32", lax.reduce_sum),
+    "max": ("s32", lax.reduce_max),
+    "or": ("b32", lax.reduce_or),
+    "xor": ("b32", lax.reduce_xor),
+}
 
 
 def shuffle(value: Array, source: Array) -> Array:
@@ -19,6 +28,13 @@ def shuffle(value: Array, source: Array) -> Array:
         return jnp.take_along_axis(value, lane, axis=-1)
     shuffle = f"shfl.sync.idx.b32 $0, $1, $2, 31, {WHOLE_WARP};"
     return ptx.run(shuffle, [value, source], [value.dtype], pure=False)[0]
+
+
+def opaque(value: Array) -> Array:
+    """The same value, kept in a register: the compiler cannot see how to compute it again."""
+    lane = lane_in_warp()
+    own = lane.astype(value.dtype)  # It would see through a shuffle of what all lanes share.
+    return shuffle(value + own, lane) - own
 
 
 def warp_reduce(
@@ -49,10 +65,24 @@ def warp_all(condition: Array) -> Array:
     return ptx.run(vote, [condition], [jnp.bool_], pure=False)[0]
 
 
+def ballot(condition: Array) -> Array:
+    """A uint32 with a bit for each lane of the warp, the first lane's lowest."""
+    if interpreted.value:
+        return warp_total("or", condition.astype(jnp.uint32) << lane_in_warp().astype(jnp.uint32))
+    vote = f"vote.sync.ballot.b32 $0, $1, {WHOLE_WARP};"
+    return ptx.run(vote, [condition], [jnp.uint32], pure=False)[0]
+
+
 def warp_count(condition: Array) -> Array:
     """In how many lanes of the warp the condition holds."""
+    return count_ones(ballot(condition)).astype(jnp.int32)
+
+
+def warp_total(operation: Total, value: Array) -> Array:
+    """`warp_reduce` in one instruction, for 32-bit integers. "max" is for signed ones."""
+    kind, twin = _TOTALS[operation]
     if interpreted.value:
-        counts = condition.reshape(-1, LANES_PER_WARP).sum(axis=1, dtype=jnp.int32)
-        return jnp.repeat(counts, LANES_PER_WARP)
-    vote = f"vote.sync.ballot.b32 $0, $1, {WHOLE_WARP};"
-    return count_ones(ptx.run(vote, [condition], [jnp.int32], pure=False)[0])
+        warps = value.reshape(*value.shape[:-1], -1, LANES_PER_WARP)
+        return jnp.repeat(twin(warps, (value.ndim,)), LANES_PER_WARP, axis=-1)
+    total = f"redux.sync.{operation}.{kind} $0, $1, {WHOLE_WARP};"
+    return ptx.run(total, [value], [value.dtype], pure=False)[0]

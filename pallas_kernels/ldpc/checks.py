@@ -1,75 +1,78 @@
 """The min-sum rule for a check of two code words at once, one in each half of a register.
 
-Levels are integers held as float16, in which all that happens here is exact.
-
-A check's messages have only two magnitudes. It remembers them as a word of four bytes, then a word
-for every 8 edges, in which each half has an edge's sign and whether it got the second magnitude.
+A level is a multiple of float16's least step. Up to 2,047 of them, all that happens here is exact,
+and a positive value's bits are its count. Messages and beliefs are kept `BIAS` higher, so that a
+message is a byte.
 """
 
-import functools
-import operator
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from pallas_kernels import lanes
 from pallas_kernels.lanes import on_halves
-from pallas_kernels.ldpc.code import OFFSET
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.ldpc.levels import OFFSET
 
-SIGNS = np.uint32(0x80008000)
-_TWOS = np.uint32(0x40004000)  # The next bit, which alone reads as 2.0.
-_EDGES_PER_WORD = 8
-# From here float16 counts in ones, so a small integer added to this is the low byte.
-_BIAS = 1024.0
-_BIAS_HIGH_BYTE = 0x64
-
-
-def memory_size(degree: int) -> int:
-    return 1 + ceil_div(degree, _EDGES_PER_WORD)
+BIAS = 128
+STEP = 2.0**-24
+SILENCE = BIAS * 0x10001
+_UNDER_A_HALF = 0.49  # Up to twice the offset, a product with this rounds to half, rounded down.
+# For `pick_bytes` from a cell and the bias.
+_EVEN_BYTES, _ODD_BYTES, _BIAS_BYTES = 0x5250, 0x5351, 0x5454
 
 
-def update(inputs: Array, max_level: int, num_remembered: int) -> tuple[Array, Array]:
-    """From `[edge]` inputs, return the messages, and the memory of the first few."""
-    magnitudes = on_halves("abs", inputs)
-    first, *others = lanes.unstack(magnitudes)
-    least = on_halves("min", first, max_level)
-    second: Any = max_level
-    for magnitude in others:
-        second = on_halves("min", second, on_halves("max", least, magnitude))
-        least = on_halves("min", least, magnitude)
-    biased = _corrected_plus_bias(lanes.stack([least, second]))
-
-    signs = lanes.fold(operator.xor, inputs) & SIGNS
-    usual, to_least = lanes.unstack(on_halves("subtract", biased, _BIAS) ^ signs)
-    is_least = on_halves("equal", magnitudes, least)
-    messages = (is_least & to_least | ~is_least & usual) ^ (inputs & SIGNS)
-
-    flags = (messages & SIGNS | is_least & _TWOS) >> _flag_shifts(len(inputs))
-    each = lanes.unstack(flags)[:num_remembered]
-    words = (each[i : i + _EDGES_PER_WORD] for i in range(0, num_remembered, _EDGES_PER_WORD))
-    both = lanes.pick_bytes(0x6420, *lanes.unstack(biased))
-    return messages, lanes.stack([both, *(functools.reduce(operator.or_, w) for w in words)])
+def unbiased(value: Array) -> Array:
+    return on_halves("subtract", value, BIAS * STEP)
 
 
-def recall(memory: Array, degree: int) -> Array:
-    """The messages that `update` remembered. Zeros give zeros."""
-    both = lanes.rearrange(lambda _, x: x[0], memory)
-    usual, to_least = (lanes.pick_bytes(d, both, _BIAS_HIGH_BYTE) for d in (0x4140, 0x4342))
-    half_gap = on_halves("multiply_add", on_halves("subtract", to_least, usual), 0.5, 0.0)
-    words = lanes.rearrange(lambda xp, x: xp.repeat(x[1:], _EDGES_PER_WORD)[:degree], memory)
-    flags = words << _flag_shifts(degree)
-    unbiased = on_halves("subtract", usual, _BIAS)
-    return on_halves("multiply_add", flags & _TWOS, half_gap, unbiased) | flags & SIGNS
+def update(beliefs: Array, messages: Array, limit: Any) -> tuple[Array, Array]:
+    """Return the `[edge]` beliefs and messages. `limit` is one more input, which gets none."""
+    inputs = on_halves("subtract", beliefs, messages)
+    others = _least_of_others(inputs, limit)
+    near_zero = on_halves("signed_min", others, 2 * OFFSET * STEP)
+    biased = on_halves("add", others, BIAS * STEP)
+    messages = on_halves("multiply_add", near_zero, -_UNDER_A_HALF, biased)
+    return on_halves("add", inputs, messages), messages
 
 
-def _corrected_plus_bias(level: Array) -> Array:
-    # Less a quarter, a half rounds down.
-    halved = on_halves("multiply_add", on_halves("subtract", level, 0.5), 0.5, _BIAS)
-    return on_halves("max", on_halves("add", level, _BIAS - OFFSET), halved)
+def _least_of_others(inputs: Array, outside: Any) -> Array:
+    """For each input, the `signed_min` of `outside` and the rest."""
+    if len(inputs) == 1:
+        return lanes.stack([outside])
+    count = len(inputs) // 2
+    left, right = _part(inputs, 0, count), _part(inputs, count, 2 * count)
+    pairs = on_halves("signed_min", left, right)
+    fewer = lanes.rearrange(lambda xp, p, x: xp.concatenate([p, x[2 * count :]]), pairs, inputs)
+    outer = _least_of_others(fewer, outside)
+    inner = on_halves("signed_min", _part(outer, 0, count), lanes.stack([right, left]))
+    join = lambda xp, inner, outer: xp.concatenate([xp.ravel(inner), outer[count:]])  # noqa: E731
+    return lanes.rearrange(join, inner, outer)
 
 
-def _flag_shifts(degree: int) -> Array:
-    return lanes.constants(2 * (np.arange(degree) % _EDGES_PER_WORD)).astype(jnp.uint32)
+def _part(values: Array, start: int, stop: int) -> Array:
+    return lanes.rearrange(lambda _, x: x[start:stop], values)
+
+
+def byte_picks(is_first: Array, noise: Array) -> list[Array]:
+    """For `unpack`, to which messages are silent in the first iteration.
+
+    `noise` fills the upper half, which is ignored. If it differs between lanes, these stay in
+    registers, and else they are copied there for each use.
+    """
+    even, odd = (lanes.choose(is_first, _BIAS_BYTES, x) for x in (_EVEN_BYTES, _ODD_BYTES))
+    return [noise + _EVEN_BYTES, noise + even, noise + odd]
+
+
+def unpack(record: Array, degree: int, picks: list[Array]) -> tuple[Array, Array]:
+    """A row's own level and its messages."""
+    own = lanes.pick_bytes(picks[0], lanes.unstack(record)[0], BIAS)
+    even, odd = (lanes.pick_bytes(digits, record, BIAS) for digits in picks[1:])
+    weave = lambda xp, *both: xp.ravel(xp.stack(both, axis=1))[1 : degree + 1]  # noqa: E731
+    return own, lanes.rearrange(weave, even, odd)
+
+
+def pack(own: Array, messages: Array) -> Array:
+    values = [own, *lanes.unstack(messages), lanes.spread(jnp.uint32(0))]
+    size = len(values) // 2
+    return lanes.stack(values[0::2][:size]) + 256 * lanes.stack(values[1::2])

@@ -1,23 +1,24 @@
-"""A quasi-cyclic LDPC code shaped like NR's, and the rules by which it is decoded.
+"""NR's LDPC codes, and what a decoder is told about each code word.
 
 Columns are the message, then parity for the first four rows, which together are the core. Each
-later row ends in an unshifted parity column of its own.
+later row, an extension row, also has an unshifted parity column of its own.
 """
 
-import collections
-import dataclasses
-import functools
-import itertools
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 NUM_CORE_ROWS = 4
-LEVELS_PER_UNIT = 8  # of an LLR
-# A check's message is its least other input less this many levels, but at least half of it.
-OFFSET = 4
-_MAX_LEVEL = 127
-_MAX_BELIEF = 2048  # Half precision holds every integer up to here.
+NUM_PUNCTURED_COLUMNS = 2
+NUM_SHIFT_SETS = 8
+MAX_LIFTING_SIZE = 384
+MAX_MESSAGE_COLUMNS = 22
+MAX_CORE_COLUMNS = MAX_MESSAGE_COLUMNS + NUM_CORE_ROWS
+MAX_COLUMNS = 68
+MAX_MESSAGE_LENGTH = MAX_MESSAGE_COLUMNS * MAX_LIFTING_SIZE
+
+# The rows of a table of CRC terms: CRC24A, CRC16 and CRC24B.
+LONG_BLOCK_CRC, SHORT_BLOCK_CRC, CODE_BLOCK_CRC = range(3)
+CODE_BLOCK_CRC_LENGTH = MAX_CRC_LENGTH = 24
+FINE_POWERS = 2**11
 
 
 class Effort(NamedTuple):
@@ -26,60 +27,73 @@ class Effort(NamedTuple):
 
 
 class Edge(NamedTuple):
-    """Check z of a row reads bit `(z + shift) % lifting_size` of `column`."""
+    """Check z of a row reads bit `(z + shifts[shift_set]) % lifting_size` of a core column."""
 
     column: int
-    shift: int
+    shifts: tuple[int, ...]
 
 
-class Layers(NamedTuple):
-    """Rows of one degree, with their edges into the core as `[row, edge]`."""
-
-    rows: np.ndarray
-    columns: np.ndarray
-    shifts: np.ndarray
-
-    @property
-    def have_own_column(self) -> bool:
-        return bool(self.rows[0] >= NUM_CORE_ROWS)
+Graph = tuple[tuple[Edge, ...], ...]
 
 
-@dataclasses.dataclass(frozen=True)
-class Code:
-    lifting_size: int
-    num_message_columns: int
-    rows: tuple[tuple[Edge, ...], ...]
+def num_message_columns(base_graph: Any) -> Any:
+    """22 or 10."""
+    return 34 - 12 * base_graph
 
-    @property
-    def num_message_bits(self) -> int:
-        return self.num_message_columns * self.lifting_size
 
-    @property
-    def num_core_columns(self) -> int:
-        return self.num_message_columns + NUM_CORE_ROWS
+def num_columns(base_graph: Any) -> Any:
+    """68 or 52."""
+    return 84 - 16 * base_graph
 
-    @property
-    def num_columns(self) -> int:
-        return self.num_message_columns + len(self.rows)
 
-    @functools.cached_property
-    def max_level(self) -> int:
-        """The limit on inputs and messages under which no sum of them needs one."""
-        degrees = collections.Counter(edge.column for row in self.rows for edge in row)
-        return min(_MAX_LEVEL, _MAX_BELIEF // (max(degrees.values()) + 1))
+def soft_length(base_graph: Any, lifting_size: Any) -> Any:
+    """That of the whole circular buffer."""
+    return (num_columns(base_graph) - NUM_PUNCTURED_COLUMNS) * lifting_size
 
-    @functools.cached_property
-    def schedule(self) -> tuple[Layers, ...]:
-        """The rows by rising degree, which converges an iteration sooner than their own order."""
 
-        def kind(row: int) -> tuple[int, bool]:
-            return len(self.rows[row]), row < NUM_CORE_ROWS
+def extension_order(graph: Graph) -> list[int]:
+    """By rising degree, which converges an iteration sooner than the rows' own order."""
+    return sorted(range(NUM_CORE_ROWS, len(graph)), key=lambda row: len(graph[row]))
 
-        schedule = []
-        for (_, in_core), run in itertools.groupby(sorted(range(len(self.rows)), key=kind), kind):
-            rows = np.array(list(run), np.int32)
-            edges = np.array(
-                [self.rows[r] if in_core else self.rows[r][:-1] for r in rows], np.int32
-            )
-            schedule.append(Layers(rows, edges[..., 0], edges[..., 1]))
-        return tuple(schedule)
+
+class Word(NamedTuple):
+    """A code block. Each field is int32, for one word or for many.
+
+    A position counts the word's bits column by column. The ring is the circular buffer without
+    its fillers, so that a transmission is one run around it.
+    """
+
+    number: Any  # its place among the results
+    row: Any
+    base_graph: Any
+    lifting_size: Any
+    shift_set: Any
+    message_length: Any  # with its CRC, and without fillers
+    crc: Any
+    crc_exponent: Any  # of x, by which its sum of terms counts in the transport block's CRC
+    first_bit: Any  # in the table's bits
+    num_bits: Any  # of the transport block, so without any CRC
+    ring_length: Any
+    ring_start: Any
+    modulation_order: Any
+    first_coded_bit: Any
+    num_coded_bits: Any
+    first_flip: Any  # in the scrambling sequences
+    first_soft: Any  # in the soft buffers; negative for none
+    combines: Any  # 1 if its soft buffer holds earlier transmissions
+
+
+class CrcTables(NamedTuple):
+    """Remainders of powers of x, as int32."""
+
+    terms: Any  # [CRC, p]: x⁻ᵖ, which bit p of a word adds
+    fine: Any  # [CRC, n + j]: xⁿ⁺ʲ, for n below `FINE_POWERS` and j below a CRC's length
+    coarse: Any  # [CRC, n, j]: the same for n times `FINE_POWERS`
+
+
+class Findings(NamedTuple):
+    """What a decoder fills in. All start as zeros."""
+
+    bits: Any  # uint32, the first on top
+    outcomes: Any  # [word]: twice its iterations, plus 1 if it passed
+    syndromes: Any  # [row]: the transport block's remainder; negative if a word failed

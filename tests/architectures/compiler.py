@@ -73,6 +73,9 @@ def compile_for(capability, workloads):
         )
         with core.artificial_shared_memory_limit(shared_bytes):
             program = jax.jit(function).lower(*shapes).compile().as_text()
+        assert not re.search(
+            r"%dynamic-slice-fusion[^\n]*\n(  [^\n]*\n)*?.*operand_aliasing", program
+        )
         yield from re.findall(r'target="mosaic_gpu.*op_name="[^"]*/(\w+)/\w+"', program)
 
 

@@ -64,8 +64,14 @@ def equalizer():
 
 
 def decoder():
-    block = nr.TransportBlock(8424, 16896, 2, code_rate=0.5)
-    return lambda llr: nr.decode(llr, block), shape(np.float32, block.num_coded_bits)
+    """With the pool in a loop's stacked results, where XLA would run the kernel twice."""
+    block, room = nr.TransportBlock(24, 288, 2, 0.1), {"max_bits": 64, "max_coded_bits": 288}
+    table = nr.BlockTable.from_blocks([block], process=0, max_blocks=1, **room)
+
+    def combine(pool, llrs):
+        return jax.lax.scan(lambda pool, x: (nr.decode_table(x, table, pool).pool,) * 2, pool, llrs)
+
+    return combine, nr.SoftPool.create(64, 24), shape(np.float32, 2, 288)
 
 
 def ofdm():

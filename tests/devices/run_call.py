@@ -6,9 +6,10 @@ import sys
 import jax
 import numpy as np
 
-from jaxphy import cuckoo
+from jaxphy import cuckoo, nr
 from pallas_kernels.cuckoo_filter import sorting
-from tests.devices.calls import CALLS, WITH_KERNELS
+from tests.devices.calls import CALLS, WITH_KERNELS, Call
+from tests.nr.coding import links
 
 
 def sorted_batch():
@@ -16,7 +17,21 @@ def sorted_batch():
     return cuckoo.create(2300), cuckoo.as_keys(np.arange(2501))
 
 
+def mixed_retransmission():
+    """Some words have passed, and the others combine."""
+    blocks, versions, variances = zip(*links.MIX, strict=True)
+    table = links.table_of(blocks, rv=versions, process=range(len(blocks)), retransmission=True)
+    llr = links.noisy_rows(links.random_bits(blocks), table, variances)
+    pool = nr.SoftPool.create(len(blocks), 9224)
+    return (
+        llr,
+        table,
+        nr.decode_table(llr, table, pool, num_iterations=3, implementation="xla").pool,
+    )
+
+
 CHECKED = {name: CALLS[name] for name in WITH_KERNELS}
+CHECKED["table"] = Call(lambda way, *x: nr.decode_table(*x, **way), mixed_retransmission)
 CHECKED["sorted_cuckoo"] = CALLS["cuckoo"]._replace(arguments=sorted_batch)
 
 

@@ -357,3 +357,34 @@ def test_turns_and_warps_loop_by_their_own_counts_over_either_table(run_kernel):
     number, step, lane = np.indices((8, 4, 128))
     written = (number % 3 == 1) & (step <= lane // 32) & (lane != 5)
     np.testing.assert_array_equal(out, written * (lane + number) * np.where(lane < 64, 1, -1))
+
+
+def test_a_warp_votes_and_totals_in_one_instruction(run_kernel):
+    operations = {"add": np.add, "max": np.maximum, "or": np.bitwise_or, "xor": np.bitwise_xor}
+
+    def body(_, words, totals, votes):
+        x = lanes.gather(words, every())
+        lanes.scatter(totals, every(4), lanes.stack([lanes.warp_total(n, x) for n in operations]))
+        lanes.scatter(votes, every(), lanes.reverse_bits(lanes.ballot(lanes.opaque(x) < 0)))
+
+    warps = WORDS[:128].reshape(4, 32) >> 6
+    totals, votes = run_kernel(kernel(body, ((512,), np.int32), ((128,), np.uint32)), warps.ravel())
+    expected = [f.reduce(warps, axis=1) for f in operations.values()]
+    np.testing.assert_array_equal(totals, np.repeat(expected, 32))
+    np.testing.assert_array_equal(votes, np.packbits(warps < 0).view(">u4").repeat(32))
+
+
+def test_an_array_goes_on_from_shared_into_global_memory(run_kernel):
+    def body(_, words, out, spilled, shared):
+        memory, lane = lanes.Spilling(shared, spilled), lanes.lane_index()
+        first = lane + 256 * (lane & 1)
+        values = lanes.gather(words, every(2))
+        memory.scatter_run(first, 128, values)
+        memory.scatter_halves(first, 128, lane >> 1 & 1, 0 * values)
+        lanes.scatter(out, every(2), memory.gather_run(first, 128, 2))
+
+    words, both = WORDS[:256].view(np.uint32), ((256,), np.uint32)
+    out, spilled = run_kernel(kernel(body, both, both, shared=[both]), words)
+    expected = words & np.where(np.arange(256) & 2, 0xFFFF, 0xFFFF0000)
+    np.testing.assert_array_equal(out, expected)
+    np.testing.assert_array_equal(spilled[1::2], expected[1::2])

@@ -1,19 +1,21 @@
 """A transport block's sizes, and its division into code blocks (TS 38.212 §6.2)."""
 
 import dataclasses
+import functools
 from typing import Any, Self
 
 import jax
+import numpy as np
 
 from jaxphy._core import checks
-from jaxphy.nr.coding import crc
-from jaxphy.nr.coding.graphs import (
-    LIFTING_SETS,
-    NUM_MESSAGE_COLUMNS,
-    NUM_PUNCTURED_COLUMNS,
-    NUM_ROWS,
+from jaxphy.nr.coding.segmentation import (
+    MAX_BITS,
+    MIN_LBRM_SIZE,
+    Segments,
+    choose_base_graph,
+    segment,
 )
-from jaxphy.nr.coding.sizes import MAX_SMALL_SIZE, McsTable, block_size, look_up_mcs
+from jaxphy.nr.coding.sizes import McsTable, block_size, look_up_mcs
 from jaxphy.nr.grid.numerology import (
     MAX_LAYERS_PER_UE,
     MAX_PRB,
@@ -21,24 +23,22 @@ from jaxphy.nr.grid.numerology import (
     SYMBOLS_PER_SLOT,
     check_modulation_order,
 )
-from pallas_kernels.sizes import ceil_div
-
-_MAX_BITS = 2**22  # The largest slot holds 1.5 million.
-_MAX_CODE_BLOCK = {1: 8448, 2: 3840}
+from pallas_kernels.ldpc.code import num_message_columns, soft_length
 
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True, init=False)
 class TransportBlock:
-    """The sizes of one UE's transport block. It is static: each distinct one compiles once.
+    """The sizes of one UE's transport block. It is static; a `BlockTable` holds them as data.
 
     Attributes:
         size: Its bits, without a CRC.
         num_coded_bits: The bits that the allocation carries, over all layers.
-        modulation_order: Bits in a symbol: 2, 4, 6 or 8.
+        modulation_order: Bits in a symbol: 1, 2, 4, 6 or 8.
         code_rate: The target rate of the MCS. It only picks the base graph, so a retransmission
             keeps that of the first transmission.
         num_layers: 1 to 4.
+        lbrm_size: TBS_LBRM, which limits the circular buffers (§5.4.2.1); None for no limit.
 
     >>> block = TransportBlock.from_mcs(16, num_prb=273, num_layers=4)
     >>> block.size, block.num_code_blocks, block.lifting_size
@@ -50,6 +50,7 @@ class TransportBlock:
     modulation_order: int
     code_rate: float
     num_layers: int
+    lbrm_size: int | None
 
     def __init__(
         self,
@@ -58,21 +59,27 @@ class TransportBlock:
         modulation_order: int,
         code_rate: float,
         num_layers: int = 1,
+        lbrm_size: int | None = None,
     ) -> None:
         rate = checks.host_array("code_rate", code_rate, "iuf")
         if rate.ndim or not 0 < rate < 1:
             raise ValueError(
                 f"code_rate must be between 0 and 1, such as 449 / 1024, got {code_rate!r}"
             )
+        size = checks.static_int("size", size, 1, MAX_BITS)
+        if lbrm_size is not None:
+            name = "lbrm_size, the UE's largest block,"
+            lbrm_size = checks.static_int(name, lbrm_size, max(size, MIN_LBRM_SIZE), MAX_BITS)
         vars(self).update(
-            size=checks.static_int("size", size, 1, _MAX_BITS),
-            num_coded_bits=checks.static_int("num_coded_bits", num_coded_bits, 1, _MAX_BITS),
+            size=size,
+            num_coded_bits=checks.static_int("num_coded_bits", num_coded_bits, 1, MAX_BITS),
             modulation_order=check_modulation_order(modulation_order),
             code_rate=float(rate),
             num_layers=checks.static_int("num_layers", num_layers, 1, MAX_LAYERS_PER_UE),
+            lbrm_size=lbrm_size,
         )
         count, step = self.num_code_blocks, self.modulation_order * self.num_layers
-        if spare := (self.size + block_crc(self).length) % count:
+        if spare := _segments(self).size_with_crc % count:
             raise ValueError(
                 f"size {self.size} and its CRC do not divide into {count} equal code blocks; take "
                 f"{self.size - spare}, or a standard size from TransportBlock.from_mcs"
@@ -94,6 +101,7 @@ class TransportBlock:
         mcs_table: McsTable = "qam64",
         transform_precoding: bool = False,
         overhead: int = 0,
+        lbrm_size: int | None = None,
     ) -> Self:
         """The block that TS 38.214 §6.1.4 gives. `Pusch` does this for each UE of a group.
 
@@ -105,6 +113,7 @@ class TransportBlock:
             mcs_table: "qam64", "qam256" or "qam64LowSE".
             transform_precoding: Whether to take the tables of DFT-s-OFDM.
             overhead: xOverhead, the elements of a PRB that the size does not count.
+            lbrm_size: For limited-buffer rate matching.
         """
         precoded = checks.flag("transform_precoding", transform_precoding)
         order, rate = look_up_mcs(mcs, mcs_table, precoded)
@@ -114,29 +123,27 @@ class TransportBlock:
         elements = checks.static_int("elements_per_prb", elements_per_prb, 1, most)
         counted = elements - checks.static_int("overhead", overhead, 0, elements - 1)
         size = block_size(num_prb, counted, order * num_layers, rate)
-        return cls(size, num_prb * elements * order * num_layers, order, rate, num_layers)
+        return cls(
+            size, num_prb * elements * order * num_layers, order, rate, num_layers, lbrm_size
+        )
 
     @property
     def base_graph(self) -> int:
-        short = self.size <= 292 or (self.size <= MAX_SMALL_SIZE and self.code_rate <= 0.67)
-        return 2 if short or self.code_rate <= 0.25 else 1
+        return int(choose_base_graph(np, self.size, self.code_rate))
 
     @property
     def num_code_blocks(self) -> int:
-        total, most = self.size + block_crc(self).length, _MAX_CODE_BLOCK[self.base_graph]
-        return 1 if total <= most else ceil_div(total, most - crc.CODE_BLOCK.length)
+        return _segments(self).num_code_blocks
 
     @property
     def lifting_size(self) -> int:
-        total, columns = self.size + block_crc(self).length, NUM_MESSAGE_COLUMNS[self.base_graph]
-        if self.base_graph == 2:
-            columns = 10 if total > 640 else 9 if total > 560 else 8 if total > 192 else 6
-        return min(size for size in LIFTING_SETS if columns * size >= message_length(self))
+        return _segments(self).lifting_size
 
     @property
     def num_filler_bits(self) -> int:
         """The zeros that fill up each code block, and are never sent."""
-        return NUM_MESSAGE_COLUMNS[self.base_graph] * self.lifting_size - message_length(self)
+        whole = num_message_columns(self.base_graph) * self.lifting_size
+        return whole - _segments(self).message_length
 
     @property
     def code_block_lengths(self) -> tuple[int, ...]:
@@ -148,23 +155,16 @@ class TransportBlock:
     @property
     def soft_buffer_shape(self) -> tuple[int, int]:
         """The code blocks, and the length of the circular buffer of each."""
-        columns = NUM_MESSAGE_COLUMNS[self.base_graph] + NUM_ROWS[self.base_graph]
-        return self.num_code_blocks, (columns - NUM_PUNCTURED_COLUMNS) * self.lifting_size
+        return self.num_code_blocks, soft_length(self.base_graph, self.lifting_size)
 
     def replace(self, **changes: Any) -> "TransportBlock":
         """Return a copy with some fields changed, checked like a new one."""
         return dataclasses.replace(self, **changes)
 
 
-def block_crc(block: TransportBlock) -> crc.Crc:
-    return crc.LONG_BLOCK if block.size > MAX_SMALL_SIZE else crc.SHORT_BLOCK
-
-
-def message_length(block: TransportBlock) -> int:
-    """The bits of one code block, with its CRC and without fillers."""
-    count = block.num_code_blocks
-    own_crc = crc.CODE_BLOCK.length if count > 1 else 0
-    return (block.size + block_crc(block).length) // count + own_crc
+@functools.lru_cache(maxsize=1024)
+def _segments(block: TransportBlock) -> Segments:
+    return Segments(*map(int, segment(np, block.size, block.base_graph)))
 
 
 def check_block(block: Any) -> None:

@@ -3,25 +3,35 @@
 import functools
 
 from jaxphy.nr.coding.tables import table
-from pallas_kernels.ldpc.code import Code, Edge
+from pallas_kernels.ldpc.code import (
+    MAX_LIFTING_SIZE,
+    NUM_CORE_ROWS,
+    NUM_SHIFT_SETS,
+    Edge,
+    Graph,
+    num_columns,
+    num_message_columns,
+)
 
-NUM_MESSAGE_COLUMNS = {1: 22, 2: 10}
-NUM_ROWS = {1: 46, 2: 42}
-NUM_PUNCTURED_COLUMNS = 2
 # Each lifting size, with the set that gives its shifts (Table 5.3.2-1).
 LIFTING_SETS = {
     first << doublings: index
     for index, first in enumerate((2, 3, 5, 7, 9, 11, 13, 15))
     for doublings in range(8)
-    if first << doublings <= 384
+    if first << doublings <= MAX_LIFTING_SIZE
 }
 
 
 @functools.cache
-def lifted(base_graph: int, lifting_size: int, num_rows: int | None = None) -> Code:
-    """The code of a graph's first `num_rows`, or of all."""
-    rows: list[list[Edge]] = [[] for _ in range(NUM_ROWS[base_graph])]
-    for entry in table(f"ldpc_base_graph_{base_graph}"):
-        shift = int(entry[f"shift_set_{LIFTING_SETS[lifting_size]}"]) % lifting_size
-        rows[int(entry["row"])].append(Edge(int(entry["column"]), shift))
-    return Code(lifting_size, NUM_MESSAGE_COLUMNS[base_graph], tuple(map(tuple, rows[:num_rows])))
+def base_graphs() -> tuple[Graph, ...]:
+    return _read_graph(1), _read_graph(2)
+
+
+def _read_graph(number: int) -> Graph:
+    first_parity = num_message_columns(number)
+    rows: list[list[Edge]] = [[] for _ in range(num_columns(number) - first_parity)]
+    for entry in table(f"ldpc_base_graph_{number}"):
+        if (column := int(entry["column"])) < first_parity + NUM_CORE_ROWS:
+            shifts = (int(entry[f"shift_set_{index}"]) for index in range(NUM_SHIFT_SETS))
+            rows[int(entry["row"])].append(Edge(column, tuple(shifts)))
+    return tuple(map(tuple, rows))

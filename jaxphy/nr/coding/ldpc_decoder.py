@@ -1,130 +1,165 @@
-"""Layered min-sum decoding in XLA, which defines it. All arithmetic is exact, in int16."""
+"""What the decoder's kernel does, in XLA. It takes as many words at a time as fit in its lanes."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Int16, Int32
+from jaxtyping import Array, Bool, Int32
 
-from jaxphy._core.dispatch import Implementation, dispatch
+from jaxphy.nr.coding import crc, min_sum
+from jaxphy.nr.coding.layout import Layout
+from jaxphy.nr.coding.packed import WIDTH, put, take
+from jaxphy.nr.coding.rate_recovery import quantize, recover
+from jaxphy.nr.coding.side_by_side import SideBySide
 from pallas_kernels import launch
-from pallas_kernels.ldpc.code import OFFSET, Code, Effort, Layers
+from pallas_kernels.ldpc.code import (
+    CODE_BLOCK_CRC,
+    CODE_BLOCK_CRC_LENGTH,
+    LONG_BLOCK_CRC,
+    MAX_LIFTING_SIZE,
+    MAX_MESSAGE_COLUMNS,
+    CrcTables,
+    Effort,
+    Findings,
+    Word,
+)
+
+# A CPU is fastest on what fits in its caches, and anything else on as much as possible.
+_CPU_LANES = MAX_LIFTING_SIZE
+_OTHER_LANES = 1024 * MAX_LIFTING_SIZE
 
 
-def decode_words(
-    levels: Int16[Array, "word n"], code: Code, effort: Effort, implementation: Implementation
-) -> tuple[Int16[Array, "word k"], Int32[Array, " word"]]:
-    """Return the final levels of the message bits, and the iterations that each word took."""
+class _Result(NamedTuple):
+    """A word as it was when it stopped, in each of its lanes."""
 
-    def all_as_words(batch: launch.Shape, stacked: Array) -> tuple[Array, Array]:
-        beliefs, counts = dispatch(
-            implementation,
-            stacked.reshape(-1, stacked.shape[-1]),
-            xla=functools.partial(_with_xla, code, effort),
-            kernel=functools.partial(_with_kernel, code, effort),
-        )
-        words = stacked.shape[:-1]
-        return beliefs.reshape(*words, beliefs.shape[1]), counts.reshape(words)
-
-    return launch.batchable(all_as_words)(levels)
-
-
-def _with_kernel(code: Code, effort: Effort, levels: Array) -> tuple[Array, Array]:
-    from pallas_kernels.ldpc import decoder
-
-    return decoder.decode(code, effort, levels)
-
-
-class _State(NamedTuple):
-    """Words are the last axis, so that shifting a column moves whole runs of memory."""
-
-    beliefs: Int16[Array, "column z word"]
-    messages: tuple[Int16[Array, "row edge z word"], ...]
-    result: Int16[Array, "message_column z word"]
-    counts: Int32[Array, " word"]
-    active: Bool[Array, " word"]
+    is_one: Bool[Array, "column lane"]
+    outcome: Int32[Array, " lane"]  # as in `Findings`
+    sum_of_terms: Int32[Array, " lane"]  # for the transport block's CRC
 
 
 @jax.numpy_rank_promotion("allow")
-def _with_xla(code: Code, effort: Effort, levels: Array) -> tuple[Array, Array]:
-    num_words = len(levels)
-    channel = levels.T.reshape(code.num_columns, code.lifting_size, num_words)
+def decode(
+    powers: CrcTables,
+    effort: Effort,
+    remembers_passes: bool,
+    layout: Layout,
+    words: Int32[Array, "word field"],
+    llr: Array,
+    flips: Array,
+    soft: Array,
+    findings: Findings,
+) -> tuple[Array, Findings]:
+    """Return the new `soft` and `findings`. Words come in the layout's order."""
+    most = _CPU_LANES if jax.default_backend() == "cpu" else _OTHER_LANES
+    lane = jnp.arange(min(most, len(words) * layout.capacities.max_lifting_size), dtype=jnp.int32)
 
-    def iterate(state: _State) -> _State:
-        beliefs, messages, unsettled = state.beliefs, [], jnp.zeros_like(state.active)
-        for layers, sent in zip(code.schedule, state.messages, strict=True):
-            update = functools.partial(_update_row, code, layers, channel)
-            beliefs, sent, unsettled = lax.fori_loop(
-                0, len(layers.rows), update, (beliefs, sent, unsettled)
-            )
-            messages.append(sent)
-        counts = state.counts + state.active.astype(jnp.int32)
-        active = state.active & (counts < effort.num_iterations)
-        return _State(
-            beliefs,
-            tuple(messages),
-            jnp.where(state.active, beliefs[: code.num_message_columns], state.result),
-            counts,
-            active & unsettled if effort.early_stop else active,
+    def decode_some(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        first, soft, bits, reports = carry
+        leader = Word(*take(words, first))
+        num_words = jnp.minimum(
+            len(lane) // leader.lifting_size, take(layout.code_ends, first) - first
         )
+        z, index = jnp.divmod(lane, num_words)
+        lanes = SideBySide(
+            Word(*lax.optimization_barrier(tuple(take(words, first + index).T))), z, num_words
+        )
+        word, position = lanes.word, lanes.positions(MAX_MESSAGE_COLUMNS)
 
-    silent = jnp.zeros_like(channel[0])  # Sharded as the words are.
-    start = _State(
-        channel[: code.num_core_columns],
-        tuple(lax.broadcast(silent, layers.columns.shape) for layers in code.schedule),
-        channel[: code.num_message_columns],
-        silent[0].astype(jnp.int32),
-        silent[0] == 0,
+        # A word that has passed has its message in its buffer, as infinities.
+        has_passed = lanes.exist & remembers_passes & (word.combines != 0)
+        has_passed &= jnp.isinf(take(soft, word.first_soft))
+        recovered = recover(lanes, llr, flips, soft, lanes.exist & ~has_passed)
+        soft, levels = recovered.soft, quantize(lanes, recovered)
+        if remembers_passes:
+            signs = jnp.sign(take(soft, word.first_soft + position)).astype(jnp.int16)
+            levels = levels.at[: len(signs)].set(jnp.where(has_passed, signs, levels[: len(signs)]))
+
+        levels = lax.optimization_barrier(levels)
+        code = min_sum.lift(leader, recovered.num_columns, num_words, len(lane))
+        is_one, outcome, sum_of_terms = _converge(
+            lanes, code, levels, powers.terms, effort, has_passed, recovered.spoiled
+        )
+        bit = word.first_bit + position
+        ones = (is_one & lanes.exist & (position < word.num_bits)).astype(jnp.uint32)
+        bits = bits.at[bit >> 5].add(ones << (~bit & WIDTH - 1).astype(jnp.uint32), mode="drop")
+        if remembers_passes:
+            keeps = lanes.exist & (outcome & 1 == 1) & (word.first_soft >= 0)
+            certain = jnp.where(is_one, -jnp.inf, jnp.inf)
+            soft = put(
+                soft, word.first_soft + position, certain, keeps & (position < word.message_length)
+            )
+        reports = put(reports, first + index, jnp.stack([outcome, sum_of_terms], axis=-1), z == 0)
+        return first + num_words, soft, bits, reports
+
+    start = jnp.int32(0), soft, findings.bits, jnp.zeros((len(words), 2), jnp.int32)
+    start = launch.varying_like(start, (words, llr, flips, soft))
+    _, soft, bits, reports = lax.while_loop(
+        lambda c: c[0] < layout.num_code_blocks, decode_some, start
     )
-    end = lax.while_loop(lambda s: s.active.any(), iterate, launch.varying_like(start, levels))
-    return end.result.reshape(code.num_message_bits, num_words).T, end.counts
+
+    word, (outcomes, sums) = Word(*words.T), reports.T
+    # A lone word's own CRC is the block's.
+    sums = jnp.where(word.crc == CODE_BLOCK_CRC, sums, 0)
+    shares = crc.times_power(sums, jnp.full_like(sums, LONG_BLOCK_CRC), word.crc_exponent, powers)
+    failures = findings.syndromes.at[word.row].min((~outcomes & 1) << 31, mode="drop")
+    syndromes = failures | crc.sum_by_row(shares, word.row, len(failures))
+    return soft, Findings(bits, findings.outcomes.at[word.number].set(outcomes), syndromes)
 
 
-def _update_row(
-    code: Code, layers: Layers, channel: Array, index: Array, carry: tuple[Array, Array, Array]
-) -> tuple[Array, Array, Array]:
-    beliefs, sent, unsettled = carry
-    row, columns, shifts = (jnp.asarray(x)[index] for x in layers)
-    before = _shifted(beliefs.at[columns].get(mode="promise_in_bounds"), shifts)
-    inputs = before - sent[index]
-    if layers.have_own_column:
-        inputs = jnp.concatenate([inputs, channel[code.num_message_columns + row][None]])
-
-    messages = _check_messages(inputs, code.max_level)
-    after, degree = inputs + messages, len(columns)
-    doubts = before ^ after[:degree]  # Negative for a bit that flipped,
-    if not layers.have_own_column:
-        doubts |= abs(after) - 1  # or that these last rows leave undecided.
-    broken = lax.reduce_xor(after, (0,))
-    shifted_back = _shifted(after[:degree], code.lifting_size - shifts)
-    return (
-        beliefs.at[columns].set(shifted_back, mode="promise_in_bounds", unique_indices=True),
-        sent.at[index].set(messages[:degree]),
-        unsettled | (broken | lax.reduce_or(doubts, (0,)) < 0).any(axis=0),
-    )
+class _Progress(NamedTuple):
+    memory: min_sum.Memory
+    num_iterations: Int32[Array, ""]
+    due: Bool[Array, " lane"]  # to have the CRC checked
 
 
-@jax.vmap
-def _shifted(column: Int16[Array, "z word"], shift: Int32[Array, ""]) -> Array:
-    twice = jnp.concatenate([column, column])
-    return lax.dynamic_slice_in_dim(twice, shift, len(column), allow_negative_indices=False)
+def _converge(
+    lanes: SideBySide,
+    code: min_sum.Code,
+    levels: Array,
+    terms: Any,
+    effort: Effort,
+    has_passed: Array,
+    spoiled: Array,
+) -> _Result:
+    def examine(carry: tuple[Array, _Progress, _Result]) -> tuple[Array, _Progress, _Result]:
+        active, progress, result = carry
+
+        def iterate(progress: _Progress) -> _Progress:
+            memory = min_sum.iterate(code, progress.memory)
+            due = progress.num_iterations + 1 == effort.num_iterations
+            if effort.early_stop:
+                satisfied = min_sum.is_satisfied(code, memory)
+                due |= lanes.total("max", [(~satisfied).astype(jnp.int32)])[0] == 0
+            return _Progress(memory, progress.num_iterations + 1, active & due)
+
+        memory, count, due = lax.while_loop(
+            lambda p: ~p.due.any() & active.any(), iterate, progress
+        )
+        beliefs = min_sum.beliefs(memory, MAX_MESSAGE_COLUMNS)
+        passed, sum_of_terms = _check(lanes, beliefs, terms, spoiled)
+        leaves = due & (passed | (count == effort.num_iterations))
+        found = _Result(beliefs < 0, 2 * count + passed.astype(jnp.int32), sum_of_terms)
+        result = jax.tree.map(lambda new, old: jnp.where(leaves, new, old), found, result)
+        return active & ~leaves, _Progress(memory, count, jnp.zeros_like(due)), result
+
+    blank = _Result(levels[:MAX_MESSAGE_COLUMNS] < 0, lanes.z, lanes.z)
+    start = lanes.exist, _Progress(min_sum.start(levels), jnp.int32(0), has_passed), blank
+    return lax.while_loop(lambda c: c[0].any(), examine, launch.varying_like(start, levels))[2]
 
 
-def _check_messages(inputs: Int16[Array, "edge z word"], max_level: int) -> Array:
-    """To each edge: the product of the others' signs, times their least magnitude, corrected."""
+def _check(lanes: SideBySide, beliefs: Array, terms: Any, spoiled: Array) -> tuple[Array, Array]:
+    """Whether a word passes, and its sum of terms for the transport block's CRC."""
+    word, position = lanes.word, lanes.positions(MAX_MESSAGE_COLUMNS)
 
-    def merge(one: Any, other: Any) -> tuple[Array, Array, Array]:
-        second = jnp.minimum(jnp.maximum(one[0], other[0]), jnp.minimum(one[1], other[1]))
-        return jnp.minimum(one[0], other[0]), second, one[2] ^ other[2]
+    def sum_terms(kind: Any, length: Array) -> Array:
+        counts = (beliefs < 0) & (position < length)
+        return lax.reduce_xor(jnp.where(counts, take(terms, kind, position), 0), (0,))
 
-    limit = np.int16(max_level)
-    magnitudes = jnp.minimum(abs(inputs), limit)
-    least, second, signs = lax.reduce(
-        (magnitudes, jnp.full_like(inputs, limit), inputs), (limit, limit, np.int16(0)), merge, (0,)
-    )
-    others = jnp.where(magnitudes == least, second, least)
-    corrected = jnp.maximum(others - OFFSET, others >> 1)
-    return jnp.where(signs ^ inputs < 0, -corrected, corrected)
+    own = sum_terms(word.crc, word.message_length)
+    shared = sum_terms(LONG_BLOCK_CRC, word.message_length - CODE_BLOCK_CRC_LENGTH)
+    syndrome, sum_of_terms = lanes.total("xor", [own, shared])
+    # Undecided bits read as zeros, and a word of zeros passes every CRC.
+    undecided = ((beliefs == 0) & (position < word.message_length)).any(axis=0)
+    (doubts,) = lanes.total("max", [(undecided | spoiled).astype(jnp.int32)])
+    return syndrome | doubts == 0, sum_of_terms

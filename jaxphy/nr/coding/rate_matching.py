@@ -1,78 +1,84 @@
-"""Bit selection and interleaving (TS 38.212 §5.4.2), with a full circular buffer.
+"""Bit selection, interleaving and scrambling (TS 38.212 §5.4.2), from and to packed bits."""
 
-The ring is the buffer without its fillers. A transmission is then one run around it.
-"""
-
-import itertools
-
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float32, UInt8
+from jax import lax
+from jaxtyping import Array, UInt32
 
-from jaxphy.nr.coding.block import TransportBlock, message_length
-from jaxphy.nr.coding.graphs import NUM_MESSAGE_COLUMNS, NUM_PUNCTURED_COLUMNS, NUM_ROWS
-from pallas_kernels.ldpc.code import NUM_CORE_ROWS
+from jaxphy.nr.coding import packed
+from jaxphy.nr.coding.packed import WIDTH, take
+from pallas_kernels.ldpc.code import (
+    MAX_MESSAGE_COLUMNS,
+    NUM_PUNCTURED_COLUMNS,
+    Word,
+    num_message_columns,
+)
+from pallas_kernels.ldpc.recovery import wrapped
 from pallas_kernels.sizes import ceil_div
 
-MAX_RV = 3
-_FIRST_COLUMNS = {1: (0, 17, 33, 56), 2: (0, 13, 25, 43)}  # of each version: Table 5.4.2.1-2
+_ELEMENTS_PER_CHUNK = 8
+_CHUNKS_PER_STEP = 64
 
 
-def rate_match(buffers: UInt8[Array, "code_block n"], block: TransportBlock, rv: int) -> Array:
-    """The coded bits. The buffers need only reach as far as `rows_reached`."""
-    fillers, start = _fillers(block), _start(block, rv)
-    rings = jnp.concatenate([buffers[:, : fillers.start], buffers[:, fillers.stop :]], axis=1)
-    pieces = []
-    for members, length in _equal_lengths(block):
-        repeated = jnp.tile(rings[members], (1, ceil_div(start + length, rings.shape[1])))
-        selected = repeated[:, start : start + length]
-        pieces.append(selected.reshape(len(selected), block.modulation_order, -1).mT.ravel())
-    return jnp.concatenate(pieces)
+@jax.numpy_rank_promotion("allow")
+def rate_match(
+    columns: UInt32[Array, "word column element"], words: Word, flips: Array, max_coded_bits: int
+) -> UInt32[Array, " element"]:
+    """A table's coded bits, from its words as `encode_words` gives them."""
+    # Each word fills the chunks that it touches, and those that two share are added.
+    size = WIDTH * _ELEMENTS_PER_CHUNK
+    first = words.first_coded_bit // size
+    touched = ceil_div(words.first_coded_bit + words.num_coded_bits, size) - first
+    counts = jnp.where(words.num_coded_bits > 0, touched, 0)
+    ends = jnp.cumsum(counts, dtype=jnp.int32)
+
+    def fill(index: Array) -> tuple[Array, Array]:
+        number = packed.owner(ends, index)
+        chunk = index + take(first + counts - ends, number)
+        word = jax.tree.map(lambda field: take(field, number)[:, None], words)
+        start = size * chunk[:, None] - word.first_coded_bit
+        place = start + WIDTH * jnp.arange(_ELEMENTS_PER_CHUNK, dtype=jnp.int32)
+        bits = _read(columns, word, start)
+        own = packed.first_bits(word.num_coded_bits - place) & ~packed.first_bits(-place)
+        scrambled = bits ^ packed.window(flips, word.first_flip + place)
+        return chunk, jnp.where(index[:, None] < ends[-1], scrambled & own, 0)
+
+    num_chunks = ceil_div(max_coded_bits, size)
+    at, parts = packed.map_used(fill, ends[-1], num_chunks + len(counts), _CHUNKS_PER_STEP)
+    blank = jnp.zeros((num_chunks, _ELEMENTS_PER_CHUNK), jnp.uint32)
+    return blank.at[at].add(lax.optimization_barrier(parts), mode="drop").ravel()
 
 
-def rate_recover(
-    llr: Float32[Array, " coded_bit"], block: TransportBlock, rv: int
-) -> Float32[Array, "code_block n"]:
-    """Whole buffers, with the sum of a bit's copies, and zero for bits that were not sent."""
-    start, ring_length = _start(block, rv), _ring_length(block)
-    pieces, first = [], 0
-    for members, length in _equal_lengths(block):
-        count = members.stop - members.start
-        received = llr[first : first + count * length].reshape(count, -1, block.modulation_order)
-        ends = (start, -(start + length) % ring_length)
-        laps = jnp.pad(received.mT.reshape(count, length), ((0, 0), ends))
-        pieces.append(laps.reshape(count, -1, ring_length).sum(axis=1))
-        first += count * length
-    before, after = jnp.split(jnp.concatenate(pieces), [_fillers(block).start], axis=1)
-    return jnp.concatenate([before, jnp.pad(after, ((0, 0), (block.num_filler_bits, 0)))], axis=1)
-
-
-def rows_reached(block: TransportBlock, rv: int) -> int:
-    """How many rows of the base graph it takes to make every bit that is sent."""
-    end = _start(block, rv) + block.code_block_lengths[-1] + block.num_filler_bits
-    columns = NUM_PUNCTURED_COLUMNS + ceil_div(end, block.lifting_size)
-    rows = columns - NUM_MESSAGE_COLUMNS[block.base_graph]
-    return min(max(rows, NUM_CORE_ROWS), NUM_ROWS[block.base_graph])
-
-
-def _fillers(block: TransportBlock) -> range:
-    start = message_length(block) - NUM_PUNCTURED_COLUMNS * block.lifting_size
-    return range(start, start + block.num_filler_bits)
-
-
-def _ring_length(block: TransportBlock) -> int:
-    return block.soft_buffer_shape[1] - block.num_filler_bits
-
-
-def _start(block: TransportBlock, rv: int) -> int:
-    in_buffer, fillers = _FIRST_COLUMNS[block.base_graph][rv] * block.lifting_size, _fillers(block)
-    return in_buffer - min(max(in_buffer - fillers.start, 0), len(fillers))
-
-
-def _equal_lengths(block: TransportBlock) -> list[tuple[slice, int]]:
-    """The one or two runs of code blocks that get the same number of bits."""
-    runs, first = [], 0
-    for length, members in itertools.groupby(block.code_block_lengths):
-        count = len(list(members))
-        runs.append((slice(first, first + count), length))
-        first += count
-    return runs
+def _read(columns: Array, word: Word, start: Array) -> UInt32[Array, "chunk element"]:
+    """A word's coded bits from `start` on."""
+    _, num_columns, num_elements = columns.shape
+    order, ring_length, size = word.modulation_order, word.ring_length, word.lifting_size
+    first_symbol, first_plane = jnp.divmod(start, order)
+    first_parity = num_message_columns(word.base_graph)
+    # A chunk takes true divisions, and each of its bits only products.
+    first_plane, per_order, per_size, origin, plane_length, first_column = lax.optimization_barrier(
+        (
+            first_plane,
+            ceil_div(2**12, order),
+            ceil_div(2**24, size),
+            (word.ring_start + first_symbol) % ring_length,
+            word.num_coded_bits // order % ring_length,
+            num_columns * word.number + MAX_MESSAGE_COLUMNS - first_parity,
+        )
+    )
+    bit = first_plane + jnp.arange(WIDTH * _ELEMENTS_PER_CHUNK, dtype=jnp.int32)
+    symbol = bit * per_order >> 12
+    in_ring = origin + symbol + (bit - symbol * order) * plane_length
+    for multiple in (16, 8, 4, 2, 1):
+        in_ring = wrapped(in_ring, multiple * ring_length)
+    position = in_ring + NUM_PUNCTURED_COLUMNS * size
+    position += jnp.where(
+        position >= word.message_length, first_parity * size - word.message_length, 0
+    )
+    # XLA writes this out for a GPU in any case, so it had better be narrow.
+    position = lax.optimization_barrier(position.astype(jnp.int16)).astype(jnp.int32)
+    column = position * per_size >> 24
+    z = position - column * size
+    elements = take(columns.ravel(), (first_column + column) * num_elements + (z >> 5))
+    bits = elements >> (~z & WIDTH - 1).astype(jnp.uint32) & 1
+    return packed.join_bits(bits.reshape(len(bits), -1, WIDTH))

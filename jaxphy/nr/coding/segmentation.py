@@ -1,27 +1,47 @@
-"""Between a transport block and its code blocks, with their CRCs (TS 38.212 §5.2.2)."""
+"""How a transport block is cut into code blocks (TS 38.212 §5.2.2 and §6.2).
 
-import jax.numpy as jnp
-from jaxtyping import Array, Bool, UInt8
+`xp` is NumPy or `jax.numpy`, and the values are integers or int32 arrays.
+"""
 
-from jaxphy.nr.coding import crc
-from jaxphy.nr.coding.block import TransportBlock, block_crc
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxphy.nr.coding.graphs import LIFTING_SETS
+from jaxphy.nr.coding.sizes import MAX_SMALL_SIZE
+from pallas_kernels.ldpc.code import (
+    CODE_BLOCK_CRC_LENGTH,
+    MAX_LIFTING_SIZE,
+    num_message_columns,
+)
+from pallas_kernels.sizes import ceil_div
+
+MAX_BITS = 2**22  # The largest slot holds 1.5 million.
+MIN_LBRM_SIZE = 24
+_NEXT_LIFTING_SIZE = np.array(
+    [min(size for size in LIFTING_SETS if size >= n) for n in range(MAX_LIFTING_SIZE + 1)], np.int32
+)
 
 
-def segment(bits: UInt8[Array, " size"], block: TransportBlock) -> UInt8[Array, "code_block bit"]:
-    """The code blocks, with their fillers."""
-    parts = block_crc(block).attach(bits).reshape(block.num_code_blocks, -1)
-    if block.num_code_blocks > 1:
-        parts = crc.CODE_BLOCK.attach(parts)
-    return jnp.pad(parts, ((0, 0), (0, block.num_filler_bits)))
+class Segments(NamedTuple):
+    size_with_crc: Any
+    num_code_blocks: Any
+    message_length: Any  # of one code block, with its CRC and without fillers
+    lifting_size: Any
 
 
-def join(
-    parts: UInt8[Array, "code_block bit"], block: TransportBlock
-) -> tuple[UInt8[Array, " size"], Bool[Array, ""], Bool[Array, " code_block"]]:
-    """From code blocks without fillers: the bits, whether all CRCs hold, and each part's own."""
-    if block.num_code_blocks == 1:
-        holds = block_crc(block).holds(parts)
-        return parts[0, : block.size], holds[0], holds
-    each_holds = crc.CODE_BLOCK.holds(parts)
-    whole = parts[:, : -crc.CODE_BLOCK.length].ravel()
-    return whole[: block.size], block_crc(block).holds(whole) & each_holds.all(), each_holds
+def choose_base_graph(xp: Any, size: Any, code_rate: Any) -> Any:
+    is_short = (size <= 292) | ((size <= MAX_SMALL_SIZE) & (code_rate <= 0.67))
+    return 1 + xp.asarray(is_short | (code_rate <= 0.25), "int32")
+
+
+def segment(xp: Any, size: Any, base_graph: Any) -> Segments:
+    total = size + 16 + 8 * xp.asarray(size > MAX_SMALL_SIZE, "int32")
+    columns = num_message_columns(base_graph)
+    most = columns * MAX_LIFTING_SIZE
+    own_crc = CODE_BLOCK_CRC_LENGTH * xp.asarray(total > most, "int32")
+    count = ceil_div(total, most - own_crc)
+    length = total // count + own_crc
+    for limit, fewer in ((640, 1), (560, 1), (192, 2)):
+        columns -= fewer * xp.asarray((base_graph == 2) & (total <= limit), "int32")
+    return Segments(total, count, length, xp.asarray(_NEXT_LIFTING_SIZE)[ceil_div(length, columns)])

@@ -1,4 +1,4 @@
-"""Gray-coded QAM (TS 38.211 §5.1), and its soft demapper."""
+"""Gray-coded QAM and π/2-BPSK (TS 38.211 §5.1), and its soft demapper."""
 
 import functools
 import itertools
@@ -24,7 +24,7 @@ _MIN_NOISE_VAR = 1e-18  # Symbols have unit energy, so this limit is relative.
 def modulate(bits: ArrayLike, modulation_order: int) -> Complex64[Array, "... symbol"]:
     """Map `[..., n * modulation_order]` bits to symbols of unit mean energy.
 
-    A traced value other than 0 or 1 gives NaN.
+    Order 1 is π/2-BPSK, which turns every second symbol. A traced value that is no bit gives NaN.
 
     >>> (modulate([0, 0, 1, 0, 1, 1, 0, 1], 4) * 10**0.5).round()
     Array([ 3.+1.j, -1.-3.j], dtype=complex64)
@@ -45,7 +45,7 @@ def demap(
     Args:
         symbols: At unit gain, as from `extract_symbols`.
         noise_var: The variance of their complex noise. It broadcasts to their shape.
-        modulation_order: 2, 4, 6 or 8.
+        modulation_order: 1, 2, 4, 6 or 8.
         method: "exact" sums over all points of the constellation; "maxlog" takes the nearest two.
     """
     order = check_modulation_order(modulation_order)
@@ -61,6 +61,11 @@ def demap(
     return _demap(points, variances, order, method == "exact")
 
 
+def _bpsk_axes(shape: tuple[int, ...]) -> Array:
+    is_odd = lax.broadcasted_iota(jnp.int32, shape, len(shape) - 1) % 2 == 1
+    return jnp.where(is_odd, np.complex64(-1 + 1j), np.complex64(1 + 1j)) / math.sqrt(2)
+
+
 def _amplitude(signs: Sequence[Any]) -> Any:
     """The value on one axis, from 1 − 2·bit for each of its bits."""
     value = signs[-1]
@@ -72,15 +77,19 @@ def _amplitude(signs: Sequence[Any]) -> Any:
 @functools.partial(jax.jit, static_argnames="order")
 def _modulate(bits: Array, order: int) -> Array:
     signs = jnp.where(bits <= 1, 1 - 2 * bits.astype(jnp.float32), jnp.nan)
+    if order == 1:
+        return signs.astype(jnp.complex64) * _bpsk_axes(bits.shape)
     each = jnp.unstack(signs.reshape(*bits.shape[:-1], bits.shape[-1] // order, order), axis=-1)
     return lax.complex(_amplitude(each[0::2]), _amplitude(each[1::2]))
 
 
 @functools.partial(jax.jit, static_argnames=("order", "exact"))
 def _demap(symbols: Array, noise_var: Array, order: int, exact: bool) -> Array:
-    values = jnp.stack([symbols.real, symbols.imag], axis=-1)
     noise_var = jnp.broadcast_to(noise_var, symbols.shape)[..., None]
     sharpness = 1 / jnp.maximum(noise_var, _MIN_NOISE_VAR)
+    if order == 1:
+        return 4 * (symbols * _bpsk_axes(symbols.shape).conj()).real * sharpness[..., 0]
+    values = jnp.stack([symbols.real, symbols.imag], axis=-1)
     labels = list(itertools.product((1, -1), repeat=order // 2))
     # −(value − point)², without the value², which all points share.
     scores = [(2 * point) * values - point**2 for point in map(_amplitude, labels)]

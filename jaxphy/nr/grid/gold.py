@@ -8,7 +8,8 @@ from jaxtyping import Array, Int32
 
 from jaxphy.nr.grid.shift_register import powers_of_x
 
-_POLYNOMIALS = (1 << 31 | 0b1001, 1 << 31 | 0b1111)
+SECOND_POLYNOMIAL = 1 << 31 | 0b1111
+_POLYNOMIALS = (1 << 31 | 0b1001, SECOND_POLYNOMIAL)
 _WARM_UP = 1600
 _TOP_BIT = np.int32(-(2**31))
 

@@ -17,12 +17,13 @@ MAX_PUSCH_IDENTITY = 1007  # takes the place of n_id with transform precoding
 MAX_LAYERS = 12
 MAX_LAYERS_PER_UE = 4
 MAX_PRG_SIZE = 4
+MODULATION_ORDERS = (1, 2, 4, 6, 8)
 
 
 def check_modulation_order(modulation_order: Any) -> int:
-    if isinstance(modulation_order, int | np.integer) and modulation_order in (2, 4, 6, 8):
+    if isinstance(modulation_order, int | np.integer) and modulation_order in MODULATION_ORDERS:
         return int(modulation_order)
     raise ValueError(
-        "modulation_order counts bits and must be a Python integer: 2 (QPSK), 4 (16-QAM), 6 or 8, "
-        f"got {modulation_order!r}"
+        "modulation_order counts bits and must be a Python integer: 1 (π/2-BPSK), 2 (QPSK), "
+        f"4 (16-QAM), 6 or 8, got {modulation_order!r}"
     )

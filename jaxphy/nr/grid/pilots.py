@@ -84,10 +84,18 @@ def _dmrs_grids(group: UeGroup) -> Array:
 
 
 def _dmrs_grid(group: UeGroup) -> Array:
-    shape = (group.num_layers, SYMBOLS_PER_SLOT, SUBCARRIERS_PER_PRB * group.num_prb)
-    layer = np.arange(group.num_layers, dtype=np.int32)[:, None, None]
-    symbol = np.array(group.dmrs.symbols, np.int32)[None, :, None]
+    comb, symbols = comb_of(group.dmrs), np.array(group.dmrs.symbols)
     pilots = math.sqrt(group.dmrs.num_cdm_groups_without_data) * unit_pilots(group)
-    grid = jnp.zeros(shape, jnp.complex64)
-    grid = grid.at[layer, symbol, pilot_subcarriers(group)[:, None]].set(pilots)
-    return jnp.where(is_valid(group), grid, jnp.nan)
+    # Each element looks for its pilot, which unlike a scatter fuses with what follows.
+    pilot_of = np.full(SUBCARRIERS_PER_PRB * group.num_prb, -1, np.int32)
+    pilot_of[comb.subcarriers(group.num_prb)] = np.arange(pilots.shape[-1])
+    unshifted = jnp.arange(len(pilot_of), dtype=jnp.int32)[None] - comb_offsets(group)[:, None]
+    pilot = jnp.where(unshifted >= 0, jnp.take(pilot_of, unshifted, mode="clip"), -1)[:, None]
+    rows = jnp.where(pilot >= 0, jnp.take_along_axis(pilots, pilot, axis=2, mode="clip"), 0)
+    is_row = np.arange(SYMBOLS_PER_SLOT)[:, None] == symbols
+    grid = jnp.take(
+        lax.optimization_barrier(rows), is_row.argmax(axis=1).astype(np.int32), axis=1, mode="clip"
+    )
+    return jnp.where(
+        is_valid(group), jnp.where(is_row.any(axis=1)[None, :, None], grid, 0), jnp.nan
+    )

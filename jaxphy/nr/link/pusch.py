@@ -11,9 +11,10 @@ from jaxphy._core import checks
 from jaxphy._core.batching import common_batch_shape
 from jaxphy._core.struct import Struct, static
 from jaxphy.nr.coding.block import TransportBlock
-from jaxphy.nr.coding.rate_matching import MAX_RV
 from jaxphy.nr.coding.scrambling import check_identities
+from jaxphy.nr.coding.segmentation import MAX_BITS
 from jaxphy.nr.coding.sizes import McsTable
+from jaxphy.nr.coding.words import MAX_RV
 from jaxphy.nr.grid.elements import data_mask
 from jaxphy.nr.grid.group import Integers, UeGroup, check_group, layers_of_ues
 from jaxphy.nr.grid.numerology import MAX_LAYERS_PER_UE
@@ -28,6 +29,7 @@ class Pusch(Struct):
         mcs_table: "qam64", "qam256" or "qam64LowSE". Static.
         rv: The redundancy version, 0 to 3. Static.
         overhead: xOverhead, as in `TransportBlock.from_mcs`. Static.
+        lbrm_size: As in `TransportBlock`. Static.
         rnti: The UEs' identities, 0 to 65535. None counts from 1.
         n_id: The data scrambling identity, 0 to 1023. That of the DM-RS is in the group.
 
@@ -42,6 +44,7 @@ class Pusch(Struct):
     mcs_table: tuple[McsTable, ...] = static()
     rv: tuple[int, ...] = static()
     overhead: tuple[int, ...] = static()
+    lbrm_size: tuple[int | None, ...] = static()
     rnti: Int32[Array, "... ue"]
     n_id: Int32[Array, "... ue"]
 
@@ -53,6 +56,7 @@ class Pusch(Struct):
         mcs_table: McsTable | Sequence[McsTable] = "qam64",
         rv: int | Sequence[int] = 0,
         overhead: int | Sequence[int] = 0,
+        lbrm_size: int | Sequence[int | None] | None = None,
         rnti: Integers | None = None,
         n_id: Integers = 1,
     ) -> None:
@@ -100,6 +104,10 @@ class Pusch(Struct):
             mcs_table=for_each_ue("mcs_table", mcs_table),
             rv=checks.static_ints("rv", for_each_ue("rv", rv), 0, MAX_RV),
             overhead=checks.static_ints("overhead", for_each_ue("overhead", overhead), 0, 167),
+            lbrm_size=tuple(
+                size if size is None else checks.static_int("lbrm_size", size, 1, MAX_BITS)
+                for size in for_each_ue("lbrm_size", lbrm_size)
+            ),
             **{n: checks.leaf(x, np.int32, (*batch, len(layers))) for n, x in identities.items()},
         )
         _ = self.blocks  # They check the rest.
@@ -108,7 +116,14 @@ class Pusch(Struct):
     def blocks(self) -> tuple[TransportBlock, ...]:
         """Each UE's transport block."""
         group = self.group
-        settings = zip(self.mcs, self.mcs_table, self.overhead, layers_of_ues(group), strict=True)
+        settings = zip(
+            self.mcs,
+            self.mcs_table,
+            self.overhead,
+            self.lbrm_size,
+            layers_of_ues(group),
+            strict=True,
+        )
         return tuple(
             TransportBlock.from_mcs(
                 mcs,
@@ -118,8 +133,9 @@ class Pusch(Struct):
                 mcs_table=table,
                 transform_precoding=group.dmrs.transform_precoding,
                 overhead=overhead,
+                lbrm_size=lbrm_size,
             )
-            for mcs, table, overhead, num_layers in settings
+            for mcs, table, overhead, lbrm_size, num_layers in settings
         )
 
     @property

@@ -57,6 +57,7 @@ def test_transform_precoding_has_tables_of_its_own():
         ({"num_coded_bits": 167}, "multiple of"),
         ({"modulation_order": 16}, "counts bits"),
         ({"code_rate": 449}, "449 / 1024"),
+        ({"lbrm_size": 64}, "largest block, must be in 72"),
         ({"num_layers": 5}, "num_layers must be in 1..4"),
     ],
 )

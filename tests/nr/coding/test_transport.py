@@ -7,8 +7,11 @@ import pytest
 
 from benchmarks import ldpc
 from jaxphy import nr
-from jaxphy.nr.coding.rate_matching import rate_match, rate_recover
+from jaxphy.nr.coding.decoding import decode_rows
+from jaxphy.nr.coding.encoding import encode_rows
 from tests import vectors
+from tests.nr.coding import plain
+from tests.nr.coding.links import noisy_llr, signs
 
 SMALL = nr.TransportBlock(size=200, num_coded_bits=288, modulation_order=4, code_rate=0.7)
 BITS = np.random.default_rng(0).integers(0, 2, (8, SMALL.size), np.uint8)
@@ -17,15 +20,6 @@ decode = functools.partial(nr.decode, implementation="xla")
 
 def slow_unless(quick, cases):
     return [case if case in quick else pytest.param(case, marks=pytest.mark.slow) for case in cases]
-
-
-def signs(bits):
-    return 1 - 2 * np.asarray(bits, np.float32)
-
-
-def noisy_llr(coded, variance, seed=0):
-    noise = np.random.default_rng(seed).normal(0, variance**0.5, coded.shape)
-    return 2 * (signs(coded) + noise) / variance
 
 
 def sionna_case(index):
@@ -66,7 +60,7 @@ def test_sionnas_blocks_decode_and_a_ruined_code_block_is_found(index, way):
     assert result.code_block_ok[:, 1:].all()
 
 
-@pytest.mark.parametrize("index", slow_unless([1, 4], range(9)))
+@pytest.mark.parametrize("index", range(9))
 def test_repetition_and_redundancy_versions_match_py3gpp(index):
     with np.load(vectors.ROOT / "tests/data/py3gpp/versions.npz") as file:
         config = json.loads(file["config"].item())[index]
@@ -75,22 +69,104 @@ def test_repetition_and_redundancy_versions_match_py3gpp(index):
         )
     identities = config.pop("rnti"), config.pop("n_id")
     block = nr.TransportBlock(**config)
-    ours = jax.jit(lambda bits: [nr.encode(bits, block, *identities, rv) for rv in range(4)])(bits)
+    ours = nr.encode(bits, block, *identities, np.arange(4))
     np.testing.assert_array_equal(ours, coded[:, : block.num_coded_bits])
 
 
-@pytest.mark.parametrize("rv", range(4))
-@pytest.mark.parametrize(
-    "block", [nr.TransportBlock(24, 1152, 2, 0.03), nr.TransportBlock(9224, 12012, 6, 0.8, 2)]
-)
-def test_recovery_adds_each_llr_to_the_bit_that_it_came_from(block, rv):
-    places = np.arange(np.prod(block.soft_buffer_shape), dtype=np.int32)
-    sources = jax.jit(rate_match, static_argnums=2)(
-        places.reshape(block.soft_buffer_shape), block, rv
+@pytest.mark.parametrize("name", ["lbrm_00", "lbrm_01", "lbrm_02", "dft_02", "dft_03"])
+def test_limited_buffers_and_one_bit_a_symbol_match_nvidias_model(name):
+    case, config = vectors.load(f"uplink/{name}.npz")
+    block = nr.TransportBlock(
+        config["tb_size"],
+        config["num_coded_data_bits"],
+        config["modulation_order"],
+        config["code_rate_x1024"] / 1024,
+        len(config["ports"]),
+        config["lbrm_size"],
     )
-    llr = np.random.default_rng(rv).integers(-99, 99, block.num_coded_bits).astype(np.float32)
-    buffers = jax.jit(rate_recover, static_argnums=2)(llr, block, rv)
-    np.testing.assert_array_equal(np.ravel(buffers), np.bincount(sources, llr, len(places)))
+    coding = block, config["rnti"], config["n_id"]
+    np.testing.assert_array_equal(
+        nr.encode(case["tb_bits"], *coding, config["rv"]), case["coded_bits"]
+    )
+
+    first = decode(
+        signs(nr.encode(case["tb_bits"], *coding)) * (np.arange(block.num_coded_bits) % 16 == 0),
+        *coding,
+    )
+    result = decode(signs(case["coded_bits"]), *coding, config["rv"], first.soft_buffer)
+    assert result.crc_ok
+    assert not first.crc_ok
+    np.testing.assert_array_equal(result.bits, case["tb_bits"])
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        nr.TransportBlock(24, 1152, 2, 0.03),
+        nr.TransportBlock(24, 1151, 1, 0.03, lbrm_size=24),  # The buffer ends among the fillers.
+        nr.TransportBlock(9224, 12012, 6, 0.8, 2),
+        nr.TransportBlock(9224, 40016, 8, 0.8, 2, lbrm_size=11000),
+    ],
+)
+def test_each_coded_bit_comes_from_and_goes_back_to_its_place(block):
+    rng, versions = np.random.default_rng(0), np.arange(4)
+    llr = rng.integers(-99, 99, block.num_coded_bits).astype(np.float32)
+    expected = np.array([plain.recover(llr, block, rv=rv) for rv in versions])
+    buffers = decode(llr, block, rv=versions).soft_buffer
+    np.testing.assert_array_equal(buffers, expected[..., 2 * block.lifting_size :])
+
+    bits = rng.integers(0, 2, block.size)
+    whole = block.replace(num_coded_bits=16 * 6 * 400, modulation_order=2, lbrm_size=None)
+    words = plain.recover(signs(nr.encode(bits, whole)), whole) < 0
+    for rv, coded in enumerate(nr.encode(bits, block, rv=versions)):
+        chosen = [word[at] for word, at in zip(words, plain.sources(block, rv), strict=True)]
+        np.testing.assert_array_equal(coded, np.concatenate(chosen) ^ plain.flips(1, 1, len(coded)))
+
+
+def test_a_traced_version_needs_no_new_trace_and_a_wrong_one_is_flagged():
+    block = SMALL.replace(num_coded_bits=1200)
+
+    @jax.jit
+    @jax.vmap
+    def round_trip(rv):
+        coded = nr.encode(BITS[0], block, rv=rv)
+        return coded, decode(1.0 - 2.0 * (coded & 1).astype("float32"), block, rv=rv).crc_ok
+
+    coded, passed = round_trip(np.int32([0, 1, 2, 3, 4, -1]))
+    np.testing.assert_array_equal(coded[:4], nr.encode(BITS[0], block, rv=np.arange(4)))
+    assert (coded[4:] == 255).all()
+    np.testing.assert_array_equal(passed, np.arange(6) < 4)
+
+
+def test_with_a_wrong_traced_version_no_code_block_passes_from_the_buffer():
+    llr = signs(nr.encode(BITS[0], SMALL))
+    earlier = decode(llr, SMALL).soft_buffer
+    result = jax.jit(lambda rv: decode(llr, SMALL, rv=rv, soft_buffer=earlier))(7)
+    assert not result.crc_ok
+    assert not result.code_block_ok.any()
+    np.testing.assert_array_equal(result.soft_buffer, earlier)
+
+
+def test_outside_jit_a_new_size_does_not_compile_the_coder_again():
+    def round_trip(block):
+        return decode(signs(nr.encode(np.ones(block.size, int), block)), block).crc_ok
+
+    assert round_trip(SMALL)
+    before = encode_rows._cache_size(), decode_rows._cache_size()
+    assert all(round_trip(nr.TransportBlock.from_mcs(mcs, 1 + mcs)) for mcs in (1, 11, 27))
+    assert (encode_rows._cache_size(), decode_rows._cache_size()) == before
+
+
+def test_the_soft_buffer_is_linear_in_the_llrs():
+    def total(llr, earlier):
+        return (weights * decode(llr, SMALL, rv=3, soft_buffer=earlier).soft_buffer).sum()
+
+    rng = np.random.default_rng(0)
+    weights = rng.normal(size=SMALL.soft_buffer_shape).astype(np.float32)
+    of_llr, of_earlier = jax.grad(total, (0, 1))(np.ones(288, np.float32), weights)
+    places = plain.sources(SMALL, 3)[0] - 2 * SMALL.lifting_size
+    np.testing.assert_allclose(of_llr, weights[0, places] * signs(plain.flips(1, 1, 288)))
+    np.testing.assert_allclose(of_earlier, weights)
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,15 @@ def test_llrs_match_a_search_of_the_whole_constellation(order, method, combine):
     assert (abs(llr - np.stack(expected, -1)) < 1e-5 * (1 + 1 / variance[:, None])).all()
 
 
+def test_pi_over_2_bpsk_is_the_standards_and_has_exact_llrs():
+    bits = np.random.default_rng(0).integers(0, 2, (2, 7))
+    zero = 1j ** (np.arange(7) % 2) * (1 + 1j) / 2**0.5
+    np.testing.assert_allclose(nr.modulate(bits, 1), (1 - 2 * bits) * zero, atol=1e-6)
+    symbols = noise((2, 7))
+    expected = (abs(symbols + zero) ** 2 - abs(symbols - zero) ** 2) / 0.3
+    np.testing.assert_allclose(nr.demap(symbols, 0.3, 1), expected, atol=1e-5)
+
+
 def test_extreme_variances_keep_llrs_and_their_gradients_finite():
     labels, points = constellation(6)
     variance = np.float32([[0], [1e-30], [1e-9], [1e30]])

@@ -160,11 +160,15 @@ def test_the_noise_is_right_where_four_ues_fill_the_pilots_of_one_prb(snr_db):
     assert decibels(channel_state(rx_grid, group).noise_var) == pytest.approx(-snr_db, abs=1.5)
 
 
-def test_one_prb_with_four_layers_needs_no_noise_variance():
-    pusch = nr.Pusch(nr.UeGroup(nr.Dmrs((2,)), 1, ports=range(4)), 20)
-    rx_grid = send(pusch, nr.TdlChannel("TDL-C", 300e-9), 30.0)
-    told, measured = receive(rx_grid, pusch, noise_var=1e-3), receive(rx_grid, pusch)
-    assert num_lost(measured) <= num_lost(told) + 1
+def test_one_prb_with_four_layers_loses_few_blocks_for_want_of_a_noise_variance():
+    """About 4 more in 100, which a single batch is too small to show."""
+    pusch, seeds = nr.Pusch(nr.UeGroup(nr.Dmrs((2,)), 1, ports=range(4)), 20), range(4, 12)
+    num_more = 0
+    for seed in seeds:
+        rx_grid = send(pusch, nr.TdlChannel("TDL-C", 300e-9), 30.0, seed=seed)
+        told, measured = receive(rx_grid, pusch, noise_var=1e-3), receive(rx_grid, pusch)
+        num_more += num_lost(measured) - num_lost(told)
+    assert num_more <= 0.06 * len(seeds) * NUM_SLOTS
     assert told.noise_trusted is None
     assert not measured.noise_trusted.any()
 

@@ -1,9 +1,11 @@
 """A `Pusch` whose group is replaced by one of more or fewer UEs."""
 
 import jax
+import numpy as np
 import pytest
 
 from jaxphy import nr
+from tests import vectors
 
 ONE, TWO, THREE = (
     nr.UeGroup(nr.Dmrs((2, 11)), 2, ports=range(n), layers_per_ue=(1,) * n) for n in (1, 2, 3)
@@ -48,3 +50,12 @@ def test_traced_identities_are_not_guessed():
         jax.jit(lambda p: p.replace(group=TWO))(pusch)
     changed = jax.jit(lambda p: p.replace(group=TWO, rnti=None))(pusch)
     assert (changed.rnti.tolist(), changed.n_id.tolist()) == ([1, 2], [40, 40])
+
+
+def test_a_limited_buffer_gives_the_grid_of_nvidias_model():
+    case, config = vectors.load("uplink/lbrm_01.npz")
+    leaves = {key: config[key] for key in ("start_prb", "slot_number", "n_scid")}
+    group = nr.UeGroup(nr.Dmrs((2, 11)), config["num_prb"], n_id=config["dmrs_n_id"], **leaves)
+    settings = {key: config[key] for key in ("mcs", "rv", "lbrm_size", "rnti", "n_id")}
+    grid = nr.transmit(case["tb_bits"], nr.Pusch(group, **settings).replace(group=group))
+    np.testing.assert_allclose(grid, case["grid"][..., 12:372], atol=1e-6)

@@ -1,0 +1,48 @@
+"""The derivative of `Decoded.soft_buffer`, which the decoder's loops and kernel cannot give."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float32
+
+from jaxphy._core.batching import map_batch_axes
+from jaxphy.nr.coding import packed, scrambling
+from jaxphy.nr.coding.block import TransportBlock
+from jaxphy.nr.coding.equal_rows import EqualRows
+from jaxphy.nr.coding.words import Transmission, words_of
+from pallas_kernels.ldpc.code import NUM_PUNCTURED_COLUMNS
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def as_sum_of(
+    block: TransportBlock, soft_buffer: Array, llr: Array, earlier: Array | None, sent: Transmission
+) -> Array:
+    """`soft_buffer`, with its derivatives in `llr` and `earlier`."""
+    return soft_buffer
+
+
+@as_sum_of.defjvp
+def _sum_tangents(block: TransportBlock, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (soft_buffer, *_, sent), (_, llr, earlier, _) = primals, tangents
+    columns = {name: (x, x.shape) for name, x in sent._asdict().items()}
+    total = map_batch_axes(functools.partial(_recover, block), llr=(llr, llr.shape[:-1]), **columns)
+    parts = (jnp.broadcast_to(x, soft_buffer.shape) for x in (total, earlier) if x is not None)
+    return as_sum_of(block, *primals), functools.reduce(jnp.add, parts)
+
+
+def _recover(block: TransportBlock, llr: Array, *sent: Array) -> Float32[Array, "code_block n"]:
+    layout, (rnti, n_id, rv) = EqualRows(block, ()).layout, (x[None] for x in sent)
+    number = np.repeat(np.arange(block.num_code_blocks, dtype=np.int32), block.code_block_lengths)
+    word = words_of(layout, rv, layout.valid, jax.lax.optimization_barrier(number))
+    place = jnp.arange(len(llr), dtype=jnp.int32) - word.first_coded_bit
+    symbol, plane = jnp.divmod(place, block.modulation_order)
+    copy = plane * (word.num_coded_bits // block.modulation_order) + symbol
+    in_ring = (word.ring_start + copy) % word.ring_length
+    first_filler = word.message_length - NUM_PUNCTURED_COLUMNS * block.lifting_size
+    index = jnp.where(in_ring >= first_filler, in_ring + block.num_filler_bits, in_ring)
+    is_flipped = packed.split(scrambling.flips(layout, rnti, n_id), 1, len(llr)) == 1
+    blank = jnp.zeros(block.soft_buffer_shape, jnp.float32)
+    return blank.at[number, index].add(jnp.where(is_flipped, -llr, llr))

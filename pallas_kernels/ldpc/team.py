@@ -1,0 +1,130 @@
+"""The warps that decode two words together, and the memory that they use."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pallas_kernels import lanes
+from pallas_kernels.launch import LANES_PER_WARP
+from pallas_kernels.ldpc.code import CrcTables, Word
+from pallas_kernels.ldpc.tiles import ENTRIES_PER_LOAD, NUM_WARPS, padded
+
+MAX_TOTALS = 4
+BYTES_PER_CELL = 4
+
+
+class Refs(NamedTuple):
+    tiles: Any  # [tile, 2]: the first word, and how many
+    words: Any  # [word, field of `Word`]
+    llr: Any
+    flips: Any
+    all_entries: Any  # see `Tables`
+    counts: Any
+    crc: CrcTables
+    soft: Any
+    bits: Any  # see `Findings`
+    outcomes: Any
+    syndromes: Any
+    spilled: Any  # [cell, lane]: those that do not fit in `cells`
+    cells: Any  # shared: [cell, lane]
+    entries: Any  # shared
+    totals: Any  # shared: [value, warp]
+
+    @property
+    def memory(self) -> lanes.Spilling:
+        return lanes.Spilling(self.cells, self.spilled)
+
+
+def read_word(refs: Refs, index: Array) -> Word:
+    width = padded(len(Word._fields))
+    starts = range(0, width, ENTRIES_PER_LOAD)
+    loads = (lanes.gather_vector(refs.words, width * index + i, ENTRIES_PER_LOAD) for i in starts)
+    return Word(*[field for load in loads for field in load][: len(Word._fields)])
+
+
+def read_entries(refs: Refs, first: Array | int, count: int) -> Array:
+    starts = range(0, count, ENTRIES_PER_LOAD)
+    loads = (lanes.gather_vector(refs.entries, first + i, ENTRIES_PER_LOAD) for i in starts)
+    return lanes.stack([entry for load in loads for entry in load][:count])
+
+
+class Addressing(NamedTuple):
+    """How a lane gets from an edge's entry to a byte: its shift is added and wrapped in the upper
+    half, and then both halves are weighed. A lane without a check works on cells of its own.
+    """
+
+    turns: tuple[Array, Array]  # z, and z less the lifting size, in the upper half
+    weights: Array
+    origin: Array
+    own_byte: Array  # the lane's within a cell
+
+
+class Team(NamedTuple):
+    """Teams of a block go their own ways. In the interpreter each also takes the others' steps."""
+
+    refs: Refs
+    number: Array
+    num_warps: Array
+    num_lanes: Array
+    base_graph: Array
+    lifting_size: Array
+    first_word: Array
+    num_words: Array  # 2, 1, or less for warps without work
+    z: Array  # the lane's number in the team
+    addressing: Addressing
+
+    @classmethod
+    def form(cls, refs: Refs, code: Word, first: Array, count: Array) -> "Team":
+        """For a tile of `count` words, of which `code` is any."""
+        lane, size = lanes.lane_index(), code.lifting_size
+        num_warps = (size + (LANES_PER_WARP - 1)) >> 5
+        # The compiler would otherwise work these out again for every row.
+        number, z = map(lanes.opaque, lanes.divide(lane, LANES_PER_WARP * num_warps))
+        num_words = jnp.minimum(count - 2 * number, 2)
+        has_check = (z < size) & (num_words > 0)
+        weights = lanes.choose(has_check, 0x101 * BYTES_PER_CELL, BYTES_PER_CELL)
+        addressing = Addressing(
+            (z << 16, (z - size) << 16),
+            weights.astype(jnp.uint32),
+            BYTES_PER_CELL * (lane - jnp.where(has_check, z, 0)),
+            BYTES_PER_CELL * lane,
+        )
+        return cls(
+            refs,
+            number,
+            num_warps,
+            lanes.opaque(LANES_PER_WARP * num_warps),
+            code.base_graph,
+            size,
+            first + 2 * number,
+            num_words,
+            z,
+            jax.tree.map(lanes.opaque, addressing),
+        )
+
+    @property
+    def has_check(self) -> Array:
+        return (self.z < self.lifting_size) & (self.num_words > 0)
+
+    def word(self, half: Array) -> Word:
+        """The tile's first word where the team has none in that half."""
+        offset = jnp.where(half < self.num_words, half, -2 * self.number)
+        return read_word(self.refs, self.first_word + offset)
+
+    def barrier(self) -> None:
+        lanes.team_barrier(self.number, self.num_lanes)
+
+    def total(self, operation: lanes.Total, values: Sequence[Array]) -> list[Array]:
+        """Combine each of some int32 over the team. For "max" none may be negative."""
+        rows, lane = NUM_WARPS * lanes.iota((len(values),)), lanes.lane_in_warp()
+        in_warp = lanes.warp_total(operation, lanes.stack(values))
+        lanes.scatter(self.refs.totals, rows + lanes.warp_index(), in_warp, lane == 0)
+        self.barrier()
+        warp = self.number * self.num_warps + lane
+        mask = (lane < self.num_warps) & (self.num_words > 0)
+        each = lanes.gather(self.refs.totals, rows + warp, mask)
+        self.barrier()
+        return lanes.unstack(lanes.warp_total(operation, each))
