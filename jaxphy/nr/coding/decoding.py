@@ -28,7 +28,8 @@ class SoftBuffers(NamedTuple):
 
     values: Float[Array, " entry"]
     starts: Int32[Array, " row"]  # negative for a row that has none
-    combine: Bool[Array, " row"]  # If not, what they held is not read.
+    # If not, what they held is not read. With None, XLA can drop buffers that go unused.
+    combine: Bool[Array, " row"] | None
 
     @property
     def remember_passes(self) -> bool:
@@ -79,10 +80,10 @@ def decode_rows(
         words.number - take(layout.starts.code_block, words.row),
     )
     own_start = start + index * soft_length(words.base_graph, words.lifting_size)
-    words = words._replace(
-        first_soft=jnp.where(start >= 0, own_start, -1),
-        combines=(take(soft.combine, words.row) & (start >= 0)).astype(jnp.int32),
-    )
+    words = words._replace(first_soft=jnp.where(start >= 0, own_start, -1))
+    if soft.combine is not None:
+        combines = take(soft.combine, words.row) & (start >= 0)
+        words = words._replace(combines=combines.astype(jnp.int32))
     max_bytes = layout.capacities.max_bytes
     blank = Findings(
         jnp.zeros(ceil_div(max_bytes, 4), jnp.uint32),
@@ -98,7 +99,7 @@ def decode_rows(
         scrambling.flips(layout, sent.rnti, sent.n_id),
         lax.stop_gradient(soft.values),
         blank,
-        xla=functools.partial(ldpc_decoder.decode, *settings),
+        xla=functools.partial(ldpc_decoder.decode, *settings, soft.combine is not None),
         kernel=functools.partial(_with_kernel, settings),
     )
     crc_ok, passed = valid & (syndromes == 0), outcomes & 1 == 1

@@ -31,7 +31,7 @@ def encode_rows(
     """Rows that are not `valid` give zeros."""
     # XLA would spend seconds on folding what follows from constants.
     layout, sent = lax.optimization_barrier((layout, sent))
-    _, max_coded_bits, max_words, max_lifting_size = layout.capacities
+    _, max_coded_bits, max_words, max_lifting_size, _ = layout.capacities
     words = words_of(layout, sent.rv, valid, jnp.arange(max_words, dtype=jnp.int32))
     bits, words = lax.optimization_barrier((packed.from_bytes(data), words))
     powers, kind = crc.tables(len(data)), take(block_crc(layout.sizes.size), words.row)

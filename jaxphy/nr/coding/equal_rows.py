@@ -60,6 +60,7 @@ class EqualRows:
             self.max_rows * block.num_coded_bits,
             self.max_rows * block.num_code_blocks,
             block.lifting_size,
+            block.base_graph,
         )
 
     @property

@@ -25,6 +25,7 @@ class Capacities(NamedTuple):
     max_coded_bits: int
     max_code_blocks: int
     max_lifting_size: int = MAX_LIFTING_SIZE
+    largest_graph: int = 1  # 2 if no row has base graph 1
 
 
 class Sizes(NamedTuple):

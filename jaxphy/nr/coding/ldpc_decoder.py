@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Int32
 from jaxphy.nr.coding import crc, min_sum
 from jaxphy.nr.coding.layout import Layout
 from jaxphy.nr.coding.packed import WIDTH, put, take
-from jaxphy.nr.coding.rate_recovery import quantize, recover
+from jaxphy.nr.coding.rate_recovery import keep, quantize, recover
 from jaxphy.nr.coding.side_by_side import SideBySide
 from pallas_kernels import launch
 from pallas_kernels.ldpc.code import (
@@ -18,12 +18,13 @@ from pallas_kernels.ldpc.code import (
     CODE_BLOCK_CRC_LENGTH,
     LONG_BLOCK_CRC,
     MAX_LIFTING_SIZE,
-    MAX_MESSAGE_COLUMNS,
     CrcTables,
     Effort,
     Findings,
     Word,
+    num_message_columns,
 )
+from pallas_kernels.sizes import ceil_div
 
 # A CPU is fastest on what fits in its caches, and anything else on as much as possible.
 _CPU_LANES = MAX_LIFTING_SIZE
@@ -43,6 +44,7 @@ def decode(
     powers: CrcTables,
     effort: Effort,
     remembers_passes: bool,
+    may_combine: bool,
     layout: Layout,
     words: Int32[Array, "word field"],
     llr: Array,
@@ -51,8 +53,10 @@ def decode(
     findings: Findings,
 ) -> tuple[Array, Findings]:
     """Return the new `soft` and `findings`. Words come in the layout's order."""
+    capacities = layout.capacities
     most = _CPU_LANES if jax.default_backend() == "cpu" else _OTHER_LANES
-    lane = jnp.arange(min(most, len(words) * layout.capacities.max_lifting_size), dtype=jnp.int32)
+    widest = capacities.max_lifting_size
+    lane = jnp.arange(min(ceil_div(most, widest), len(words)) * widest, dtype=jnp.int32)
 
     def decode_some(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         first, soft, bits, reports = carry
@@ -61,22 +65,23 @@ def decode(
             len(lane) // leader.lifting_size, take(layout.code_ends, first) - first
         )
         z, index = jnp.divmod(lane, num_words)
-        lanes = SideBySide(
-            Word(*lax.optimization_barrier(tuple(take(words, first + index).T))), z, num_words
-        )
-        word, position = lanes.word, lanes.positions(MAX_MESSAGE_COLUMNS)
+        word = Word(*lax.optimization_barrier(tuple(take(words, first + index).T)))
+        lanes = SideBySide(word, z, num_words, capacities.largest_graph)
+        position = lanes.message_positions
 
-        # A word that has passed has its message in its buffer, as infinities.
-        has_passed = lanes.exist & remembers_passes & (word.combines != 0)
-        has_passed &= jnp.isinf(take(soft, word.first_soft))
-        recovered = recover(lanes, llr, flips, soft, lanes.exist & ~has_passed)
-        soft, levels = recovered.soft, quantize(lanes, recovered)
+        has_passed = jnp.zeros_like(lanes.exist)
+        if remembers_passes:
+            # A word that has passed has its message in its buffer, as infinities.
+            has_passed = lanes.exist & (word.combines != 0) & jnp.isinf(take(soft, word.first_soft))
+        is_fresh = lanes.exist & ~has_passed
+        recovered = recover(lanes, llr, flips, soft if may_combine else None, is_fresh)
+        soft, levels = keep(lanes, recovered, soft, is_fresh), quantize(lanes, recovered)
         if remembers_passes:
             signs = jnp.sign(take(soft, word.first_soft + position)).astype(jnp.int16)
             levels = levels.at[: len(signs)].set(jnp.where(has_passed, signs, levels[: len(signs)]))
 
         levels = lax.optimization_barrier(levels)
-        code = min_sum.lift(leader, recovered.num_columns, num_words, len(lane))
+        code = min_sum.lift(leader, recovered.num_columns, lanes)
         is_one, outcome, sum_of_terms = _converge(
             lanes, code, levels, powers.terms, effort, has_passed, recovered.spoiled
         )
@@ -122,6 +127,8 @@ def _converge(
     has_passed: Array,
     spoiled: Array,
 ) -> _Result:
+    num_columns = num_message_columns(lanes.largest_graph)
+
     def examine(carry: tuple[Array, _Progress, _Result]) -> tuple[Array, _Progress, _Result]:
         active, progress, result = carry
 
@@ -136,21 +143,25 @@ def _converge(
         memory, count, due = lax.while_loop(
             lambda p: ~p.due.any() & active.any(), iterate, progress
         )
-        beliefs = min_sum.beliefs(memory, MAX_MESSAGE_COLUMNS)
+        beliefs = min_sum.beliefs(memory, num_columns)
         passed, sum_of_terms = _check(lanes, beliefs, terms, spoiled)
         leaves = due & (passed | (count == effort.num_iterations))
         found = _Result(beliefs < 0, 2 * count + passed.astype(jnp.int32), sum_of_terms)
         result = jax.tree.map(lambda new, old: jnp.where(leaves, new, old), found, result)
         return active & ~leaves, _Progress(memory, count, jnp.zeros_like(due)), result
 
-    blank = _Result(levels[:MAX_MESSAGE_COLUMNS] < 0, lanes.z, lanes.z)
-    start = lanes.exist, _Progress(min_sum.start(levels), jnp.int32(0), has_passed), blank
+    blank = _Result(levels[:num_columns] < 0, lanes.z, lanes.z)
+    start = (
+        lanes.exist,
+        _Progress(min_sum.start(levels, lanes.largest_graph), jnp.int32(0), has_passed),
+        blank,
+    )
     return lax.while_loop(lambda c: c[0].any(), examine, launch.varying_like(start, levels))[2]
 
 
 def _check(lanes: SideBySide, beliefs: Array, terms: Any, spoiled: Array) -> tuple[Array, Array]:
     """Whether a word passes, and its sum of terms for the transport block's CRC."""
-    word, position = lanes.word, lanes.positions(MAX_MESSAGE_COLUMNS)
+    word, position = lanes.word, lanes.message_positions
 
     def sum_terms(kind: Any, length: Array) -> Array:
         counts = (beliefs < 0) & (position < length)

@@ -17,9 +17,9 @@ from jaxtyping import Array, Bool, Int16, Int32
 
 from jaxphy.nr.coding.graphs import base_graphs
 from jaxphy.nr.coding.packed import runs, take
+from jaxphy.nr.coding.side_by_side import SideBySide
 from pallas_kernels.ldpc.code import (
     MAX_COLUMNS,
-    MAX_CORE_COLUMNS,
     NUM_CORE_ROWS,
     NUM_SHIFT_SETS,
     Word,
@@ -28,12 +28,11 @@ from pallas_kernels.ldpc.code import (
 )
 from pallas_kernels.ldpc.levels import MAX_LEVEL, OFFSET
 
-# Rows are padded to one of these degrees, each of which has a loop.
-_WIDTHS = (3, 4, 5, 6, 8, 10, 19)
+# By the largest graph: rows are padded to one of these degrees, each of which has a loop.
+_WIDTHS = {1: (3, 4, 5, 6, 8, 10, 19), 2: (3, 4, 5, 10)}
 _PADDING = -1
 # Runs of the memory. A rotation reads up to a run before and after its own.
 _ZEROS, _CERTAIN, _FIRST_COLUMN = 0, 1, 2
-_FIRST_ROW = _FIRST_COLUMN + MAX_COLUMNS
 
 Memory = Int16[Array, "run lane"]
 
@@ -50,7 +49,7 @@ class Code(NamedTuple):
 
 
 class _Rows(NamedTuple):
-    """Of both base graphs."""
+    """Of the base graphs from the largest on."""
 
     columns: np.ndarray  # [graph, row, edge]
     shifts: np.ndarray  # [graph, shift set, row, edge]
@@ -61,14 +60,20 @@ class _Rows(NamedTuple):
 
 
 @jax.numpy_rank_promotion("allow")
-def lift(word: Word, num_columns: Array, num_words: Array, width: int) -> Code:
-    rows, graph, num_lanes = _rows(), word.base_graph - 1, word.lifting_size * num_words
+def lift(word: Word, num_columns: Array, lanes: SideBySide) -> Code:
+    num_words, width, largest = lanes.num_words, len(lanes.z), lanes.largest_graph
+    rows, graph, num_lanes = (
+        _rows(largest),
+        word.base_graph - largest,
+        word.lifting_size * num_words,
+    )
     order, bounds = take(rows.orders, graph, num_columns), take(rows.bounds, graph, num_columns)
     columns, edges, widths = (
         take(x, graph, order) for x in (rows.columns, rows.edges, rows.widths)
     )
     shifts = take(rows.shifts, graph, word.shift_set, order) % word.lifting_size * num_words
-    writes = _FIRST_ROW + 2 * (jnp.cumsum(widths, dtype=jnp.int32) - widths)
+    first_row = _FIRST_COLUMN + len(lanes.columns)
+    writes = first_row + 2 * (jnp.cumsum(widths, dtype=jnp.int32) - widths)
     place, edge = (jnp.arange(n, dtype=jnp.int32) for n in columns.shape)
 
     # Where each column was left before each row: the last row that had it, above the edge.
@@ -87,9 +92,9 @@ def lift(word: Word, num_columns: Array, num_words: Array, width: int) -> Code:
     first_parity = num_message_columns(word.base_graph)
     own = jnp.where(order >= NUM_CORE_ROWS, _FIRST_COLUMN + first_parity + order, _CERTAIN)
     entries = width * own[:, None], *firsts, width * sent, ends
-    core, column = bounds[-1] - NUM_CORE_ROWS + place[:NUM_CORE_ROWS], place[:MAX_CORE_COLUMNS]
+    core, column = bounds[-1] - NUM_CORE_ROWS + place[:NUM_CORE_ROWS], place[: edges.shape[1]]
     return Code(
-        tuple(jnp.concatenate([x[:, :n] for x in entries], axis=1) for n in _WIDTHS),
+        tuple(jnp.concatenate([x[:, :n] for x in entries], axis=1) for n in _WIDTHS[largest]),
         writes,
         bounds,
         jnp.concatenate(sources(bounds[-1], column, 0)),
@@ -97,8 +102,8 @@ def lift(word: Word, num_columns: Array, num_words: Array, width: int) -> Code:
     )
 
 
-def start(levels: Int16[Array, "column lane"]) -> Memory:
-    num_runs = 2 * _rows().widths.sum(axis=1).max() + 1
+def start(levels: Int16[Array, "column lane"], largest_graph: int) -> Memory:
+    num_runs = 2 * _rows(largest_graph).widths.sum(axis=1).max() + 1
     constants = jnp.zeros_like(levels[:2]).at[_CERTAIN].set(MAX_LEVEL)
     return jnp.pad(jnp.concatenate([constants, levels]), ((0, num_runs), (0, 0)))
 
@@ -111,7 +116,7 @@ def iterate(code: Code, memory: Memory) -> Memory:
     for index, reads in enumerate(code.reads):
         update = functools.partial(_update_row, reads, code)
         memory = lax.fori_loop(code.bounds[index], code.bounds[index + 1], update, memory)
-    firsts, ends = jnp.split(code.final_reads, [2 * MAX_CORE_COLUMNS])
+    firsts, ends = jnp.split(code.final_reads, [2 * len(code.final_reads) // 3])
     before, wrapped = jnp.split(_runs(memory, firsts), 2)
     return _store(memory, _rotated(before, wrapped, ends), jnp.int32(_FIRST_COLUMN))
 
@@ -172,16 +177,17 @@ def _rotated(before: Array, wrapped: Array, ends: Int32[Array, " run"]) -> Array
 
 
 @functools.cache
-def _rows() -> _Rows:
-    graphs = base_graphs()
+def _rows(largest_graph: int) -> _Rows:
+    graphs, widths = base_graphs()[largest_graph - 1 :], _WIDTHS[largest_graph]
+    num_core_columns = num_message_columns(largest_graph) + NUM_CORE_ROWS
     shape = len(graphs), max(map(len, graphs))
     rows = _Rows(
-        np.full((*shape, _WIDTHS[-1]), _PADDING, np.int32),
-        np.zeros((len(graphs), NUM_SHIFT_SETS, shape[1], _WIDTHS[-1]), np.int32),
-        np.full((*shape, MAX_CORE_COLUMNS), _PADDING, np.int32),
+        np.full((*shape, widths[-1]), _PADDING, np.int32),
+        np.zeros((len(graphs), NUM_SHIFT_SETS, shape[1], widths[-1]), np.int32),
+        np.full((*shape, num_core_columns), _PADDING, np.int32),
         np.zeros(shape, np.int32),
         np.zeros((len(graphs), MAX_COLUMNS + 1, shape[1]), np.int32),
-        np.zeros((len(graphs), MAX_COLUMNS + 1, len(_WIDTHS) + 1), np.int32),
+        np.zeros((len(graphs), MAX_COLUMNS + 1, len(widths) + 1), np.int32),
     )
     for index, graph in enumerate(graphs):
         for row, edges in enumerate(graph):
@@ -190,13 +196,13 @@ def _rows() -> _Rows:
             rows.shifts[index, :, row, : len(edges)] = np.transpose([edge.shifts for edge in edges])
             rows.edges[index, row, columns] = range(len(edges))
             degree = len(edges) if row >= NUM_CORE_ROWS else max(map(len, graph))
-            rows.widths[index, row] = min(width for width in _WIDTHS if width >= degree)
+            rows.widths[index, row] = min(width for width in widths if width >= degree)
         for count in range(MAX_COLUMNS + 1):
-            num_rows = count - num_message_columns(index + 1)
+            num_rows = count - num_message_columns(largest_graph + index)
             order = [row for row in extension_order(graph) if row < num_rows]
             order += range(NUM_CORE_ROWS)
             rows.orders[index, count, : len(order)] = order
-            rows.bounds[index, count, 1:] = (rows.widths[index, order][:, None] <= _WIDTHS).sum(
+            rows.bounds[index, count, 1:] = (rows.widths[index, order][:, None] <= widths).sum(
                 axis=0
             )
     return rows

@@ -196,9 +196,7 @@ def _decode(
     layout = layout_of(table)
     if pool is None:
         valid = table.valid & (table.process < 0)
-        soft = SoftBuffers(
-            jnp.zeros(1, jnp.float32), jnp.full_like(table.size, -1), table.retransmission
-        )
+        soft = SoftBuffers(jnp.zeros(1, jnp.float32), jnp.full_like(table.size, -1), None)
     else:
         valid = admit(pool, table)
         soft = open_buffers(pool, table, valid)

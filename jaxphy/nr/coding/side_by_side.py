@@ -11,20 +11,28 @@ from jax import lax
 from jaxtyping import Array, Bool, Int32
 
 from jaxphy.nr.coding.packed import take
-from pallas_kernels.ldpc.code import MAX_LIFTING_SIZE, Word
+from pallas_kernels.ldpc.code import MAX_LIFTING_SIZE, Word, num_columns, num_message_columns
 
 
 class SideBySide(NamedTuple):
     word: Word  # of each lane
     z: Int32[Array, " lane"]
     num_words: Int32[Array, ""]
+    largest_graph: int  # as in `Capacities`
 
     @property
     def exist(self) -> Bool[Array, " lane"]:
         return self.z < self.word.lifting_size
 
-    def positions(self, num_columns: int) -> Int32[Array, "column lane"]:
-        columns = jnp.arange(num_columns, dtype=jnp.int32)[:, None]
+    @property
+    def columns(self) -> Int32[Array, "column 1"]:
+        return jnp.arange(num_columns(self.largest_graph), dtype=jnp.int32)[:, None]
+
+    @property
+    def message_positions(self) -> Int32[Array, "column lane"]:
+        return self.positions(self.columns[: num_message_columns(self.largest_graph)])
+
+    def positions(self, columns: Int32[Array, "column 1"]) -> Int32[Array, "column lane"]:
         return columns * self.word.lifting_size[None] + self.z[None]
 
     def total(self, operation: str, values: Sequence[Array]) -> Sequence[Array]:

@@ -162,7 +162,10 @@ def _before_decoding(rows: EqualRows, sent: Transmission, llr: Array, earlier: A
     else:
         values = rows.pad(rows.flatten(earlier, 2), rows.max_soft_values)
     starts = math.prod(rows.block.soft_buffer_shape) * jnp.arange(rows.max_rows, dtype=jnp.int32)
-    soft = SoftBuffers(values, starts, jnp.full(rows.max_rows, earlier is not None))
+    # A shared program also serves calls that combine.
+    may_combine = earlier is not None or rows.room is not None
+    combine = jnp.full(rows.max_rows, earlier is not None) if may_combine else None
+    soft = SoftBuffers(values, starts, combine)
     llr = rows.pad(rows.flatten(llr, 1), rows.capacities.max_coded_bits)
     return llr, rows.pad_rows(sent), rows.pad_rows(sent.valid), soft
 

@@ -86,6 +86,29 @@ def test_the_decoder_follows_the_plain_one_bit_for_bit(run, num_iterations, earl
     np.testing.assert_array_equal(expected.num_iterations[: len(passes)] == 0, passes)
 
 
+def test_a_program_for_the_smaller_graph_alone_follows_the_plain_one():
+    block, effort = Block(200, 700, 2, 0.3), {"num_iterations": 4, "early_stop": True}
+    bits = np.random.default_rng(0).integers(
+        0, 2, (16, block.size)
+    )  # More than a CPU's lanes hold.
+    llr = [np.round(8 * noisy_llr(nr.encode(bits, block, rv=rv), 1.2)) / 8 for rv in (0, 2)]
+    decode = jax.jit(functools.partial(nr.decode, block=block, **effort))
+
+    earlier, sums = None, 0
+    for rv, own in zip((0, 2), llr, strict=True):
+        result = decode(own, rv=rv, soft_buffer=earlier)
+        sums += np.array([plain.recover(row, block, rv=rv)[0] for row in own])
+        messages, passes, counts = zip(
+            *(plain.min_sum(word, block, **effort) for word in sums), strict=True
+        )
+        np.testing.assert_array_equal(result.bits, np.array(messages)[:, : block.size])
+        np.testing.assert_array_equal(result.crc_ok, passes)
+        np.testing.assert_array_equal(result.num_iterations[:, 0], counts)
+        np.testing.assert_array_equal(result.soft_buffer[:, 0], sums[:, 2 * block.lifting_size :])
+        assert all(passes) == (earlier is not None)
+        earlier = result.soft_buffer
+
+
 def test_beliefs_stay_where_half_precision_is_exact():
     for base_graph in (1, 2):
         rows = plain.rows(base_graph, 2)
