@@ -121,9 +121,10 @@ def test_notebook_runs_and_ends_in_a_plot(path, tmp_path, monkeypatch):
     import nbformat
 
     monkeypatch.delenv("MPLBACKEND")
-    if path.stem == "block_error_rate":  # The quick emitters' decoder is 50 times as slow.
-        monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=1")
-    notebook = nbclient.execute(nbformat.read(path, as_version=4), cwd=str(tmp_path))
+    notebook = nbformat.read(path, as_version=4)
+    setup = "from tests.compiler_settings import unfuse_decoder_stores; unfuse_decoder_stores()"
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(setup))
+    notebook = nbclient.execute(notebook, cwd=str(tmp_path))
     last = [cell for cell in notebook.cells if cell.cell_type == "code"][-1]
     assert "image/png" in last.outputs[-1].data
 
@@ -152,6 +153,7 @@ def test_adaptive_benchmark_gives_a_row_and_refuses_a_wrong_result(monkeypatch):
 
 @pytest.mark.slow
 def test_link_benchmarks_give_rows_and_refuse_a_wrong_result(monkeypatch):
+    monkeypatch.setattr(ldpc.timing, "_MIN_REPEATS", 0)
     rx_grid, pusch, bits = receiver.make_slots(num_slots=1, num_prb=1)
     assert len(list(receiver.stage_rows(rx_grid, pusch, bits))) == 6
     with pytest.raises(SystemExit, match="wrong result"):

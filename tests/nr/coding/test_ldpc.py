@@ -138,6 +138,7 @@ def test_two_transmissions_that_barely_suffice_decode_at_any_confidence_in_eithe
         pytest.param(Block(1200, 1500, 2, 0.8), 0.14, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.optimized
 def test_erasures_near_the_limit_are_filled_wherever_belief_propagation_fills_them(block, erased):
     rng = np.random.default_rng(5)
     coded = nr.encode(rng.integers(0, 2, (40, block.size)), block)
