@@ -56,6 +56,9 @@ def unfuse_decoder_stores():
 def optimize_if_marked(request, monkeypatch):
     before = jax.config.read(UNOPTIMIZED)
     if request.node.get_closest_marker("optimized"):
+        from jaxphy.nr.coding.decoding import decode_rows
+
+        decode_rows.clear_cache()  # Calls outside `jit` would keep an earlier test's slow program.
         monkeypatch.setenv(UNOPTIMIZED.upper(), "0")
         jax.config.update(UNOPTIMIZED, False)
     yield

@@ -42,7 +42,9 @@ class Tally(NamedTuple):
     def of(cls, llr: Array) -> "Tally":
         magnitude = abs(llr)
         is_sent, is_certain = magnitude > 0, magnitude >= _CERTAIN
-        inverse_root = _as_float(_INVERSE_ROOT - (_as_int(magnitude) >> 1))
+        # What rounding leaves of two copies that cancel must not outweigh all the other LLRs.
+        at_least_a_level = jnp.maximum(magnitude, 2.0**-_LOG_LEVELS_PER_UNIT)
+        inverse_root = _as_float(_INVERSE_ROOT - (_as_int(at_least_a_level) >> 1))
         return cls(
             jnp.where(is_certain, 0x10001, is_sent.astype(jnp.int32)),
             magnitude,
@@ -68,10 +70,15 @@ def levels_per_unit(own: Tally, message_length: Array, total: Total) -> Array:
 
     # LLRs are turned down only if nearly all are large, so one mean lets the small ones dominate.
     # If they are all much alike, there is little to gain, so their plain sum has a wider limit.
-    by_small_ones = _log(message_length, _AMPLE_SUM) + 2 * log_roots - 3 * _log(counts & 0xFFFF)
+    num_sent = counts & 0xFFFF
+    by_small_ones = _log(message_length, _AMPLE_SUM) + 2 * log_roots - 3 * _log(num_sent)
+    # Above a rate of 2/3, true ones that can be decoded in fading grow as the parity shrinks.
+    num_parity = jnp.maximum(num_sent - message_length, 1)
+    by_small_ones += jnp.maximum(_log(num_sent) - _log(num_parity, 3.0), 0)
     down = jnp.maximum(by_small_ones, _log(message_length, _MOST_SUM) - log_sum) >> 16
 
-    log_gain = jnp.where(up > 0, up, jnp.minimum(down, 0))
+    # With no bit left open, `up` may be zero over zero.
+    log_gain = jnp.where(jnp.minimum(up, num_open) > 0, up, jnp.minimum(down, 0))
     log_gain = jnp.minimum(jnp.maximum(log_gain, -_MAX_LOG_GAIN), _MAX_LOG_GAIN)
     return _as_float((log_gain + (_LOG_LEVELS_PER_UNIT + 127)) << 23)
 

@@ -236,6 +236,29 @@ def test_llrs_of_any_scale_decode(scale):
     np.testing.assert_array_equal(decode(scale * llr, SMALL).bits, BITS)
 
 
+@pytest.mark.optimized
+def test_noisy_llrs_that_are_all_large_keep_their_soft_information():
+    block = nr.TransportBlock(1000, 2000, 2, 0.5)
+    bits = np.random.default_rng(0).integers(0, 2, (16, block.size))
+    llr = noisy_llr(nr.encode(bits, block), 0.64)
+    assert not nr.decode(np.sign(llr), block).crc_ok.any()
+    three_bits = (np.sign(llr) * (16 + 32 * np.minimum(abs(llr) // 2, 3))).astype(np.int8)
+    one_all_but_zero = np.where(np.arange(2000) == 7, 1e-7, 100 * llr)
+    for large in (three_bits, one_all_but_zero, 1e4 * llr, 1e20 * llr):
+        np.testing.assert_array_equal(nr.decode(large, block).bits, bits)
+
+
+@pytest.mark.optimized
+def test_true_llrs_of_a_high_rate_in_fading_decode_as_they_are():
+    """Most are large, and the few small ones hold all the doubt."""
+    block, rng = nr.TransportBlock(4000, 4320, 2, 0.93), np.random.default_rng(0)
+    coded = nr.encode(rng.integers(0, 2, (8, block.size)), block)
+    llr = noisy_llr(coded, 10**-1.63 / rng.exponential(size=(8, 2160)).repeat(2, axis=1))
+    words = np.array([plain.recover(own, block)[0] for own in llr])
+    assert all(plain.min_sum(word, block, 20, True)[1] for word in words)
+    assert nr.decode(llr, block).crc_ok.all()
+
+
 def test_an_infinite_llr_does_not_keep_small_ones_from_being_scaled():
     coded = nr.encode(BITS, SMALL)
     llr = 1e-3 * noisy_llr(coded, 0.2)
