@@ -98,7 +98,7 @@ def _recover(team: Team, word: Word, half: Array, is_fresh: Array) -> tuple[Tall
 
     def write(first: Array, llr: Array) -> None:
         columns, position = locate(first)
-        kept = llr if soft.dtype == jnp.float32 else recovery.narrowed(llr)
+        kept = recovery.as_kept(llr, soft.dtype)
         lanes.scatter_float(soft, first_soft + position, kept, keeps & (columns < end))
         first_filler = jnp.where(first < first_parity, word.message_length, 2**30)
         _stage(team, first, half, jnp.where(position < first_filler, llr, jnp.inf))

@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from pallas_kernels.ldpc.code import NUM_PUNCTURED_COLUMNS, Word, num_columns, num_message_columns
 
@@ -58,6 +59,11 @@ def descrambled(llr: Array, flips: Array, index: Array) -> Array:
 def finite(llr: Array) -> Array:
     """NaN becomes zero."""
     return jnp.where(abs(llr) > _LEAST_LLR, jnp.minimum(jnp.maximum(llr, -_MOST_LLR), _MOST_LLR), 0)
+
+
+def as_kept(llr: Array, dtype: DTypeLike) -> Array:
+    """What a soft buffer of this type holds of a sum."""
+    return llr if dtype == jnp.float32 else narrowed(llr)
 
 
 def narrowed(llr: Array) -> Array:

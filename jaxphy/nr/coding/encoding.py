@@ -31,7 +31,8 @@ def encode_rows(
     """Rows that are not `valid` give zeros."""
     # XLA would spend seconds on folding what follows from constants.
     layout, sent = lax.optimization_barrier((layout, sent))
-    _, max_coded_bits, max_words, max_lifting_size, _ = layout.capacities
+    capacities = layout.capacities
+    max_words, max_lifting_size = capacities.max_code_blocks, capacities.max_lifting_size
     words = words_of(layout, sent.rv, valid, jnp.arange(max_words, dtype=jnp.int32))
     bits, words = lax.optimization_barrier((packed.from_bytes(data), words))
     powers, kind = crc.tables(len(data)), take(block_crc(layout.sizes.size), words.row)
@@ -67,4 +68,4 @@ def encode_rows(
     columns, flips = lax.optimization_barrier(
         (packed.map_used(complete, *chunks), scrambling.flips(layout, sent.rnti, sent.n_id))
     )
-    return rate_match(columns, words, flips, max_coded_bits)
+    return rate_match(columns, words, flips, capacities.max_coded_bits)

@@ -62,11 +62,8 @@ class _Rows(NamedTuple):
 @jax.numpy_rank_promotion("allow")
 def lift(word: Word, num_columns: Array, lanes: SideBySide) -> Code:
     num_words, width, largest = lanes.num_words, len(lanes.z), lanes.largest_graph
-    rows, graph, num_lanes = (
-        _rows(largest),
-        word.base_graph - largest,
-        word.lifting_size * num_words,
-    )
+    rows, graph = _rows(largest), word.base_graph - largest
+    num_lanes = word.lifting_size * num_words
     order, bounds = take(rows.orders, graph, num_columns), take(rows.bounds, graph, num_columns)
     columns, edges, widths = (
         take(x, graph, order) for x in (rows.columns, rows.edges, rows.widths)

@@ -90,8 +90,7 @@ def recover(
 def keep(lanes: SideBySide, recovered: Recovered, soft: Array, is_fresh: Array) -> Array:
     """Return `soft` with the new sums."""
     index, is_kept = _locate(lanes, lanes.columns[NUM_PUNCTURED_COLUMNS:])
-    sums = recovered.sums[NUM_PUNCTURED_COLUMNS:]
-    kept = sums if soft.dtype == jnp.float32 else recovery.narrowed(sums)
+    kept = recovery.as_kept(recovered.sums[NUM_PUNCTURED_COLUMNS:], soft.dtype)
     return put(soft, index, kept, is_fresh & is_kept)
 
 
