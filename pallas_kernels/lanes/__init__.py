@@ -11,6 +11,7 @@ an index out of bounds; the GPU does not check.
 from pallas_kernels.lanes.arithmetic import (
     count_ones,
     divide,
+    halves_below,
     multiply_high,
     on_halves,
     phasor,
@@ -108,6 +109,7 @@ __all__ = [
     "gather_float",
     "gather_halves",
     "gather_vector",
+    "halves_below",
     "if_any",
     "iota",
     "lane_in_warp",

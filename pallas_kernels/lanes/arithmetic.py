@@ -74,12 +74,25 @@ def pick_bytes(digits: Any, first: Array, second: Any) -> Array:
     return ptx.run("prmt.b32 $0, $1, $2, $3;", [first, second, digits], [jnp.uint32])[0]
 
 
-def weigh_halves(value: Array, weights: Array, addend: Array) -> Array:
-    """Add to an int32 the halves of a uint32, each times one of the two low bytes of `weights`."""
+def weigh_halves(value: Array, weights: Array, addend: Array) -> list[Array]:
+    """Add to an int32 the halves of a uint32, each times a byte of `weights`.
+
+    There are two results: for the two low bytes, and for the two high ones.
+    """
     if interpreted.value:
-        total = (value & 0xFFFF) * (weights & 0xFF) + (value >> 16) * (weights >> 8 & 0xFF)
-        return addend + total.astype(jnp.int32)
-    return ptx.run("dp2a.lo.u32.u32 $0, $1, $2, $3;", [value, weights, addend], [jnp.int32])[0]
+        low, high = value & 0xFFFF, value >> 16
+        sums = (low * (x & 0xFF) + high * (x >> 8 & 0xFF) for x in (weights, weights >> 16))
+        return [addend + total.astype(jnp.int32) for total in sums]
+    instructions = (f"dp2a.{part}.u32.u32 $0, $1, $2, $3;" for part in ("lo", "hi"))
+    return [ptx.run(text, [value, weights, addend], [jnp.int32])[0] for text in instructions]
+
+
+def halves_below(value: Array, limit: Array) -> Array:
+    """All ones in each half of an int32 that is less than that of `limit`. None may pass 2¹⁴."""
+    if interpreted.value:
+        low, high = (value & 0xFFFF < limit & 0xFFFF), (value >> 16 < limit >> 16)
+        return 0xFFFF * low.astype(jnp.int32) - 0x10000 * high.astype(jnp.int32)
+    return ptx.run("set.lt.s32.f16x2 $0, $1, $2;", [value, limit], [jnp.int32])[0]
 
 
 def _signed_min(x: Array, y: Array) -> Array:
@@ -91,7 +104,6 @@ _ON_HALVES: dict[str, tuple[str, Callable[..., Array]]] = {
     "add": ("add.rn.f16x2", jnp.add),
     "subtract": ("sub.rn.f16x2", jnp.subtract),
     "multiply_add": ("fma.rn.f16x2", lambda x, y, z: x * y + z),
-    "min": ("min.f16x2", jnp.minimum),
     "signed_min": ("min.xorsign.abs.f16x2", _signed_min),
 }
 _SIGNED_MIN_SINCE = (8, 6)

@@ -5,7 +5,8 @@ and a positive value's bits are its count. Messages and beliefs are kept `BIAS` 
 message is a byte.
 """
 
-from typing import Any
+import functools
+import itertools
 
 import jax.numpy as jnp
 from jax import Array
@@ -26,7 +27,7 @@ def unbiased(value: Array) -> Array:
     return on_halves("subtract", value, BIAS * STEP)
 
 
-def update(beliefs: Array, messages: Array, limit: Any) -> tuple[Array, Array]:
+def update(beliefs: Array, messages: Array, limit: Array) -> tuple[Array, Array]:
     """Return the `[edge]` beliefs and messages. `limit` is one more input, which gets none."""
     inputs = on_halves("subtract", beliefs, messages)
     others = _least_of_others(inputs, limit)
@@ -36,22 +37,16 @@ def update(beliefs: Array, messages: Array, limit: Any) -> tuple[Array, Array]:
     return on_halves("add", inputs, messages), messages
 
 
-def _least_of_others(inputs: Array, outside: Any) -> Array:
-    """For each input, the `signed_min` of `outside` and the rest."""
-    if len(inputs) == 1:
-        return lanes.stack([outside])
-    count = len(inputs) // 2
-    left, right = _part(inputs, 0, count), _part(inputs, count, 2 * count)
-    pairs = on_halves("signed_min", left, right)
-    fewer = lanes.rearrange(lambda xp, p, x: xp.concatenate([p, x[2 * count :]]), pairs, inputs)
-    outer = _least_of_others(fewer, outside)
-    inner = on_halves("signed_min", _part(outer, 0, count), lanes.stack([right, left]))
-    join = lambda xp, inner, outer: xp.concatenate([xp.ravel(inner), outer[count:]])  # noqa: E731
-    return lanes.rearrange(join, inner, outer)
+def _least_of_others(inputs: Array, limit: Array) -> Array:
+    """For each input, the `signed_min` of `limit` and the rest.
 
-
-def _part(values: Array, start: int, stop: int) -> Array:
-    return lanes.rearrange(lambda _, x: x[start:stop], values)
+    Two chains take as many steps as a tree, but let the first stores overlap the last steps.
+    """
+    least = functools.partial(on_halves, "signed_min")
+    each = lanes.unstack(inputs)
+    before = list(itertools.accumulate(each[:-1], least, initial=limit))
+    after = list(itertools.accumulate(each[:0:-1], least))[::-1]
+    return lanes.stack([*map(least, before, after), before[-1]])
 
 
 def byte_picks(is_first: Array, noise: Array) -> list[Array]:

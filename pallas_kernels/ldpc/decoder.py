@@ -53,7 +53,7 @@ def decode(
     num_spilled_cells = max(tables.num_cells - num_shared_cells, 1)
     widths = [(0, 0)] * (words.ndim - 1) + [(0, padded(words.shape[-1]) - words.shape[-1])]
     constants = jax.tree.map(
-        lambda x: x[(None,) * len(batch)], (tables.entries, tables.counts, crc)
+        lambda x: x[(None,) * len(batch)], (tables.homes, tables.shifts, tables.counts, crc)
     )
     soft, *filled, _ = launch.run(
         functools.partial(_decode_tile, tables, effort, remembers_passes),
@@ -67,7 +67,7 @@ def decode(
         num_lanes=NUM_LANES,
         shared=[
             jax.ShapeDtypeStruct((num_shared_cells * NUM_LANES,), jnp.uint32),
-            jax.ShapeDtypeStruct(tables.entries.shape[-1:], jnp.int32),
+            jax.ShapeDtypeStruct(tables.homes.shape[-1:], jnp.int32),
             jax.ShapeDtypeStruct((MAX_TOTALS * NUM_WARPS,), jnp.int32),
         ],
         name="decode_ldpc",
@@ -95,9 +95,11 @@ def _form_teams(refs: Refs, first: Array, count: Array) -> Team:
     word, lane, (length,) = read_word(refs, first), lanes.lane_index(), refs.entries.shape
     index = lane + NUM_LANES * lanes.iota((ceil_div(length, NUM_LANES),))
     code = NUM_SHIFT_SETS * (word.base_graph - 1) + word.shift_set
-    entries = lanes.gather(refs.all_entries, length * code + index, index < length)
-    _, shifts = lanes.divide(entries >> 16, word.lifting_size)
-    lanes.scatter(refs.entries, index, shifts << 16 | entries & 0xFFFF, index < length)
+    homes = lanes.gather(refs.all_homes, length * (word.base_graph - 1) + index, index < length)
+    pairs = lanes.gather(refs.all_shifts, length * code + index, index < length)
+    low, high = (lanes.divide(x, word.lifting_size)[1] for x in (pairs & 0xFFFF, pairs >> 16))
+    entries = homes + low + (high - (index & 1) * low << 16)
+    lanes.scatter(refs.entries, index, entries, index < length)
     lanes.team_barrier(0 * lane, 0 * lane + NUM_LANES)
     return Team.form(refs, word, first, count)
 

@@ -11,7 +11,7 @@ from pallas_kernels import lanes
 from pallas_kernels.ldpc import checks
 from pallas_kernels.ldpc.levels import MAX_LEVEL
 from pallas_kernels.ldpc.team import BYTES_PER_CELL, Team, read_entries
-from pallas_kernels.ldpc.tiles import NUM_LANES, Degree, Tables, padded, record_size
+from pallas_kernels.ldpc.tiles import NUM_LANES, Degree, Tables, padded, record_size, row_length
 
 
 def silent_core(tables: Tables) -> list[Array]:
@@ -22,7 +22,7 @@ def silent_core(tables: Tables) -> list[Array]:
 
 def update_extension(team: Team, tables: Tables, counts: list[Array], is_first: Array) -> None:
     """`counts` is an entry of `Tables.counts`, as scalars."""
-    picks = checks.byte_picks(is_first, team.addressing.turns[0])
+    picks = checks.byte_picks(is_first, team.z << 16)
     for index, rows in enumerate(tables.extension):
         count = counts[index // 4] >> 8 * (index % 4) & 0xFF
         lax.cond(count > 0, functools.partial(_update_rows, team, rows, count, picks), lambda: None)
@@ -58,15 +58,15 @@ def _update_rows(team: Team, rows: Degree, count: Array, picks: list[Array]) -> 
     """Shared memory is busiest with beliefs just before and after a barrier. So between them, a row
     stores the last one's record, and reads the next one's record and entries.
     """
-    records, stride = _Records(team, rows), padded(rows.degree + 1)
+    records, length = _Records(team, rows), row_length(rows.degree)
 
     def read_row(index: Array | int) -> Array:
-        return read_entries(team.refs, rows.first_entry + stride * index, rows.degree + 1)
+        return read_entries(team.refs, rows.first_entry + padded(length) * index, length)
 
     def update(index: Array, state: Any) -> Any:
         entries, (place, record), last = state
-        *edges, next_home = lanes.unstack(entries)
-        places, next_place = _places(team, lanes.stack(edges)), records.place(next_home)
+        places = team.addressing.places(entries, rows.degree)
+        next_place = records.place(lanes.unstack(entries)[-1])
         own, messages = checks.unpack(record, rows.degree, picks)
         team.barrier()
         beliefs = lanes.gather_at(team.refs.cells, places)
@@ -85,14 +85,17 @@ def update_core(team: Team, tables: Tables, messages: list[Array]) -> tuple[list
     """Also return a pair of halves, each negative if a row left its word's check broken."""
     limit = lanes.spread(jnp.uint32(MAX_LEVEL * 0x10001))
 
+    def read_row(start: int, degree: int) -> Array:
+        return read_entries(team.refs, start, padded(degree, 2))
+
     def update(rows: tuple[tuple[int, int], ...]) -> tuple[list[Array], Array]:
-        updated, broken, edges = [], 0 * limit, read_entries(team.refs, *rows[0])
+        updated, broken, edges = [], 0 * limit, read_row(*rows[0])
         for index, ((_, degree), old) in enumerate(zip(rows, messages, strict=True)):
-            places, each = _places(team, edges), lanes.unstack(old)
+            places, each = team.addressing.places(edges, degree), lanes.unstack(old)
             team.barrier()
             beliefs = lanes.gather_at(team.refs.cells, places)
             if index + 1 < len(rows):
-                edges = read_entries(team.refs, *rows[index + 1])
+                edges = read_row(*rows[index + 1])
             beliefs, new = checks.update(beliefs, lanes.stack(each[:degree]), limit)
             lanes.scatter_at(team.refs.cells, places, beliefs)
             updated.append(lanes.stack(lanes.unstack(new) + each[degree:]))
@@ -101,10 +104,3 @@ def update_core(team: Team, tables: Tables, messages: list[Array]) -> tuple[list
 
     first, second = (functools.partial(update, rows) for rows in tables.core_rows)
     return lanes.branch(team.base_graph == 1, first, second)
-
-
-def _places(team: Team, edges: Array) -> Array:
-    """The bytes at which a lane's check has its beliefs."""
-    turns, weights, origin, _ = team.addressing
-    turned = jnp.minimum(*((edges + turn).astype(jnp.uint32) for turn in turns))
-    return lanes.weigh_halves(turned, weights, origin)

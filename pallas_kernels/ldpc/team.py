@@ -14,6 +14,7 @@ from pallas_kernels.ldpc.tiles import ENTRIES_PER_LOAD, NUM_WARPS, padded
 
 MAX_TOTALS = 4
 BYTES_PER_CELL = 4
+_LOW_THEN_BOTH = 0x0101_0001  # for `weigh_halves`
 
 
 class Refs(NamedTuple):
@@ -21,7 +22,8 @@ class Refs(NamedTuple):
     words: Any  # [word, field of `Word`]
     llr: Any
     flips: Any
-    all_entries: Any  # see `Tables`
+    all_homes: Any  # see `Tables`
+    all_shifts: Any
     counts: Any
     crc: CrcTables
     soft: Any
@@ -52,14 +54,27 @@ def read_entries(refs: Refs, first: Array | int, count: int) -> Array:
 
 
 class Addressing(NamedTuple):
-    """How a lane gets from an edge's entry to a byte: its shift is added and wrapped in the upper
-    half, and then both halves are weighed. A lane without a check works on cells of its own.
+    """How a lane gets from the entries of two edges to the bytes of their beliefs.
+
+    A lane without a check has no weights, and so stays in its own first cell.
     """
 
-    turns: tuple[Array, Array]  # z, and z less the lifting size, in the upper half
+    first_to_wrap: Array  # the least shift that takes z past the column's end, in both halves
+    negative_size: Array
     weights: Array
     origin: Array
     own_byte: Array  # the lane's within a cell
+
+    def places(self, entries: Array, degree: int) -> Array:
+        """See `Tables`. Both edges take four instructions together."""
+        shifts, starts = lanes.unstack(
+            lanes.rearrange(lambda _, x: x[: padded(degree, 2)].reshape(-1, 2).T, entries)
+        )
+        # The origin is a lifting size early, which an edge makes up for unless it wraps. What the
+        # lower half then borrows from the upper one cancels in their sum.
+        moved = starts + self.negative_size * lanes.halves_below(shifts, self.first_to_wrap)
+        both = lanes.weigh_halves(moved.astype(jnp.uint32), self.weights, self.origin)
+        return lanes.rearrange(lambda xp, *both: xp.stack(both, axis=1).ravel()[:degree], *both)
 
 
 class Team(NamedTuple):
@@ -85,11 +100,11 @@ class Team(NamedTuple):
         number, z = map(lanes.opaque, lanes.divide(lane, LANES_PER_WARP * num_warps))
         num_words = jnp.minimum(count - 2 * number, 2)
         has_check = (z < size) & (num_words > 0)
-        weights = lanes.choose(has_check, 0x101 * BYTES_PER_CELL, BYTES_PER_CELL)
         addressing = Addressing(
-            (z << 16, (z - size) << 16),
-            weights.astype(jnp.uint32),
-            BYTES_PER_CELL * (lane - jnp.where(has_check, z, 0)),
+            0x10001 * jnp.maximum(size - z, 0),
+            -size,
+            lanes.choose(has_check, _LOW_THEN_BOTH * BYTES_PER_CELL, 0).astype(jnp.uint32),
+            BYTES_PER_CELL * (lane - jnp.where(has_check, size, 0)),
             BYTES_PER_CELL * lane,
         )
         return cls(

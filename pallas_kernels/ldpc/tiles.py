@@ -42,6 +42,11 @@ def padded(num_entries: int, multiple: int = ENTRIES_PER_LOAD) -> int:
     return multiple * ceil_div(num_entries, multiple)
 
 
+def row_length(degree: int) -> int:
+    """The entries of an extension row."""
+    return padded(degree, 2) + 1
+
+
 class Degree(NamedTuple):
     """The extension rows with so many edges into the core."""
 
@@ -54,11 +59,15 @@ class Degree(NamedTuple):
 class Tables(NamedTuple):
     """A block's `entries` start with each column's home: its cell, times the number of lanes.
 
-    Rows follow. An edge is its shift above its column's home, and an extension row ends with the
-    home of the next one's record.
+    Rows follow, with two entries for each two edges. The first has their shifts as its halves. The
+    second has the first edge's home plus its shift, and above that how far on the other's are. An
+    extension row ends with the home of the next one's record.
+
+    Shifts depend on the lifting size, so a block adds them to the `homes` itself.
     """
 
-    entries: np.ndarray  # [base graph, shift set, entry]
+    homes: np.ndarray  # [base graph, entry]
+    shifts: np.ndarray  # [base graph, shift set, entry]: a pair's, for both of its entries
     counts: np.ndarray  # [base graph, columns in use, degree]: the extension rows, as bytes
     extension: tuple[Degree, ...]
     core_rows: tuple[tuple[tuple[int, int], ...], ...]  # [base graph, row]: start and degree
@@ -77,7 +86,7 @@ def build_tables(graphs: tuple[Graph, ...], num_shared_cells: int) -> Tables:
 
     num_homes = padded(MAX_COLUMNS + 1)
     # A loop reads one row ahead.
-    sizes = (counts.max(axis=(0, 1)) + 1) * [padded(degree + 1) for degree in in_use]
+    sizes = (counts.max(axis=(0, 1)) + 1) * [padded(row_length(degree)) for degree in in_use]
     *firsts, first_core = np.cumsum([num_homes, *sizes]).tolist()
     stride = padded(max(len(row) for graph in graphs for row in graph))
     core_rows = tuple(
@@ -85,19 +94,20 @@ def build_tables(graphs: tuple[Graph, ...], num_shared_cells: int) -> Tables:
         for graph in graphs
     )
 
-    entries = np.zeros((len(graphs), NUM_SHIFT_SETS, first_core + NUM_CORE_ROWS * stride), np.int32)
-    homes = np.stack(
-        [
-            NUM_LANES * _cells(np.pad(x, (0, num_homes - MAX_COLUMNS)), num_shared_cells)
-            for x in degrees
-        ]
-    )
-    entries[..., :num_homes] = homes[:, None]
+    homes = np.zeros((len(graphs), first_core + NUM_CORE_ROWS * stride), np.int32)
+    shifts = np.zeros((len(graphs), NUM_SHIFT_SETS, homes.shape[1]), np.int32)
+    for own, x in zip(homes, degrees, strict=True):
+        cells = _cells(np.pad(x, (0, num_homes - MAX_COLUMNS)), num_shared_cells)
+        own[:num_homes] = NUM_LANES * cells
 
-    def enter(index: int, start: int, row: int, *more: int) -> None:
-        edges = [np.left_shift(shifts, 16) | homes[index, c] for c, shifts in graphs[index][row]]
-        edges += [np.full(NUM_SHIFT_SETS, entry) for entry in more]
-        entries[index, :, start : start + len(edges)] = np.transpose(edges)
+    def enter(index: int, start: int, row: int) -> None:
+        edges = graphs[index][row]
+        for place in range(0, len(edges), 2):
+            first, second, at = edges[place], edges[min(place + 1, len(edges) - 1)], start + place
+            low, high = homes[index, [first.column, second.column]]
+            homes[index, at + 1] = low | (high - low) << 16
+            pair = first.shifts | np.left_shift(second.shifts, 16)
+            shifts[index, :, at : at + 2] = pair[:, None]
 
     for index, row in np.ndindex(len(graphs), NUM_CORE_ROWS):
         enter(index, core_rows[index][row][0], row)
@@ -108,8 +118,9 @@ def build_tables(graphs: tuple[Graph, ...], num_shared_cells: int) -> Tables:
             for place, (column, following) in enumerate(
                 zip(columns, np.roll(columns, -1), strict=True)
             ):
-                row = column - num_message_columns(index + 1)
-                enter(index, first + place * padded(degree + 1), row, homes[index, following])
+                start = first + place * padded(row_length(degree))
+                enter(index, start, column - num_message_columns(index + 1))
+                homes[index, start + row_length(degree) - 1] = homes[index, following]
         first_homes = tuple(
             int(x[columns[:1]].sum()) for x, columns in zip(homes, owners, strict=True)
         )
@@ -118,7 +129,8 @@ def build_tables(graphs: tuple[Graph, ...], num_shared_cells: int) -> Tables:
             Degree(degree, first, first_homes, last_home >= NUM_LANES * num_shared_cells)
         )
     packed_counts = counts.astype(np.uint8).view(np.int32)
-    return Tables(entries, packed_counts, tuple(extension), core_rows, homes.max() // NUM_LANES + 1)
+    num_cells = homes[:, :num_homes].max() // NUM_LANES + 1
+    return Tables(homes, shifts, packed_counts, tuple(extension), core_rows, num_cells)
 
 
 def _cells(degrees: np.ndarray, num_shared_cells: int) -> np.ndarray:
