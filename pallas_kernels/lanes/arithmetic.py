@@ -103,6 +103,7 @@ def _signed_min(x: Array, y: Array) -> Array:
 _ON_HALVES: dict[str, tuple[str, Callable[..., Array]]] = {
     "add": ("add.rn.f16x2", jnp.add),
     "subtract": ("sub.rn.f16x2", jnp.subtract),
+    "subtract_within_one": ("sub.rn.sat.f16x2", lambda x, y: jnp.clip(x - y, 0, 1)),
     "multiply_add": ("fma.rn.f16x2", lambda x, y, z: x * y + z),
     "signed_min": ("min.xorsign.abs.f16x2", _signed_min),
 }

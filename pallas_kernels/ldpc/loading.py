@@ -3,7 +3,6 @@
 The gain is known only once all are read, so they wait in their cells as bfloat16.
 """
 
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from pallas_kernels import lanes
-from pallas_kernels.ldpc import recovery
+from pallas_kernels.ldpc import gains, recovery
 from pallas_kernels.ldpc.checks import BIAS
 from pallas_kernels.ldpc.code import (
     NUM_CORE_ROWS,
@@ -21,7 +20,7 @@ from pallas_kernels.ldpc.code import (
     num_columns,
     num_message_columns,
 )
-from pallas_kernels.ldpc.levels import Tally, levels_per_unit, to_levels
+from pallas_kernels.ldpc.levels import to_levels
 from pallas_kernels.ldpc.team import Team
 from pallas_kernels.ldpc.tiles import COLUMNS_PER_STEP, NUM_LANES
 
@@ -41,20 +40,19 @@ def load(team: Team, remembers_passes: bool) -> Loaded:
     for half in range(2):
         _prefetch(team, team.word(zero + half))
 
-    def next_half(carry: tuple[Array, Loaded, list[Array]]) -> tuple[Array, Loaded, list[Array]]:
-        half, both, gains = carry
-        own, gain = _load_word(team, half, remembers_passes)
-        both = Loaded(
+    def next_half(carry: tuple[Array, Loaded]) -> tuple[Array, Loaded]:
+        half, both = carry
+        own = _load_word(team, half, remembers_passes)
+        return half + 1, Loaded(
             jnp.maximum(both.num_columns, own.num_columns),
             both.have_passed | own.have_passed << half,
             both.are_spoiled | own.are_spoiled << half,
         )
-        return half + 1, both, [jnp.where(half == 0, gain, gains[0]), gain]
 
     core = num_message_columns(team.base_graph) + NUM_CORE_ROWS
-    start = zero, Loaded(core, zero, zero), [zero.astype(jnp.float32)] * 2
-    _, loaded, gains = lanes.while_any(lambda carry: carry[0] < team.num_words, next_half, start)
-    _convert(team, loaded.num_columns, gains)
+    start = zero, Loaded(core, zero, zero)
+    _, loaded = lanes.while_any(lambda carry: carry[0] < team.num_words, next_half, start)
+    _convert(team, loaded.num_columns, gains.choose(team))
     return loaded
 
 
@@ -66,21 +64,20 @@ def _prefetch(team: Team, word: Word) -> None:
     lanes.while_any(lambda index: index < word.num_coded_bits, step, _LLRS_PER_LINE * team.z)
 
 
-def _load_word(team: Team, half: Array, remembers_passes: bool) -> tuple[Loaded, Array]:
+def _load_word(team: Team, half: Array, remembers_passes: bool) -> Loaded:
     word, exists = team.word(half), half < team.num_words
     combines, has_passed = exists & (word.combines != 0), half < 0
     if remembers_passes:
         has_passed = abs(lanes.gather_float(team.refs.soft, word.first_soft, combines)) == jnp.inf
-    tally, *flags = _recover(team, word, half, exists & ~has_passed & team.has_check)
+    flags = _recover(team, word, half, exists & ~has_passed & team.has_check)
     if remembers_passes:
         lanes.if_any(has_passed, lambda _: _recall(team, word, half, has_passed), None)
     num_in_use, spoiled = team.total("max", flags)
-    gain = levels_per_unit(tally, word.message_length, team.total)
-    return Loaded(num_in_use, has_passed.astype(jnp.int32), spoiled), gain
+    return Loaded(num_in_use, has_passed.astype(jnp.int32), spoiled)
 
 
-def _recover(team: Team, word: Word, half: Array, is_fresh: Array) -> tuple[Tally, Array, Array]:
-    """Stage a word and update its soft buffer. Return a lane's tally, columns in use and NaN."""
+def _recover(team: Team, word: Word, half: Array, is_fresh: Array) -> tuple[Array, Array]:
+    """Stage a word and update its soft buffer. Return a lane's columns in use and NaN."""
     soft, size, end = team.refs.soft, team.lifting_size, num_columns(team.base_graph)
     first_parity, keeps = num_message_columns(team.base_graph), is_fresh & (word.first_soft >= 0)
     combines, reach = keeps & (word.combines != 0), recovery.reach(word)
@@ -103,8 +100,8 @@ def _recover(team: Team, word: Word, half: Array, is_fresh: Array) -> tuple[Tall
         first_filler = jnp.where(first < first_parity, word.message_length, 2**30)
         _stage(team, first, half, jnp.where(position < first_filler, llr, jnp.inf))
 
-    def step(state: tuple[Array, _Copies, Tally, Array, Array]) -> Any:
-        first, copies, tally, num_in_use, spoiled = state
+    def step(state: tuple[Array, _Copies, Array, Array]) -> Any:
+        first, copies, num_in_use, spoiled = state
         columns, position = locate(first)
 
         def add_earlier(sums: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -117,22 +114,20 @@ def _recover(team: Team, word: Word, half: Array, is_fresh: Array) -> tuple[Tall
         following = fetch_first(first + COLUMNS_PER_STEP)
         llr, spoiled = lanes.if_any(combines, add_earlier, sums)
         write(first, llr)
-        terms = zip(tally, Tally.of(llr), strict=True)
-        tally = Tally(*(functools.reduce(operator.add, lanes.unstack(x), old) for old, x in terms))
         reached = lanes.fold(jnp.maximum, jnp.where(llr != 0, columns + 1, 0))
-        return first + COLUMNS_PER_STEP, following, tally, jnp.maximum(num_in_use, reached), spoiled
+        return first + COLUMNS_PER_STEP, following, jnp.maximum(num_in_use, reached), spoiled
 
     zero = lanes.spread(jnp.int32(0))
     nothing, first = zero.astype(jnp.float32), zero + NUM_PUNCTURED_COLUMNS
     _stage(team, zero, half, lanes.stack([nothing] * NUM_PUNCTURED_COLUMNS))
-    start = first, fetch_first(first), Tally(zero, nothing, nothing, nothing), zero, zero
-    first, _, tally, num_in_use, spoiled = lanes.while_any(
+    start = first, fetch_first(first), zero, zero
+    first, _, num_in_use, spoiled = lanes.while_any(
         lambda state: state[0] * size < reach, step, start
     )
     _in_steps(
         first, end, lambda first, _: write(first, lanes.stack([nothing] * COLUMNS_PER_STEP)), None
     )
-    return tally, num_in_use, spoiled
+    return num_in_use, spoiled
 
 
 class _Copies(NamedTuple):
@@ -197,7 +192,7 @@ def _recall(team: Team, word: Word, half: Array, has_passed: Array) -> None:
     _in_steps(0 * half, num_message_columns(team.base_graph), step, None)
 
 
-def _convert(team: Team, count: Array, gains: list[Array]) -> None:
+def _convert(team: Team, count: Array, per_unit: list[Array]) -> None:
     """No column's home comes before its own number, so they move there from the last one down."""
     memory, lane = team.refs.memory, lanes.lane_index()
     core = num_message_columns(team.base_graph) + NUM_CORE_ROWS
@@ -207,7 +202,7 @@ def _convert(team: Team, count: Array, gains: list[Array]) -> None:
         pairs = memory.gather_run(NUM_LANES * first + lane, NUM_LANES, size)
         low, high = (
             to_levels(lax.bitcast_convert_type(bits, jnp.float32), gain, first < core)
-            for bits, gain in zip((pairs << 16, pairs & second_half), gains, strict=True)
+            for bits, gain in zip((pairs << 16, pairs & second_half), per_unit, strict=True)
         )
         homes = lanes.gather(team.refs.entries, first + lanes.iota((size,))) + lane
         levels = low + (high << 16) + BIAS * 0x10001

@@ -1,7 +1,6 @@
 """What the decoder's kernel does as it loads, in XLA: from scrambled LLRs to levels."""
 
-import functools
-import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +18,7 @@ from pallas_kernels.ldpc.code import (
     num_columns,
     num_message_columns,
 )
-from pallas_kernels.ldpc.levels import Tally, in_levels, levels_per_unit
+from pallas_kernels.ldpc.levels import FULL_WORTH, grade, in_levels, levels_per_unit
 from pallas_kernels.sizes import ceil_div
 
 _COLUMNS_PER_STEP = 6
@@ -27,7 +26,6 @@ _COLUMNS_PER_STEP = 6
 
 class Recovered(NamedTuple):
     sums: Float32[Array, "column lane"]
-    tally: Tally
     num_columns: Int32[Array, ""]  # Later ones are all zero, so their rows would tell nothing.
     spoiled: Bool[Array, " lane"]  # by NaN
 
@@ -68,17 +66,15 @@ def recover(
         )
         if soft is not None:
             total, spoiled = lax.cond(combines.any(), add_earlier, lambda *x: x, total, spoiled)
-        terms = zip(old.tally, Tally.of(total), strict=True)
         return Recovered(
             lax.dynamic_update_slice_in_dim(old.sums, total, first, 0),
-            Tally(*(functools.reduce(operator.add, jnp.unstack(x), before) for before, x in terms)),
             jnp.maximum(old.num_columns, jnp.where(total != 0, column + 1, 0).max()),
             spoiled,
         )
 
     length = NUM_PUNCTURED_COLUMNS + _COLUMNS_PER_STEP * _num_steps(len(lanes.columns))
     zeros = jnp.zeros((length, len(lanes.z)), jnp.float32)
-    start = Recovered(zeros, Tally.of(zeros[0]), jnp.int32(0), lanes.z < 0)
+    start = Recovered(zeros, jnp.int32(0), lanes.z < 0)
     num_steps = _num_steps(ceil_div(recovery.reach(word), word.lifting_size).max())
     found = lax.fori_loop(
         jnp.int32(0), num_steps, step, launch.varying_like(start, (word, llr, flips, soft))
@@ -112,11 +108,21 @@ def _add(total: Array, spoiled: Array, more: Array) -> tuple[Array, Array]:
 @jax.numpy_rank_promotion("allow")
 def quantize(lanes: SideBySide, recovered: Recovered) -> Int16[Array, "column lane"]:
     word, column = lanes.word, lanes.columns
-    per_unit = lax.optimization_barrier(
-        levels_per_unit(recovered.tally, word.message_length, lanes.total)
-    )
     first_parity = num_message_columns(word.base_graph)
     is_filler = (lanes.positions(column) >= word.message_length) & (column < first_parity)
     known = jnp.where(is_filler, jnp.inf, recovery.narrowed(recovered.sums))
-    levels = in_levels(known, per_unit, column < first_parity + NUM_CORE_ROWS)
+    grades = lax.optimization_barrier(grade(known).astype(jnp.int16))
+
+    def worth(start: Array) -> Array:
+        each = jnp.clip(grades - start.astype(jnp.int16), 0, FULL_WORTH)
+        (total,) = lanes.total("add", [each.sum(axis=0, dtype=jnp.int16).astype(jnp.int32)])
+        return jnp.where(lanes.exist, total, 0)
+
+    def while_any(active: Callable[[Any], Array], step: Callable[[Any], Any], state: Any) -> Any:
+        return lax.while_loop(lambda state: active(state).any(), step, state)
+
+    num_known = first_parity * word.lifting_size
+    per_unit = levels_per_unit(worth, num_known, word.message_length, while_any)
+    is_core = column < first_parity + NUM_CORE_ROWS
+    levels = in_levels(known, lax.optimization_barrier(per_unit), is_core)
     return jnp.rint(levels).astype(jnp.int16)

@@ -84,10 +84,26 @@ def recover(llr, block, rnti=1, n_id=1, rv=0):
     )
 
 
-def min_sum(llr, block, num_iterations, early_stop):
-    """A word's decisions, whether it passed, and its iterations, for LLRs that need no gain."""
+def gain(llr, block):
+    fraction, exponent = np.frexp(abs(llr[llr != 0]))
+    grades = 4 * exponent + np.floor(8 * fraction - 4)  # 0 for 0.5
+    worths = {start: np.clip(grades - start, 0, 16).sum() for start in range(-500, 500)}
+    length = message_length(block)
+    surplus = 16 * (len(grades) - length)
+    aim = 16 * length + surplus // 8 + min(length // 4, surplus // 4)
+    least, most = 16 * length - min(surplus, 16 * length) / 8, aim + surplus / 4
+    if surplus <= 0 or least <= worths[0] <= most:
+        return 1
+    octaves, quarters = divmod(-max(start for start in worths if worths[start] >= aim), 4)
+    return 2.0**octaves * (1 + quarters / 4)
+
+
+def min_sum(llr, block, num_iterations, early_stop, scale=None):
+    """A word's decisions, whether it passed, and its iterations. `scale` replaces the gain."""
     checks, length = rows(block.base_graph, block.lifting_size), message_length(block)
-    beliefs = np.clip(np.round(8 * llr), -127, 127).astype(int)
+    llr = (np.float32(llr).view(np.int32) & -0x10000).view(np.float32).astype(float)
+    levels = np.clip(np.round(8 * (scale or gain(llr, block)) * abs(llr)), 1, 127)
+    beliefs = (np.sign(llr) * levels).astype(int)
     beliefs[length : length + block.num_filler_bits] = 127
     extension = slice(checks[4].max() + 1 - block.lifting_size, None)
     beliefs[extension] = np.clip(beliefs[extension], -58, 58)

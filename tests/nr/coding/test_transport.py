@@ -255,7 +255,7 @@ def test_true_llrs_of_a_high_rate_in_fading_decode_as_they_are():
     coded = nr.encode(rng.integers(0, 2, (8, block.size)), block)
     llr = noisy_llr(coded, 10**-1.63 / rng.exponential(size=(8, 2160)).repeat(2, axis=1))
     words = np.array([plain.recover(own, block)[0] for own in llr])
-    assert all(plain.min_sum(word, block, 20, True)[1] for word in words)
+    assert all(plain.min_sum(word, block, 20, True, scale=1)[1] for word in words)
     assert nr.decode(llr, block).crc_ok.all()
 
 

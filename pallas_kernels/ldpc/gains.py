@@ -1,0 +1,63 @@
+"""The gains of a team's two words, from their LLRs as `loading` has staged them.
+
+A grade is the fraction of a float16 from 64 up, which counts in sixteenths. So one instruction
+gives an LLR's worth in both words, and another adds it up exactly.
+"""
+
+import functools
+import operator
+
+import jax.numpy as jnp
+from jax import Array
+
+from pallas_kernels import lanes
+from pallas_kernels.lanes import on_halves
+from pallas_kernels.ldpc.code import (
+    MAX_COLUMNS,
+    NUM_PUNCTURED_COLUMNS,
+    num_columns,
+    num_message_columns,
+)
+from pallas_kernels.ldpc.levels import BITS_BELOW_GRADE, NUM_GRADES, levels_per_unit
+from pallas_kernels.ldpc.team import Team
+from pallas_kernels.ldpc.tiles import NUM_LANES
+
+_SIXTY_FOURS = 0x5400_5400
+_NUM_SUMS = 6  # Each stays below 128, and they need not wait for each other.
+
+
+def choose(team: Team) -> list[Array]:
+    """Each word's levels per unit."""
+    grades, half = _read_grades(team), lanes.iota((2,))
+    empty = lanes.spread(jnp.uint32(_SIXTY_FOURS))
+
+    def worth(starts: Array) -> Array:
+        low, high = lanes.unstack(starts)
+        start = (low + (high << 16) + _SIXTY_FOURS).astype(jnp.uint32)
+        each = lanes.unstack(on_halves("subtract_within_one", grades, start))
+        sums = functools.reduce(functools.partial(on_halves, "add"), each, empty)
+        both = lanes.fold(operator.add, sums.astype(jnp.int32) - _SIXTY_FOURS)
+        both = jnp.where(team.has_check, both, 0)
+        totals = lanes.stack(team.total("add", [both & 0xFFFF, both >> 16]))
+        return jnp.where(half < team.num_words, totals, 0)
+
+    lengths = lanes.stack([team.word(own).message_length for own in lanes.unstack(half)])
+    num_known = lanes.stack([num_message_columns(team.base_graph) * team.lifting_size] * 2)
+    return lanes.unstack(levels_per_unit(worth, num_known, lengths, lanes.while_any))
+
+
+def _read_grades(team: Team) -> Array:
+    """`[step, sum]`, with zeros for the columns that the base graph lacks."""
+    first, memory = NUM_PUNCTURED_COLUMNS, team.refs.memory
+    split = min(memory.shared.shape[0] // NUM_LANES, MAX_COLUMNS)
+    runs = [
+        memory.gather_run(NUM_LANES * start + lanes.lane_index(), NUM_LANES, stop - start)
+        for start, stop in [(first, split), (split, MAX_COLUMNS)]
+        if start < stop
+    ]
+    pairs = lanes.rearrange(lambda xp, *runs: xp.concatenate(runs), *runs)
+    columns = first + lanes.iota((MAX_COLUMNS - first,))
+    grades = pairs >> BITS_BELOW_GRADE - 16 & (NUM_GRADES - 1) * 0x10001
+    exist = (columns < num_columns(2)) | (team.base_graph == 1)
+    grades = jnp.where(exist, grades, 0) | _SIXTY_FOURS
+    return lanes.rearrange(lambda _, x: x.reshape(-1, _NUM_SUMS), grades)
