@@ -1,6 +1,5 @@
 """Arithmetic that Pallas lacks."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -62,16 +61,6 @@ def pick_half(first: Array, second: Array, which: Array) -> Array:
     # Each digit names a byte of the result; adding 8 takes that byte's sign.
     digits = 0x9910 + 0x2222 * which
     return ptx.run("prmt.b32 $0, $1, $2, $3;", [first, second, digits], [jnp.int32])[0]
-
-
-def pick_bytes(digits: Any, first: Array, second: Any) -> Array:
-    """Four of the bytes of two uint32s. Each hex digit, 0 to 7, names one of the result."""
-    digits, second = (jnp.asarray(x, jnp.uint32) for x in (digits, second))
-    if interpreted.value:
-        picked = (digits >> 4 * place & 7 for place in range(4))
-        parts = (jnp.where(byte < 4, first, second) >> 8 * (byte & 3) & 0xFF for byte in picked)
-        return functools.reduce(jnp.bitwise_or, (x << 8 * place for place, x in enumerate(parts)))
-    return ptx.run("prmt.b32 $0, $1, $2, $3;", [first, second, digits], [jnp.uint32])[0]
 
 
 def weigh_halves(value: Array, weights: Array, addend: Array) -> list[Array]:

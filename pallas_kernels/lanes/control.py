@@ -43,9 +43,16 @@ def warp_loop(count: int | Array, step: Callable[[Array], None]) -> None:
     while_any(lambda index: index < count, advance, spread(jnp.int32(0)))
 
 
+def pinned(value: Array) -> Array:
+    """The same int32. What follows from it is not computed before a loop, to wait in registers."""
+    if interpreted.value:
+        return value
+    return ptx.run("mov.b32 $0, $1;", [value], [jnp.int32], pure=False)[0]
+
+
 @contextlib.contextmanager
 def lane_read_anew() -> Iterator[None]:
-    """For a loop's body: within this, the lane's number is read again in every step.
+    """For a loop's body in a block of 128 lanes: the lane's number is read again in every step.
 
     Otherwise the compiler computes all that follows from it before the loop, which for a long body
     takes dozens of registers.

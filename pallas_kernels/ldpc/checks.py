@@ -1,8 +1,7 @@
 """The min-sum rule for a check of two code words at once, one in each half of a register.
 
 A level is a multiple of float16's least step. Up to 2,047 of them, all that happens here is exact,
-and a positive value's bits are its count. Messages and beliefs are kept `BIAS` higher, so that a
-message is a byte.
+and a value's bits are its sign and its count.
 """
 
 import functools
@@ -15,16 +14,11 @@ from pallas_kernels import lanes
 from pallas_kernels.lanes import on_halves
 from pallas_kernels.ldpc.levels import OFFSET
 
-BIAS = 128
 STEP = 2.0**-24
-SILENCE = BIAS * 0x10001
+SIGNS = 0x8000_8000
 _UNDER_A_HALF = 0.49  # Up to twice the offset, a product with this rounds to half, rounded down.
-# For `pick_bytes` from a cell and the bias.
-_EVEN_BYTES, _ODD_BYTES, _BIAS_BYTES = 0x5250, 0x5351, 0x5454
-
-
-def unbiased(value: Array) -> Array:
-    return on_halves("subtract", value, BIAS * STEP)
+# All in a record is below 64 levels. So a second value, rotated, fits between a first one's bits.
+_RECORDED_BITS, _ROTATION = SIGNS | 0x003F_003F, 7
 
 
 def update(beliefs: Array, messages: Array, limit: Array) -> tuple[Array, Array]:
@@ -32,8 +26,7 @@ def update(beliefs: Array, messages: Array, limit: Array) -> tuple[Array, Array]
     inputs = on_halves("subtract", beliefs, messages)
     others = _least_of_others(inputs, limit)
     near_zero = on_halves("signed_min", others, 2 * OFFSET * STEP)
-    biased = on_halves("add", others, BIAS * STEP)
-    messages = on_halves("multiply_add", near_zero, -_UNDER_A_HALF, biased)
+    messages = on_halves("multiply_add", near_zero, -_UNDER_A_HALF, others)
     return on_halves("add", inputs, messages), messages
 
 
@@ -49,25 +42,23 @@ def _least_of_others(inputs: Array, limit: Array) -> Array:
     return lanes.stack([*map(least, before, after), before[-1]])
 
 
-def byte_picks(is_first: Array, noise: Array) -> list[Array]:
-    """For `unpack`, to which messages are silent in the first iteration.
-
-    `noise` fills the upper half, which is ignored. If it differs between lanes, these stay in
-    registers, and else they are copied there for each use.
-    """
-    even, odd = (lanes.choose(is_first, _BIAS_BYTES, x) for x in (_EVEN_BYTES, _ODD_BYTES))
-    return [noise + _EVEN_BYTES, noise + even, noise + odd]
+def message_bits(is_first: Array) -> Array:
+    """For `unpack`, to which messages are silent in the first iteration."""
+    return (~is_first).astype(jnp.uint32) * jnp.uint32(_RECORDED_BITS)
 
 
-def unpack(record: Array, degree: int, picks: list[Array]) -> tuple[Array, Array]:
+def unpack(record: Array, degree: int, message_bits: Array) -> tuple[Array, Array]:
     """A row's own level and its messages."""
-    own = lanes.pick_bytes(picks[0], lanes.unstack(record)[0], BIAS)
-    even, odd = (lanes.pick_bytes(digits, record, BIAS) for digits in picks[1:])
     weave = lambda xp, *both: xp.ravel(xp.stack(both, axis=1))[1 : degree + 1]  # noqa: E731
-    return own, lanes.rearrange(weave, even, odd)
+    messages = lanes.rearrange(weave, record, _rotated(record, 32 - _ROTATION))
+    return lanes.unstack(record)[0] & jnp.uint32(_RECORDED_BITS), messages & message_bits
 
 
 def pack(own: Array, messages: Array) -> Array:
     values = [own, *lanes.unstack(messages), lanes.spread(jnp.uint32(0))]
     size = len(values) // 2
-    return lanes.stack(values[0::2][:size]) + 256 * lanes.stack(values[1::2])
+    return lanes.stack(values[0::2][:size]) + _rotated(lanes.stack(values[1::2]), _ROTATION)
+
+
+def _rotated(value: Array, places: int) -> Array:
+    return value << places | value >> 32 - places

@@ -23,7 +23,6 @@ FULL_WORTH = 16
 NUM_GRADES = 1024
 BITS_BELOW_GRADE = 21  # in float32
 _GRADE_OF_A_HALF, _GRADE_OF_EIGHT, _LAST_FINITE_GRADE = 504, 520, 1019
-_ROUNDER = 1.5 * 2**23  # From here float32 counts in ones.
 
 
 def grade(llr: Array) -> Array:
@@ -59,19 +58,10 @@ def levels_per_unit(
     return _as_float(mirrored << BITS_BELOW_GRADE)
 
 
-def in_levels(llr: Array, per_unit: Array, is_core: Array) -> Array:
+def magnitude_in_levels(llr: Array, per_unit: Array, is_core: Array) -> Array:
     """Not yet rounded. Only zero is less than a level, so a faint bit is no erasure."""
     limit = MAX_EXTENSION_LEVEL + (MAX_LEVEL - MAX_EXTENSION_LEVEL) * is_core.astype(jnp.float32)
-    magnitude = jnp.minimum(jnp.maximum(abs(llr) * per_unit, (llr != 0).astype(jnp.float32)), limit)
-    return jnp.where(llr < 0, -magnitude, magnitude)
-
-
-def to_levels(llr: Array, per_unit: Array, is_core: Array) -> Array:
-    """int32, with ties to even.
-
-    Do not store it in 16 bits: ptxas 13.0 then converts the float and does not cut its bits.
-    """
-    return _as_int(in_levels(llr, per_unit, is_core) + _ROUNDER) - 0x4B400000
+    return jnp.minimum(jnp.maximum(abs(llr) * per_unit, (llr != 0).astype(jnp.float32)), limit)
 
 
 def _as_int(value: Array) -> Array:

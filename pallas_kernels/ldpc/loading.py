@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from pallas_kernels import lanes
 from pallas_kernels.ldpc import gains, recovery
-from pallas_kernels.ldpc.checks import BIAS
+from pallas_kernels.ldpc.checks import SIGNS
 from pallas_kernels.ldpc.code import (
     NUM_CORE_ROWS,
     NUM_PUNCTURED_COLUMNS,
@@ -20,7 +20,7 @@ from pallas_kernels.ldpc.code import (
     num_columns,
     num_message_columns,
 )
-from pallas_kernels.ldpc.levels import to_levels
+from pallas_kernels.ldpc.levels import magnitude_in_levels
 from pallas_kernels.ldpc.team import Team
 from pallas_kernels.ldpc.tiles import COLUMNS_PER_STEP, NUM_LANES
 
@@ -196,17 +196,18 @@ def _convert(team: Team, count: Array, per_unit: list[Array]) -> None:
     """No column's home comes before its own number, so they move there from the last one down."""
     memory, lane = team.refs.memory, lanes.lane_index()
     core = num_message_columns(team.base_graph) + NUM_CORE_ROWS
-    second_half = lanes.choose(team.num_words > 1, -0x10000, 0).astype(jnp.uint32)
+    in_use = lanes.choose(team.num_words > 1, -1, 0xFFFF).astype(jnp.uint32)
 
     def convert(first: Array, size: int) -> None:
-        pairs = memory.gather_run(NUM_LANES * first + lane, NUM_LANES, size)
+        pairs = memory.gather_run(NUM_LANES * first + lane, NUM_LANES, size) & in_use
+        halves = (lax.bitcast_convert_type(x << 16, jnp.float32) for x in (pairs, pairs >> 16))
         low, high = (
-            to_levels(lax.bitcast_convert_type(bits, jnp.float32), gain, first < core)
-            for bits, gain in zip((pairs << 16, pairs & second_half), per_unit, strict=True)
+            _rounded(magnitude_in_levels(llr, gain, first < core))
+            for llr, gain in zip(halves, per_unit, strict=True)
         )
+        levels = low + (high << 16) | pairs & jnp.uint32(SIGNS)
         homes = lanes.gather(team.refs.entries, first + lanes.iota((size,))) + lane
-        levels = low + (high << 16) + BIAS * 0x10001
-        memory.scatter_run(homes, 0, lanes.stack([levels.astype(jnp.uint32)]))
+        memory.scatter_run(homes, 0, lanes.stack([levels]))
 
     def step(first: Array, _: None) -> None:
         last = num_columns(team.base_graph) - NUM_PUNCTURED_COLUMNS
@@ -214,6 +215,11 @@ def _convert(team: Team, count: Array, per_unit: list[Array]) -> None:
 
     _in_steps(0 * lane, num_columns(team.base_graph) - NUM_PUNCTURED_COLUMNS, step, None)
     convert(0 * lane, NUM_PUNCTURED_COLUMNS)
+
+
+def _rounded(magnitude: Array) -> Array:
+    """As uint32, with ties to even. From 2²³ on, float32 counts in ones."""
+    return lax.bitcast_convert_type(magnitude + 2.0**23, jnp.uint32) - 0x4B00_0000
 
 
 def _in_steps(start: Array, stop: Array, step: Callable[[Array, Any], Any], carry: Any) -> Any:

@@ -16,16 +16,16 @@ from pallas_kernels.ldpc.tiles import NUM_LANES, Degree, Tables, padded, record_
 
 def silent_core(tables: Tables) -> list[Array]:
     degrees = (max(degree for _, degree in rows) for rows in zip(*tables.core_rows, strict=True))
-    silence = lanes.spread(jnp.uint32(checks.SILENCE))
+    silence = lanes.spread(jnp.uint32(0))
     return [lanes.stack([silence] * degree) for degree in degrees]
 
 
 def update_extension(team: Team, tables: Tables, counts: list[Array], is_first: Array) -> None:
     """`counts` is an entry of `Tables.counts`, as scalars."""
-    picks = checks.byte_picks(is_first, team.z << 16)
+    bits = checks.message_bits(is_first)
     for index, rows in enumerate(tables.extension):
         count = counts[index // 4] >> 8 * (index % 4) & 0xFF
-        lax.cond(count > 0, functools.partial(_update_rows, team, rows, count, picks), lambda: None)
+        lax.cond(count > 0, functools.partial(_update_rows, team, rows, count, bits), lambda: None)
 
 
 class _Records(NamedTuple):
@@ -54,7 +54,7 @@ class _Records(NamedTuple):
         return place + BYTES_PER_CELL * NUM_LANES * lanes.iota((record_size(self.rows.degree),))
 
 
-def _update_rows(team: Team, rows: Degree, count: Array, picks: list[Array]) -> None:
+def _update_rows(team: Team, rows: Degree, count: Array, message_bits: Array) -> None:
     """Shared memory is busiest with beliefs just before and after a barrier. So between them, a row
     stores the last one's record, and reads the next one's record and entries.
     """
@@ -67,18 +67,20 @@ def _update_rows(team: Team, rows: Degree, count: Array, picks: list[Array]) -> 
         entries, (place, record), last = state
         places = team.addressing.places(entries, rows.degree)
         next_place = records.place(lanes.unstack(entries)[-1])
-        own, messages = checks.unpack(record, rows.degree, picks)
+        own, messages = checks.unpack(record, rows.degree, message_bits)
         team.barrier()
         beliefs = lanes.gather_at(team.refs.cells, places)
         records.write(*last)
         following = read_row(index + 1), (next_place, records.read(next_place))
-        beliefs, messages = checks.update(beliefs, messages, checks.unbiased(own))
+        beliefs, messages = checks.update(beliefs, messages, own)
         lanes.scatter_at(team.refs.cells, places, beliefs)
         return *following, (place, checks.pack(own, messages))
 
-    place = records.place(lanes.choose(team.base_graph == 1, *rows.first_homes))
-    first = place, records.read(place)
-    records.write(*lanes.loop(count, update, (read_row(0), first, first))[-1])
+    place = records.place(lanes.pinned(lanes.choose(team.base_graph == 1, *rows.first_homes)))
+    record = records.read(place)
+    # The first row has no last one. It clears its own record, which need not wait for the reading.
+    start = read_row(0), (place, record), (place, 0 * record)
+    records.write(*lanes.loop(count, update, start)[-1])
 
 
 def update_core(team: Team, tables: Tables, messages: list[Array]) -> tuple[list[Array], Array]:
@@ -99,7 +101,7 @@ def update_core(team: Team, tables: Tables, messages: list[Array]) -> tuple[list
             beliefs, new = checks.update(beliefs, lanes.stack(each[:degree]), limit)
             lanes.scatter_at(team.refs.cells, places, beliefs)
             updated.append(lanes.stack(lanes.unstack(new) + each[degree:]))
-            broken |= lanes.fold(operator.xor, checks.unbiased(beliefs))
+            broken |= lanes.fold(operator.xor, beliefs)
         return updated, broken
 
     first, second = (functools.partial(update, rows) for rows in tables.core_rows)

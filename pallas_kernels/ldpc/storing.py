@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from pallas_kernels import lanes
-from pallas_kernels.ldpc import checks
 from pallas_kernels.ldpc.code import (
     CODE_BLOCK_CRC,
     CODE_BLOCK_CRC_LENGTH,
@@ -124,7 +123,7 @@ def _over_message(team: Team, word: Word, half: Array, step: Callable[..., Any],
         first, carry = state
         columns = first + lanes.iota((_COLUMNS_PER_STEP,))
         pair = lanes.gather(team.refs.cells, NUM_LANES * columns + lanes.lane_index())
-        belief = checks.unbiased(pair).astype(jnp.int32) >> 16 * half & 0xFFFF
+        belief = pair.astype(jnp.int32) >> 16 * half & 0xFFFF
         position = columns * team.lifting_size + team.z
         return first + _COLUMNS_PER_STEP, step(columns, position, belief, carry)
 

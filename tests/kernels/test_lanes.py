@@ -388,3 +388,24 @@ def test_an_array_goes_on_from_shared_into_global_memory(run_kernel):
     expected = words & np.where(np.arange(256) & 2, 0xFFFF, 0xFFFF0000)
     np.testing.assert_array_equal(out, expected)
     np.testing.assert_array_equal(spilled[1::2], expected[1::2])
+
+
+def test_halves_are_compared_weighed_and_subtracted_within_one(run_kernel):
+    def body(_, words, out):
+        x, y, weights = lanes.unstack(lanes.gather(words, every(3)))
+        sums = lanes.weigh_halves(x.astype(jnp.uint32), weights.astype(jnp.uint32), lanes.pinned(y))
+        floats = ((v & 0x3F003F | 0x54005400).astype(jnp.uint32) for v in (x, y))
+        within = lanes.on_halves("subtract_within_one", *floats).astype(jnp.int32)
+        lanes.scatter(out, every(4), lanes.stack([lanes.halves_below(x, y), *sums, within]))
+
+    words = np.concatenate([WORDS[:256] & 0x03FF03FF, WORDS[256:384]])
+    words[128:136] = words[:8]
+    (out,) = run_kernel(kernel(body, ((4, 128), np.int32)), words)
+    x, y = words[:256].view(np.uint16).reshape(2, 128, 2).astype(int)
+    weights = words[256:].view(np.uint8).reshape(128, 2, 2)
+    below, *sums, within = np.array(out)
+    np.testing.assert_array_equal(below.view(np.int16), -1 * (x < y).ravel())
+    np.testing.assert_array_equal(sums, np.einsum("lh,lrh->rl", x, weights) + words[128:256])
+    np.testing.assert_array_equal(
+        within.view(np.float16), np.clip(x % 64 - y % 64, 0, 16).ravel() / 16
+    )

@@ -18,7 +18,7 @@ from pallas_kernels.ldpc.code import (
     num_columns,
     num_message_columns,
 )
-from pallas_kernels.ldpc.levels import FULL_WORTH, grade, in_levels, levels_per_unit
+from pallas_kernels.ldpc.levels import FULL_WORTH, grade, levels_per_unit, magnitude_in_levels
 from pallas_kernels.sizes import ceil_div
 
 _COLUMNS_PER_STEP = 6
@@ -124,5 +124,5 @@ def quantize(lanes: SideBySide, recovered: Recovered) -> Int16[Array, "column la
     num_known = first_parity * word.lifting_size
     per_unit = levels_per_unit(worth, num_known, word.message_length, while_any)
     is_core = column < first_parity + NUM_CORE_ROWS
-    levels = in_levels(known, lax.optimization_barrier(per_unit), is_core)
-    return jnp.rint(levels).astype(jnp.int16)
+    magnitudes = magnitude_in_levels(known, lax.optimization_barrier(per_unit), is_core)
+    return jnp.rint(jnp.where(known < 0, -magnitudes, magnitudes)).astype(jnp.int16)

@@ -58,6 +58,9 @@ def test_the_decoder_follows_the_plain_one_bit_for_bit(run, num_iterations, earl
     blocks, versions, variances = zip(*MIX, strict=True)
     table = table_of(blocks, rv=versions, process=range(len(blocks)))
     llr = np.round(8 * noisy_rows(random_bits(blocks), table, variances)) / 8
+    # Of two words that share a team, neither, one or both need a gain.
+    scales, lengths = [1, 2**-60, 1, 96, 2**70, 1 / 8, 1, 5, 1], table.num_coded_bits[: len(blocks)]
+    llr[: sum(lengths)] *= np.repeat(np.float32(scales), lengths)
     effort = {"num_iterations": num_iterations, "early_stop": early_stop}
     arguments = llr, table, nr.SoftPool.create(len(blocks), 9224)
     decode = run.compile(nr.decode_table, *arguments, **effort, implementation=run.implementation)
@@ -115,7 +118,7 @@ def test_beliefs_stay_where_half_precision_is_exact():
         most = np.where(np.arange(136) < 4, 0, 127)
         for index, places in enumerate(rows):
             most[places] += (127 if index < 4 else 58) - 5
-        assert most.max() + 128 <= 2048
+        assert most.max() <= 2048
 
 
 def test_two_transmissions_that_barely_suffice_decode_at_any_confidence_in_either():

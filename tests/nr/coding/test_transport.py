@@ -259,6 +259,36 @@ def test_true_llrs_of_a_high_rate_in_fading_decode_as_they_are():
     assert nr.decode(llr, block).crc_ok.all()
 
 
+@pytest.mark.optimized
+def test_a_weak_part_decodes_however_strong_the_rest_is():
+    block, rng = nr.TransportBlock(4000, 4320, 2, 0.93), np.random.default_rng(1)
+    coded = nr.encode(rng.integers(0, 2, (8, block.size)), block)
+    is_weak = np.arange(4320) % 96 < 12
+    for variance in (0.1, 1e-2, 1e-4, 1e-8):
+        llr = noisy_llr(coded, np.where(is_weak, 0.5, variance))
+        words = np.array([plain.recover(own, block)[0] for own in llr])
+        assert plain.belief_propagation(words, block, 20).all()
+        assert nr.decode(llr, block).crc_ok.all()
+
+
+@pytest.mark.optimized
+@pytest.mark.parametrize(
+    ("block", "variance"),
+    [
+        (nr.TransportBlock(1000, 2000, 2, 0.5), 0.72),
+        (nr.TransportBlock(4000, 4500, 2, 0.89), 0.228),
+    ],
+)
+def test_llrs_in_other_units_lose_hardly_more_blocks_near_the_limit(block, variance):
+    coded = nr.encode(np.random.default_rng(2).integers(0, 2, (64, block.size)), block)
+    llr = noisy_llr(coded, variance, seed=2)
+    num_lost = (~nr.decode(llr, block).crc_ok).sum()
+    assert 2 <= num_lost <= 16
+    integers = np.clip(np.round(4 * llr), -127, 127).astype(np.int8), (256 * llr).astype(np.int16)
+    for other in (*integers, 0.01 * llr, 0.3 * llr, 1e9 * llr):
+        assert (~nr.decode(other, block).crc_ok).sum() <= num_lost + 5
+
+
 def test_an_infinite_llr_does_not_keep_small_ones_from_being_scaled():
     coded = nr.encode(BITS, SMALL)
     llr = 1e-3 * noisy_llr(coded, 0.2)
