@@ -37,9 +37,9 @@ def _least_of_others(inputs: Array, limit: Array) -> Array:
     """
     least = functools.partial(on_halves, "signed_min")
     each = lanes.unstack(inputs)
-    before = list(itertools.accumulate(each[:-1], least, initial=limit))
-    after = list(itertools.accumulate(each[:0:-1], least))[::-1]
-    return lanes.stack([*map(least, before, after), before[-1]])
+    after = list(itertools.accumulate(each[:0:-1], least, initial=limit))[::-1]
+    before = itertools.accumulate(each[:-1], least)
+    return lanes.stack([after[0], *map(least, after[1:], before)])
 
 
 def message_bits(is_first: Array) -> Array:
