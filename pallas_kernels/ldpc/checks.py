@@ -17,7 +17,8 @@ from pallas_kernels.ldpc.levels import OFFSET
 STEP = 2.0**-24
 SIGNS = 0x8000_8000
 _UNDER_A_HALF = 0.49  # Up to twice the offset, a product with this rounds to half, rounded down.
-# All in a record is below 64 levels. So a second value, rotated, fits between a first one's bits.
+# A recorded value is below 64 levels, so it needs bits 0 to 5 and 15 of each half. Rotated by 7, a
+# second one fits in bits 6 to 12.
 _RECORDED_BITS, _ROTATION = SIGNS | 0x003F_003F, 7
 
 
@@ -42,16 +43,16 @@ def _least_of_others(inputs: Array, limit: Array) -> Array:
     return lanes.stack([after[0], *map(least, after[1:], before)])
 
 
-def message_bits(is_first: Array) -> Array:
+def message_mask(is_first: Array) -> Array:
     """For `unpack`, to which messages are silent in the first iteration."""
     return (~is_first).astype(jnp.uint32) * jnp.uint32(_RECORDED_BITS)
 
 
-def unpack(record: Array, degree: int, message_bits: Array) -> tuple[Array, Array]:
+def unpack(record: Array, degree: int, mask: Array) -> tuple[Array, Array]:
     """A row's own level and its messages."""
     weave = lambda xp, *both: xp.ravel(xp.stack(both, axis=1))[1 : degree + 1]  # noqa: E731
     messages = lanes.rearrange(weave, record, _rotated(record, 32 - _ROTATION))
-    return lanes.unstack(record)[0] & jnp.uint32(_RECORDED_BITS), messages & message_bits
+    return lanes.unstack(record)[0] & jnp.uint32(_RECORDED_BITS), messages & mask
 
 
 def pack(own: Array, messages: Array) -> Array:

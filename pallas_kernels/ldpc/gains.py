@@ -1,7 +1,7 @@
 """The gains of a team's two words, from their LLRs as `loading` has staged them.
 
-A grade is the fraction of a float16 from 64 up, which counts in sixteenths. So one instruction
-gives an LLR's worth in both words, and another adds it up exactly.
+Each grade (see `levels`) is put in the fraction of a float16 from 64 up, which counts in
+sixteenths. So one instruction gives an LLR's worth in both words, and another adds it up exactly.
 """
 
 import functools

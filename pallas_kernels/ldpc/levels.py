@@ -2,7 +2,8 @@
 
 An LLR's grade is its exponent and the next two bits, so four grades are a factor of two. Its worth
 is roughly its information: 0 to `FULL_WORTH`, one for each grade from 0.5 to 8. True LLRs that can
-just be decoded are worth a little more than their message. A gain makes all others look like those.
+just be decoded are worth a little more than their message. A gain makes all others look like those,
+unless that would squash weak bits that the word may need.
 """
 
 from collections.abc import Callable
@@ -23,6 +24,7 @@ FULL_WORTH = 16
 NUM_GRADES = 1024
 BITS_BELOW_GRADE = 21  # in float32
 _GRADE_OF_A_HALF, _GRADE_OF_EIGHT, _LAST_FINITE_GRADE = 504, 520, 1019
+_FAINT_GRADES = 14  # Worth that starts so much lower is full for all but faint LLRs, below 0.75.
 
 
 def grade(llr: Array) -> Array:
@@ -34,28 +36,37 @@ def levels_per_unit(
 ) -> Array:
     """8 for LLRs that pass for true ones near the code's limit.
 
-    `worth(start)` is that of a word's LLRs if it rose from that grade. It counts the fillers, and
-    so does `num_known`, the bits that would suffice for an ideal code. `while_any` is a loop that
-    goes on while any word wants to.
+    `worth(start)` is that of a word's LLRs if an LLR of grade `start` counted as 0.5. It includes
+    the fillers, and so does `num_known`, the bits that would suffice for an ideal code. `while_any`
+    is a loop that goes on while any word wants to. The fractions below come from simulated links.
     """
+
+    def last_start(least_worth: Array, low: Array, high: Array) -> Array:
+        def halve(ends: tuple[Array, Array]) -> tuple[Array, Array]:
+            middle = (ends[0] + ends[1] + 1) >> 1
+            suffices = worth(middle) >= least_worth
+            return jnp.where(suffices, middle, ends[0]), jnp.where(suffices, ends[1], middle - 1)
+
+        return while_any(lambda ends: ends[0] < ends[1], halve, (low, high))[0]
+
     zero, message, known = 0 * num_known, FULL_WORTH * message_length, FULL_WORTH * num_known
     usual = zero + _GRADE_OF_A_HALF
-    # Beyond what an ideal code needs: the most that the LLRs can be worth, and what they are now.
+    # All three count from `known`: the worth if every bit were certain, as it is, and as it should
+    # be. Codes of a high rate need more of the few bits that they have to spare.
     surplus, excess = worth(zero) - known, worth(usual) - known
-    # Codes of a high rate need more of the few bits that they have to spare.
     aim = (surplus >> 3) + jnp.minimum(message >> 6, surplus >> 2)
-    is_small, is_large = 8 * excess < -jnp.minimum(surplus, message), 4 * (excess - aim) > surplus
-    is_off = (surplus > 0) & (is_small | is_large)
-
-    def bisect(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        start, step = state
-        return jnp.where(worth(start + step) >= known + aim, start + step, start), step >> 1
-
-    first = jnp.where(is_off, zero, usual), jnp.where(is_off, zero + NUM_GRADES // 2, zero)
-    start, _ = while_any(lambda state: state[1] > 0, bisect, first)
-    # Mirroring a grade divides, to within an eighth.
-    mirrored = jnp.minimum(_GRADE_OF_EIGHT + _GRADE_OF_A_HALF - start, _LAST_FINITE_GRADE)
-    return _as_float(mirrored << BITS_BELOW_GRADE)
+    # Without a surplus, no gain reaches the aim.
+    is_small = (surplus > 0) & (8 * excess < -jnp.minimum(surplus, message))
+    is_large = (surplus > 0) & (4 * (excess - aim) > surplus)
+    low, high = jnp.where(is_small, 0, usual), jnp.where(is_large, NUM_GRADES - 1, usual)
+    start = last_start(known + aim, low, high)
+    # Strong bits can reach the aim and yet not decode alone, as the parity of a retransmission does
+    # not. So LLRs are turned down only until the faint ones cost an eighth of the surplus.
+    low, high = jnp.minimum(start, usual) - _FAINT_GRADES, start - _FAINT_GRADES
+    start = last_start(known + surplus - (surplus >> 3), low, high) + _FAINT_GRADES
+    # Grades are logarithms, so this is 8 × 0.5 over the LLR at `start`, to within an eighth.
+    quotient = jnp.minimum(_GRADE_OF_EIGHT + _GRADE_OF_A_HALF - start, _LAST_FINITE_GRADE)
+    return _as_float(quotient << BITS_BELOW_GRADE)
 
 
 def magnitude_in_levels(llr: Array, per_unit: Array, is_core: Array) -> Array:

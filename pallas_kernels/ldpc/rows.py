@@ -22,10 +22,10 @@ def silent_core(tables: Tables) -> list[Array]:
 
 def update_extension(team: Team, tables: Tables, counts: list[Array], is_first: Array) -> None:
     """`counts` is an entry of `Tables.counts`, as scalars."""
-    bits = checks.message_bits(is_first)
+    mask = checks.message_mask(is_first)
     for index, rows in enumerate(tables.extension):
         count = counts[index // 4] >> 8 * (index % 4) & 0xFF
-        lax.cond(count > 0, functools.partial(_update_rows, team, rows, count, bits), lambda: None)
+        lax.cond(count > 0, functools.partial(_update_rows, team, rows, count, mask), lambda: None)
 
 
 class _Records(NamedTuple):
@@ -54,9 +54,9 @@ class _Records(NamedTuple):
         return place + BYTES_PER_CELL * NUM_LANES * lanes.iota((record_size(self.rows.degree),))
 
 
-def _update_rows(team: Team, rows: Degree, count: Array, message_bits: Array) -> None:
+def _update_rows(team: Team, rows: Degree, count: Array, message_mask: Array) -> None:
     """Shared memory is busiest with beliefs just before and after a barrier. So between them, a row
-    stores the last one's record, and reads the next one's record and entries.
+    stores the previous one's record, and reads the next one's record and entries.
     """
     records, length = _Records(team, rows), row_length(rows.degree)
 
@@ -64,13 +64,13 @@ def _update_rows(team: Team, rows: Degree, count: Array, message_bits: Array) ->
         return read_entries(team.refs, rows.first_entry + padded(length) * index, length)
 
     def update(index: Array, state: Any) -> Any:
-        entries, (place, record), last = state
+        entries, (place, record), previous = state
         places = team.addressing.places(entries, rows.degree)
         next_place = records.place(lanes.unstack(entries)[-1])
-        own, messages = checks.unpack(record, rows.degree, message_bits)
+        own, messages = checks.unpack(record, rows.degree, message_mask)
         team.barrier()
         beliefs = lanes.gather_at(team.refs.cells, places)
-        records.write(*last)
+        records.write(*previous)
         following = read_row(index + 1), (next_place, records.read(next_place))
         beliefs, messages = checks.update(beliefs, messages, own)
         lanes.scatter_at(team.refs.cells, places, beliefs)
@@ -78,7 +78,7 @@ def _update_rows(team: Team, rows: Degree, count: Array, message_bits: Array) ->
 
     place = records.place(lanes.pinned(lanes.choose(team.base_graph == 1, *rows.first_homes)))
     record = records.read(place)
-    # The first row has no last one. It clears its own record, which need not wait for the reading.
+    # With no previous row, the first clears its own record, which need not wait for the reading.
     start = read_row(0), (place, record), (place, 0 * record)
     records.write(*lanes.loop(count, update, start)[-1])
 

@@ -12,7 +12,7 @@ from pallas_kernels.launch import LANES_PER_WARP
 from pallas_kernels.ldpc.code import CrcTables, Word
 from pallas_kernels.ldpc.tiles import ENTRIES_PER_LOAD, NUM_WARPS, padded
 
-MAX_TOTALS = 4
+MAX_TOTALS = 2
 BYTES_PER_CELL = 4
 _LOW_THEN_BOTH = 0x0101_0001  # for `weigh_halves`
 
@@ -66,7 +66,7 @@ class Addressing(NamedTuple):
     own_byte: Array  # the lane's within a cell
 
     def places(self, entries: Array, degree: int) -> Array:
-        """See `Tables`. Both edges take four instructions together."""
+        """The byte of each edge's belief, from a row of `Tables`. Two take four instructions."""
         shifts, starts = lanes.unstack(
             lanes.rearrange(lambda _, x: x[: padded(degree, 2)].reshape(-1, 2).T, entries)
         )

@@ -59,9 +59,9 @@ class Degree(NamedTuple):
 class Tables(NamedTuple):
     """A block's `entries` start with each column's home: its cell, times the number of lanes.
 
-    Rows follow, with two entries for each two edges. The first has their shifts as its halves. The
-    second has the first edge's home plus its shift, and above that how far on the other's are. An
-    extension row ends with the home of the next one's record.
+    Rows follow, with two entries for each two edges. The first has their shifts as its halves. An
+    edge starts at its home plus its shift: the second entry has the first edge's start, and in its
+    upper half the other's start less that. An extension row ends with the home of the next record.
 
     Shifts depend on the lifting size, so a block adds them to the `homes` itself.
     """

@@ -94,7 +94,10 @@ def gain(llr, block):
     least, most = 16 * length - min(surplus, 16 * length) / 8, aim + surplus / 4
     if surplus <= 0 or least <= worths[0] <= most:
         return 1
-    octaves, quarters = divmod(-max(start for start in worths if worths[start] >= aim), 4)
+    start = max(start for start in worths if worths[start] >= aim)
+    while start > 0 and 16 * len(grades) - worths[start - 14] > surplus // 8:
+        start -= 1
+    octaves, quarters = divmod(-start, 4)
     return 2.0**octaves * (1 + quarters / 4)
 
 

@@ -272,6 +272,32 @@ def test_a_weak_part_decodes_however_strong_the_rest_is():
 
 
 @pytest.mark.optimized
+@pytest.mark.parametrize(("rv", "variance"), [(1, 2.8), (2, 7.5)])
+def test_a_strong_retransmission_of_parity_does_not_drown_the_first_attempt(rv, variance):
+    block = nr.TransportBlock(1000, 2000, 2, 0.5)
+    bits = np.random.default_rng(3).integers(0, 2, (16, block.size))
+    first = noisy_llr(nr.encode(bits, block), variance)
+    for strong in (0.1, 1e-2, 1e-6):
+        second = noisy_llr(nr.encode(bits, block, rv=rv), strong, seed=1)
+        word = plain.recover(first[0], block) + plain.recover(second[0], block, rv=rv)
+        assert plain.belief_propagation(word, block, 20).all()
+        for unit in (1, 100):
+            earlier = nr.decode(unit * first, block).soft_buffer
+            result = nr.decode(unit * second, block, rv=rv, soft_buffer=earlier)
+            np.testing.assert_array_equal(result.bits, bits)
+
+
+@pytest.mark.optimized
+def test_a_weak_start_decodes_beside_a_strong_rest_that_is_longer_than_the_message():
+    block = nr.TransportBlock(4000, 6000, 2, 0.67)
+    coded = nr.encode(np.random.default_rng(4).integers(0, 2, (8, block.size)), block)
+    llr = noisy_llr(coded, np.where(np.arange(6000) < 1500, 2, 1e-4))
+    words = np.array([plain.recover(own, block)[0] for own in llr])
+    assert plain.belief_propagation(words, block, 20).all()
+    assert nr.decode(llr, block).crc_ok.all()
+
+
+@pytest.mark.optimized
 @pytest.mark.parametrize(
     ("block", "variance"),
     [
