@@ -14,6 +14,7 @@ from pallas_kernels import lanes
 from pallas_kernels.lanes import on_halves
 from pallas_kernels.ldpc.code import (
     MAX_COLUMNS,
+    NUM_CORE_ROWS,
     NUM_PUNCTURED_COLUMNS,
     num_columns,
     num_message_columns,
@@ -24,30 +25,35 @@ from pallas_kernels.ldpc.tiles import NUM_LANES
 
 _SIXTY_FOURS = 0x5400_5400
 _NUM_SUMS = 6  # Each stays below 128, and they need not wait for each other.
+_ENDS = num_columns(1), num_columns(2)
+_CORE_ENDS = num_message_columns(1) + NUM_CORE_ROWS, num_message_columns(2) + NUM_CORE_ROWS
 
 
 def choose(team: Team) -> list[Array]:
     """Each word's levels per unit."""
-    grades, half = _read_grades(team), lanes.iota((2,))
-    empty = lanes.spread(jnp.uint32(_SIXTY_FOURS))
-
-    def worth(starts: Array) -> Array:
-        low, high = lanes.unstack(starts)
-        start = (low + (high << 16) + _SIXTY_FOURS).astype(jnp.uint32)
-        each = lanes.unstack(on_halves("subtract_within_one", grades, start))
-        sums = functools.reduce(functools.partial(on_halves, "add"), each, empty)
-        both = lanes.fold(operator.add, sums.astype(jnp.int32) - _SIXTY_FOURS)
-        both = jnp.where(team.has_check, both, 0)
-        totals = lanes.stack(team.total("add", [both & 0xFFFF, both >> 16]))
-        return jnp.where(half < team.num_words, totals, 0)
-
+    half = lanes.iota((2,))
     lengths = lanes.stack([team.word(own).message_length for own in lanes.unstack(half)])
     num_known = lanes.stack([num_message_columns(team.base_graph) * team.lifting_size] * 2)
-    return lanes.unstack(levels_per_unit(worth, num_known, lengths, lanes.while_any))
+    grades = _read_grades(team)
+    worth = functools.partial(_worth, team, _up_to(team, grades, _ENDS))
+    core_worth = functools.partial(_worth, team, _up_to(team, grades, _CORE_ENDS))
+    return lanes.unstack(levels_per_unit(worth, core_worth, num_known, lengths, lanes.while_any))
+
+
+def _worth(team: Team, grades: Array, starts: Array) -> Array:
+    low, high = lanes.unstack(starts)
+    start = (low + (high << 16) + _SIXTY_FOURS).astype(jnp.uint32)
+    each = lanes.unstack(on_halves("subtract_within_one", grades, start))
+    empty = lanes.spread(jnp.uint32(_SIXTY_FOURS))
+    sums = functools.reduce(functools.partial(on_halves, "add"), each, empty)
+    both = lanes.fold(operator.add, sums.astype(jnp.int32) - _SIXTY_FOURS)
+    both = jnp.where(team.has_check, both, 0)
+    totals = lanes.stack(team.total("add", [both & 0xFFFF, both >> 16]))
+    return jnp.where(lanes.iota((2,)) < team.num_words, totals, 0)
 
 
 def _read_grades(team: Team) -> Array:
-    """`[step, sum]`, with zeros for the columns that the base graph lacks."""
+    """Of each column but the punctured ones."""
     first, memory = NUM_PUNCTURED_COLUMNS, team.refs.memory
     split = min(memory.shared.shape[0] // NUM_LANES, MAX_COLUMNS)
     runs = [
@@ -56,8 +62,13 @@ def _read_grades(team: Team) -> Array:
         if start < stop
     ]
     pairs = lanes.rearrange(lambda xp, *runs: xp.concatenate(runs), *runs)
-    columns = first + lanes.iota((MAX_COLUMNS - first,))
-    grades = pairs >> BITS_BELOW_GRADE - 16 & (NUM_GRADES - 1) * 0x10001
-    exist = (columns < num_columns(2)) | (team.base_graph == 1)
-    grades = jnp.where(exist, grades, 0) | _SIXTY_FOURS
+    return pairs >> BITS_BELOW_GRADE - 16 & (NUM_GRADES - 1) * 0x10001 | _SIXTY_FOURS
+
+
+def _up_to(team: Team, grades: Array, ends: tuple[int, int]) -> Array:
+    """`[step, sum]`, with grade zero from the column at which each base graph `ends`."""
+    larger, smaller = (end - NUM_PUNCTURED_COLUMNS for end in ends)
+    grades = lanes.rearrange(lambda _, x: x[:larger], grades)
+    counts = (lanes.iota((larger,)) < smaller) | (team.base_graph == 1)
+    grades = jnp.where(counts, grades, jnp.uint32(_SIXTY_FOURS))
     return lanes.rearrange(lambda _, x: x.reshape(-1, _NUM_SUMS), grades)

@@ -3,7 +3,7 @@
 An LLR's grade is its exponent and the next two bits, so four grades are a factor of two. Its worth
 is roughly its information: 0 to `FULL_WORTH`, one for each grade from 0.5 to 8. True LLRs that can
 just be decoded are worth a little more than their message. A gain makes all others look like those,
-unless that would squash weak bits that the word may need.
+but it turns LLRs down only while few in the code's core become faint.
 """
 
 from collections.abc import Callable
@@ -32,38 +32,51 @@ def grade(llr: Array) -> Array:
 
 
 def levels_per_unit(
-    worth: Callable[[Array], Array], num_known: Array, message_length: Array, while_any: Any
+    worth: Callable[[Array], Array],
+    core_worth: Callable[[Array], Array],
+    num_known: Array,
+    message_length: Array,
+    while_any: Any,
 ) -> Array:
     """8 for LLRs that pass for true ones near the code's limit.
 
-    `worth(start)` is that of a word's LLRs if an LLR of grade `start` counted as 0.5. It includes
-    the fillers, and so does `num_known`, the bits that would suffice for an ideal code. `while_any`
-    is a loop that goes on while any word wants to. The fractions below come from simulated links.
+    `worth(start)` is that of a word's LLRs if an LLR of grade `start` counted as 0.5, and
+    `core_worth` leaves out the extension rows' parity. They include the fillers, and so does
+    `num_known`, the bits that would suffice for an ideal code. `while_any` is a loop that goes on
+    while any word wants to. The fractions below come from simulated links.
     """
 
-    def last_start(least_worth: Array, low: Array, high: Array) -> Array:
+    def last_start(suffices: Callable[[Array], Array], low: Array, high: Array) -> Array:
         def halve(ends: tuple[Array, Array]) -> tuple[Array, Array]:
-            middle = (ends[0] + ends[1] + 1) >> 1
-            suffices = worth(middle) >= least_worth
-            return jnp.where(suffices, middle, ends[0]), jnp.where(suffices, ends[1], middle - 1)
+            low, high = ends
+            middle = (low + high + 1) >> 1
+            rises = suffices(middle) | (low == high)
+            return jnp.where(rises, middle, low), jnp.where(rises, high, middle - 1)
 
         return while_any(lambda ends: ends[0] < ends[1], halve, (low, high))[0]
 
     zero, message, known = 0 * num_known, FULL_WORTH * message_length, FULL_WORTH * num_known
     usual = zero + _GRADE_OF_A_HALF
-    # All three count from `known`: the worth if every bit were certain, as it is, and as it should
-    # be. Codes of a high rate need more of the few bits that they have to spare.
+    # Worth beyond `known`: `surplus` if every bit were certain, `excess` as it is, and `aim` as it
+    # should be. Codes of a high rate need more of the few bits that they have to spare.
     surplus, excess = worth(zero) - known, worth(usual) - known
     aim = (surplus >> 3) + jnp.minimum(message >> 6, surplus >> 2)
     # Without a surplus, no gain reaches the aim.
     is_small = (surplus > 0) & (8 * excess < -jnp.minimum(surplus, message))
     is_large = (surplus > 0) & (4 * (excess - aim) > surplus)
     low, high = jnp.where(is_small, 0, usual), jnp.where(is_large, NUM_GRADES - 1, usual)
-    start = last_start(known + aim, low, high)
-    # Strong bits can reach the aim and yet not decode alone, as the parity of a retransmission does
-    # not. So LLRs are turned down only until the faint ones cost an eighth of the surplus.
-    low, high = jnp.minimum(start, usual) - _FAINT_GRADES, start - _FAINT_GRADES
-    start = last_start(known + surplus - (surplus >> 3), low, high) + _FAINT_GRADES
+    start = last_start(lambda start: worth(start) >= known + aim, low, high)
+
+    # Strong parity can reach the aim and yet not decode without the weak bits in the core. So the
+    # share of the core that faint bits lose stays within an eighth of the share that is surplus.
+    full_core = core_worth(zero)
+    allowed = _product(full_core - (known - message), surplus)
+
+    def few_are_faint(start: Array) -> Array:
+        lost = full_core - core_worth(start - _FAINT_GRADES)
+        return _product(8 * lost, message + surplus) <= allowed
+
+    start = last_start(few_are_faint, jnp.minimum(start, usual), start)
     # Grades are logarithms, so this is 8 × 0.5 over the LLR at `start`, to within an eighth.
     quotient = jnp.minimum(_GRADE_OF_EIGHT + _GRADE_OF_A_HALF - start, _LAST_FINITE_GRADE)
     return _as_float(quotient << BITS_BELOW_GRADE)
@@ -73,6 +86,11 @@ def magnitude_in_levels(llr: Array, per_unit: Array, is_core: Array) -> Array:
     """Not yet rounded. Only zero is less than a level, so a faint bit is no erasure."""
     limit = MAX_EXTENSION_LEVEL + (MAX_LEVEL - MAX_EXTENSION_LEVEL) * is_core.astype(jnp.float32)
     return jnp.minimum(jnp.maximum(abs(llr) * per_unit, (llr != 0).astype(jnp.float32)), limit)
+
+
+def _product(first: Array, second: Array) -> Array:
+    """In float32, as it can be too large for int32."""
+    return first.astype(jnp.float32) * second.astype(jnp.float32)
 
 
 def _as_int(value: Array) -> Array:

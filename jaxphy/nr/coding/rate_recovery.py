@@ -1,5 +1,6 @@
 """What the decoder's kernel does as it loads, in XLA: from scrambled LLRs to levels."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -113,7 +114,7 @@ def quantize(lanes: SideBySide, recovered: Recovered) -> Int16[Array, "column la
     known = jnp.where(is_filler, jnp.inf, recovery.narrowed(recovered.sums))
     grades = lax.optimization_barrier(grade(known).astype(jnp.int16))
 
-    def worth(start: Array) -> Array:
+    def worth(grades: Array, start: Array) -> Array:
         each = jnp.clip(grades - start.astype(jnp.int16), 0, FULL_WORTH)
         (total,) = lanes.total("add", [each.sum(axis=0, dtype=jnp.int16).astype(jnp.int32)])
         return jnp.where(lanes.exist, total, 0)
@@ -121,8 +122,14 @@ def quantize(lanes: SideBySide, recovered: Recovered) -> Int16[Array, "column la
     def while_any(active: Callable[[Any], Array], step: Callable[[Any], Any], state: Any) -> Any:
         return lax.while_loop(lambda state: active(state).any(), step, state)
 
-    num_known = first_parity * word.lifting_size
-    per_unit = levels_per_unit(worth, num_known, word.message_length, while_any)
     is_core = column < first_parity + NUM_CORE_ROWS
+    core = jnp.where(is_core, grades, 0)[: num_message_columns(lanes.largest_graph) + NUM_CORE_ROWS]
+    per_unit = levels_per_unit(
+        functools.partial(worth, grades),
+        functools.partial(worth, core),
+        first_parity * word.lifting_size,
+        word.message_length,
+        while_any,
+    )
     magnitudes = magnitude_in_levels(known, lax.optimization_barrier(per_unit), is_core)
     return jnp.rint(jnp.where(known < 0, -magnitudes, magnitudes)).astype(jnp.int16)

@@ -84,18 +84,22 @@ def recover(llr, block, rnti=1, n_id=1, rv=0):
     )
 
 
-def gain(llr, block):
+def grades_of(llr):
     fraction, exponent = np.frexp(abs(llr[llr != 0]))
-    grades = 4 * exponent + np.floor(8 * fraction - 4)  # 0 for 0.5
+    return 4 * exponent + np.floor(8 * fraction - 4)  # 0 for 0.5
+
+
+def gain(llr, block):
+    grades, length = grades_of(llr), message_length(block)
     worths = {start: np.clip(grades - start, 0, 16).sum() for start in range(-500, 500)}
-    length = message_length(block)
     surplus = 16 * (len(grades) - length)
     aim = 16 * length + surplus // 8 + min(length // 4, surplus // 4)
     least, most = 16 * length - min(surplus, 16 * length) / 8, aim + surplus / 4
     if surplus <= 0 or least <= worths[0] <= most:
         return 1
     start = max(start for start in worths if worths[start] >= aim)
-    while start > 0 and 16 * len(grades) - worths[start - 14] > surplus // 8:
+    core = grades_of(llr[: {1: 26, 2: 14}[block.base_graph] * block.lifting_size])
+    while start > 0 and np.clip(start + 2 - core, 0, 16).mean() > surplus / len(grades) / 8:
         start -= 1
     octaves, quarters = divmod(-start, 4)
     return 2.0**octaves * (1 + quarters / 4)

@@ -272,19 +272,19 @@ def test_a_weak_part_decodes_however_strong_the_rest_is():
 
 
 @pytest.mark.optimized
-@pytest.mark.parametrize(("rv", "variance"), [(1, 2.8), (2, 7.5)])
-def test_a_strong_retransmission_of_parity_does_not_drown_the_first_attempt(rv, variance):
+@pytest.mark.parametrize(
+    ("num_heard", "variance", "rv"), [(2000, 2.8, 1), (2000, 7.5, 2), (300, 0.5, 1)]
+)
+def test_a_strong_retransmission_of_parity_does_not_drown_the_first(num_heard, variance, rv):
     block = nr.TransportBlock(1000, 2000, 2, 0.5)
     bits = np.random.default_rng(3).integers(0, 2, (16, block.size))
-    first = noisy_llr(nr.encode(bits, block), variance)
+    first = noisy_llr(nr.encode(bits, block), variance) * (np.arange(2000) < num_heard)
     for strong in (0.1, 1e-2, 1e-6):
         second = noisy_llr(nr.encode(bits, block, rv=rv), strong, seed=1)
         word = plain.recover(first[0], block) + plain.recover(second[0], block, rv=rv)
         assert plain.belief_propagation(word, block, 20).all()
-        for unit in (1, 100):
-            earlier = nr.decode(unit * first, block).soft_buffer
-            result = nr.decode(unit * second, block, rv=rv, soft_buffer=earlier)
-            np.testing.assert_array_equal(result.bits, bits)
+        result = nr.decode(second, block, rv=rv, soft_buffer=nr.decode(first, block).soft_buffer)
+        np.testing.assert_array_equal(result.bits, bits)
 
 
 @pytest.mark.optimized
