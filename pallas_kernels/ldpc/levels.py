@@ -6,6 +6,8 @@ just be decoded are worth a little more than their message. A gain makes all oth
 but it turns LLRs down only while few in the code's core become faint.
 """
 
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -68,13 +70,15 @@ def levels_per_unit(
     start = last_start(lambda start: worth(start) >= known + aim, low, high)
 
     # Strong parity can reach the aim and yet not decode without the weak bits in the core. So the
-    # share of the core that faint bits lose stays within an eighth of the share that is surplus.
+    # share of the core that faint bits lose stays within an eighth of the share that is surplus,
+    # and within much less if the core has fewer bits than the message.
     full_core = core_worth(zero)
-    allowed = _product(full_core - (known - message), surplus)
+    heard = full_core - (known - message)
+    allowed = _product(heard, surplus, *[jnp.minimum(heard, message)] * 2)
 
     def few_are_faint(start: Array) -> Array:
         lost = full_core - core_worth(start - _FAINT_GRADES)
-        return _product(8 * lost, message + surplus) <= allowed
+        return _product(8 * lost, message + surplus, message, message) <= allowed
 
     start = last_start(few_are_faint, jnp.minimum(start, usual), start)
     # Grades are logarithms, so this is 8 × 0.5 over the LLR at `start`, to within an eighth.
@@ -88,9 +92,9 @@ def magnitude_in_levels(llr: Array, per_unit: Array, is_core: Array) -> Array:
     return jnp.minimum(jnp.maximum(abs(llr) * per_unit, (llr != 0).astype(jnp.float32)), limit)
 
 
-def _product(first: Array, second: Array) -> Array:
-    """In float32, as it can be too large for int32."""
-    return first.astype(jnp.float32) * second.astype(jnp.float32)
+def _product(*factors: Array) -> Array:
+    """In float32, as it is too large for int32."""
+    return functools.reduce(operator.mul, (x.astype(jnp.float32) for x in factors))
 
 
 def _as_int(value: Array) -> Array:

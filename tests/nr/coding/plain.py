@@ -99,7 +99,8 @@ def gain(llr, block):
         return 1
     start = max(start for start in worths if worths[start] >= aim)
     core = grades_of(llr[: {1: 26, 2: 14}[block.base_graph] * block.lifting_size])
-    while start > 0 and np.clip(start + 2 - core, 0, 16).mean() > surplus / len(grades) / 8:
+    allowed = len(core) * surplus / len(grades) / 8 * min(len(core) / length, 1) ** 2
+    while start > 0 and np.clip(start + 2 - core, 0, 16).sum() > allowed:
         start -= 1
     octaves, quarters = divmod(-start, 4)
     return 2.0**octaves * (1 + quarters / 4)

@@ -279,7 +279,7 @@ def test_a_strong_retransmission_of_parity_does_not_drown_the_first(num_heard, v
     block = nr.TransportBlock(1000, 2000, 2, 0.5)
     bits = np.random.default_rng(3).integers(0, 2, (16, block.size))
     first = noisy_llr(nr.encode(bits, block), variance) * (np.arange(2000) < num_heard)
-    for strong in (0.1, 1e-2, 1e-6):
+    for strong in (0.2, 1e-2, 1e-6):
         second = noisy_llr(nr.encode(bits, block, rv=rv), strong, seed=1)
         word = plain.recover(first[0], block) + plain.recover(second[0], block, rv=rv)
         assert plain.belief_propagation(word, block, 20).all()
