@@ -19,7 +19,7 @@ from pallas_kernels.ldpc.code import (
     num_columns,
     num_message_columns,
 )
-from pallas_kernels.ldpc.levels import BITS_BELOW_GRADE, NUM_GRADES, levels_per_unit
+from pallas_kernels.ldpc.levels import BITS_BELOW_GRADE, NUM_GRADES, Words, levels_per_unit
 from pallas_kernels.ldpc.team import Team
 from pallas_kernels.ldpc.tiles import NUM_LANES
 
@@ -35,9 +35,13 @@ def choose(team: Team) -> list[Array]:
     lengths = lanes.stack([team.word(own).message_length for own in lanes.unstack(half)])
     num_known = lanes.stack([num_message_columns(team.base_graph) * team.lifting_size] * 2)
     grades = _read_grades(team)
-    worth = functools.partial(_worth, team, _up_to(team, grades, _ENDS))
-    core_worth = functools.partial(_worth, team, _up_to(team, grades, _CORE_ENDS))
-    return lanes.unstack(levels_per_unit(worth, core_worth, num_known, lengths, lanes.while_any))
+
+    def worth_up_to(ends: tuple[int, int], starts: Array) -> Array:
+        return _worth(team, _up_to(team, grades, ends), starts)
+
+    worth, core_worth = (functools.partial(worth_up_to, ends) for ends in (_ENDS, _CORE_ENDS))
+    words = Words(worth, core_worth, num_known, lengths, lanes.if_any, lanes.while_any)
+    return lanes.unstack(levels_per_unit(words))
 
 
 def _worth(team: Team, grades: Array, starts: Array) -> Array:

@@ -9,7 +9,7 @@ but it turns LLRs down only while few in the code's core become faint.
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -33,57 +33,72 @@ def grade(llr: Array) -> Array:
     return _as_int(llr) >> BITS_BELOW_GRADE & NUM_GRADES - 1
 
 
-def levels_per_unit(
-    worth: Callable[[Array], Array],
-    core_worth: Callable[[Array], Array],
-    num_known: Array,
-    message_length: Array,
-    while_any: Any,
-) -> Array:
-    """8 for LLRs that pass for true ones near the code's limit.
+class Words(NamedTuple):
+    """What `levels_per_unit` needs of the words that take their steps together.
 
-    `worth(start)` is that of a word's LLRs if an LLR of grade `start` counted as 0.5, and
-    `core_worth` leaves out the extension rows' parity. They include the fillers, and so does
-    `num_known`, the bits that would suffice for an ideal code. `while_any` is a loop that goes on
-    while any word wants to. The fractions below come from simulated links.
+    `worth(start)` is that of a word's LLRs if an LLR of grade `start` counted as 0.5. It includes
+    the fillers, and so does `num_known`, the bits that would suffice for an ideal code.
     """
 
-    def last_start(suffices: Callable[[Array], Array], low: Array, high: Array) -> Array:
-        def halve(ends: tuple[Array, Array]) -> tuple[Array, Array]:
-            low, high = ends
-            middle = (low + high + 1) >> 1
-            rises = suffices(middle) | (low == high)
-            return jnp.where(rises, middle, low), jnp.where(rises, high, middle - 1)
+    worth: Callable[[Array], Array]
+    core_worth: Callable[[Array], Array]  # without the extension rows' parity
+    num_known: Array
+    message_length: Array
+    if_any: Any  # as in `lanes`
+    while_any: Any
 
-        return while_any(lambda ends: ends[0] < ends[1], halve, (low, high))[0]
 
-    zero, message, known = 0 * num_known, FULL_WORTH * message_length, FULL_WORTH * num_known
-    usual = zero + _GRADE_OF_A_HALF
+def levels_per_unit(words: Words) -> Array:
+    """8 for LLRs that pass for true ones near the code's limit. The fractions are empirical."""
+    message, known = FULL_WORTH * words.message_length, FULL_WORTH * words.num_known
+    usual = 0 * known + _GRADE_OF_A_HALF
     # Worth beyond `known`: `surplus` if every bit were certain, `excess` as it is, and `aim` as it
     # should be. Codes of a high rate need more of the few bits that they have to spare.
-    surplus, excess = worth(zero) - known, worth(usual) - known
+    surplus, excess = words.worth(0 * known) - known, words.worth(usual) - known
     aim = (surplus >> 3) + jnp.minimum(message >> 6, surplus >> 2)
     # Without a surplus, no gain reaches the aim.
     is_small = (surplus > 0) & (8 * excess < -jnp.minimum(surplus, message))
     is_large = (surplus > 0) & (4 * (excess - aim) > surplus)
-    low, high = jnp.where(is_small, 0, usual), jnp.where(is_large, NUM_GRADES - 1, usual)
-    start = last_start(lambda start: worth(start) >= known + aim, low, high)
 
-    # Strong parity can reach the aim and yet not decode without the weak bits in the core. So the
-    # share of the core that faint bits lose stays within an eighth of the share that is surplus,
-    # and within much less if the core has fewer bits than the message.
-    full_core = core_worth(zero)
-    heard = full_core - (known - message)
-    allowed = _product(heard, surplus, *[jnp.minimum(heard, message)] * 2)
+    def adjust(usual: Array) -> Array:
+        # With the constant first, Mosaic would make the result unsigned.
+        low, high = jnp.where(~is_small, usual, 0), jnp.where(~is_large, usual, NUM_GRADES - 1)
+        start = _last_start(words, lambda start: words.worth(start) >= known + aim, low, high)
+        return _sparing_the_core(words, surplus, start)
 
-    def few_are_faint(start: Array) -> Array:
-        lost = full_core - core_worth(start - _FAINT_GRADES)
-        return _product(8 * lost, message + surplus, message, message) <= allowed
-
-    start = last_start(few_are_faint, jnp.minimum(start, usual), start)
+    start = words.if_any(is_small | is_large, adjust, usual)
     # Grades are logarithms, so this is 8 × 0.5 over the LLR at `start`, to within an eighth.
     quotient = jnp.minimum(_GRADE_OF_EIGHT + _GRADE_OF_A_HALF - start, _LAST_FINITE_GRADE)
     return _as_float(quotient << BITS_BELOW_GRADE)
+
+
+def _sparing_the_core(words: Words, surplus: Array, start: Array) -> Array:
+    """Strong parity can reach the aim and yet not decode without the weak bits in the core.
+
+    So the share of the core that faint bits lose stays within an eighth of the share that is
+    surplus, and within much less if fewer bits of the core were heard than the message has.
+    """
+    message, full = FULL_WORTH * words.message_length, words.core_worth(0 * start)
+    heard = full - (FULL_WORTH * words.num_known - message)
+    allowed = _product(heard, surplus, *[jnp.minimum(heard, message)] * 2)
+
+    def few_are_faint(start: Array) -> Array:
+        lost = full - words.core_worth(start - _FAINT_GRADES)
+        return _product(8 * lost, message + surplus, message, message) <= allowed
+
+    return _last_start(words, few_are_faint, jnp.minimum(start, _GRADE_OF_A_HALF), start)
+
+
+def _last_start(words: Words, suffices: Callable[[Array], Array], low: Array, high: Array) -> Array:
+    """The greatest up to `high` that suffices, or else `low`."""
+
+    def halve(ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = ends
+        middle = (low + high + 1) >> 1
+        rises = suffices(middle) | (low == high)
+        return jnp.where(rises, middle, low), jnp.where(rises, high, middle - 1)
+
+    return words.while_any(lambda ends: ends[0] < ends[1], halve, (low, high))[0]
 
 
 def magnitude_in_levels(llr: Array, per_unit: Array, is_core: Array) -> Array:

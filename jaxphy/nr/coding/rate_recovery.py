@@ -1,6 +1,5 @@
 """What the decoder's kernel does as it loads, in XLA: from scrambled LLRs to levels."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,7 +18,13 @@ from pallas_kernels.ldpc.code import (
     num_columns,
     num_message_columns,
 )
-from pallas_kernels.ldpc.levels import FULL_WORTH, grade, levels_per_unit, magnitude_in_levels
+from pallas_kernels.ldpc.levels import (
+    FULL_WORTH,
+    Words,
+    grade,
+    levels_per_unit,
+    magnitude_in_levels,
+)
 from pallas_kernels.sizes import ceil_div
 
 _COLUMNS_PER_STEP = 6
@@ -119,17 +124,24 @@ def quantize(lanes: SideBySide, recovered: Recovered) -> Int16[Array, "column la
         (total,) = lanes.total("add", [each.sum(axis=0, dtype=jnp.int16).astype(jnp.int32)])
         return jnp.where(lanes.exist, total, 0)
 
-    def while_any(active: Callable[[Any], Array], step: Callable[[Any], Any], state: Any) -> Any:
-        return lax.while_loop(lambda state: active(state).any(), step, state)
-
     is_core = column < first_parity + NUM_CORE_ROWS
-    core = jnp.where(is_core, grades, 0)[: num_message_columns(lanes.largest_graph) + NUM_CORE_ROWS]
-    per_unit = levels_per_unit(
-        functools.partial(worth, grades),
-        functools.partial(worth, core),
+    longest_core = num_message_columns(lanes.largest_graph) + NUM_CORE_ROWS
+    words = Words(
+        lambda start: worth(grades, start),
+        lambda start: worth(jnp.where(is_core, grades, 0)[:longest_core], start),
         first_parity * word.lifting_size,
         word.message_length,
-        while_any,
+        _if_any,
+        _while_any,
     )
+    per_unit = levels_per_unit(words)
     magnitudes = magnitude_in_levels(known, lax.optimization_barrier(per_unit), is_core)
     return jnp.rint(jnp.where(known < 0, -magnitudes, magnitudes)).astype(jnp.int16)
+
+
+def _if_any(active: Array, step: Callable[[Array], Array], state: Array) -> Array:
+    return lax.cond(active.any(), step, lambda state: state, state)
+
+
+def _while_any(active: Callable[[Any], Array], step: Callable[[Any], Any], state: Any) -> Any:
+    return lax.while_loop(lambda state: active(state).any(), step, state)
