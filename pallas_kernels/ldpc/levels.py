@@ -3,11 +3,10 @@
 An LLR's grade is its exponent and the next two bits, so four grades are a factor of two. Its worth
 is roughly its information: 0 to `FULL_WORTH`, one for each grade from 0.5 to 8. True LLRs that can
 just be decoded are worth a little more than their message. A gain makes all others look like those,
-but it turns LLRs down only while few in the code's core become faint.
+unless they may be true ones with a weak part in the code's core.
 """
 
-import functools
-import operator
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -26,7 +25,7 @@ FULL_WORTH = 16
 NUM_GRADES = 1024
 BITS_BELOW_GRADE = 21  # in float32
 _GRADE_OF_A_HALF, _GRADE_OF_EIGHT, _LAST_FINITE_GRADE = 504, 520, 1019
-_FAINT_GRADES = 14  # Worth that starts so much lower is full for all but faint LLRs, below 0.75.
+_WEAK_GRADES = 8  # Worth that starts so much lower is full for all but weak LLRs, below 2.
 
 
 def grade(llr: Array) -> Array:
@@ -64,7 +63,7 @@ def levels_per_unit(words: Words) -> Array:
         # With the constant first, Mosaic would make the result unsigned.
         low, high = jnp.where(~is_small, usual, 0), jnp.where(~is_large, usual, NUM_GRADES - 1)
         start = _last_start(words, lambda start: words.worth(start) >= known + aim, low, high)
-        return _sparing_the_core(words, surplus, start)
+        return _sparing_the_core(words, surplus, aim, low, start)
 
     start = words.if_any(is_small | is_large, adjust, usual)
     # Grades are logarithms, so this is 8 × 0.5 over the LLR at `start`, to within an eighth.
@@ -72,21 +71,25 @@ def levels_per_unit(words: Words) -> Array:
     return _as_float(quotient << BITS_BELOW_GRADE)
 
 
-def _sparing_the_core(words: Words, surplus: Array, start: Array) -> Array:
-    """Strong parity can reach the aim and yet not decode without the weak bits in the core.
+def _sparing_the_core(words: Words, surplus: Array, aim: Array, low: Array, high: Array) -> Array:
+    """Strong parity can reach the aim and yet not decode, so the core must hold its part of it."""
+    message = FULL_WORTH * words.message_length
 
-    So the share of the core that faint bits lose stays within an eighth of the share that is
-    surplus, and within much less if fewer bits of the core were heard than the message has.
-    """
-    message, full = FULL_WORTH * words.message_length, words.core_worth(0 * start)
-    heard = full - (FULL_WORTH * words.num_known - message)
+    def worth(start: Array) -> Array:
+        return words.core_worth(start) - (FULL_WORTH * words.num_known - message)
+
+    # LLRs are turned down only if few in the core are weak, as those may be true and needed. Few
+    # is a quarter of the share that is surplus, and much less if little of the core was heard.
+    heard = worth(0 * low)
+    weak = heard - worth(0 * low + _GRADE_OF_A_HALF - _WEAK_GRADES)
     allowed = _product(heard, surplus, *[jnp.minimum(heard, message)] * 2)
+    few_are_weak = _product(4 * weak, message + surplus, message, message) <= allowed
+    high = jnp.where(few_are_weak, high, jnp.minimum(high, _GRADE_OF_A_HALF))
 
-    def few_are_faint(start: Array) -> Array:
-        lost = full - words.core_worth(start - _FAINT_GRADES)
-        return _product(8 * lost, message + surplus, message, message) <= allowed
+    def holds_its_part(start: Array) -> Array:
+        return _product(10 * worth(start), message + surplus) >= _product(7 * heard, message + aim)
 
-    return _last_start(words, few_are_faint, jnp.minimum(start, _GRADE_OF_A_HALF), start)
+    return _last_start(words, holds_its_part, low, high)
 
 
 def _last_start(words: Words, suffices: Callable[[Array], Array], low: Array, high: Array) -> Array:
@@ -107,9 +110,9 @@ def magnitude_in_levels(llr: Array, per_unit: Array, is_core: Array) -> Array:
     return jnp.minimum(jnp.maximum(abs(llr) * per_unit, (llr != 0).astype(jnp.float32)), limit)
 
 
-def _product(*factors: Array) -> Array:
+def _product(first: Array, *others: Array) -> Array:
     """In float32, as it is too large for int32."""
-    return functools.reduce(operator.mul, (x.astype(jnp.float32) for x in factors))
+    return math.prod((x.astype(jnp.float32) for x in others), start=first.astype(jnp.float32))
 
 
 def _as_int(value: Array) -> Array:

@@ -97,10 +97,15 @@ def gain(llr, block):
     least, most = 16 * length - min(surplus, 16 * length) / 8, aim + surplus / 4
     if surplus <= 0 or least <= worths[0] <= most:
         return 1
-    start = max(start for start in worths if worths[start] >= aim)
     core = grades_of(llr[: {1: 26, 2: 14}[block.base_graph] * block.lifting_size])
-    allowed = len(core) * surplus / len(grades) / 8 * min(len(core) / length, 1) ** 2
-    while start > 0 and np.clip(start + 2 - core, 0, 16).sum() > allowed:
+    allowed = 4 * len(core) * (1 - length / len(grades)) * min(len(core) / length, 1) ** 2
+    if worths[0] > most and np.clip(8 - core, 0, 16).sum() > allowed:
+        return 1
+    start = max(start for start in worths if worths[start] >= aim)
+    lowest = 0 if worths[0] > most else -500
+    while start > lowest and np.clip(core - start, 0, 16).sum() < 0.7 * aim * len(core) / len(
+        grades
+    ):
         start -= 1
     octaves, quarters = divmod(-start, 4)
     return 2.0**octaves * (1 + quarters / 4)

@@ -315,6 +315,26 @@ def test_llrs_in_other_units_lose_hardly_more_blocks_near_the_limit(block, varia
         assert (~nr.decode(other, block).crc_ok).sum() <= num_lost + 5
 
 
+@pytest.mark.optimized
+@pytest.mark.parametrize("part", ["jammed", "first transmission"])
+def test_llrs_in_other_units_decode_though_a_part_is_far_weaker_than_the_rest(part):
+    block = nr.TransportBlock(1000, 2000, 2, 0.5)
+    bits = np.random.default_rng(5).integers(0, 2, (16, block.size))
+    if part == "jammed":
+        first = noisy_llr(nr.encode(bits, block), np.where(np.arange(2000) % 50 < 15, 1e3, 0.29))
+        second = 0 * first
+    else:
+        first = noisy_llr(nr.encode(bits, block), 7.5)
+        second = noisy_llr(nr.encode(bits, block, rv=2), 1e-2, seed=1)
+    pairs = zip(first, second, strict=True)
+    words = [plain.recover(a, block)[0] + plain.recover(b, block, rv=2)[0] for a, b in pairs]
+    assert plain.belief_propagation(np.array(words), block, 20).all()
+    for scale in (1e-6, 1, 100, 1e6):
+        earlier = nr.decode(scale * first, block).soft_buffer
+        result = nr.decode(scale * second, block, rv=2, soft_buffer=earlier)
+        np.testing.assert_array_equal(result.bits, bits)
+
+
 def test_an_infinite_llr_does_not_keep_small_ones_from_being_scaled():
     coded = nr.encode(BITS, SMALL)
     llr = 1e-3 * noisy_llr(coded, 0.2)
