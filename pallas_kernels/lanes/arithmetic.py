@@ -90,11 +90,13 @@ def _signed_min(x: Array, y: Array) -> Array:
 
 
 _ON_HALVES: dict[str, tuple[str, Callable[..., Array]]] = {
-    "add": ("add.rn.f16x2", jnp.add),
-    "subtract": ("sub.rn.f16x2", jnp.subtract),
-    "subtract_within_one": ("sub.rn.sat.f16x2", lambda x, y: jnp.clip(x - y, 0, 1)),
-    "multiply_add": ("fma.rn.f16x2", lambda x, y, z: x * y + z),
-    "signed_min": ("min.xorsign.abs.f16x2", _signed_min),
+    "add": ("add.rn", jnp.add),
+    "subtract": ("sub.rn", jnp.subtract),
+    "subtract_within_one": ("sub.rn.sat", lambda x, y: jnp.clip(x - y, 0, 1)),
+    "multiply_add": ("fma.rn", lambda x, y, z: x * y + z),
+    "min": ("min", jnp.minimum),
+    "max": ("max", jnp.maximum),
+    "signed_min": ("min.xorsign.abs", _signed_min),
 }
 _SIGNED_MIN_SINCE = (8, 6)
 _SIGNED_MIN_BY_HAND = (
@@ -103,20 +105,22 @@ _SIGNED_MIN_BY_HAND = (
 )
 
 
-def on_halves(operation: str, *operands: Array | float) -> Array:
-    """An operation on both float16 halves of uint32s.
+def on_halves(operation: str, *operands: Array | float, dtype: Any = jnp.float16) -> Array:
+    """An operation on both halves of uint32s.
 
-    "signed_min" gives the lesser magnitude, with the product of the signs.
+    "signed_min" gives the lesser magnitude, with the product of the signs. For bfloat16, every card
+    has "multiply_add", "min" and "max".
     """
     name, twin = _ON_HALVES[operation]
     words = [
-        x if isinstance(x, Array) else jnp.uint32(int(np.float16(x).view(np.uint16)) * 0x10001)
+        x if isinstance(x, Array) else jnp.uint32(int(np.array(x, dtype).view(np.uint16)) * 0x10001)
         for x in operands
     ]
     if interpreted.value:
-        halves = (lax.bitcast_convert_type(x, jnp.float16).astype(jnp.float32) for x in words)
-        return lax.bitcast_convert_type(twin(*halves).astype(jnp.float16), jnp.uint32)
-    instruction = f"{name} {', '.join(f'${i}' for i in range(1 + len(words)))};"
+        halves = (lax.bitcast_convert_type(x, dtype).astype(jnp.float32) for x in words)
+        return lax.bitcast_convert_type(twin(*halves).astype(dtype), jnp.uint32)
+    suffix = "f16x2" if dtype == jnp.float16 else "bf16x2"
+    instruction = f"{name}.{suffix} {', '.join(f'${i}' for i in range(1 + len(words)))};"
     if operation == "signed_min" and target_gpu().compute_capability < _SIGNED_MIN_SINCE:
         instruction = _SIGNED_MIN_BY_HAND
     return ptx.run(instruction, words, [jnp.uint32])[0]

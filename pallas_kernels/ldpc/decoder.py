@@ -16,6 +16,7 @@ from pallas_kernels.ldpc.code import (
     Effort,
     Findings,
     Graph,
+    Word,
 )
 from pallas_kernels.ldpc.team import MAX_TOTALS, Refs, Team, read_word
 from pallas_kernels.ldpc.tiles import (
@@ -83,16 +84,20 @@ def _decode_tile(
     first, count = lanes.gather_vector(refs.tiles, lanes.spread(2 * tile), 2)
 
     def start(_: None) -> None:
-        team = _form_teams(refs, first, count)
+        code = read_word(refs, first)
+        team = Team.form(refs, code, first, count)
+        for half in range(2):
+            loading.prefetch(team, half)
+        _load_entries(refs, code)
         decode_pair = functools.partial(_decode_pair, team, tables, effort, remembers_passes)
         lanes.if_any(team.num_words > 0, decode_pair, None)
 
     lanes.if_any(count > 0, start, None)
 
 
-def _form_teams(refs: Refs, first: Array, count: Array) -> Team:
-    """Also bring the code's entries into shared memory, with their shifts reduced."""
-    word, lane, (length,) = read_word(refs, first), lanes.lane_index(), refs.entries.shape
+def _load_entries(refs: Refs, word: Word) -> None:
+    """Bring those of a word's code into shared memory, with their shifts reduced."""
+    lane, (length,) = lanes.lane_index(), refs.entries.shape
     index = lane + NUM_LANES * lanes.iota((ceil_div(length, NUM_LANES),))
     code = NUM_SHIFT_SETS * (word.base_graph - 1) + word.shift_set
     homes = lanes.gather(refs.all_homes, length * (word.base_graph - 1) + index, index < length)
@@ -101,7 +106,6 @@ def _form_teams(refs: Refs, first: Array, count: Array) -> Team:
     entries = homes + low + (high - (index & 1) * low << 16)
     lanes.scatter(refs.entries, index, entries, index < length)
     lanes.team_barrier(0 * lane, 0 * lane + NUM_LANES)
-    return Team.form(refs, word, first, count)
 
 
 def _decode_pair(

@@ -8,7 +8,7 @@ import functools
 import operator
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from pallas_kernels import lanes
 from pallas_kernels.lanes import on_halves
@@ -29,8 +29,8 @@ _ENDS = num_columns(1), num_columns(2)
 _CORE_ENDS = num_message_columns(1) + NUM_CORE_ROWS, num_message_columns(2) + NUM_CORE_ROWS
 
 
-def choose(team: Team) -> list[Array]:
-    """Each word's levels per unit."""
+def choose(team: Team) -> Array:
+    """Each word's levels per unit, as a pair of bfloat16, which holds them exactly."""
     half = lanes.iota((2,))
     lengths = lanes.stack([team.word(own).message_length for own in lanes.unstack(half)])
     num_known = lanes.stack([num_message_columns(team.base_graph) * team.lifting_size] * 2)
@@ -41,7 +41,8 @@ def choose(team: Team) -> list[Array]:
 
     worth, core_worth = (functools.partial(worth_up_to, ends) for ends in (_ENDS, _CORE_ENDS))
     words = Words(worth, core_worth, num_known, lengths, lanes.if_any, lanes.while_any)
-    return lanes.unstack(levels_per_unit(words))
+    low, high = lanes.unstack(lax.bitcast_convert_type(levels_per_unit(words), jnp.uint32))
+    return low >> 16 | high
 
 
 def _worth(team: Team, grades: Array, starts: Array) -> Array:
@@ -66,7 +67,9 @@ def _read_grades(team: Team) -> Array:
         if start < stop
     ]
     pairs = lanes.rearrange(lambda xp, *runs: xp.concatenate(runs), *runs)
-    return pairs >> BITS_BELOW_GRADE - 16 & (NUM_GRADES - 1) * 0x10001 | _SIXTY_FOURS
+    # One instruction can do the masking and the setting, but it takes only one constant.
+    sixty_fours = lanes.opaque(lanes.spread(jnp.uint32(_SIXTY_FOURS)))
+    return pairs >> BITS_BELOW_GRADE - 16 & (NUM_GRADES - 1) * 0x10001 | sixty_fours
 
 
 def _up_to(team: Team, grades: Array, ends: tuple[int, int]) -> Array:

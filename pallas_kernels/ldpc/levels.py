@@ -104,12 +104,6 @@ def _last_start(words: Words, suffices: Callable[[Array], Array], low: Array, hi
     return words.while_any(lambda ends: ends[0] < ends[1], halve, (low, high))[0]
 
 
-def magnitude_in_levels(llr: Array, per_unit: Array, is_core: Array) -> Array:
-    """Not yet rounded. Only zero is less than a level, so a faint bit is no erasure."""
-    limit = MAX_EXTENSION_LEVEL + (MAX_LEVEL - MAX_EXTENSION_LEVEL) * is_core.astype(jnp.float32)
-    return jnp.minimum(jnp.maximum(abs(llr) * per_unit, (llr != 0).astype(jnp.float32)), limit)
-
-
 def _product(first: Array, *others: Array) -> Array:
     """In float32, as it is too large for int32."""
     return math.prod((x.astype(jnp.float32) for x in others), start=first.astype(jnp.float32))

@@ -3,6 +3,7 @@
 The gain is known only once all are read, so they wait in their cells as bfloat16.
 """
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -20,11 +21,12 @@ from pallas_kernels.ldpc.code import (
     num_columns,
     num_message_columns,
 )
-from pallas_kernels.ldpc.levels import magnitude_in_levels
+from pallas_kernels.ldpc.levels import MAX_EXTENSION_LEVEL, MAX_LEVEL
 from pallas_kernels.ldpc.team import Team
 from pallas_kernels.ldpc.tiles import COLUMNS_PER_STEP, NUM_LANES
 
 _LLRS_PER_LINE = 32
+_BOTH_128 = 0x4300_4300  # in bfloat16
 
 
 class Loaded(NamedTuple):
@@ -37,8 +39,6 @@ class Loaded(NamedTuple):
 
 def load(team: Team, remembers_passes: bool) -> Loaded:
     zero = lanes.spread(jnp.int32(0))
-    for half in range(2):
-        _prefetch(team, team.word(zero + half))
 
     def next_half(carry: tuple[Array, Loaded]) -> tuple[Array, Loaded]:
         half, both = carry
@@ -56,7 +56,9 @@ def load(team: Team, remembers_passes: bool) -> Loaded:
     return loaded
 
 
-def _prefetch(team: Team, word: Word) -> None:
+def prefetch(team: Team, half: int) -> None:
+    word = team.word(lanes.spread(jnp.int32(half)))
+
     def step(index: Array) -> Array:
         lanes.prefetch(team.refs.llr, word.first_coded_bit + index, index < word.num_coded_bits)
         return index + _LLRS_PER_LINE * team.num_lanes
@@ -192,7 +194,7 @@ def _recall(team: Team, word: Word, half: Array, has_passed: Array) -> None:
     _in_steps(0 * half, num_message_columns(team.base_graph), step, None)
 
 
-def _convert(team: Team, count: Array, per_unit: list[Array]) -> None:
+def _convert(team: Team, count: Array, per_unit: Array) -> None:
     """No column's home comes before its own number, so they move there from the last one down."""
     memory, lane = team.refs.memory, lanes.lane_index()
     core = num_message_columns(team.base_graph) + NUM_CORE_ROWS
@@ -200,14 +202,9 @@ def _convert(team: Team, count: Array, per_unit: list[Array]) -> None:
 
     def convert(first: Array, size: int) -> None:
         pairs = memory.gather_run(NUM_LANES * first + lane, NUM_LANES, size) & in_use
-        halves = (lax.bitcast_convert_type(x << 16, jnp.float32) for x in (pairs, pairs >> 16))
-        low, high = (
-            _rounded(magnitude_in_levels(llr, gain, first < core))
-            for llr, gain in zip(halves, per_unit, strict=True)
-        )
-        levels = low + (high << 16) | pairs & jnp.uint32(SIGNS)
+        limit = lanes.choose(first < core, MAX_LEVEL, MAX_EXTENSION_LEVEL).astype(jnp.uint32)
         homes = lanes.gather(team.refs.entries, first + lanes.iota((size,))) + lane
-        memory.scatter_run(homes, 0, lanes.stack([levels]))
+        memory.scatter_run(homes, 0, lanes.stack([_in_levels(pairs, per_unit, limit)]))
 
     def step(first: Array, _: None) -> None:
         last = num_columns(team.base_graph) - NUM_PUNCTURED_COLUMNS
@@ -217,9 +214,15 @@ def _convert(team: Team, count: Array, per_unit: list[Array]) -> None:
     convert(0 * lane, NUM_PUNCTURED_COLUMNS)
 
 
-def _rounded(magnitude: Array) -> Array:
-    """As uint32, with ties to even. From 2²³ on, float32 counts in ones."""
-    return lax.bitcast_convert_type(magnitude + 2.0**23, jnp.uint32) - 0x4B00_0000
+def _in_levels(pairs: Array, per_unit: Array, limit: Array) -> Array:
+    """From 128 up, bfloat16 counts in ones, so adding that rounds a level into the low bits."""
+    on_both = functools.partial(lanes.on_halves, dtype=jnp.bfloat16)
+    magnitudes = pairs & ~jnp.uint32(SIGNS)
+    rounded = on_both("multiply_add", magnitudes, per_unit, 128.0)
+    # Only zero is less than a level, so a faint bit is no erasure.
+    least = on_both("min", on_both("multiply_add", magnitudes, 2.0**127, 128.0), 129.0)
+    levels = on_both("min", on_both("max", rounded, least), _BOTH_128 + 0x10001 * limit)
+    return levels - _BOTH_128 | pairs & jnp.uint32(SIGNS)
 
 
 def _in_steps(start: Array, stop: Array, step: Callable[[Array, Any], Any], carry: Any) -> Any:

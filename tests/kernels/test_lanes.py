@@ -1,5 +1,6 @@
 """Each per-lane operation in a kernel of its own: interpreted, lowered and on the GPU."""
 
+import functools
 import operator
 
 import jax
@@ -409,3 +410,16 @@ def test_halves_are_compared_weighed_and_subtracted_within_one(run_kernel):
     np.testing.assert_array_equal(
         within.view(np.float16), np.clip(x % 64 - y % 64, 0, 16).ravel() / 16
     )
+
+
+def test_bfloat16_halves_are_rounded_once_and_limited(run_kernel):
+    def body(_, words, out):
+        on_both = functools.partial(lanes.on_halves, dtype=jnp.bfloat16)
+        rounded = on_both("multiply_add", lanes.gather(words, every(1)), 1.75, 128.0)
+        lanes.scatter(out, every(1), on_both("min", on_both("max", rounded, 130.0), 220.0))
+
+    values = np.append(np.arange(255) / 4, np.inf)
+    words = values.astype(jnp.bfloat16).view(np.uint32)
+    (out,) = run_kernel(kernel(body, ((128,), np.uint32)), words)
+    expected = np.clip(np.rint(1.75 * values + 128), 130, 220)
+    np.testing.assert_array_equal(np.array(out).view(jnp.bfloat16).astype(float), expected)

@@ -20,10 +20,11 @@ from pallas_kernels.ldpc.code import (
 )
 from pallas_kernels.ldpc.levels import (
     FULL_WORTH,
+    MAX_EXTENSION_LEVEL,
+    MAX_LEVEL,
     Words,
     grade,
     levels_per_unit,
-    magnitude_in_levels,
 )
 from pallas_kernels.sizes import ceil_div
 
@@ -134,8 +135,10 @@ def quantize(lanes: SideBySide, recovered: Recovered) -> Int16[Array, "column la
         _if_any,
         _while_any,
     )
-    per_unit = levels_per_unit(words)
-    magnitudes = magnitude_in_levels(known, lax.optimization_barrier(per_unit), is_core)
+    scaled = abs(known) * lax.optimization_barrier(levels_per_unit(words))
+    # Only zero is less than a level, so a faint bit is no erasure.
+    least, most = jnp.where(known != 0, 1, 0), jnp.where(is_core, MAX_LEVEL, MAX_EXTENSION_LEVEL)
+    magnitudes = jnp.clip(scaled, least.astype(jnp.float32), most.astype(jnp.float32))
     return jnp.rint(jnp.where(known < 0, -magnitudes, magnitudes)).astype(jnp.int16)
 
 
