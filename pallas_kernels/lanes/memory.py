@@ -53,11 +53,15 @@ def gather_float(ref: Ref, index: Array, mask: Mask) -> Array:
 
 
 def scatter_float(ref: Ref, index: Array, value: Array, mask: Mask) -> None:
-    """`scatter` float32 into float32 or bfloat16, which must hold it exactly."""
-    if interpreted.value or ref.dtype == jnp.float32:
+    """`scatter` float32 into float32 or bfloat16, which must hold it exactly.
+
+    It is for global memory that is not read again soon: caches let go of it first.
+    """
+    if interpreted.value:
         scatter(ref, index, value.astype(ref.dtype), mask)
     else:
-        ptx.store(ref, index, mask, [lax.bitcast_convert_type(value, jnp.int32) >> 16], "u16")
+        width, bits = 8 * ref.dtype.itemsize, lax.bitcast_convert_type(value, jnp.int32)
+        ptx.store(ref, index, mask, [bits >> 32 - width], f"cs.u{width}")
 
 
 def prefetch(ref: Ref, index: Array, mask: Array) -> None:

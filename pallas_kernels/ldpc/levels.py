@@ -35,8 +35,9 @@ def grade(llr: Array) -> Array:
 class Words(NamedTuple):
     """What `levels_per_unit` needs of the words that take their steps together.
 
-    `worth(start)` is that of a word's LLRs if an LLR of grade `start` counted as 0.5. It includes
-    the fillers, and so does `num_known`, the bits that would suffice for an ideal code.
+    `worth(start)` is that of a word's LLRs if an LLR of grade `start` counted as 0.5. So a higher
+    start is a lower gain, and at zero every LLR but zero has its full worth. It includes the
+    fillers, and so does `num_known`, the bits that would suffice for an ideal code.
     """
 
     worth: Callable[[Array], Array]
@@ -62,7 +63,10 @@ def levels_per_unit(words: Words) -> Array:
     def adjust(usual: Array) -> Array:
         # With the constant first, Mosaic would make the result unsigned.
         low, high = jnp.where(~is_small, usual, 0), jnp.where(~is_large, usual, NUM_GRADES - 1)
-        start = _last_start(words, lambda start: words.worth(start) >= known + aim, low, high)
+        # Seek more than the aim, and step back by what that adds for Gaussian LLRs. Words whose
+        # worth hardly rises with the gain, as most of their bits are certain, then keep a margin.
+        sought = known + aim + (surplus >> 3)
+        start = _last_start(words, lambda start: words.worth(start - 2) >= sought, low, high)
         return _sparing_the_core(words, surplus, aim, low, start)
 
     start = words.if_any(is_small | is_large, adjust, usual)
@@ -75,19 +79,21 @@ def _sparing_the_core(words: Words, surplus: Array, aim: Array, low: Array, high
     """Strong parity can reach the aim and yet not decode, so the core must hold its part of it."""
     message = FULL_WORTH * words.message_length
 
-    def worth(start: Array) -> Array:
+    def in_core(start: Array) -> Array:
+        """Its worth without the fillers."""
         return words.core_worth(start) - (FULL_WORTH * words.num_known - message)
 
     # LLRs are turned down only if few in the core are weak, as those may be true and needed. Few
-    # is a quarter of the share that is surplus, and much less if little of the core was heard.
-    heard = worth(0 * low)
-    weak = heard - worth(0 * low + _GRADE_OF_A_HALF - _WEAK_GRADES)
-    allowed = _product(heard, surplus, *[jnp.minimum(heard, message)] * 2)
+    # is a quarter of the share that is surplus, and much less if the core is short of the message.
+    full = in_core(0 * low)
+    weak = full - in_core(0 * low + _GRADE_OF_A_HALF - _WEAK_GRADES)
+    covered = jnp.minimum(full, message)
+    allowed = _product(full, surplus, covered, covered)
     few_are_weak = _product(4 * weak, message + surplus, message, message) <= allowed
     high = jnp.where(few_are_weak, high, jnp.minimum(high, _GRADE_OF_A_HALF))
 
     def holds_its_part(start: Array) -> Array:
-        return _product(10 * worth(start), message + surplus) >= _product(7 * heard, message + aim)
+        return _product(10 * in_core(start), message + surplus) >= _product(7 * full, message + aim)
 
     return _last_start(words, holds_its_part, low, high)
 

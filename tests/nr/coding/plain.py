@@ -101,7 +101,8 @@ def gain(llr, block):
     allowed = 4 * len(core) * (1 - length / len(grades)) * min(len(core) / length, 1) ** 2
     if worths[0] > most and np.clip(8 - core, 0, 16).sum() > allowed:
         return 1
-    start = max(start for start in worths if worths[start] >= aim)
+    start = 2 + max(start for start in worths if worths[start] >= aim + surplus // 8)
+    start = max(start, 0) if worths[0] > most else min(start, 0)
     lowest = 0 if worths[0] > most else -500
     while start > lowest and np.clip(core - start, 0, 16).sum() < 0.7 * aim * len(core) / len(
         grades
