@@ -102,11 +102,9 @@ def gain(llr, block):
     if worths[0] > most and np.clip(8 - core, 0, 16).sum() > allowed:
         return 1
     start = 2 + max(start for start in worths if worths[start] >= aim + surplus // 8)
-    start = max(start, 0) if worths[0] > most else min(start, 0)
-    lowest = 0 if worths[0] > most else -500
-    while start > lowest and np.clip(core - start, 0, 16).sum() < 0.7 * aim * len(core) / len(
-        grades
-    ):
+    lowest, highest = (0, 500) if worths[0] > most else (-500, 0)
+    start, part = min(max(start, lowest), highest), 0.7 * aim * len(core) / len(grades)
+    while start > lowest and np.clip(core - start, 0, 16).sum() < part:
         start -= 1
     octaves, quarters = divmod(-start, 4)
     return 2.0**octaves * (1 + quarters / 4)
