@@ -5,6 +5,7 @@ sixteenths. So one instruction gives an LLR's worth in both words, and another a
 """
 
 import functools
+import itertools
 import operator
 
 import jax.numpy as jnp
@@ -19,14 +20,12 @@ from pallas_kernels.ldpc.code import (
     num_columns,
     num_message_columns,
 )
-from pallas_kernels.ldpc.levels import BITS_BELOW_GRADE, NUM_GRADES, Words, levels_per_unit
+from pallas_kernels.ldpc.levels import BITS_BELOW_GRADE, NUM_GRADES, Words, Worth, levels_per_unit
 from pallas_kernels.ldpc.team import Team
 from pallas_kernels.ldpc.tiles import NUM_LANES
 
 _SIXTY_FOURS = 0x5400_5400
 _NUM_SUMS = 6  # Each stays below 128, and they need not wait for each other.
-_ENDS = num_columns(1), num_columns(2)
-_CORE_ENDS = num_message_columns(1) + NUM_CORE_ROWS, num_message_columns(2) + NUM_CORE_ROWS
 
 
 def choose(team: Team) -> Array:
@@ -34,31 +33,37 @@ def choose(team: Team) -> Array:
     half = lanes.iota((2,))
     lengths = lanes.stack([team.word(own).message_length for own in lanes.unstack(half)])
     num_known = lanes.stack([num_message_columns(team.base_graph) * team.lifting_size] * 2)
-    grades = _read_grades(team)
-
-    def worth_up_to(ends: tuple[int, int], starts: Array) -> Array:
-        return _worth(team, _up_to(team, grades, ends), starts)
-
-    worth, core_worth = (functools.partial(worth_up_to, ends) for ends in (_ENDS, _CORE_ENDS))
-    words = Words(worth, core_worth, num_known, lengths, lanes.if_any, lanes.while_any)
+    worth = functools.partial(_worth, team, _read_grades(team))
+    words = Words(worth, num_known, lengths, lanes.if_any, lanes.while_any)
     low, high = lanes.unstack(lax.bitcast_convert_type(levels_per_unit(words), jnp.uint32))
     return low >> 16 | high
 
 
-def _worth(team: Team, grades: Array, starts: Array) -> Array:
+def _worth(team: Team, grades: Array, starts: Array) -> Worth:
     low, high = lanes.unstack(starts)
     start = (low + (high << 16) + _SIXTY_FOURS).astype(jnp.uint32)
     each = lanes.unstack(on_halves("subtract_within_one", grades, start))
     empty = lanes.spread(jnp.uint32(_SIXTY_FOURS))
-    sums = functools.reduce(functools.partial(on_halves, "add"), each, empty)
-    both = lanes.fold(operator.add, sums.astype(jnp.int32) - _SIXTY_FOURS)
-    both = jnp.where(team.has_check, both, 0)
-    totals = lanes.stack(team.total("add", [both & 0xFFFF, both >> 16]))
-    return jnp.where(lanes.iota((2,)) < team.num_words, totals, 0)
+    after = list(itertools.accumulate(each, functools.partial(on_halves, "add"), initial=empty))
+    core = jnp.where(team.base_graph == 1, after[_core_steps(1)], after[_core_steps(2)])
+
+    def in_each_word(sums: Array) -> list[Array]:
+        both = lanes.fold(operator.add, sums.astype(jnp.int32) - _SIXTY_FOURS)
+        both = jnp.where(team.has_check, both, 0)
+        return [both & 0xFFFF, both >> 16]
+
+    totals = team.total("add", in_each_word(core) + in_each_word(after[-1]))
+    exists = lanes.iota((2,)) < team.num_words
+    return Worth(*(jnp.where(exists, lanes.stack(part), 0) for part in (totals[:2], totals[2:])))
+
+
+def _core_steps(base_graph: int) -> int:
+    """In both graphs the core ends with a step."""
+    return (num_message_columns(base_graph) + NUM_CORE_ROWS - NUM_PUNCTURED_COLUMNS) // _NUM_SUMS
 
 
 def _read_grades(team: Team) -> Array:
-    """Of each column but the punctured ones."""
+    """`[step, sum]` of the columns but the punctured ones, and zero past the graph's last."""
     first, memory = NUM_PUNCTURED_COLUMNS, team.refs.memory
     split = min(memory.shared.shape[0] // NUM_LANES, MAX_COLUMNS)
     runs = [
@@ -69,13 +74,7 @@ def _read_grades(team: Team) -> Array:
     pairs = lanes.rearrange(lambda xp, *runs: xp.concatenate(runs), *runs)
     # One instruction can do the masking and the setting, but it takes only one constant.
     sixty_fours = lanes.opaque(lanes.spread(jnp.uint32(_SIXTY_FOURS)))
-    return pairs >> BITS_BELOW_GRADE - 16 & (NUM_GRADES - 1) * 0x10001 | sixty_fours
-
-
-def _up_to(team: Team, grades: Array, ends: tuple[int, int]) -> Array:
-    """`[step, sum]`, with grade zero from the column at which each base graph `ends`."""
-    larger, smaller = (end - NUM_PUNCTURED_COLUMNS for end in ends)
-    grades = lanes.rearrange(lambda _, x: x[:larger], grades)
-    counts = (lanes.iota((larger,)) < smaller) | (team.base_graph == 1)
-    grades = jnp.where(counts, grades, jnp.uint32(_SIXTY_FOURS))
+    grades = pairs >> BITS_BELOW_GRADE - 16 & (NUM_GRADES - 1) * 0x10001 | sixty_fours
+    exists = (first + lanes.iota((MAX_COLUMNS - first,)) < num_columns(2)) | (team.base_graph == 1)
+    grades = jnp.where(exists, grades, jnp.uint32(_SIXTY_FOURS))
     return lanes.rearrange(lambda _, x: x.reshape(-1, _NUM_SUMS), grades)

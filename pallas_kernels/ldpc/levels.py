@@ -3,7 +3,8 @@
 An LLR's grade is its exponent and the next two bits, so four grades are a factor of two. Its worth
 is roughly its information: 0 to `FULL_WORTH`, one for each grade from 0.5 to 8. True LLRs that can
 just be decoded are worth a little more than their message. A gain makes all others look like those,
-unless they may be true ones with a weak part in the code's core.
+unless they may be true ones with a weak part in the code's core. Strong parity does not keep a
+faint core from being turned up.
 """
 
 import math
@@ -26,23 +27,29 @@ NUM_GRADES = 1024
 BITS_BELOW_GRADE = 21  # in float32
 _GRADE_OF_A_HALF, _GRADE_OF_EIGHT, _LAST_FINITE_GRADE = 504, 520, 1019
 _WEAK_GRADES = 8  # Worth that starts so much lower is full for all but weak LLRs, below 2.
+_CORE_SLACK = 6  # grades
 
 
 def grade(llr: Array) -> Array:
     return _as_int(llr) >> BITS_BELOW_GRADE & NUM_GRADES - 1
 
 
+class Worth(NamedTuple):
+    """Both include the fillers."""
+
+    core: Array  # without the extension rows' parity
+    whole: Array
+
+
 class Words(NamedTuple):
     """What `levels_per_unit` needs of the words that take their steps together.
 
     `worth(start)` is that of a word's LLRs if an LLR of grade `start` counted as 0.5. So a higher
-    start is a lower gain, and at zero every LLR but zero has its full worth. It includes the
-    fillers, and so does `num_known`, the bits that would suffice for an ideal code.
+    start is a lower gain, and at zero every LLR but zero has its full worth.
     """
 
-    worth: Callable[[Array], Array]
-    core_worth: Callable[[Array], Array]  # without the extension rows' parity
-    num_known: Array
+    worth: Callable[[Array], Worth]
+    num_known: Array  # the message and the fillers, which would suffice for an ideal code
     message_length: Array
     if_any: Any  # as in `lanes`
     while_any: Any
@@ -51,51 +58,52 @@ class Words(NamedTuple):
 def levels_per_unit(words: Words) -> Array:
     """8 for LLRs that pass for true ones near the code's limit. The fractions are empirical."""
     message, known = FULL_WORTH * words.message_length, FULL_WORTH * words.num_known
-    usual = 0 * known + _GRADE_OF_A_HALF
+    usual, fillers = 0 * known + _GRADE_OF_A_HALF, known - message
+    full, given = words.worth(0 * known), words.worth(usual)
     # Worth beyond `known`: `surplus` if every bit were certain, `excess` as it is, and `aim` as it
     # should be. Codes of a high rate need more of the few bits that they have to spare.
-    surplus, excess = words.worth(0 * known) - known, words.worth(usual) - known
+    surplus, excess, heard_core = full.whole - known, given.whole - known, full.core - fillers
     aim = (surplus >> 3) + jnp.minimum(message >> 6, surplus >> 2)
+
+    def core_holds_its_part(worth: Worth) -> Array:
+        """Strong parity can reach the aim and yet not decode."""
+        held = _product(5 * (worth.core - fillers), message + surplus)
+        return held >= _product(4 * heard_core, message + aim)
+
+    def suffices(start: Array) -> Array:
+        # Seek more than the aim, and step back by what that adds for Gaussian LLRs. Words whose
+        # worth hardly rises with the gain, as most of their bits are certain, then keep a margin.
+        worth = words.worth(start - 2)
+        return (worth.whole >= known + aim + (surplus >> 3)) & core_holds_its_part(worth)
+
     # Without a surplus, no gain reaches the aim.
     is_small = (surplus > 0) & (8 * excess < -jnp.minimum(surplus, message))
     is_large = (surplus > 0) & (4 * (excess - aim) > surplus)
+    may_rise = is_small | (surplus > 0) & ~core_holds_its_part(given)
 
     def adjust(usual: Array) -> Array:
+        weak = full.core - words.worth(usual - _WEAK_GRADES).core
+        may_fall = is_large & _are_few(weak, heard_core, message, surplus)
         # With the constant first, Mosaic would make the result unsigned.
-        low, high = jnp.where(~is_small, usual, 0), jnp.where(~is_large, usual, NUM_GRADES - 1)
-        # Seek more than the aim, and step back by what that adds for Gaussian LLRs. Words whose
-        # worth hardly rises with the gain, as most of their bits are certain, then keep a margin.
-        sought = known + aim + (surplus >> 3)
-        start = _last_start(words, lambda start: words.worth(start - 2) >= sought, low, high)
-        return _sparing_the_core(words, surplus, aim, low, start)
+        low, high = jnp.where(~may_rise, usual, 0), jnp.where(~may_fall, usual, NUM_GRADES - 1)
+        start = _last_start(words, suffices, low, high)
+        # Where only the core is short, its LLRs may be true, and those need less of a rise.
+        return jnp.where(is_small, start, jnp.clip(usual, start, start + _CORE_SLACK))
 
-    start = words.if_any(is_small | is_large, adjust, usual)
+    start = words.if_any(may_rise | is_large, adjust, usual)
     # Grades are logarithms, so this is 8 × 0.5 over the LLR at `start`, to within an eighth.
     quotient = jnp.minimum(_GRADE_OF_EIGHT + _GRADE_OF_A_HALF - start, _LAST_FINITE_GRADE)
     return _as_float(quotient << BITS_BELOW_GRADE)
 
 
-def _sparing_the_core(words: Words, surplus: Array, aim: Array, low: Array, high: Array) -> Array:
-    """Strong parity can reach the aim and yet not decode, so the core must hold its part of it."""
-    message = FULL_WORTH * words.message_length
+def _are_few(weak: Array, core: Array, message: Array, surplus: Array) -> Array:
+    """Whether a word can do without its core's weak LLRs, which may be true and needed.
 
-    def in_core(start: Array) -> Array:
-        """Its worth without the fillers."""
-        return words.core_worth(start) - (FULL_WORTH * words.num_known - message)
-
-    # LLRs are turned down only if few in the core are weak, as those may be true and needed. Few
-    # is a quarter of the share that is surplus, and much less if the core is short of the message.
-    full = in_core(0 * low)
-    weak = full - in_core(0 * low + _GRADE_OF_A_HALF - _WEAK_GRADES)
-    covered = jnp.minimum(full, message)
-    allowed = _product(full, surplus, covered, covered)
-    few_are_weak = _product(4 * weak, message + surplus, message, message) <= allowed
-    high = jnp.where(few_are_weak, high, jnp.minimum(high, _GRADE_OF_A_HALF))
-
-    def holds_its_part(start: Array) -> Array:
-        return _product(10 * in_core(start), message + surplus) >= _product(7 * full, message + aim)
-
-    return _last_start(words, holds_its_part, low, high)
+    Few is a quarter of the share that is surplus, and far less if the core is short of the message.
+    """
+    covered = jnp.minimum(core, message)
+    allowed = _product(core, surplus, covered, covered)
+    return _product(4 * weak, message + surplus, message, message) <= allowed
 
 
 def _last_start(words: Words, suffices: Callable[[Array], Array], low: Array, high: Array) -> Array:

@@ -12,7 +12,7 @@ from pallas_kernels.launch import LANES_PER_WARP
 from pallas_kernels.ldpc.code import CrcTables, Word
 from pallas_kernels.ldpc.tiles import ENTRIES_PER_LOAD, NUM_WARPS, padded
 
-MAX_TOTALS = 2
+MAX_TOTALS = 4
 BYTES_PER_CELL = 4
 _LOW_THEN_BOTH = 0x0101_0001  # for `weigh_halves`
 

@@ -23,6 +23,7 @@ from pallas_kernels.ldpc.levels import (
     MAX_EXTENSION_LEVEL,
     MAX_LEVEL,
     Words,
+    Worth,
     grade,
     levels_per_unit,
 )
@@ -120,21 +121,16 @@ def quantize(lanes: SideBySide, recovered: Recovered) -> Int16[Array, "column la
     known = jnp.where(is_filler, jnp.inf, recovery.narrowed(recovered.sums))
     grades = lax.optimization_barrier(grade(known).astype(jnp.int16))
 
-    def worth(grades: Array, start: Array) -> Array:
-        each = jnp.clip(grades - start.astype(jnp.int16), 0, FULL_WORTH)
-        (total,) = lanes.total("add", [each.sum(axis=0, dtype=jnp.int16).astype(jnp.int32)])
-        return jnp.where(lanes.exist, total, 0)
-
     is_core = column < first_parity + NUM_CORE_ROWS
     longest_core = num_message_columns(lanes.largest_graph) + NUM_CORE_ROWS
-    words = Words(
-        lambda start: worth(grades, start),
-        lambda start: worth(jnp.where(is_core, grades, 0)[:longest_core], start),
-        first_parity * word.lifting_size,
-        word.message_length,
-        _if_any,
-        _while_any,
-    )
+
+    def worth(start: Array) -> Worth:
+        each = jnp.clip(grades - start.astype(jnp.int16), 0, FULL_WORTH)
+        parts = jnp.where(is_core, each, 0)[:longest_core], each
+        totals = lanes.total("add", [x.sum(0, dtype=jnp.int16).astype(jnp.int32) for x in parts])
+        return Worth(*(jnp.where(lanes.exist, total, 0) for total in totals))
+
+    words = Words(worth, first_parity * word.lifting_size, word.message_length, _if_any, _while_any)
     scaled = abs(known) * lax.optimization_barrier(levels_per_unit(words))
     # Only zero is less than a level, so a faint bit is no erasure.
     least, most = jnp.where(known != 0, 1, 0), jnp.where(is_core, MAX_LEVEL, MAX_EXTENSION_LEVEL)

@@ -91,21 +91,25 @@ def grades_of(llr):
 
 def gain(llr, block):
     grades, length = grades_of(llr), message_length(block)
-    worths = {start: np.clip(grades - start, 0, 16).sum() for start in range(-500, 500)}
-    surplus = 16 * (len(grades) - length)
-    aim = 16 * length + surplus // 8 + min(length // 4, surplus // 4)
-    least, most = 16 * length - min(surplus, 16 * length) / 8, aim + surplus / 4
-    if surplus <= 0 or least <= worths[0] <= most:
-        return 1
     core = grades_of(llr[: {1: 26, 2: 14}[block.base_graph] * block.lifting_size])
-    allowed = 4 * len(core) * (1 - length / len(grades)) * min(len(core) / length, 1) ** 2
-    if worths[0] > most and np.clip(8 - core, 0, 16).sum() > allowed:
+    surplus = 16 * (len(grades) - length)
+    if surplus <= 0:
         return 1
-    start = 2 + max(start for start in worths if worths[start] >= aim + surplus // 8)
-    lowest, highest = (0, 500) if worths[0] > most else (-500, 0)
-    start, part = min(max(start, lowest), highest), 0.7 * aim * len(core) / len(grades)
-    while start > lowest and np.clip(core - start, 0, 16).sum() < part:
-        start -= 1
+    aim = 16 * length + surplus // 8 + min(length // 4, surplus // 4)
+    start = 2 + max(
+        start
+        for start in range(-500, 500)
+        if np.clip(grades - start, 0, 16).sum() >= aim + surplus // 8
+        and np.clip(core - start, 0, 16).sum() >= 0.8 * aim * len(core) / len(grades)
+    )
+    worth, core_worth = np.clip(grades, 0, 16).sum(), np.clip(core, 0, 16).sum()
+    allowed = 4 * len(core) * (1 - length / len(grades)) * min(len(core) / length, 1) ** 2
+    if worth < 16 * length - min(surplus, 16 * length) / 8:
+        start = min(start, 0)
+    elif start < 0:
+        start = min(start + 6, 0) if core_worth < 0.8 * aim * len(core) / len(grades) else 0
+    elif worth <= aim + surplus / 4 or np.clip(8 - core, 0, 16).sum() > allowed:
+        start = 0
     octaves, quarters = divmod(-start, 4)
     return 2.0**octaves * (1 + quarters / 4)
 

@@ -329,10 +329,36 @@ def test_llrs_in_other_units_decode_though_a_part_is_far_weaker_than_the_rest(pa
     pairs = zip(first, second, strict=True)
     words = [plain.recover(a, block)[0] + plain.recover(b, block, rv=2)[0] for a, b in pairs]
     assert plain.belief_propagation(np.array(words), block, 20).all()
-    for scale in (1e-6, 1, 100, 1e6):
+    for scale in (1e-6, 1 / 256, 1 / 32, 1 / 8, 1, 100, 1e6):
         earlier = nr.decode(scale * first, block).soft_buffer
         result = nr.decode(scale * second, block, rv=2, soft_buffer=earlier)
         np.testing.assert_array_equal(result.bits, bits)
+
+
+@pytest.mark.optimized
+def test_small_llrs_decode_however_strong_a_retransmission_of_parity_is():
+    block = nr.TransportBlock(1000, 2000, 2, 0.5)
+    bits = np.random.default_rng(6).integers(0, 2, (16, block.size))
+    first = noisy_llr(nr.encode(bits, block), 4)
+    for variance in (0.1, 1e-2, 1e-3, 1e-6):
+        second = noisy_llr(nr.encode(bits, block, rv=2), variance, seed=1)
+        for scale in (1 / 256, 1 / 32, 1 / 8, 1):
+            earlier = nr.decode(scale * first, block).soft_buffer
+            result = nr.decode(scale * second, block, rv=2, soft_buffer=earlier)
+            assert result.crc_ok.all(), (variance, scale)
+
+
+@pytest.mark.optimized
+def test_int8_llrs_that_are_certain_or_jammed_keep_what_the_jammed_ones_hold():
+    block = nr.TransportBlock(1000, 1500, 2, 0.67)
+    coded = nr.encode(np.random.default_rng(7).integers(0, 2, (128, block.size)), block)
+    llr = noisy_llr(coded, np.where(np.arange(1500) % 100 < 30, 3, 0.04))
+    integers = np.clip(np.round(4 * llr), -127, 127).astype(np.int8)
+    in_true_units, as_given = (
+        (~nr.decode(x, block).crc_ok).sum() for x in (integers / 4, integers)
+    )
+    assert 4 <= in_true_units <= 32
+    assert as_given <= in_true_units + len(llr) // 8
 
 
 def test_an_infinite_llr_does_not_keep_small_ones_from_being_scaled():
