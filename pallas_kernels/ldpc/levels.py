@@ -3,8 +3,7 @@
 An LLR's grade is its exponent and the next two bits, so four grades are a factor of two. Its worth
 is roughly its information: 0 to `FULL_WORTH`, one for each grade from 0.5 to 8. True LLRs that can
 just be decoded are worth a little more than their message. A gain makes all others look like those,
-unless they may be true ones with a weak part in the code's core. Strong parity does not keep a
-faint core from being turned up.
+as far as it can without harm to true LLRs that have a weak part.
 """
 
 import math
@@ -65,45 +64,47 @@ def levels_per_unit(words: Words) -> Array:
     surplus, excess, heard_core = full.whole - known, given.whole - known, full.core - fillers
     aim = (surplus >> 3) + jnp.minimum(message >> 6, surplus >> 2)
 
-    def core_holds_its_part(worth: Worth) -> Array:
-        """Strong parity can reach the aim and yet not decode."""
-        held = _product(5 * (worth.core - fillers), message + surplus)
-        return held >= _product(4 * heard_core, message + aim)
-
     def suffices(start: Array) -> Array:
         # Seek more than the aim, and step back by what that adds for Gaussian LLRs. Words whose
         # worth hardly rises with the gain, as most of their bits are certain, then keep a margin.
         worth = words.worth(start - 2)
-        return (worth.whole >= known + aim + (surplus >> 3)) & core_holds_its_part(worth)
+        # Strong parity can reach the aim and yet not decode, so the core must hold its part.
+        held = _product(5 * (worth.core - fillers), message + surplus)
+        needed = _product(4 * heard_core, message + aim)
+        return (worth.whole >= known + aim + (surplus >> 3)) & (held >= needed)
 
     # Without a surplus, no gain reaches the aim.
     is_small = (surplus > 0) & (8 * excess < -jnp.minimum(surplus, message))
     is_large = (surplus > 0) & (4 * (excess - aim) > surplus)
-    may_rise = is_small | (surplus > 0) & ~core_holds_its_part(given)
+    # Decoding cannot start from such a core. One with more may be true, and its faint part noise.
+    is_faint = (surplus > 0) & (given.core - fillers <= heard_core >> 8)
 
     def adjust(usual: Array) -> Array:
         weak = full.core - words.worth(usual - _WEAK_GRADES).core
-        may_fall = is_large & _are_few(weak, heard_core, message, surplus)
+        furthest = usual + _allowed_fall(weak, heard_core, message, surplus)
         # With the constant first, Mosaic would make the result unsigned.
-        low, high = jnp.where(~may_rise, usual, 0), jnp.where(~may_fall, usual, NUM_GRADES - 1)
+        low = jnp.where(~(is_small | is_faint), usual, 0)
+        high = jnp.where(is_large, jnp.clip(furthest, usual, NUM_GRADES - 1), usual)
         start = _last_start(words, suffices, low, high)
-        # Where only the core is short, its LLRs may be true, and those need less of a rise.
+        # A faint core beside strong parity may still be true, and then needs less of a rise.
         return jnp.where(is_small, start, jnp.clip(usual, start, start + _CORE_SLACK))
 
-    start = words.if_any(may_rise | is_large, adjust, usual)
+    start = words.if_any(is_small | is_large | is_faint, adjust, usual)
     # Grades are logarithms, so this is 8 × 0.5 over the LLR at `start`, to within an eighth.
     quotient = jnp.minimum(_GRADE_OF_EIGHT + _GRADE_OF_A_HALF - start, _LAST_FINITE_GRADE)
     return _as_float(quotient << BITS_BELOW_GRADE)
 
 
-def _are_few(weak: Array, core: Array, message: Array, surplus: Array) -> Array:
-    """Whether a word can do without its core's weak LLRs, which may be true and needed.
+def _allowed_fall(weak: Array, core: Array, message: Array, surplus: Array) -> Array:
+    """How many grades a word may be turned down, given that its weak LLRs may be true and needed.
 
-    Few is a quarter of the share that is surplus, and far less if the core is short of the message.
+    It can spare a quarter of the share that is surplus, and far less if its core is shorter than
+    the message. Each halving of the weak share allows three octaves more.
     """
     covered = jnp.minimum(core, message)
-    allowed = _product(core, surplus, covered, covered)
-    return _product(4 * weak, message + surplus, message, message) <= allowed
+    spare = _product(core, surplus, covered, covered)
+    at_stake = _product(4 * weak, message + surplus, message, message)
+    return 6 + 3 * (_as_int(spare) - _as_int(at_stake) >> BITS_BELOW_GRADE)
 
 
 def _last_start(words: Words, suffices: Callable[[Array], Array], low: Array, high: Array) -> Array:

@@ -84,9 +84,13 @@ def recover(llr, block, rnti=1, n_id=1, rv=0):
     )
 
 
+def fine_grade(magnitude):
+    fraction, exponent = np.frexp(np.float64(magnitude))
+    return 4 * exponent + 8 * fraction - 4  # 0 for 0.5
+
+
 def grades_of(llr):
-    fraction, exponent = np.frexp(abs(llr[llr != 0]))
-    return 4 * exponent + np.floor(8 * fraction - 4)  # 0 for 0.5
+    return np.floor(fine_grade(abs(llr[llr != 0])))
 
 
 def gain(llr, block):
@@ -102,14 +106,18 @@ def gain(llr, block):
         if np.clip(grades - start, 0, 16).sum() >= aim + surplus // 8
         and np.clip(core - start, 0, 16).sum() >= 0.8 * aim * len(core) / len(grades)
     )
-    worth, core_worth = np.clip(grades, 0, 16).sum(), np.clip(core, 0, 16).sum()
-    allowed = 4 * len(core) * (1 - length / len(grades)) * min(len(core) / length, 1) ** 2
+    worth = np.clip(grades, 0, 16).sum()
     if worth < 16 * length - min(surplus, 16 * length) / 8:
         start = min(start, 0)
     elif start < 0:
-        start = min(start + 6, 0) if core_worth < 0.8 * aim * len(core) / len(grades) else 0
-    elif worth <= aim + surplus / 4 or np.clip(8 - core, 0, 16).sum() > allowed:
+        start = min(start + 6, 0) if np.clip(core, 0, 16).sum() <= len(core) / 16 else 0
+    elif worth <= aim + surplus / 4:
         start = 0
+    elif weak := int(np.clip(8 - core, 0, 16).sum()):
+        spare = len(core) * surplus * min(len(core), length) ** 2
+        at_stake = 4 * weak * len(grades) * length**2
+        fall = 6 + 3 * int((fine_grade(spare) - fine_grade(at_stake)) // 1)
+        start = min(start, max(fall, 0))
     octaves, quarters = divmod(-start, 4)
     return 2.0**octaves * (1 + quarters / 4)
 

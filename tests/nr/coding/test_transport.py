@@ -349,6 +349,26 @@ def test_small_llrs_decode_however_strong_a_retransmission_of_parity_is():
 
 
 @pytest.mark.optimized
+def test_a_first_transmission_of_noise_does_not_spoil_a_second_that_decodes_alone():
+    block = nr.TransportBlock(1000, 4000, 2, 0.25)
+    bits = np.random.default_rng(8).integers(0, 2, (16, block.size))
+    second = noisy_llr(nr.encode(bits, block, rv=1), 0.55, seed=1)
+    assert nr.decode(second, block, rv=1).crc_ok.all()
+    for variance in (1e2, 1e3, 1e4, 1e5):
+        earlier = nr.decode(noisy_llr(nr.encode(bits, block), variance), block).soft_buffer
+        assert nr.decode(second, block, rv=1, soft_buffer=earlier).crc_ok.all(), variance
+
+
+@pytest.mark.optimized
+def test_a_weak_part_near_what_the_code_can_spare_decodes_however_strong_the_rest_is():
+    block = nr.TransportBlock(1000, 1400, 2, 0.72)
+    coded = nr.encode(np.random.default_rng(9).integers(0, 2, (16, block.size)), block)
+    for variance in (0.1, 0.03, 1e-2, 1e-3):
+        llr = noisy_llr(coded, np.where(np.arange(1400) < 210, 2.5, variance))
+        assert nr.decode(llr, block).crc_ok.all(), variance
+
+
+@pytest.mark.optimized
 def test_int8_llrs_that_are_certain_or_jammed_keep_what_the_jammed_ones_hold():
     block = nr.TransportBlock(1000, 1500, 2, 0.67)
     coded = nr.encode(np.random.default_rng(7).integers(0, 2, (128, block.size)), block)
