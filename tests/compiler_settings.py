@@ -30,6 +30,7 @@ def pytest_configure(config):
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers share one GPU.
     # For tests/devices. With no more threads than devices, batched LAPACK and FFTs can deadlock.
     os.environ.setdefault("PJRT_NPROC", "32")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The workers already fill the cores.
     jax.config.update("jax_num_cpu_devices", 4)
     jax.config.update("jax_numpy_rank_promotion", "raise")
     jax.config.update("jax_numpy_dtype_promotion", "strict")
@@ -52,15 +53,22 @@ def unfuse_decoder_stores():
     min_sum._store = lambda memory, *rest: store(memory, *jax.lax.optimization_barrier(rest))
 
 
+WAS_OPTIMIZED = pytest.StashKey[bool]()
+
+
 @pytest.fixture(autouse=True)
 def optimize_if_marked(request, monkeypatch):
-    before = jax.config.read(UNOPTIMIZED)
-    if request.node.get_closest_marker("optimized"):
+    before, mark = jax.config.read(UNOPTIMIZED), request.node.get_closest_marker("optimized")
+    is_optimized = mark is not None and all(mark.args)
+    if is_optimized:
         from jaxphy.nr.coding.decoding import decode_rows
 
-        decode_rows.clear_cache()  # Calls outside `jit` would keep an earlier test's slow program.
+        # Calls outside `jit` would keep an earlier test's slow program.
+        if not request.config.stash.get(WAS_OPTIMIZED, False):
+            decode_rows.clear_cache()
         monkeypatch.setenv(UNOPTIMIZED.upper(), "0")
         jax.config.update(UNOPTIMIZED, False)
+    request.config.stash[WAS_OPTIMIZED] = is_optimized
     yield
     jax.config.update(UNOPTIMIZED, before)
 

@@ -38,6 +38,7 @@ LAYERS = [
     ["pallas_kernels"],
 ]
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if page.exists()]
+SETUP = "from tests.compiler_settings import unfuse_decoder_stores; unfuse_decoder_stores()"
 
 
 def imports_of(package):
@@ -106,7 +107,7 @@ def test_examples_in_the_docs_run(tmp_path, monkeypatch):
     pages = [re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S) for page in PAGES]
     assert any(pages)
     # Each page has a namespace of its own.
-    program = f"for blocks in {pages!r}: exec(''.join(blocks), {{}})"
+    program = f"{SETUP}\nfor blocks in {pages!r}: exec(''.join(blocks), {{}})"
     assert (
         subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=False).returncode == 0
     )
@@ -122,8 +123,7 @@ def test_notebook_runs_and_ends_in_a_plot(path, tmp_path, monkeypatch):
 
     monkeypatch.delenv("MPLBACKEND")
     notebook = nbformat.read(path, as_version=4)
-    setup = "from tests.compiler_settings import unfuse_decoder_stores; unfuse_decoder_stores()"
-    notebook.cells.insert(0, nbformat.v4.new_code_cell(setup))
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(SETUP))
     notebook = nbclient.execute(notebook, cwd=str(tmp_path))
     last = [cell for cell in notebook.cells if cell.cell_type == "code"][-1]
     assert "image/png" in last.outputs[-1].data

@@ -13,10 +13,9 @@ from tests.reference import decibels, noise
 pytestmark = [pytest.mark.slow, pytest.mark.optimized]
 TWO, THREE = nr.Dmrs((2, 11)), nr.Dmrs((2, 7, 11))
 NUM_SLOTS = 64
-receive = jax.jit(
-    functools.partial(nr.receive, implementation="xla"), static_argnames=("estimator", "equalizer")
-)
-channel_state = jax.jit(functools.partial(nr.channel_state, implementation="xla"), static_argnums=2)
+# Outside `jit`, these share their compiled stages, and all blocks share one decoder.
+receive = functools.partial(nr.receive, implementation="xla")
+channel_state = functools.partial(nr.channel_state, implementation="xla")
 NAMES = ["auto", "mmse"]
 
 
@@ -279,6 +278,7 @@ def test_the_spacing_comes_from_whatever_carries_it():
     assert np.isnan(traced(filters).frequency_offset).all()
 
 
+@pytest.mark.optimized(False)
 @pytest.mark.parametrize("equalizer", ["mmse", "irc"])
 def test_llrs_have_a_finite_gradient_in_silence_and_in_leakage(equalizer):
     pusch = nr.Pusch(nr.UeGroup(THREE, 5), 27)
