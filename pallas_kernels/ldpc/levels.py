@@ -76,8 +76,9 @@ def levels_per_unit(words: Words) -> Array:
     # Without a surplus, no gain reaches the aim.
     is_small = (surplus > 0) & (8 * excess < -jnp.minimum(surplus, message))
     is_large = (surplus > 0) & (4 * (excess - aim) > surplus)
-    # Decoding cannot start from such a core. One with more may be true, and its faint part noise.
-    is_faint = (surplus > 0) & (given.core - fillers <= heard_core >> 8)
+    # Decoding cannot start from a core without worth, unless much of it is fillers. Where it can,
+    # the LLRs may be true and the faint ones noise, which must stay faint.
+    is_faint = (surplus > 0) & (given.core - fillers <= heard_core >> 8) & (4 * fillers <= message)
 
     def adjust(usual: Array) -> Array:
         weak = full.core - words.worth(usual - _WEAK_GRADES).core
@@ -98,9 +99,11 @@ def levels_per_unit(words: Words) -> Array:
 def _allowed_fall(weak: Array, core: Array, message: Array, surplus: Array) -> Array:
     """How many grades a word may be turned down, given that its weak LLRs may be true and needed.
 
-    It can spare a quarter of the share that is surplus, and far less if its core is shorter than
-    the message. Each halving of the weak share allows three octaves more.
+    That is 6 if it can just spare them, and 12 more for each halving of their share, or less for
+    each doubling. It can spare a quarter of the share that is surplus, and far less if its core is
+    shorter than the message.
     """
+    core = jnp.maximum(core, 1)  # An empty one has nothing at stake.
     covered = jnp.minimum(core, message)
     spare = _product(core, surplus, covered, covered)
     at_stake = _product(4 * weak, message + surplus, message, message)

@@ -349,14 +349,26 @@ def test_small_llrs_decode_however_strong_a_retransmission_of_parity_is():
 
 
 @pytest.mark.optimized
-def test_a_first_transmission_of_noise_does_not_spoil_a_second_that_decodes_alone():
-    block = nr.TransportBlock(1000, 4000, 2, 0.25)
+@pytest.mark.parametrize(("size", "length", "variance"), [(1000, 4000, 0.55), (176, 768, 0.9)])
+def test_a_first_transmission_of_noise_does_not_spoil_a_second_that_decodes_alone(
+    size, length, variance
+):
+    block = nr.TransportBlock(size, length, 2, 0.25)
     bits = np.random.default_rng(8).integers(0, 2, (16, block.size))
-    second = noisy_llr(nr.encode(bits, block, rv=1), 0.55, seed=1)
+    second = noisy_llr(nr.encode(bits, block, rv=1), variance, seed=1)
     assert nr.decode(second, block, rv=1).crc_ok.all()
-    for variance in (1e2, 1e3, 1e4, 1e5):
-        earlier = nr.decode(noisy_llr(nr.encode(bits, block), variance), block).soft_buffer
-        assert nr.decode(second, block, rv=1, soft_buffer=earlier).crc_ok.all(), variance
+    for loud in (1e2, 1e3, 1e4, 1e5):
+        earlier = nr.decode(noisy_llr(nr.encode(bits, block), loud), block).soft_buffer
+        assert nr.decode(second, block, rv=1, soft_buffer=earlier).crc_ok.all(), loud
+
+
+@pytest.mark.optimized
+def test_a_small_block_decodes_from_its_later_parity_alone_in_any_unit():
+    block = nr.TransportBlock(176, 768, 2, 0.25)
+    bits = np.random.default_rng(8).integers(0, 2, (16, block.size))
+    llr = noisy_llr(nr.encode(bits, block, rv=2), 0.9)
+    for scale in (1e-3, 1, 16, 1e6):
+        np.testing.assert_array_equal(nr.decode(scale * llr, block, rv=2).bits, bits)
 
 
 @pytest.mark.optimized
