@@ -12,7 +12,7 @@ from tests import vectors
 from tests.nr.adaptive.test_accuracy import WAY, estimate_adaptive, simulate
 from tests.reference import decibels
 
-pytestmark = [pytest.mark.slow, pytest.mark.optimized]
+pytestmark = pytest.mark.slow
 # Sionna 2.2.0's NMSE in dB, from `python -m benchmarks unseen`.
 SIONNAS_LMMSE = [
     *(-26.03, -15.30, -28.36, -23.19, -18.01, -25.57),
@@ -28,6 +28,7 @@ def test_it_beats_sionnas_lmmse_on_unseen_slots():
     assert np.mean(np.subtract(SIONNAS_LMMSE, errors)) > 1.5
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("seed", [(20261231, 0), (20261231, 2), (20270104, 7)])
 def test_it_keeps_up_with_the_default_on_random_links(seed):
     rng = np.random.default_rng(seed)
