@@ -271,6 +271,10 @@ def test_a_weak_part_decodes_however_strong_the_rest_is():
         assert nr.decode(llr, block).crc_ok.all()
 
 
+def decode_both(first, second, block, rv):
+    return nr.decode(second, block, rv=rv, soft_buffer=nr.decode(first, block).soft_buffer)
+
+
 @pytest.mark.optimized
 @pytest.mark.parametrize(
     ("num_heard", "variance", "rv"), [(2000, 2.8, 1), (2000, 7.5, 2), (300, 0.5, 1)]
@@ -283,7 +287,7 @@ def test_a_strong_retransmission_of_parity_does_not_drown_the_first(num_heard, v
         second = noisy_llr(nr.encode(bits, block, rv=rv), strong, seed=1)
         word = plain.recover(first[0], block) + plain.recover(second[0], block, rv=rv)
         assert plain.belief_propagation(word, block, 20).all()
-        result = nr.decode(second, block, rv=rv, soft_buffer=nr.decode(first, block).soft_buffer)
+        result = decode_both(first, second, block, rv)
         np.testing.assert_array_equal(result.bits, bits)
 
 
@@ -330,8 +334,7 @@ def test_llrs_in_other_units_decode_though_a_part_is_far_weaker_than_the_rest(pa
     words = [plain.recover(a, block)[0] + plain.recover(b, block, rv=2)[0] for a, b in pairs]
     assert plain.belief_propagation(np.array(words), block, 20).all()
     for scale in (1e-6, 1 / 256, 1 / 32, 1 / 8, 1, 100, 1e6):
-        earlier = nr.decode(scale * first, block).soft_buffer
-        result = nr.decode(scale * second, block, rv=2, soft_buffer=earlier)
+        result = decode_both(scale * first, scale * second, block, rv=2)
         np.testing.assert_array_equal(result.bits, bits)
 
 
@@ -343,8 +346,7 @@ def test_small_llrs_decode_however_strong_a_retransmission_of_parity_is():
     for variance in (0.1, 1e-2, 1e-3, 1e-6):
         second = noisy_llr(nr.encode(bits, block, rv=2), variance, seed=1)
         for scale in (1 / 256, 1 / 32, 1 / 8, 1):
-            earlier = nr.decode(scale * first, block).soft_buffer
-            result = nr.decode(scale * second, block, rv=2, soft_buffer=earlier)
+            result = decode_both(scale * first, scale * second, block, rv=2)
             assert result.crc_ok.all(), (variance, scale)
 
 
@@ -358,8 +360,8 @@ def test_a_first_transmission_of_noise_does_not_spoil_a_second_that_decodes_alon
     second = noisy_llr(nr.encode(bits, block, rv=1), variance, seed=1)
     assert nr.decode(second, block, rv=1).crc_ok.all()
     for loud in (1e2, 1e3, 1e4, 1e5):
-        earlier = nr.decode(noisy_llr(nr.encode(bits, block), loud), block).soft_buffer
-        assert nr.decode(second, block, rv=1, soft_buffer=earlier).crc_ok.all(), loud
+        first = noisy_llr(nr.encode(bits, block), loud)
+        assert decode_both(first, second, block, rv=1).crc_ok.all(), loud
 
 
 @pytest.mark.optimized
