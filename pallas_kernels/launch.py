@@ -20,6 +20,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
 from pallas_kernels.architectures import ARCHITECTURES, Capability, dotted
+from pallas_kernels.lowering import call_when_lowered, eagerly
 
 Tree = TypeVar("Tree")
 Shape = tuple[int, ...]
@@ -146,14 +147,9 @@ def _refuse_platform(context: Any, _: Any, *, remedy: str) -> Any:
     )
 
 
-@jax.disable_jit(False)
-def _require_cuda_eagerly(operand: jax.Array, *, remedy: str) -> jax.Array:
-    return jax.jit(require_cuda, static_argnums=1)(operand, remedy)
-
-
 _require_cuda = Primitive("require_cuda")
 _require_cuda.def_abstract_eval(lambda operand, remedy: operand)
-_require_cuda.def_impl(_require_cuda_eagerly)
+_require_cuda.def_impl(eagerly(_require_cuda))
 batching.defvectorized(_require_cuda)
 mlir.register_lowering(_require_cuda, _refuse_platform)
 mlir.register_lowering(_require_cuda, lambda _, operand, remedy: [operand], platform="cuda")
@@ -171,12 +167,8 @@ def implement(
     def off_cuda(*operands: jax.Array, **parameters: Any) -> jax.Array:
         return (kernel if interpreted.value else xla)(*operands, **parameters)
 
-    @jax.disable_jit(False)
-    def eagerly(*operands: jax.Array, **parameters: Any) -> jax.Array:
-        return jax.jit(functools.partial(primitive.bind, **parameters))(*operands)
-
     primitive.def_abstract_eval(result_type)
-    primitive.def_impl(eagerly)
+    primitive.def_impl(eagerly(primitive))
     mlir.register_lowering(primitive, mlir.lower_fun(off_cuda, multiple_results=False))
     mlir.register_lowering(primitive, mlir.lower_fun(kernel, multiple_results=False), "cuda")
 
@@ -252,6 +244,8 @@ def run(
     place. `updated` are arrays like them, which the kernel may change; their new values are
     returned first. `results` describes one entry, and `shared` a block's shared memory.
     `approximate` takes the GPU's fast roots, logarithms and exponentials, good to about 1e-6.
+
+    `body` is traced when the program is lowered, so arrays must reach it as operands.
     """
     updated = [jnp.broadcast_to(array, batch + array.shape[len(batch) :]) for array in updated]
     grid = math.prod(batch) * num_blocks
@@ -263,24 +257,28 @@ def run(
     # Mosaic has no refs of rank 0.
     leaves = [leaf[..., None] if leaf.ndim == len(batch) else leaf for leaf in leaves]
     padded = [jax.ShapeDtypeStruct(batch + (r.shape or (1,)), r.dtype) for r in results]
+    num_inputs = len(leaves)
 
     # Per-lane values broadcast along leading axes all the time.
     @jax.numpy_rank_promotion("allow")
     def start_block(index: jax.Array, *refs: Any) -> None:
         # One grid axis, as the others hold at most 65,535 blocks.
         *entry, block = unravel(index, (*batch, num_blocks))
-        num_global = len(leaves) + len(updated) + len(results)
+        num_global = len(refs) - len(shared)
         own = [entry_of(ref, entry) for ref in refs[:num_global]]
         body(
             block,
-            *jax.tree.unflatten(tree, own[: len(leaves)]),
-            *own[len(leaves) :],
+            *jax.tree.unflatten(tree, own[:num_inputs]),
+            *own[num_inputs:],
             *refs[num_global:],
         )
 
-    on_gpu = functools.partial(_on_gpu, name=name, approximate=approximate)
-    start = _in_interpreter if interpreted.value else on_gpu
-    changed, outputs = start(start_block, grid, num_lanes, leaves, updated, padded, shared)
+    def start_grid(inputs: Arrays, updated: Arrays) -> tuple[Arrays, Arrays]:
+        on_gpu = functools.partial(_on_gpu, name=name, approximate=approximate)
+        start = _in_interpreter if interpreted.value else on_gpu
+        return start(start_block, grid, num_lanes, inputs, updated, padded, shared)
+
+    changed, outputs = call_when_lowered(start_grid, leaves, updated, like=(updated, padded))
     shaped = tuple(o.reshape(batch + r.shape) for o, r in zip(outputs, results, strict=True))
     return varying_like((*changed, *shaped), (operands, updated))
 

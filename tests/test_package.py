@@ -67,10 +67,10 @@ def test_no_modules_import_each_other_in_a_circle():
     assert ROOT / "jaxphy/cli/trigger_setup.py" in graphlib.TopologicalSorter(graph).static_order()
 
 
-def test_only_lanes_and_launch_know_mosaic():
+def test_few_modules_know_mosaic_or_mlir():
     imports = [*imports_of("jaxphy"), *imports_of("pallas_kernels")]
     users = {path.relative_to(ROOT) for path, name in imports if re.search("mosaic|mlir", name)}
-    assert {path.parts[1] for path in users} == {"lanes", "launch.py"}
+    assert {path.parts[1] for path in users} == {"lanes", "launch.py", "lowering.py"}
 
 
 def test_importing_touches_no_device_and_no_heavy_library():

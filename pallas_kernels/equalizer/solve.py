@@ -23,14 +23,15 @@ def equalize(
     The arguments are `[antenna, symbol, subcarrier]`, `[antenna, layer, symbol, subcarrier]`,
     `[symbol, subcarrier]` and lower triangles `[band, antenna, antenna]`, for equal bands.
     """
+    shape, num_elements = h.shape[1:], noise.size
 
     def start(batch: launch.Shape, *operands: Any) -> tuple[Array, ...]:
         return launch.run(
             functools.partial(_equalize, zero_forcing),
             operands,
-            [jax.ShapeDtypeStruct(h.shape[1:], dtype) for dtype in (jnp.complex64, jnp.float32)],
+            [jax.ShapeDtypeStruct(shape, dtype) for dtype in (jnp.complex64, jnp.float32)],
             batch=batch,
-            num_blocks=ceil_div(noise.size, LANES_PER_BLOCK),
+            num_blocks=ceil_div(num_elements, LANES_PER_BLOCK),
             name="equalize_elements",
         )
 

@@ -81,7 +81,7 @@ def _launch(
             operands,
             [jax.ShapeDtypeStruct(shape, jnp.int32)],
             batch=batch,
-            num_blocks=len(tiles) * plan.num_time_tiles,
+            num_blocks=len(plan.vertex_tiles) * plan.num_time_tiles,
             # One row more for the last score, and one for hits that miss the tile.
             shared=[jax.ShapeDtypeStruct(((plan.tile_bins + 2) * TILE_VERTICES,), jnp.int32)],
             name=name,

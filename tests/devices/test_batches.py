@@ -67,11 +67,14 @@ def test_four_devices_give_the_results_of_one(name, form):
 @pytest.mark.kernel
 @pytest.mark.usefixtures("on_cpu")
 @pytest.mark.slow
-@pytest.mark.parametrize("form", FORMS[:2])
+@pytest.mark.parametrize(
+    ("form", "is_set"), [("explicit", False), ("explicit", True), ("shard_map", False)]
+)
 @pytest.mark.parametrize("name", WITH_KERNELS)
-def test_kernels_lower_for_cuda_on_four_devices(name, form):
-    function, arguments, _ = sharded(name, form, jax.devices("cpu"))
-    assert set(CALLS[name].kernels) <= kernels_in(function, *arguments)
+def test_kernels_lower_for_cuda_on_four_devices(name, form, is_set):
+    function, arguments, mesh = sharded(name, form, jax.devices("cpu"))
+    with jax.set_mesh(mesh if is_set else None):
+        assert set(CALLS[name].kernels) <= kernels_in(function, *arguments)
 
 
 @pytest.mark.kernel

@@ -65,3 +65,33 @@ def test_each_block_sees_its_own_batch_entry(run_kernel):
     rows, offsets = np.arange(768, dtype=np.int32).reshape(3, 256), np.int32([1000, 5000])
     nested = jax.vmap(jax.vmap(launch.batchable(add), (0, None)), (None, 0))
     np.testing.assert_array_equal(run_kernel(nested, rows, offsets), rows + offsets[:, None, None])
+
+
+@pytest.mark.kernel
+def test_a_kernel_is_traced_once_for_cuda_and_never_for_a_cpu():
+    from pallas_kernels import lanes
+
+    traces = []
+
+    def body(_, row, out):
+        traces.append(row.shape)
+        lanes.scatter(out, lanes.lane_index(), lanes.gather(row, lanes.lane_index()))
+
+    def start(batch, row):
+        result = jax.ShapeDtypeStruct((128,), np.int32)
+        return launch.run(body, [row], [result], batch=batch, num_blocks=1, name="copy")[0]
+
+    @jax.jit
+    @jax.vmap
+    @jax.vmap
+    def copy(row):
+        return jax.lax.platform_dependent(row, cuda=launch.batchable(start), default=abs)
+
+    rows = np.zeros((2, 3, 128), np.int32)
+    with jax.checking_leaks():
+        programs = [jax.jit(f).trace(rows) for f in (lambda x: copy(x) + 1, lambda x: -copy(x))]
+    programs[0].lower(lowering_platforms=("cpu",))
+    assert traces == []
+    for program in programs:
+        assert "mosaic_gpu" in program.lower(lowering_platforms=("cuda",)).as_text()
+    assert traces == [(128,)]

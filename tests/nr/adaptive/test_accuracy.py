@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from jaxphy import nr
-from pallas_kernels import launch
 from tests import vectors
 from tests.nr.adaptive import joint_lmmse
 from tests.reference import decibels
@@ -13,9 +12,6 @@ from tests.reference import decibels
 TWO_SYMBOLS = nr.Dmrs((2, 11))
 TWO_UES = nr.UeGroup(TWO_SYMBOLS, 6, ports=(0, 1, 2, 3), layers_per_ue=(1, 3))
 FADING = nr.TdlChannel("TDL-C", 300e-9, doppler=100)
-# Tracing kernels that cannot run would take a quarter of these tests' time.
-WAY = {"implementation": "auto" if launch.visible_gpus() else "xla"}
-estimate_adaptive = functools.partial(nr.estimate_adaptive, **WAY)
 
 
 def simulate(group, channel, snr_db, num_slots=12, num_antennas=4):
@@ -26,7 +22,7 @@ def simulate(group, channel, snr_db, num_slots=12, num_antennas=4):
 
 def check_against_the_bound(group, channel, snr_db, most_loss, **sizes):
     slots = simulate(group, channel, snr_db, **sizes)
-    result = jax.device_get(estimate_adaptive(slots.rx_grid, group))
+    result = jax.device_get(nr.estimate_adaptive(slots.rx_grid, group))
     best = joint_lmmse.estimate(slots.rx_grid, group, channel, 10 ** (-snr_db / 10))
     error = decibels(abs(result.h - slots.h) ** 2)
     assert -0.2 < error - decibels(abs(best - slots.h) ** 2) < most_loss
@@ -46,7 +42,7 @@ def test_sionnas_slots_come_close_to_the_best_linear_estimator():
     for index in range(11):
         case, pusch, scores = vectors.slot_case(index)
         group = pusch.group
-        result = estimate_adaptive(case["rx_grid"], group, grid_start_prb=group.start_prb)
+        result = nr.estimate_adaptive(case["rx_grid"], group, grid_start_prb=group.start_prb)
         allocated = np.s_[..., group.start_symbol : group.start_symbol + group.num_symbols, :]
         truth, result = case["channel"][allocated], jax.device_get(result)
         error = decibels(abs(result.h[allocated] - truth) ** 2)
@@ -130,7 +126,7 @@ def test_four_pilots_a_symbol_lose_little_more():
 def test_a_wide_allocation_has_no_seams():
     group = nr.UeGroup(TWO_SYMBOLS, 273, ports=(0, 1, 2, 3))
     slots = simulate(group, FADING.replace(timing_offset=0.4e-6), 20, num_slots=2)
-    result = jax.device_get(estimate_adaptive(slots.rx_grid, group))
+    result = jax.device_get(nr.estimate_adaptive(slots.rx_grid, group))
     errors = abs(result.h - slots.h) ** 2
     assert decibels(errors) < -34
     assert decibels(errors.reshape(-1, 273, 12).mean((0, 2)).max()) < -30
@@ -145,7 +141,7 @@ def test_a_new_precoder_in_each_group_costs_nothing():
 
     def error(h):
         rx_grid = nr.apply_channel(jax.random.key(0), nr.dmrs_grid(group), h, 20)
-        return decibels(abs(np.asarray(estimate_adaptive(rx_grid, group).h) - h) ** 2)
+        return decibels(abs(np.asarray(nr.estimate_adaptive(rx_grid, group).h) - h) ** 2)
 
     assert error(turned) < min(error(h) + 0.3, -28)
 

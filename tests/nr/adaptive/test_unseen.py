@@ -9,7 +9,7 @@ import pytest
 from benchmarks import accuracy, random_links, unseen_slots
 from jaxphy import nr
 from tests import vectors
-from tests.nr.adaptive.test_accuracy import WAY, estimate_adaptive, simulate
+from tests.nr.adaptive.test_accuracy import simulate
 from tests.reference import decibels
 
 pytestmark = pytest.mark.slow
@@ -22,7 +22,7 @@ SIONNAS_LMMSE = [
 
 def test_it_beats_sionnas_lmmse_on_unseen_slots():
     errors = [
-        case.error_db(estimate_adaptive(case.slots.rx_grid, case.group).h)
+        case.error_db(nr.estimate_adaptive(case.slots.rx_grid, case.group).h)
         for case in unseen_slots.cases()
     ]
     assert np.mean(np.subtract(SIONNAS_LMMSE, errors)) > 1.5
@@ -58,7 +58,7 @@ def test_it_keeps_up_with_the_default_on_one_prb(dmrs, channel, num_antennas):
     group = nr.UeGroup(dmrs, 1)
     slots = simulate(group, channel, 34, 256, num_antennas)
     adaptive, default = (
-        decibels(abs(estimator(slots.rx_grid, group, **WAY).h - slots.h) ** 2)
+        decibels(abs(estimator(slots.rx_grid, group).h - slots.h) ** 2)
         for estimator in (nr.estimate_adaptive, nr.channel_state)
     )
     assert adaptive < default + 1
@@ -71,7 +71,7 @@ def test_it_keeps_up_with_the_default_on_one_prb(dmrs, channel, num_antennas):
 def test_one_antenna_follows_a_large_offset(symbols, offset, expected):
     group = nr.UeGroup(nr.Dmrs(symbols), 5)
     slots = simulate(group, nr.TdlChannel("TDL-A", 1e-9, frequency_offset=offset), 20, 64, 1)
-    found = estimate_adaptive(slots.rx_grid, group, expected_frequency_offset=expected)
+    found = nr.estimate_adaptive(slots.rx_grid, group, expected_frequency_offset=expected)
     error = decibels(abs(found.h - slots.h) ** 2)
     assert error < -35
     assert decibels(found.error_var) == pytest.approx(error, abs=2)
@@ -83,13 +83,13 @@ def test_one_antenna_and_two_positions_cannot_vouch_for_the_variances():
     group = nr.UeGroup(nr.Dmrs((2, 11)), 5)
     channel = nr.TdlChannel("TDL-C", 30e-9, doppler=400, frequency_offset=700)
     slots = simulate(group, channel, 25, 64, 1)
-    assert not estimate_adaptive(slots.rx_grid, group).variances_trusted.any()
+    assert not nr.estimate_adaptive(slots.rx_grid, group).variances_trusted.any()
 
 
 def test_one_prb_cannot_vouch_for_the_variances():
     group = nr.UeGroup(nr.Dmrs((2, 7, 11), config_type=2), 1)
     slots = simulate(group, nr.TdlChannel("TDL-D", 180e-9, doppler=50), 35, 256, 1)
-    assert not estimate_adaptive(slots.rx_grid, group).variances_trusted.any()
+    assert not nr.estimate_adaptive(slots.rx_grid, group).variances_trusted.any()
 
 
 def test_a_recorded_slot_shows_its_snr():
@@ -98,7 +98,7 @@ def test_a_recorded_slot_shows_its_snr():
     carrier = nr.Carrier(30e3, 51, fft_size=768, frequency=config["carrier_frequency"])
     samples = capture["samples"][:, results["slot_start"] :][:, : carrier.num_samples(18)]
     group = nr.UeGroup(nr.Dmrs((2, 7, 11)), 1, start_prb=1, slot_number=18, n_id=500)
-    found = estimate_adaptive(nr.ofdm_demodulate(samples, carrier, 18), group)
+    found = nr.estimate_adaptive(nr.ofdm_demodulate(samples, carrier, 18), group)
     assert decibels(abs(found.h) ** 2) - decibels(found.noise_var) == pytest.approx(19, abs=2)
     assert found.frequency_offset[0] == pytest.approx(results["frequency_offset"], abs=30)
 
@@ -109,7 +109,7 @@ PAIR = nr.UeGroup(nr.Dmrs((2, 11)), 8, ports=(0, 1), layers_per_ue=(1, 1))
 @pytest.mark.parametrize("late", [0, 1.5e-6, -1.5e-6])
 def test_an_unlisted_port_is_no_echo(late):
     slots = simulate(PAIR, nr.TdlChannel("TDL-C", 100e-9, doppler=50, timing_offset=(0, late)), 20)
-    found = jax.device_get(estimate_adaptive(slots.rx_grid, nr.UeGroup(PAIR.dmrs, 8)))
+    found = jax.device_get(nr.estimate_adaptive(slots.rx_grid, nr.UeGroup(PAIR.dmrs, 8)))
     assert decibels(abs(found.h - slots.h[:, :, :1]) ** 2) < -32
     assert decibels(found.noise_var) == pytest.approx(decibels(abs(slots.h[:, :, 1]) ** 2), abs=1)
 
@@ -120,12 +120,12 @@ def test_an_unlisted_port_is_no_echo(late):
 )
 def test_it_says_when_paths_may_hide_beside_a_direct_one(model, doppler, snr_db, trusted):
     slots = simulate(PAIR, nr.TdlChannel(model, 150e-9, doppler=doppler), snr_db)
-    found = estimate_adaptive(slots.rx_grid, PAIR)
+    found = nr.estimate_adaptive(slots.rx_grid, PAIR)
     np.testing.assert_array_equal(found.variances_trusted, trusted)
 
 
 @pytest.mark.parametrize(("spread", "trusted"), [(300e-9, True), (1e-6, False)])
 def test_it_says_when_echoes_are_too_late_for_its_variances(spread, trusted):
     slots = simulate(PAIR, nr.TdlChannel("TDL-C", spread, doppler=50), 40)
-    found = estimate_adaptive(slots.rx_grid, PAIR)
+    found = nr.estimate_adaptive(slots.rx_grid, PAIR)
     np.testing.assert_array_equal(found.variances_trusted, trusted)

@@ -1,0 +1,46 @@
+"""Calls that JAX looks into only when it lowers a program for a platform."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
+
+Tree = TypeVar("Tree")
+
+
+def eagerly(primitive: Primitive) -> Callable[..., Any]:
+    """How a primitive that has only lowerings runs outside `jit`."""
+
+    @jax.disable_jit(False)
+    def call(*operands: jax.Array, **parameters: Any) -> Any:
+        return jax.jit(functools.partial(primitive.bind, **parameters))(*operands)
+
+    return call
+
+
+def call_when_lowered(function: Callable[..., Tree], *arguments: Any, like: Any) -> Tree:
+    """`function(*arguments)`, whose results have the shapes and types in `like`.
+
+    Tracing a kernel can take a second, which each `vmap` and `cond` around it would spend
+    again, even on a CPU. `function` outlives the trace, so it must hold no traced array.
+    """
+    leaves, tree = jax.tree.flatten(arguments)
+    results, result_tree = jax.tree.flatten(like)
+
+    # Under `jit`, programs that share this call share its trace.
+    @functools.partial(jax.jit, inline=True)
+    def flat(*leaves: jax.Array) -> Sequence[jax.Array]:
+        return jax.tree.leaves(function(*jax.tree.unflatten(tree, leaves)))
+
+    types = tuple(jax.core.ShapedArray(result.shape, result.dtype) for result in results)
+    return jax.tree.unflatten(result_tree, _late_call.bind(*leaves, function=flat, types=types))
+
+
+_late_call = Primitive("late_call")
+_late_call.multiple_results = True
+_late_call.def_abstract_eval(lambda *_, function, types: types)
+_late_call.def_impl(eagerly(_late_call))
+mlir.register_lowering(_late_call, mlir.lower_fun(lambda *x, function, types: function(*x)))
