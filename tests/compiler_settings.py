@@ -73,7 +73,17 @@ def optimize_if_marked(request, monkeypatch):
     jax.config.update(UNOPTIMIZED, before)
 
 
-def pytest_collection_finish():
-    # Tracing makes millions of objects, and each full collection would visit all the modules too.
+def collect_garbage_seldom():
+    """Tracing makes millions of objects, and each full collection would visit the modules too."""
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
+
+
+def pytest_collection_finish():
+    collect_garbage_seldom()
+
+
+def set_up_child():
+    """What the environment cannot pass to a process that a test starts."""
+    unfuse_decoder_stores()
+    collect_garbage_seldom()

@@ -38,7 +38,7 @@ LAYERS = [
     ["pallas_kernels"],
 ]
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if page.exists()]
-SETUP = "from tests.compiler_settings import unfuse_decoder_stores; unfuse_decoder_stores()"
+SETUP = "from tests.compiler_settings import set_up_child; set_up_child()"
 
 
 def imports_of(package):

@@ -83,7 +83,9 @@ if __name__ == "__main__":
     use_cuda_tools()
 
     from tests.architectures import workloads
+    from tests.compiler_settings import collect_garbage_seldom
 
+    collect_garbage_seldom()
     version, *names = sys.argv[1:]
     chosen = [getattr(workloads, name) for name in names] or workloads.EVERY_KERNEL
     for kernel in compile_for(tuple(map(int, version.split("."))), chosen):

@@ -13,6 +13,7 @@ from jax.experimental import multihost_utils
 
 from jaxphy import cuckoo, nr, trigger
 from tests import reference
+from tests.compiler_settings import set_up_child
 from tests.cuckoo import model
 from tests.trigger import small
 
@@ -83,6 +84,7 @@ def check_cuckoo(mesh, folder):
 if __name__ == "__main__":
     address, index, folder = sys.argv[1:]
     jax.distributed.initialize(address, 2, int(index), coordinator_bind_address=address)
+    set_up_child()
     mesh = jax.sharding.Mesh(jax.devices(), "device", (jax.sharding.AxisType.Explicit,))
     assert (jax.process_count(), jax.local_device_count(), mesh.size) == (2, 2, 4)
     for check in (check_cuckoo, check_trigger, check_link):
