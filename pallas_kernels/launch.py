@@ -278,7 +278,9 @@ def run(
         start = _in_interpreter if interpreted.value else on_gpu
         return start(start_block, grid, num_lanes, inputs, updated, padded, shared)
 
-    changed, outputs = call_when_lowered(start_grid, leaves, updated, like=(updated, padded))
+    changed, outputs = call_when_lowered(
+        start_grid, leaves, updated, like=(updated, padded), name=name
+    )
     shaped = tuple(o.reshape(batch + r.shape) for o, r in zip(outputs, results, strict=True))
     return varying_like((*changed, *shaped), (operands, updated))
 

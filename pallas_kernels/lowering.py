@@ -21,11 +21,12 @@ def eagerly(primitive: Primitive) -> Callable[..., Any]:
     return call
 
 
-def call_when_lowered(function: Callable[..., Tree], *arguments: Any, like: Any) -> Tree:
+def call_when_lowered(function: Callable[..., Tree], *arguments: Any, like: Any, name: str) -> Tree:
     """`function(*arguments)`, whose results have the shapes and types in `like`.
 
     Tracing a kernel can take a second, which each `vmap` and `cond` around it would spend
     again, even on a CPU. `function` outlives the trace, so it must hold no traced array.
+    A printed jaxpr shows the `name`.
     """
     leaves, tree = jax.tree.flatten(arguments)
     results, result_tree = jax.tree.flatten(like)
@@ -36,11 +37,12 @@ def call_when_lowered(function: Callable[..., Tree], *arguments: Any, like: Any)
         return jax.tree.leaves(function(*jax.tree.unflatten(tree, leaves)))
 
     types = tuple(jax.core.ShapedArray(result.shape, result.dtype) for result in results)
-    return jax.tree.unflatten(result_tree, _late_call.bind(*leaves, function=flat, types=types))
+    found = _late_call.bind(*leaves, name=name, function=flat, types=types)
+    return jax.tree.unflatten(result_tree, found)
 
 
 _late_call = Primitive("late_call")
 _late_call.multiple_results = True
-_late_call.def_abstract_eval(lambda *_, function, types: types)
+_late_call.def_abstract_eval(lambda *_, types, **__: types)
 _late_call.def_impl(eagerly(_late_call))
-mlir.register_lowering(_late_call, mlir.lower_fun(lambda *x, function, types: function(*x)))
+mlir.register_lowering(_late_call, mlir.lower_fun(lambda *x, function, **_: function(*x)))
