@@ -181,6 +181,7 @@ def test_trigger_benchmarks_print_a_row_and_refuse_a_wrong_result(monkeypatch, c
 @pytest.mark.slow
 @pytest.mark.optimized
 def test_cuckoo_benchmark_prints_rows_and_refuses_a_wrong_result(monkeypatch):
+    monkeypatch.setattr(cuckoo_filter.timing, "_MIN_REPEATS", 0)
     rows = list(cuckoo_filter.bulk_rows(2**20))
     assert [row[1] for row in rows] == ["insert", "hit", "miss", "delete"]
     monkeypatch.setattr(cuckoo_filter, "CUCKOO_GPU_FALSE_POSITIVES", 3e-4)
