@@ -27,6 +27,7 @@ BITS_BELOW_GRADE = 21  # in float32
 _GRADE_OF_A_HALF, _GRADE_OF_EIGHT, _LAST_FINITE_GRADE = 504, 520, 1019
 _WEAK_GRADES = 8  # Worth that starts so much lower is full for all but weak LLRs, below 2.
 _CORE_SLACK = 6  # grades
+_FALL_IF_JUST_SPARED, _FALL_PER_GRADE_SPARED = 6, 3  # grades
 
 
 def grade(llr: Array) -> Array:
@@ -73,12 +74,12 @@ def levels_per_unit(words: Words) -> Array:
         needed = _product(4 * heard_core, message + aim)
         return (worth.whole >= known + aim + (surplus >> 3)) & (held >= needed)
 
-    # Without a surplus, no gain reaches the aim.
-    is_small = (surplus > 0) & (8 * excess < -jnp.minimum(surplus, message))
-    is_large = (surplus > 0) & (4 * (excess - aim) > surplus)
+    has_surplus = surplus > 0  # Without one, no gain reaches the aim.
+    is_small = has_surplus & (8 * excess < -jnp.minimum(surplus, message))
+    is_large = has_surplus & (4 * (excess - aim) > surplus)
     # Decoding cannot start from a core without worth, unless much of it is fillers. Where it can,
     # the LLRs may be true and the faint ones noise, which must stay faint.
-    is_faint = (surplus > 0) & (given.core - fillers <= heard_core >> 8) & (4 * fillers <= message)
+    is_faint = has_surplus & (given.core - fillers <= heard_core >> 8) & (4 * fillers <= message)
 
     def adjust(usual: Array) -> Array:
         weak = full.core - words.worth(usual - _WEAK_GRADES).core
@@ -99,15 +100,15 @@ def levels_per_unit(words: Words) -> Array:
 def _allowed_fall(weak: Array, core: Array, message: Array, surplus: Array) -> Array:
     """How many grades a word may be turned down, given that its weak LLRs may be true and needed.
 
-    That is 6 if it can just spare them, and 12 more for each halving of their share, or less for
-    each doubling. It can spare a quarter of the share that is surplus, and far less if its core is
-    shorter than the message.
+    The more it can spare beyond their share, the further. It can spare a quarter of the share that
+    is surplus, and far less if its core is shorter than the message.
     """
     core = jnp.maximum(core, 1)  # An empty one has nothing at stake.
     covered = jnp.minimum(core, message)
     spare = _product(core, surplus, covered, covered)
     at_stake = _product(4 * weak, message + surplus, message, message)
-    return 6 + 3 * (_as_int(spare) - _as_int(at_stake) >> BITS_BELOW_GRADE)
+    grades_spared = _as_int(spare) - _as_int(at_stake) >> BITS_BELOW_GRADE
+    return _FALL_IF_JUST_SPARED + _FALL_PER_GRADE_SPARED * grades_spared
 
 
 def _last_start(words: Words, suffices: Callable[[Array], Array], low: Array, high: Array) -> Array:
