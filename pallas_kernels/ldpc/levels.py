@@ -77,9 +77,9 @@ def levels_per_unit(words: Words) -> Array:
     has_surplus = surplus > 0  # Without one, no gain reaches the aim.
     is_small = has_surplus & (8 * excess < -jnp.minimum(surplus, message))
     is_large = has_surplus & (4 * (excess - aim) > surplus)
-    # Decoding cannot start from a core without worth, unless much of it is fillers. Where it can,
+    # Decoding cannot start from a core without worth, unless it has many fillers. Where it can,
     # the LLRs may be true and the faint ones noise, which must stay faint.
-    is_faint = has_surplus & (given.core - fillers <= heard_core >> 8) & (4 * fillers <= message)
+    is_faint = has_surplus & (given.core - fillers <= heard_core >> 8) & (2 * fillers <= message)
 
     def adjust(usual: Array) -> Array:
         weak = full.core - words.worth(usual - _WEAK_GRADES).core

@@ -111,7 +111,7 @@ def gain(llr, block):
         start = min(start, 0)
     elif start < 0:
         is_faint = np.clip(core, 0, 16).sum() <= len(core) / 16
-        start = min(start + 6, 0) if is_faint and 4 * block.num_filler_bits <= length else 0
+        start = min(start + 6, 0) if is_faint and 2 * block.num_filler_bits <= length else 0
     elif worth <= aim + surplus / 4:
         start = 0
     elif weak := int(np.clip(8 - core, 0, 16).sum()):

@@ -351,6 +351,18 @@ def test_small_llrs_decode_however_strong_a_retransmission_of_parity_is():
 
 
 @pytest.mark.optimized
+@pytest.mark.parametrize("size", [288, 456, 528])
+def test_small_llrs_decode_where_the_fillers_are_too_few_to_start_from(size):
+    block = nr.TransportBlock(size, 2 * size, 2, 0.5)
+    bits = np.random.default_rng(8).integers(0, 2, (16, block.size))
+    first = noisy_llr(nr.encode(bits, block), 2.5)
+    second = noisy_llr(nr.encode(bits, block, rv=1), 1e-2, seed=1)
+    for scale in (1, 1 / 8, 1 / 32):
+        result = decode_both(scale * first, scale * second, block, rv=1)
+        np.testing.assert_array_equal(result.bits, bits)
+
+
+@pytest.mark.optimized
 @pytest.mark.parametrize(("size", "length", "variance"), [(1000, 4000, 0.55), (176, 768, 0.9)])
 def test_a_first_transmission_of_noise_does_not_spoil_a_second_that_decodes_alone(
     size, length, variance
