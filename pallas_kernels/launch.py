@@ -211,7 +211,8 @@ def batchable(run: Callable[..., Tree], batch: Shape = ()) -> Callable[..., Tree
     """Let `vmap`, however nested, add batch axes to `run(batch, *operands)` and not calls.
 
     Each operand that `run` gets starts with the axes of `batch`. Where `vmap` does not map an
-    operand its axis has length 1, so nothing is copied.
+    operand its axis has length 1, so nothing is copied. `run` outlives the trace, so it must hold
+    no traced array.
     """
     call = custom_vmap(lambda *operands: run(batch, *operands))
 
@@ -273,10 +274,13 @@ def run(
             *refs[num_global:],
         )
 
+    is_interpreted = interpreted.value
+    on_gpu = functools.partial(_on_gpu, name=name, approximate=approximate)
+    start = _in_interpreter if is_interpreted else on_gpu
+
     def start_grid(inputs: Arrays, updated: Arrays) -> tuple[Arrays, Arrays]:
-        on_gpu = functools.partial(_on_gpu, name=name, approximate=approximate)
-        start = _in_interpreter if interpreted.value else on_gpu
-        return start(start_block, grid, num_lanes, inputs, updated, padded, shared)
+        with interpreted(is_interpreted):
+            return start(start_block, grid, num_lanes, inputs, updated, padded, shared)
 
     changed, outputs = call_when_lowered(
         start_grid, leaves, updated, like=(updated, padded), name=name
