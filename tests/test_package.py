@@ -69,8 +69,13 @@ def test_no_modules_import_each_other_in_a_circle():
 
 def test_few_modules_know_mosaic_or_mlir():
     imports = [*imports_of("jaxphy"), *imports_of("pallas_kernels")]
-    users = {path.relative_to(ROOT) for path, name in imports if re.search("mosaic|mlir", name)}
-    assert {path.parts[1] for path in users} == {"lanes", "launch.py", "lowering.py"}
+
+    def users(pattern):
+        paths = [path for path, name in imports if re.search(pattern, name)]
+        return {path.relative_to(ROOT).parts[1] for path in paths}
+
+    assert users("mosaic|mlir") == {"lanes", "launch.py", "lowering.py"}
+    assert users("mosaic") <= {"lanes", "launch.py"}
 
 
 def test_importing_touches_no_device_and_no_heavy_library():
