@@ -12,8 +12,12 @@ from benchmarks import tables, timing
 from benchmarks.checks import require
 from jaxphy import nr
 from jaxphy.nr.coding.graphs import base_graphs
-from pallas_kernels.ldpc.code import NUM_CORE_ROWS, NUM_PUNCTURED_COLUMNS, num_message_columns
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.ldpc.code import (
+    NUM_CORE_ROWS,
+    NUM_PUNCTURED_COLUMNS,
+    num_message_columns,
+)
+from pallas_kernels.shared.sizes import ceil_div
 
 # With its CRC this is one code block without fillers.
 BLOCK = nr.TransportBlock(size=8424, num_coded_bits=16896, modulation_order=2, code_rate=0.5)

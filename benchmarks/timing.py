@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from pallas_kernels import launch
+from pallas_kernels import gpus
 
 Arguments = Sequence[tuple[Any, ...]]
 
@@ -28,7 +28,7 @@ def on_gpu() -> bool:
 
 
 def kernels_run() -> bool:
-    return on_gpu() and launch.obstacle() is None
+    return on_gpu() and gpus.obstacle() is None
 
 
 def num_input_sets(bytes_per_call: float) -> int:

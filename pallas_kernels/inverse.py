@@ -12,7 +12,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from pallas_kernels import lanes, launch
-from pallas_kernels.launch import LANES_PER_BLOCK
+from pallas_kernels.shared.sizes import LANES_PER_BLOCK
+from pallas_kernels.shared.transforms import Shape, batchable
 
 _VECTOR = 4
 
@@ -21,7 +22,7 @@ def invert(matrices: Array) -> Array:
     """Invert `[..., n, n]`, with n a multiple of 4 up to 128."""
     size = matrices.shape[-1]
 
-    def start(batch: launch.Shape, stacked: Array) -> tuple[Array, ...]:
+    def start(batch: Shape, stacked: Array) -> tuple[Array, ...]:
         return launch.run(
             functools.partial(_invert, size),
             [stacked],
@@ -32,7 +33,7 @@ def invert(matrices: Array) -> Array:
             name="invert_matrices",
         )
 
-    swept = launch.batchable(start)(matrices.reshape(-1, size, size))[0].reshape(matrices.shape)
+    swept = batchable(start)(matrices.reshape(-1, size, size))[0].reshape(matrices.shape)
     # Only this triangle was rounded as the shared columns were. The other one is as close to the
     # inverse, but its errors do not cancel in a product with the matrix.
     return jnp.where(jnp.tri(size, dtype=bool), swept, swept.mT)

@@ -5,7 +5,7 @@ import jax
 import pytest
 
 from jaxphy import nr
-from pallas_kernels import launch
+from pallas_kernels import gpus
 
 os.environ.setdefault("MPLBACKEND", "agg")
 
@@ -34,7 +34,7 @@ class Way:
         assert "mosaic_gpu" in lowered.as_text()
         on_cpu = functools.partial(jax.default_device, jax.devices("cpu")[0])
         with (
-            launch.interpreted(True),
+            gpus.interpreted(True),
             on_cpu(),
             # The interpreter's own code promotes implicitly.
             jax.numpy_rank_promotion("allow"),
@@ -43,7 +43,7 @@ class Way:
             compiled = jitted.lower(*arguments).compile({"xla_backend_optimization_level": 0})
 
         def interpret(*arguments):
-            with launch.interpreted(True), on_cpu():
+            with gpus.interpreted(True), on_cpu():
                 return jax.device_get(compiled(*arguments))
 
         return interpret

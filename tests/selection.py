@@ -6,7 +6,7 @@ import sys
 import jax
 import pytest
 
-from pallas_kernels import launch
+from pallas_kernels import gpus
 
 # Only the version may leave kernels out. If Mosaic GPU stops importing, their tests fail.
 JAX_HAS_KERNELS = jax.__version_info__ >= (0, 11, 2)
@@ -30,8 +30,8 @@ def applies(item):
         (is_long and not item.config.getoption("thorough"))
         or ("repeats" in marks and is_interpreted)
         or ("kernel" in marks and not JAX_HAS_KERNELS)
-        or ("gpu" in marks and not launch.visible_gpus())
-        or ("no_gpu" in marks and launch.visible_gpus())
+        or ("gpu" in marks and not gpus.visible_gpus())
+        or ("no_gpu" in marks and gpus.visible_gpus())
     )
 
 

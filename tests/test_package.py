@@ -78,6 +78,16 @@ def test_few_modules_know_mosaic_or_mlir():
     assert users("mosaic") <= {"lanes", "launch.py"}
 
 
+def test_only_kernel_adapters_import_kernels():
+    """They do so inside functions, as an old JAX cannot load them."""
+    at_the_top = {
+        path.relative_to(ROOT / "jaxphy").as_posix()
+        for path in ROOT.glob("jaxphy/**/*.py")
+        if re.search(r"^from pallas_kernels(?!\.shared)", path.read_text("utf-8"), re.MULTILINE)
+    }
+    assert at_the_top == {"_core/dispatch.py", "_core/linear.py", "trigger/scoring/kernel.py"}
+
+
 def test_importing_touches_no_device_and_no_heavy_library():
     program = """
 import sys

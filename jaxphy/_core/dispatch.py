@@ -10,7 +10,9 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxphy._core import checks, meshes
 from jaxphy._core.linear import partial_jvp
-from pallas_kernels import launch
+from pallas_kernels import gpus
+from pallas_kernels.lowering import require_cuda
+from pallas_kernels.shared.transforms import varying_like
 
 Implementation = Literal["auto", "xla", "pallas"]
 Result = TypeVar("Result")
@@ -38,7 +40,7 @@ def dispatch(
     """
     if implementation == "xla":
         return xla(*operands)
-    obstacle = launch.obstacle() or obstacle or _sharding_obstacle(operands)
+    obstacle = gpus.obstacle() or obstacle or _sharding_obstacle(operands)
     if implementation == "auto":
         if obstacle:
             return xla(*operands)
@@ -49,7 +51,7 @@ def dispatch(
         chosen = functools.partial(_on_cuda_only, kernel)
     stand_in = stand_in or (lambda _, __, moved: xla(*moved))
     # Under `shard_map` both versions must agree on which results differ between devices.
-    return _differentiated_as(stand_in, chosen, launch.varying_like(operands, operands))
+    return _differentiated_as(stand_in, chosen, varying_like(operands, operands))
 
 
 def _sharding_obstacle(operands: Any) -> str | None:
@@ -63,11 +65,11 @@ def _sharding_obstacle(operands: Any) -> str | None:
 
 def _varying(function: Callable[..., Result]) -> Callable[..., Result]:
     """A kernel's results all differ between devices, even one that XLA knows to be constant."""
-    return lambda *operands: launch.varying_like(function(*operands), operands)
+    return lambda *operands: varying_like(function(*operands), operands)
 
 
 def _on_cuda_only(kernel: Callable[..., Result], *operands: Any) -> Result:
-    return kernel(*launch.require_cuda(operands, remedy="pass implementation='xla' or 'auto'"))
+    return kernel(*require_cuda(operands, remedy="pass implementation='xla' or 'auto'"))
 
 
 def _differentiated_as(

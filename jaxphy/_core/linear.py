@@ -17,7 +17,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching
 
 from jaxphy._core.batching import Shape, map_batch_axes
-from pallas_kernels import launch
+from pallas_kernels.lowering import implement
+from pallas_kernels.shared.transforms import varying_like
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -38,7 +39,7 @@ class LinearMap:
 
     def __call__(self, x: Array, context: Any) -> Array:
         leaves, tree = jax.tree.flatten(context)
-        operands = launch.varying_like((x, *leaves), (x, leaves))
+        operands = varying_like((x, *leaves), (x, leaves))
         return _linear.bind(*operands, call=_Call(self, tree))
 
 
@@ -60,7 +61,7 @@ class _Call:
         if not self.transposed:
             return self._map(operand, leaves)
         x = self.linear_map.x
-        origin = launch.varying_like(jnp.zeros(self.kept + x.shape, x.dtype), operand)
+        origin = varying_like(jnp.zeros(self.kept + x.shape, x.dtype), operand)
         forward = self.reversed(operand.shape)
         return jax.vjp(lambda x: forward.with_xla(x, *leaves), origin)[1](operand)[0]
 
@@ -123,7 +124,7 @@ def partial_jvp(
 
 
 _linear = Primitive("linear_map")
-launch.implement(
+implement(
     _linear,
     _result_type,
     xla=lambda *operands, call: call.with_xla(*operands),

@@ -33,13 +33,13 @@ def info() -> None:
 
 
 def why_no_kernels() -> str | None:
-    from pallas_kernels import launch
+    from pallas_kernels import gpus
 
-    if launch.visible_gpus():
-        return launch.obstacle()
+    if gpus.visible_gpus():
+        return gpus.obstacle()
     return (
         _driver_fault()
-        or launch.obstacle()
+        or gpus.obstacle()
         or "JAX sees no NVIDIA GPU (if there is one, install jaxphy's cuda extra)"
     )
 

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxphy.cuckoo.keys import Keys, check_keys
-from pallas_kernels.cuckoo_filter.hashing import xxh64
+from pallas_kernels.shared.cuckoo.hashing import xxh64
 
 _REMEDIES = {
     "f": "equal floats can differ in their bits, so round to integers first",

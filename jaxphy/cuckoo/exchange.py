@@ -14,8 +14,8 @@ from jax import Array, lax
 from jaxtyping import Bool, Int32
 
 from jaxphy._core import meshes
-from pallas_kernels.cuckoo_filter.layout import KeyWords
-from pallas_kernels.launch import varying_like
+from pallas_kernels.shared.cuckoo.layout import KeyWords
+from pallas_kernels.shared.transforms import varying_like
 
 State = TypeVar("State")
 

@@ -16,7 +16,7 @@ from jaxphy.cuckoo.exchange import exchange
 from jaxphy.cuckoo.shards import ShardedFilter, shard_of
 from jaxphy.cuckoo.single import InsertInfo
 from jaxphy.cuckoo.table import Filter
-from pallas_kernels.cuckoo_filter.layout import KeyWords
+from pallas_kernels.shared.cuckoo.layout import KeyWords
 
 OnOneFilter = Callable[[Filter, KeyWords], Any]
 

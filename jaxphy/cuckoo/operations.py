@@ -18,7 +18,7 @@ from jaxphy.cuckoo.keys import Keys, check_keys
 from jaxphy.cuckoo.shards import ShardedFilter, check_table
 from jaxphy.cuckoo.single import InsertInfo
 from jaxphy.cuckoo.table import Filter
-from pallas_kernels.cuckoo_filter.layout import KeyWords
+from pallas_kernels.shared.cuckoo.layout import KeyWords
 
 Table = TypeVar("Table", Filter, ShardedFilter)
 

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from pallas_kernels import launch
-from pallas_kernels.cuckoo_filter.buckets import Bucket, Edit
-from pallas_kernels.cuckoo_filter.layout import Entry, Layout
-from pallas_kernels.sizes import next_power_of_two
+from pallas_kernels.shared.cuckoo.buckets import Bucket, Edit
+from pallas_kernels.shared.cuckoo.layout import Entry, Layout
+from pallas_kernels.shared.sizes import next_power_of_two
+from pallas_kernels.shared.transforms import varying_like
 
 State = TypeVar("State")
 
@@ -104,7 +104,7 @@ def repeat_while(
     in each round, to keep the finished ones as they were. Under `shard_map` the state differs
     between devices wherever `like` does.
     """
-    state = launch.varying_like(state, (state, like))
+    state = varying_like(state, (state, like))
     return lax.while_loop(lambda state: _in_any_entry(unfinished(state)), step, state)
 
 

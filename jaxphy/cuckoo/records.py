@@ -12,8 +12,8 @@ import numpy as np
 
 from jaxphy.cuckoo.sizing import MAX_CAPACITY, MAX_SLOTS
 from jaxphy.cuckoo.table import Filter, layout_of
-from pallas_kernels.cuckoo_filter import packed
-from pallas_kernels.cuckoo_filter.layout import AWAY, Layout
+from pallas_kernels.shared.cuckoo import packed
+from pallas_kernels.shared.cuckoo.layout import AWAY, Layout
 
 FORMAT_VERSION = 1
 CHECKSUM_BYTES = 32

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int, Int32, UInt32
 
 from jaxphy._core.struct import Struct, static
 from jaxphy.cuckoo.table import MAX_COUNT, Filter, check_filter
-from pallas_kernels.cuckoo_filter.hashing import multiply_by_halves, xxh64
+from pallas_kernels.shared.cuckoo.hashing import multiply_by_halves, xxh64
 
 
 class ShardedFilter(Struct):

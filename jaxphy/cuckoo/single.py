@@ -9,7 +9,7 @@ from jax import Array
 from jaxphy._core.struct import Struct
 from jaxphy.cuckoo.sizing import comfortable_count
 from jaxphy.cuckoo.table import MAX_COUNT, Filter, layout_of
-from pallas_kernels.cuckoo_filter.layout import KeyWords
+from pallas_kernels.shared.cuckoo.layout import KeyWords
 
 Calls = Any  # the module `with_xla`, or the kernels' `calls`
 

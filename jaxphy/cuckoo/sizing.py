@@ -13,8 +13,8 @@ from jaxphy._core import checks, meshes
 from jaxphy.cuckoo.exchange import with_margin
 from jaxphy.cuckoo.shards import ShardedFilter
 from jaxphy.cuckoo.table import Filter
-from pallas_kernels.cuckoo_filter.layout import Layout
-from pallas_kernels.sizes import ceil_div, is_power_of_two
+from pallas_kernels.shared.cuckoo.layout import Layout
+from pallas_kernels.shared.sizes import ceil_div, is_power_of_two
 
 MAX_CAPACITY = 2**30
 MAX_CAPACITY_PER_SHARD = 10**9  # which leaves room for its margin

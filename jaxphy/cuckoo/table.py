@@ -7,7 +7,7 @@ from jaxtyping import Bool, Float, Int, UInt32
 
 from jaxphy._core import checks
 from jaxphy._core.struct import Struct, static
-from pallas_kernels.cuckoo_filter.layout import BITS_PER_OVERFLOW, Layout
+from pallas_kernels.shared.cuckoo.layout import BITS_PER_OVERFLOW, Layout
 
 MAX_COUNT = 2**31 - 1
 

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxphy.cuckoo import pool
-from pallas_kernels import launch
-from pallas_kernels.cuckoo_filter import packed, steps
-from pallas_kernels.cuckoo_filter.hashing import xxh64
-from pallas_kernels.cuckoo_filter.layout import Entry, KeyWords, Layout
-from pallas_kernels.sizes import next_power_of_two
+from pallas_kernels.shared.cuckoo import packed, steps
+from pallas_kernels.shared.cuckoo.hashing import xxh64
+from pallas_kernels.shared.cuckoo.layout import Entry, KeyWords, Layout
+from pallas_kernels.shared.sizes import next_power_of_two
+from pallas_kernels.shared.transforms import varying_like
 
 
 class Inserting(NamedTuple):
@@ -36,7 +36,7 @@ def contains(
         word, bits = layout.overflow_bits(home)
         return found | (pool.take(overflow, word) & bits == bits)
 
-    found = launch.varying_like(holds(home) | holds(layout.move(home)), overflow)
+    found = varying_like(holds(home) | holds(layout.move(home)), overflow)
     return lax.cond(num_overflowed > 0, or_overflowed, lambda found: found, found)
 
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Int16, UInt8
 
 from jaxphy._core import checks
 from jaxphy.fixed import operands
-from pallas_kernels.fourier.arithmetic import INT16_MAX, INT16_MIN, magnitude
+from pallas_kernels.shared.fourier.arithmetic import INT16_MAX, INT16_MIN, magnitude
 
 _BLOCK = (12, 2)
 _NUM_MANTISSAS = 24

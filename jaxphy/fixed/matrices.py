@@ -18,7 +18,7 @@ from jaxphy.fixed.operands import Overflow, Rounding
 from jaxphy.fixed.requantization import Quantized, Requantizer
 from jaxphy.fixed.transforms import Spectrum
 from jaxphy.fixed.wide import MAX_SHIFT, Wide
-from pallas_kernels.fourier.arithmetic import phasors
+from pallas_kernels.shared.fourier.arithmetic import phasors
 
 _INPUT_TYPES = ("int8", "int16")
 # A float32 holds the sum of this many products of bytes exactly.

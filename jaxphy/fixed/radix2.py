@@ -7,9 +7,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Int16
 
-from pallas_kernels.complex_pair import Complex
-from pallas_kernels.fourier import arithmetic
-from pallas_kernels.fourier.arithmetic import Rules
+from pallas_kernels.shared.complex_pair import Complex
+from pallas_kernels.shared.fourier import arithmetic
+from pallas_kernels.shared.fourier.arithmetic import Rules
 
 
 def transform(rules: Rules, samples: Int16[Array, "row n 2"]) -> list[Array]:

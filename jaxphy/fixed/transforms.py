@@ -16,9 +16,9 @@ from jaxphy._core.dispatch import Implementation, check_implementation, dispatch
 from jaxphy._core.struct import Struct
 from jaxphy.fixed import operands, radix2
 from jaxphy.fixed.operands import Overflow, Rounding
-from pallas_kernels.fourier import arithmetic, sizes
-from pallas_kernels.fourier.arithmetic import Rules
-from pallas_kernels.sizes import is_power_of_two
+from pallas_kernels.shared.fourier import arithmetic, sizes
+from pallas_kernels.shared.fourier.arithmetic import Rules
+from pallas_kernels.shared.sizes import is_power_of_two
 
 Shifts = Literal["block", "full", "alternate"] | Sequence[int]
 _MAX_SIZE = 65536

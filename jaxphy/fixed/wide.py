@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pallas_kernels.fourier.arithmetic import shift_right
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.fourier.arithmetic import shift_right
+from pallas_kernels.shared.sizes import ceil_div
 
 MAX_SHIFT = 63
 _DIGIT_BITS = 16

@@ -6,7 +6,7 @@ from jax.typing import DTypeLike
 
 from jaxphy._core import checks
 from jaxphy.tensor.elements import check_element_type, item_bytes
-from pallas_kernels.sizes import ceil_div, is_power_of_two
+from pallas_kernels.shared.sizes import ceil_div, is_power_of_two
 
 
 def aligned_stride(num_bytes: int, alignment: int) -> int:

@@ -19,8 +19,8 @@ from jaxphy.trigger.selection.rules import MAX_INTERVAL, MAX_THRESHOLD
 from jaxphy.trigger.selection.sequences import count_before, keep_with_dead_time
 from jaxphy.trigger.selection.triggers import Triggers, check_max_triggers, pack
 from jaxphy.trigger.times import split_time
-from pallas_kernels.launch import varying_like
-from pallas_kernels.sizes import next_power_of_two
+from pallas_kernels.shared.sizes import next_power_of_two
+from pallas_kernels.shared.transforms import varying_like
 
 _RANGES = {
     "threshold": (0, MAX_THRESHOLD),

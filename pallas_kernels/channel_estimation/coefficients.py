@@ -10,8 +10,8 @@ from pallas_kernels import lanes
 from pallas_kernels.channel_estimation.pilots import Layer, pilot_subcarrier
 from pallas_kernels.channel_estimation.plan import Plan, Tables
 from pallas_kernels.channel_estimation.strips import NARROW_WINDOW_PRB, TILE_WIDTH, Strip
-from pallas_kernels.complex_pair import Complex
-from pallas_kernels.delay_profile import NUM_OUTPUTS, NUM_TAPS
+from pallas_kernels.shared.complex_pair import Complex
+from pallas_kernels.shared.delay_profile import NUM_OUTPUTS, NUM_TAPS
 
 # From the pilots of a strip's tiles to its even and odd outputs.
 Filter = Callable[[Complex], list[Complex]]

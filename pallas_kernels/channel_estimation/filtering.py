@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pallas_kernels import lanes, launch
+from pallas_kernels import gpus, lanes, launch
 from pallas_kernels.channel_estimation.coefficients import Coefficients, Designed, Place, Rotated
 from pallas_kernels.channel_estimation.design.layer import Designs
 from pallas_kernels.channel_estimation.pilots import Despreader, Layer, is_valid, read_layer
@@ -30,8 +30,9 @@ from pallas_kernels.channel_estimation.strips import (
 )
 from pallas_kernels.channel_estimation.tracking import tracked_slope
 from pallas_kernels.channel_estimation.work import Split, Task, Walk, split_work
-from pallas_kernels.delay_rules import slope_of
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.delay_rules import slope_of
+from pallas_kernels.shared.sizes import ceil_div
+from pallas_kernels.shared.transforms import Shape
 
 REGISTERS_PER_LANE = 168  # as assembled for the widest filter
 ANTENNAS_AT_ONCE = 2  # More would cost registers, and so warps in flight.
@@ -39,7 +40,7 @@ ANTENNAS_AT_ONCE = 2  # More would cost registers, and so warps in flight.
 
 def filter_pilots(
     plan: Plan,
-    batch: launch.Shape,
+    batch: Shape,
     slot: Slot,
     tables: Tables | Designs,
     partial_sums: Array | None = None,
@@ -54,8 +55,8 @@ def filter_pilots(
         strips = lax.expand_dims(strip_table(plan), range(len(batch)))
         num_strips = strips.shape[-2]
     num_warps = math.prod(batch) * len(plan.positions) * num_strips * plan.num_layers
-    wanted_blocks = launch.target_gpu().resident_blocks(REGISTERS_PER_LANE)
-    antennas_per_warp = launch.share_per_warp(plan.num_antennas, num_warps, wanted_blocks)
+    wanted_blocks = gpus.target_gpu().resident_blocks(REGISTERS_PER_LANE)
+    antennas_per_warp = gpus.share_per_warp(plan.num_antennas, num_warps, wanted_blocks)
     # A designed filter holds no rotations, which leaves room for more single symbols.
     roomy = isinstance(tables, Designs) and plan.length == 1
     split = split_work(plan, num_strips, antennas_per_warp, ANTENNAS_AT_ONCE * (2 if roomy else 1))

@@ -27,8 +27,9 @@ from pallas_kernels.channel_estimation.pilots import Despreader, clamp, pilot_su
 from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan, Slot
 from pallas_kernels.channel_estimation.strips import TILES_PER_STRIP, Strip, read_strip
 from pallas_kernels.channel_estimation.work import Task
-from pallas_kernels.complex_pair import Complex
-from pallas_kernels.launch import LANES_PER_BLOCK, WARPS_PER_BLOCK
+from pallas_kernels.shared.complex_pair import Complex
+from pallas_kernels.shared.sizes import LANES_PER_BLOCK, WARPS_PER_BLOCK
+from pallas_kernels.shared.transforms import Shape
 
 # A warp's correlation at its even and its odd taps, as `lanes.WarpMatrix` leaves them.
 Sums = tuple[Complex, Complex]
@@ -45,8 +46,8 @@ class Outcome(NamedTuple):
 
 def correlate_pilots(
     plan: Plan,
-    batch: launch.Shape,
-    kept: launch.Shape,
+    batch: Shape,
+    kept: Shape,
     slot: Slot,
     outcome: Outcome,
     *,

@@ -14,9 +14,8 @@ from jax import Array
 
 from pallas_kernels import lanes, launch
 from pallas_kernels.channel_estimation.gradient_work import NUM_ROWS, Shares
-from pallas_kernels.complex_pair import Complex
-from pallas_kernels.launch import LANES_PER_BLOCK, LANES_PER_WARP
-from pallas_kernels.sizes import ceil_div, next_power_of_two
+from pallas_kernels.shared.complex_pair import Complex
+from pallas_kernels.shared.sizes import LANES_PER_BLOCK, LANES_PER_WARP, ceil_div, next_power_of_two
 
 _TERMS_PER_LANE = 4
 

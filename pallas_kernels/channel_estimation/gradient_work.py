@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pallas_kernels import launch
+from pallas_kernels import gpus, launch
 from pallas_kernels.channel_estimation.plan import Plan
 from pallas_kernels.channel_estimation.strips import (
     NARROW_WINDOW_PRB,
@@ -20,7 +20,8 @@ from pallas_kernels.channel_estimation.strips import (
     strip_table,
 )
 from pallas_kernels.channel_estimation.work import Split, Task, split_work
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.sizes import ceil_div
+from pallas_kernels.shared.transforms import Shape
 
 NUM_ROWS = 32  # of a filter, for each strip: a tile's outputs and the spare rows, in eights
 _MAX_TAPS_PER_BLOCK = 24  # More sums would not fit in the registers.
@@ -49,8 +50,8 @@ class Share(NamedTuple):
 class Shares(NamedTuple):
     """An item is a task of `split` for each warp of a block, all in one group."""
 
-    kept: launch.Shape
-    summed: launch.Shape  # the batch, with 1 for each kept axis
+    kept: Shape
+    summed: Shape  # the batch, with 1 for each kept axis
     split: Split
     families: tuple[Family, ...]
     num_parts: int  # that a strip's taps are cut into
@@ -66,7 +67,7 @@ class Shares(NamedTuple):
         return ceil_div(self.num_items, self.items_per_share)
 
     @property
-    def grid(self) -> launch.Shape:
+    def grid(self) -> Shape:
         return (*self.kept, self.num_parts, self.families[-1].strips.stop, self.num_shares)
 
     @property
@@ -97,20 +98,20 @@ def strips_of_bank(plan: Plan, small: bool) -> np.ndarray:
     return table[np.lexsort((strips.first_row, strips.filter_index))]
 
 
-def share_out(plan: Plan, batch: launch.Shape, kept: launch.Shape, strips: np.ndarray) -> Shares:
+def share_out(plan: Plan, batch: Shape, kept: Shape, strips: np.ndarray) -> Shares:
     """Make at most as many blocks as the device runs at once, however many groups share a bank."""
     families = tuple(_families(plan, strips))
     num_strips, num_taps = len(strips), max(family.num_taps for family in families)
     num_parts = ceil_div(num_taps, _MAX_TAPS_PER_BLOCK)
     taps_per_block = 8 * ceil_div(num_taps, 8 * num_parts)
-    wanted_blocks = launch.target_gpu().resident_blocks(_REGISTERS_PER_LANE)
+    wanted_blocks = gpus.target_gpu().resident_blocks(_REGISTERS_PER_LANE)
 
     # Antennas are spread over warps until those fill the device, and each group fills a block.
     num_tasks, num_pieces = len(plan.positions) * plan.num_layers, num_strips * num_parts
     num_warps = math.prod(batch) * num_pieces * num_tasks
     antennas_per_warp = min(
-        launch.share_per_warp(plan.num_antennas, num_warps, wanted_blocks),
-        launch.share_per_warp(plan.num_antennas, num_tasks, wanted_blocks=1),
+        gpus.share_per_warp(plan.num_antennas, num_warps, wanted_blocks),
+        gpus.share_per_warp(plan.num_antennas, num_tasks, wanted_blocks=1),
     )
     split = split_work(plan, 1, antennas_per_warp, max_at_once=1)
 

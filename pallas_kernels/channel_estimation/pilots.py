@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pallas_kernels import lanes, launch, low_papr
+from pallas_kernels import lanes, launch
 from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT, Plan, Slot
-from pallas_kernels.complex_pair import Complex
+from pallas_kernels.shared import low_papr
+from pallas_kernels.shared.complex_pair import Complex
 
 _TOP_BIT = -(2**31)
 _FLOAT_ONE = 0x3F800000

@@ -18,10 +18,10 @@ from pallas_kernels import lanes, launch
 from pallas_kernels.channel_estimation.pilots import Despreader, Layer, read_layer
 from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan, Slot
 from pallas_kernels.channel_estimation.work import Task, Walk, split_work
-from pallas_kernels.complex_pair import Complex
-from pallas_kernels.delay_rules import LoneSums, lone_slope, lone_terms, slope_of
-from pallas_kernels.launch import LANES_PER_WARP
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.complex_pair import Complex
+from pallas_kernels.shared.delay_rules import LoneSums, lone_slope, lone_terms, slope_of
+from pallas_kernels.shared.sizes import LANES_PER_WARP, ceil_div
+from pallas_kernels.shared.transforms import Shape
 
 PRODUCTS_PER_WARP = LANES_PER_WARP - 1  # The last lane has no neighbour.
 ANTENNAS_AT_ONCE = 4
@@ -48,7 +48,7 @@ class Pairs(NamedTuple):
     per_block: Any  # Neighbours in different blocks are not compared.
 
 
-def sum_lag_products(plan: Plan, batch: launch.Shape, slot: Slot) -> Array:
+def sum_lag_products(plan: Plan, batch: Shape, slot: Slot) -> Array:
     """Return `[*batch, block, width]` partial sums for `tracked_slope`."""
     pairs, lone = _pairs(plan), plan.num_layers == 1
     num_stretches = ceil_div(pairs.total - 1, PRODUCTS_PER_WARP)

@@ -8,7 +8,7 @@ from jax import Array
 
 from pallas_kernels import lanes, launch
 from pallas_kernels.channel_estimation.plan import Plan
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.sizes import WARPS_PER_BLOCK, ceil_div
 
 
 class Task(NamedTuple):
@@ -39,11 +39,11 @@ class Split(NamedTuple):
 
     @property
     def num_blocks(self) -> int:
-        return ceil_div(math.prod(self.shape), launch.WARPS_PER_BLOCK)
+        return ceil_div(math.prod(self.shape), WARPS_PER_BLOCK)
 
     def task(self, block: Array) -> Task:
         # Layers come last, so that a block's warps find each other's pilots in the L1 cache.
-        warp = block * launch.WARPS_PER_BLOCK + lanes.warp_index()
+        warp = block * WARPS_PER_BLOCK + lanes.warp_index()
         last = math.prod(self.shape) - 1
         run, position, stretch, layer = launch.unravel(jnp.minimum(warp, last), self.shape)
         first_antenna = run * (self.antennas_at_once * self.num_steps)

@@ -8,18 +8,19 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pallas_kernels import lanes, launch
-from pallas_kernels.cuckoo_filter import sorting, steps
-from pallas_kernels.cuckoo_filter.layout import Entry, KeyWords, Layout
+from pallas_kernels import gpus, lanes, launch
+from pallas_kernels.cuckoo_filter import sorting
 from pallas_kernels.cuckoo_filter.memory import Source, Table, for_lanes, own_index
-from pallas_kernels.launch import LANES_PER_BLOCK
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.cuckoo import steps
+from pallas_kernels.shared.cuckoo.layout import Entry, KeyWords, Layout
+from pallas_kernels.shared.sizes import LANES_PER_BLOCK, ceil_div
+from pallas_kernels.shared.transforms import Shape, batchable
 
 _WORDS_PER_WIPING_LANE = 4
 
 
 def delete(layout: Layout, words: Array, has_hints: Array, keys: KeyWords) -> tuple[Array, Array]:
-    def start(batch: launch.Shape, source: Source, flag: Array, words: Array) -> tuple[Array, ...]:
+    def start(batch: Shape, source: Source, flag: Array, words: Array) -> tuple[Array, ...]:
         return launch.run(
             functools.partial(_delete, for_lanes(layout)),
             [source, flag],
@@ -31,16 +32,16 @@ def delete(layout: Layout, words: Array, has_hints: Array, keys: KeyWords) -> tu
         )
 
     source, places = sorting.arrange(layout, keys, restorable=True)
-    words, removed = launch.batchable(start)(source, has_hints, words)
+    words, removed = batchable(start)(source, has_hints, words)
     return words, sorting.restore(removed, places)
 
 
 def wipe(words: Array, wanted: Array) -> Array:
     """Zero `words` if `wanted`. Unlike `lax.cond`, it does not make the host wait for the GPU."""
     num_pieces = ceil_div(words.size, _WORDS_PER_WIPING_LANE * LANES_PER_BLOCK)
-    num_blocks = min(num_pieces, launch.target_gpu().resident_blocks(registers_per_lane=64))
+    num_blocks = min(num_pieces, gpus.target_gpu().resident_blocks(registers_per_lane=64))
 
-    def start(batch: launch.Shape, num_turns: Array, words: Array) -> tuple[Array, ...]:
+    def start(batch: Shape, num_turns: Array, words: Array) -> tuple[Array, ...]:
         return launch.run(
             functools.partial(_wipe, num_blocks),
             [num_turns],
@@ -52,7 +53,7 @@ def wipe(words: Array, wanted: Array) -> Array:
         )
 
     num_turns = jnp.where(wanted, jnp.int32(ceil_div(num_pieces, num_blocks)), jnp.int32(0))
-    return launch.batchable(start)(num_turns, words)[0]
+    return batchable(start)(num_turns, words)[0]
 
 
 def _delete(

@@ -11,12 +11,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pallas_kernels import lanes, launch
-from pallas_kernels.cuckoo_filter import sorting, steps
-from pallas_kernels.cuckoo_filter.layout import KeyWords, Layout
+from pallas_kernels import gpus, lanes, launch
+from pallas_kernels.cuckoo_filter import sorting
 from pallas_kernels.cuckoo_filter.memory import Entries, Source, Table, for_lanes
-from pallas_kernels.launch import LANES_PER_BLOCK
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.cuckoo import steps
+from pallas_kernels.shared.cuckoo.layout import KeyWords, Layout
+from pallas_kernels.shared.sizes import LANES_PER_BLOCK, ceil_div
+from pallas_kernels.shared.transforms import Shape, batchable
 
 _MOST_TURNS = 24  # With more, blocks that run together reach over more than the cache holds.
 _FEWEST_WAVES = 8  # With fewer, the last blocks leave much of the GPU idle.
@@ -32,11 +33,11 @@ def insert(
     layout = for_lanes(layout)
     # A block of the second kernel takes what a block of the first has left, about one key in 12.
     num_pieces = ceil_div(source.size, LANES_PER_BLOCK)
-    resident = launch.target_gpu().resident_blocks(registers_per_lane=32)
+    resident = gpus.target_gpu().resident_blocks(registers_per_lane=32)
     num_turns = min(ceil_div(num_pieces, _FEWEST_WAVES * resident), _MOST_TURNS)
     num_blocks, span = ceil_div(num_pieces, num_turns), num_turns * LANES_PER_BLOCK
 
-    def start_settling(batch: launch.Shape, source: Source, words: Array) -> tuple[Array, ...]:
+    def start_settling(batch: Shape, source: Source, words: Array) -> tuple[Array, ...]:
         return launch.run(
             functools.partial(_settle, layout, span),
             [source],
@@ -48,7 +49,7 @@ def insert(
             name="settle_keys",
         )
 
-    def start_walking(batch: launch.Shape, operands: Any, *updated: Array) -> tuple[Array, ...]:
+    def start_walking(batch: Shape, operands: Any, *updated: Array) -> tuple[Array, ...]:
         return launch.run(
             functools.partial(_walk, layout, span),
             operands,
@@ -59,12 +60,12 @@ def insert(
             name="walk_keys",
         )
 
-    words, walkers, num_walkers = launch.batchable(start_settling)(source, words)
+    words, walkers, num_walkers = batchable(start_settling)(source, words)
     num_left = num_walkers.sum(dtype=jnp.int32)
     # If the keys at home have used up the room, expect every walk to fail.
     num_failures = jnp.where(keys.num_wanted() - num_left >= room, num_left, 0)
     counts = jnp.zeros(2, jnp.int32).at[_FAILURES].set(num_failures)
-    words, overflow, counts = launch.batchable(start_walking)(
+    words, overflow, counts = batchable(start_walking)(
         (Entries(walkers), num_walkers), words, overflow, counts
     )
     return words, overflow, counts[_OVERFLOWED], num_left > 0

@@ -9,9 +9,10 @@ from jax import Array, lax
 
 from pallas_kernels import lanes, launch
 from pallas_kernels.cuckoo_filter import sorting
-from pallas_kernels.cuckoo_filter.layout import KeyWords, Layout
 from pallas_kernels.cuckoo_filter.memory import Source, Table, for_lanes, own_index
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.cuckoo.layout import KeyWords, Layout
+from pallas_kernels.shared.sizes import LANES_PER_BLOCK, ceil_div
+from pallas_kernels.shared.transforms import Shape, batchable
 
 _KEYS_PER_LANE = 2
 
@@ -19,18 +20,18 @@ _KEYS_PER_LANE = 2
 def contains(
     layout: Layout, words: Array, overflow: Array, num_overflowed: Array, keys: KeyWords
 ) -> Array:
-    def start(batch: launch.Shape, source: Source, *state: Array) -> tuple[Array, ...]:
+    def start(batch: Shape, source: Source, *state: Array) -> tuple[Array, ...]:
         return launch.run(
             functools.partial(_look_up, for_lanes(layout)),
             [source, *state],
             [jax.ShapeDtypeStruct((source.size,), jnp.bool_)],
             batch=batch,
-            num_blocks=ceil_div(source.size, _KEYS_PER_LANE * launch.LANES_PER_BLOCK),
+            num_blocks=ceil_div(source.size, _KEYS_PER_LANE * LANES_PER_BLOCK),
             name="look_up_keys",
         )
 
     source, places = sorting.arrange(layout, keys, restorable=True)
-    (found,) = launch.batchable(start)(source, words, overflow, num_overflowed)
+    (found,) = batchable(start)(source, words, overflow, num_overflowed)
     return sorting.restore(found, places)
 
 

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from pallas_kernels import lanes
-from pallas_kernels.cuckoo_filter.buckets import Bucket, Edit
-from pallas_kernels.cuckoo_filter.layout import Entry, KeyWords, Layout
-from pallas_kernels.launch import LANES_PER_BLOCK
+from pallas_kernels.shared.cuckoo.buckets import Bucket, Edit
+from pallas_kernels.shared.cuckoo.layout import Entry, KeyWords, Layout
+from pallas_kernels.shared.sizes import LANES_PER_BLOCK
 
 
 def for_lanes(layout: Layout) -> Layout:

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from pallas_kernels import lanes, launch
-from pallas_kernels.cuckoo_filter.hashing import xxh64
-from pallas_kernels.cuckoo_filter.layout import KeyWords
 from pallas_kernels.cuckoo_filter.memory import RawKeys, own_index
-from pallas_kernels.sizes import ceil_div, next_power_of_two
+from pallas_kernels.shared.cuckoo.hashing import xxh64
+from pallas_kernels.shared.cuckoo.layout import KeyWords
+from pallas_kernels.shared.sizes import LANES_PER_BLOCK, ceil_div, next_power_of_two
+from pallas_kernels.shared.transforms import Shape, batchable
 
 _NOBODY = -1
 
@@ -20,18 +21,18 @@ def first_copies(words: KeyWords) -> Array:
     keys = RawKeys(*words)
     num_cells = next_power_of_two(2 * keys.size)
 
-    def start(batch: launch.Shape, keys: RawKeys, owners: Array) -> tuple[Array, ...]:
+    def start(batch: Shape, keys: RawKeys, owners: Array) -> tuple[Array, ...]:
         return launch.run(
             functools.partial(_claim_cells, num_cells),
             [keys],
             [jax.ShapeDtypeStruct((keys.size,), jnp.int32)],
             updated=[owners],
             batch=batch,
-            num_blocks=ceil_div(keys.size, launch.LANES_PER_BLOCK),
+            num_blocks=ceil_div(keys.size, LANES_PER_BLOCK),
             name="claim_cells",
         )
 
-    owners, cells = launch.batchable(start)(keys, jnp.full(num_cells, _NOBODY, jnp.int32))
+    owners, cells = batchable(start)(keys, jnp.full(num_cells, _NOBODY, jnp.int32))
     return owners[cells] == jnp.arange(keys.size, dtype=jnp.int32)
 
 

@@ -13,10 +13,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from pallas_kernels import lanes, launch
-from pallas_kernels.cuckoo_filter.layout import KeyWords, Layout
 from pallas_kernels.cuckoo_filter.memory import Entries, RawKeys, Source, for_lanes, own_index
-from pallas_kernels.launch import LANES_PER_BLOCK, LANES_PER_WARP
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.cuckoo.layout import KeyWords, Layout
+from pallas_kernels.shared.sizes import LANES_PER_BLOCK, LANES_PER_WARP, ceil_div
+from pallas_kernels.shared.transforms import Shape, batchable
 
 _KEYS_PER_LANE = 16
 _TILE = _KEYS_PER_LANE * LANES_PER_BLOCK
@@ -37,7 +37,7 @@ def arrange(layout: Layout, words: KeyWords, *, restorable: bool) -> tuple[Sourc
     num_tiles = ceil_div(keys.size, _TILE)
     places = [jax.ShapeDtypeStruct((num_tiles * _TILE,), jnp.int32)] if restorable else []
 
-    def start(batch: launch.Shape, keys: RawKeys) -> tuple[Array, ...]:
+    def start(batch: Shape, keys: RawKeys) -> tuple[Array, ...]:
         return launch.run(
             functools.partial(_sort_tile, for_lanes(layout), num_tiles),
             [keys],
@@ -48,7 +48,7 @@ def arrange(layout: Layout, words: KeyWords, *, restorable: bool) -> tuple[Sourc
             name="sort_keys",
         )
 
-    pairs, *found = launch.batchable(start)(keys)
+    pairs, *found = batchable(start)(keys)
     return Entries(pairs), found[0][: keys.size] if found else None
 
 

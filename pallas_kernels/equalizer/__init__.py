@@ -1,1 +1,1 @@
-"""The equaliser's kernel, and its regularisation, which the XLA version shares."""
+"""The equaliser's kernel."""

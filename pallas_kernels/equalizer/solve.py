@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from pallas_kernels import lanes, launch
-from pallas_kernels.complex_pair import Complex
-from pallas_kernels.equalizer import rules
-from pallas_kernels.launch import LANES_PER_BLOCK
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared import regularization as rules
+from pallas_kernels.shared.complex_pair import Complex
+from pallas_kernels.shared.sizes import LANES_PER_BLOCK, ceil_div
+from pallas_kernels.shared.transforms import Shape, batchable
 
 
 def equalize(
@@ -25,7 +25,7 @@ def equalize(
     """
     shape, num_elements = h.shape[1:], noise.size
 
-    def start(batch: launch.Shape, *operands: Any) -> tuple[Array, ...]:
+    def start(batch: Shape, *operands: Any) -> tuple[Array, ...]:
         return launch.run(
             functools.partial(_equalize, zero_forcing),
             operands,
@@ -35,7 +35,7 @@ def equalize(
             name="equalize_elements",
         )
 
-    return launch.batchable(start)(received, h, noise, whitening)
+    return batchable(start)(received, h, noise, whitening)
 
 
 def _equalize(zero_forcing: bool, block: Array, *refs: Any) -> None:

@@ -11,12 +11,12 @@ import numpy as np
 from jax import Array, lax
 
 from pallas_kernels import lanes, launch
-from pallas_kernels.complex_pair import Complex
-from pallas_kernels.fourier import arithmetic, sizes
-from pallas_kernels.fourier.arithmetic import INT16_MAX, Rules
 from pallas_kernels.fourier.passes import Pass, Plan
-from pallas_kernels.launch import WARPS_PER_BLOCK
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.complex_pair import Complex
+from pallas_kernels.shared.fourier import arithmetic, sizes
+from pallas_kernels.shared.fourier.arithmetic import INT16_MAX, Rules
+from pallas_kernels.shared.sizes import WARPS_PER_BLOCK, ceil_div
+from pallas_kernels.shared.transforms import Shape, batchable
 
 # Near this the floats are the integers, and their bits count up as integers do.
 _ANCHOR = 1.5 * 2**23
@@ -32,7 +32,7 @@ def transform(rules: Rules, samples: Array) -> list[Array]:
         [np.zeros((1, 2), np.int32), *(arithmetic.twiddles(2 << t) for t in range(num_stages))]
     )
 
-    def start(batch: launch.Shape, samples: Array) -> list[Array]:
+    def start(batch: Shape, samples: Array) -> list[Array]:
         # Short transforms of several entries can share a block, as far as indices reach.
         apart = batch if samples.size > sizes.MAX_INDEX else ()
         rows = samples.shape[: len(batch) + 1]
@@ -52,7 +52,7 @@ def transform(rules: Rules, samples: Array) -> list[Array]:
         )
         return [spectra.reshape(samples.shape), *(tally.reshape(rows) for tally in tallies)]
 
-    return launch.batchable(start)(samples)
+    return batchable(start)(samples)
 
 
 def _transform_rows(plan: Plan, rules: Rules, block: Array, *refs: Any) -> None:

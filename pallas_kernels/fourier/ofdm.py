@@ -12,10 +12,11 @@ import numpy as np
 from jax import Array
 
 from pallas_kernels import lanes, launch
-from pallas_kernels.complex_pair import Complex
 from pallas_kernels.fourier.passes import Pass, Plan
-from pallas_kernels.fourier.sizes import PRIMES
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.complex_pair import Complex
+from pallas_kernels.shared.fourier.sizes import PRIMES
+from pallas_kernels.shared.sizes import ceil_div
+from pallas_kernels.shared.transforms import Shape, batchable
 
 
 class Symbols(NamedTuple):
@@ -32,7 +33,7 @@ def demodulate(symbols: Symbols, samples: Array, starts: Array, gains: Array) ->
     """
     plan, num_symbols = Plan.of(symbols.fft_size), len(starts)
 
-    def start(batch: launch.Shape, *operands: Array) -> Array:
+    def start(batch: Shape, *operands: Array) -> Array:
         return launch.run(
             functools.partial(_demodulate_symbols, plan, symbols),
             operands,
@@ -43,7 +44,7 @@ def demodulate(symbols: Symbols, samples: Array, starts: Array, gains: Array) ->
             name="ofdm_demodulate",
         )[0]
 
-    return launch.batchable(start)(samples, starts, gains, _twiddle_table(plan))
+    return batchable(start)(samples, starts, gains, _twiddle_table(plan))
 
 
 def _twiddle_table(plan: Plan) -> np.ndarray:

@@ -13,9 +13,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from pallas_kernels import lanes
-from pallas_kernels.complex_pair import Complex
-from pallas_kernels.launch import LANES_PER_BLOCK, LANES_PER_WARP, WARPS_PER_BLOCK
-from pallas_kernels.sizes import ceil_div, next_power_of_two
+from pallas_kernels.shared.complex_pair import Complex
+from pallas_kernels.shared.sizes import (
+    LANES_PER_BLOCK,
+    LANES_PER_WARP,
+    WARPS_PER_BLOCK,
+    ceil_div,
+    next_power_of_two,
+)
 
 # On an H100, 32 values in a pass are no faster for 4096 samples, and slower for fewer.
 _RADIX = 16

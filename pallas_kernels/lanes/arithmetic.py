@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pallas_kernels.complex_pair import Complex
+from pallas_kernels.gpus import interpreted, target_gpu
 from pallas_kernels.lanes import ptx
-from pallas_kernels.launch import interpreted, target_gpu
+from pallas_kernels.shared.complex_pair import Complex
 
 
 def count_ones(value: Array) -> Array:

@@ -11,11 +11,12 @@ from jax import Array, lax
 from jax.experimental.mosaic import gpu as mgpu
 from jaxlib.mlir.dialects import arith
 
+from pallas_kernels.gpus import interpreted
 from pallas_kernels.lanes import mosaic, ptx
 from pallas_kernels.lanes.mosaic import plgpu, spread
 from pallas_kernels.lanes.ptx import WHOLE_WARP
 from pallas_kernels.lanes.values import lane_in_turn, lane_index
-from pallas_kernels.launch import LANES_PER_BLOCK, interpreted
+from pallas_kernels.shared.sizes import LANES_PER_BLOCK
 
 Carry = TypeVar("Carry")
 

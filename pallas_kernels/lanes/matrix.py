@@ -8,9 +8,10 @@ import numpy as np
 from jax import Array
 from jaxlib.mlir import ir
 
-from pallas_kernels.complex_pair import Complex
+from pallas_kernels.gpus import interpreted
 from pallas_kernels.lanes import mosaic, ptx
-from pallas_kernels.launch import LANES_PER_BLOCK, interpreted
+from pallas_kernels.shared.complex_pair import Complex
+from pallas_kernels.shared.sizes import LANES_PER_BLOCK
 
 
 class WarpMatrix:

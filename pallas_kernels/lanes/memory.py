@@ -8,10 +8,10 @@ from jax import Array, lax
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith
 
-from pallas_kernels.complex_pair import Complex
+from pallas_kernels.gpus import interpreted
 from pallas_kernels.lanes import mosaic, ptx, twins
 from pallas_kernels.lanes.mosaic import Mask, Ref, spread
-from pallas_kernels.launch import interpreted
+from pallas_kernels.shared.complex_pair import Complex
 
 _NUM_RESERVED_BARRIERS = 4
 

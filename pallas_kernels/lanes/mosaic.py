@@ -11,10 +11,11 @@ from jax.experimental.mosaic.gpu import utils as mgpu_utils
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import vector
 
-from pallas_kernels import launch
-from pallas_kernels.launch import interpreted, value_width
+from pallas_kernels import gpus
+from pallas_kernels.gpus import interpreted
+from pallas_kernels.interpreter import value_width
 
-plgpu = launch.mosaic()
+plgpu = gpus.mosaic()
 Ref = Any
 Mask = Array | None
 

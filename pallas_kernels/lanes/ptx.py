@@ -12,7 +12,7 @@ from jaxlib.mlir.dialects import arith, llvm, memref
 
 from pallas_kernels.lanes import mosaic
 from pallas_kernels.lanes.mosaic import Mask, Ref, spread
-from pallas_kernels.launch import LANES_PER_BLOCK
+from pallas_kernels.shared.sizes import LANES_PER_BLOCK
 
 WHOLE_WARP = "0xffffffff"
 

@@ -9,10 +9,10 @@ from jax.experimental.mosaic.gpu import utils as mgpu_utils
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith
 
+from pallas_kernels.gpus import interpreted
 from pallas_kernels.lanes import mosaic, ptx, twins
 from pallas_kernels.lanes.mosaic import Ref, spread
 from pallas_kernels.lanes.values import stack, unstack
-from pallas_kernels.launch import interpreted
 
 _TO_GENERIC = "{ .reg .u64 wide; cvt.u64.u32 wide, $1; cvta.shared.u64 $0, wide; }"
 

@@ -11,8 +11,10 @@ import numpy as np
 from jax import Array, lax
 from jax.experimental.mosaic.gpu import utils as mgpu_utils
 
+from pallas_kernels.gpus import interpreted
+from pallas_kernels.interpreter import value_width
 from pallas_kernels.lanes import mosaic
-from pallas_kernels.launch import LANES_PER_BLOCK, LANES_PER_WARP, interpreted, value_width
+from pallas_kernels.shared.sizes import LANES_PER_BLOCK, LANES_PER_WARP
 
 lane_in_turn: contextvars.ContextVar[Array | None] = contextvars.ContextVar("lane", default=None)
 

@@ -6,11 +6,12 @@ from typing import Literal
 import jax.numpy as jnp
 from jax import Array, lax
 
+from pallas_kernels.gpus import interpreted
 from pallas_kernels.lanes import ptx
 from pallas_kernels.lanes.arithmetic import count_ones
 from pallas_kernels.lanes.ptx import WHOLE_WARP
 from pallas_kernels.lanes.values import lane_in_warp, warp_index
-from pallas_kernels.launch import LANES_PER_WARP, interpreted
+from pallas_kernels.shared.sizes import LANES_PER_WARP
 
 Total = Literal["add", "max", "or", "xor"]
 _TOTALS = {

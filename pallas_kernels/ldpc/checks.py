@@ -12,7 +12,7 @@ from jax import Array
 
 from pallas_kernels import lanes
 from pallas_kernels.lanes import on_halves
-from pallas_kernels.ldpc.levels import OFFSET
+from pallas_kernels.shared.ldpc.levels import OFFSET
 
 STEP = 2.0**-24
 SIGNS = 0x8000_8000

@@ -7,17 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pallas_kernels import lanes, launch
+from pallas_kernels import gpus, lanes, launch
 from pallas_kernels.ldpc import loading, rows, storing
-from pallas_kernels.ldpc.code import (
-    NUM_PUNCTURED_COLUMNS,
-    NUM_SHIFT_SETS,
-    CrcTables,
-    Effort,
-    Findings,
-    Graph,
-    Word,
-)
 from pallas_kernels.ldpc.team import MAX_TOTALS, Refs, Team, read_word
 from pallas_kernels.ldpc.tiles import (
     COLUMNS_PER_STEP,
@@ -27,7 +18,17 @@ from pallas_kernels.ldpc.tiles import (
     build_tables,
     padded,
 )
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.ldpc.code import (
+    NUM_PUNCTURED_COLUMNS,
+    NUM_SHIFT_SETS,
+    CrcTables,
+    Effort,
+    Findings,
+    Graph,
+    Word,
+)
+from pallas_kernels.shared.sizes import ceil_div
+from pallas_kernels.shared.transforms import Shape
 
 _OTHER_SHARED_BYTES = 4096
 
@@ -37,7 +38,7 @@ def decode(
     crc: CrcTables,
     effort: Effort,
     remembers_passes: bool,
-    batch: launch.Shape,
+    batch: Shape,
     tiles: Array,
     words: Array,
     llr: Array,
@@ -46,7 +47,7 @@ def decode(
     findings: Findings,
 ) -> tuple[Array, Findings]:
     """Return the new `soft` and `findings`; see `Refs`."""
-    room = launch.target_gpu().shared_bytes_per_block - _OTHER_SHARED_BYTES
+    room = gpus.target_gpu().shared_bytes_per_block - _OTHER_SHARED_BYTES
     num_shared_cells, num_tiles = room // (4 * NUM_LANES), tiles.shape[-2]
     # A step of loading cannot straddle two memories.
     num_shared_cells -= (num_shared_cells - NUM_PUNCTURED_COLUMNS) % COLUMNS_PER_STEP

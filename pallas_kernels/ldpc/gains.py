@@ -13,16 +13,22 @@ from jax import Array, lax
 
 from pallas_kernels import lanes
 from pallas_kernels.lanes import on_halves
-from pallas_kernels.ldpc.code import (
+from pallas_kernels.ldpc.team import Team
+from pallas_kernels.ldpc.tiles import NUM_LANES
+from pallas_kernels.shared.ldpc.code import (
     MAX_COLUMNS,
     NUM_CORE_ROWS,
     NUM_PUNCTURED_COLUMNS,
     num_columns,
     num_message_columns,
 )
-from pallas_kernels.ldpc.levels import BITS_BELOW_GRADE, NUM_GRADES, Words, Worth, levels_per_unit
-from pallas_kernels.ldpc.team import Team
-from pallas_kernels.ldpc.tiles import NUM_LANES
+from pallas_kernels.shared.ldpc.levels import (
+    BITS_BELOW_GRADE,
+    NUM_GRADES,
+    Words,
+    Worth,
+    levels_per_unit,
+)
 
 _SIXTY_FOURS = 0x5400_5400
 _NUM_SUMS = 6  # Each stays below 128, and they need not wait for each other.

@@ -12,18 +12,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from pallas_kernels import lanes
-from pallas_kernels.ldpc import gains, recovery
+from pallas_kernels.ldpc import gains
 from pallas_kernels.ldpc.checks import SIGNS
-from pallas_kernels.ldpc.code import (
+from pallas_kernels.ldpc.team import Team
+from pallas_kernels.ldpc.tiles import COLUMNS_PER_STEP, NUM_LANES
+from pallas_kernels.shared.ldpc import recovery
+from pallas_kernels.shared.ldpc.code import (
     NUM_CORE_ROWS,
     NUM_PUNCTURED_COLUMNS,
     Word,
     num_columns,
     num_message_columns,
 )
-from pallas_kernels.ldpc.levels import MAX_EXTENSION_LEVEL, MAX_LEVEL
-from pallas_kernels.ldpc.team import Team
-from pallas_kernels.ldpc.tiles import COLUMNS_PER_STEP, NUM_LANES
+from pallas_kernels.shared.ldpc.levels import MAX_EXTENSION_LEVEL, MAX_LEVEL
 
 _LLRS_PER_LINE = 32
 _BOTH_128 = 0x4300_4300  # in bfloat16

@@ -9,9 +9,9 @@ from jax import Array, lax
 
 from pallas_kernels import lanes
 from pallas_kernels.ldpc import checks
-from pallas_kernels.ldpc.levels import MAX_LEVEL
 from pallas_kernels.ldpc.team import BYTES_PER_CELL, Team, read_entries
 from pallas_kernels.ldpc.tiles import NUM_LANES, Degree, Tables, padded, record_size, row_length
+from pallas_kernels.shared.ldpc.levels import MAX_LEVEL
 
 
 def silent_core(tables: Tables) -> list[Array]:

@@ -8,7 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from pallas_kernels import lanes
-from pallas_kernels.ldpc.code import (
+from pallas_kernels.ldpc.loading import Loaded
+from pallas_kernels.ldpc.team import Refs, Team
+from pallas_kernels.ldpc.tiles import NUM_LANES
+from pallas_kernels.shared.ldpc.code import (
     CODE_BLOCK_CRC,
     CODE_BLOCK_CRC_LENGTH,
     FINE_POWERS,
@@ -18,9 +21,6 @@ from pallas_kernels.ldpc.code import (
     MAX_MESSAGE_LENGTH,
     Word,
 )
-from pallas_kernels.ldpc.loading import Loaded
-from pallas_kernels.ldpc.team import Refs, Team
-from pallas_kernels.ldpc.tiles import NUM_LANES
 
 _COLUMNS_PER_STEP = MAX_MESSAGE_COLUMNS // 2
 

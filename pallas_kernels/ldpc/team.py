@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from pallas_kernels import lanes
-from pallas_kernels.launch import LANES_PER_WARP
-from pallas_kernels.ldpc.code import CrcTables, Word
 from pallas_kernels.ldpc.tiles import ENTRIES_PER_LOAD, NUM_WARPS, padded
+from pallas_kernels.shared.ldpc.code import CrcTables, Word
+from pallas_kernels.shared.sizes import LANES_PER_WARP
 
 MAX_TOTALS = 4
 BYTES_PER_CELL = 4

@@ -9,12 +9,11 @@ messages, a byte for each word.
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from pallas_kernels.launch import LANES_PER_WARP
-from pallas_kernels.ldpc.code import (
+from pallas_kernels.shared.ldpc.code import (
     MAX_COLUMNS,
     MAX_LIFTING_SIZE,
     NUM_CORE_ROWS,
@@ -22,16 +21,12 @@ from pallas_kernels.ldpc.code import (
     Graph,
     num_message_columns,
 )
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.sizes import LANES_PER_WARP, ceil_div
 
 NUM_LANES = MAX_LIFTING_SIZE
 NUM_WARPS = NUM_LANES // LANES_PER_WARP
 COLUMNS_PER_STEP = 4
 ENTRIES_PER_LOAD = 4
-
-
-def words_per_tile(lifting_size: Any) -> Any:
-    return 2 * (NUM_WARPS // ceil_div(lifting_size, LANES_PER_WARP))
 
 
 def record_size(degree: int) -> int:

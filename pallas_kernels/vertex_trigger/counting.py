@@ -14,10 +14,10 @@ import numpy as np
 from jax import Array, lax
 
 from pallas_kernels import lanes, launch
-from pallas_kernels.launch import LANES_PER_BLOCK
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.sizes import LANES_PER_BLOCK, TILE_VERTICES, ceil_div
+from pallas_kernels.shared.transforms import Shape, batchable
 from pallas_kernels.vertex_trigger.grouping import group_by_time
-from pallas_kernels.vertex_trigger.plan import TILE_VERTICES, Plan
+from pallas_kernels.vertex_trigger.plan import Plan
 
 Ref = Any
 
@@ -66,7 +66,7 @@ def _better(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Arra
 def _launch(
     plan: Plan,
     store: Callable[..., None],
-    shape: launch.Shape,
+    shape: Shape,
     flight_times: Array,
     pmt: Array,
     time: Array,
@@ -75,7 +75,7 @@ def _launch(
 ) -> Array:
     tiles = jnp.array([(x, own.start, own.stop, 0) for x, own in plan.vertex_tiles], jnp.int32)
 
-    def run(batch: launch.Shape, *operands: Array) -> Array:
+    def run(batch: Shape, *operands: Array) -> Array:
         return launch.run(
             functools.partial(_block, plan, store),
             operands,
@@ -87,7 +87,7 @@ def _launch(
             name=name,
         )[0]
 
-    return launch.batchable(run)(tiles, flight_times, *group_by_time(plan, pmt, time))
+    return batchable(run)(tiles, flight_times, *group_by_time(plan, pmt, time))
 
 
 def _block(

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from pallas_kernels import lanes, launch
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.sizes import LANES_PER_BLOCK, LANES_PER_WARP, ceil_div
+from pallas_kernels.shared.transforms import Shape, batchable
 from pallas_kernels.vertex_trigger.plan import Plan
 
 _NUM_COPIES = 8
@@ -23,23 +24,23 @@ def group_by_time(plan: Plan, pmt: Array, time: Array) -> tuple[Array, Array]:
     wanted = (time >= 0) & (time < plan.num_buckets * plan.bucket_duration)
     bucket = jnp.where(wanted, time // plan.bucket_duration, plan.num_buckets + 1)
     # Warps count into several copies, so that fewer atomics queue at one cache line.
-    copy = jnp.arange(len(bucket), dtype=jnp.int32) // launch.LANES_PER_WARP % _NUM_COPIES
+    copy = jnp.arange(len(bucket), dtype=jnp.int32) // LANES_PER_WARP % _NUM_COPIES
     copies = jnp.zeros((_NUM_COPIES, plan.num_buckets + 1), jnp.int32)
     sizes = copies.at[copy, bucket].add(1, mode="drop").sum(0, dtype=jnp.int32)
     ends = _running_sum(sizes)
 
-    def place(batch: launch.Shape, pmt: Array, time: Array, ends: Array) -> tuple[Array, ...]:
+    def place(batch: Shape, pmt: Array, time: Array, ends: Array) -> tuple[Array, ...]:
         return launch.run(
             functools.partial(_place, plan),
             [pmt, time],
             [jax.ShapeDtypeStruct((pmt.shape[-1], 2), jnp.int32)],
             updated=[ends],
             batch=batch,
-            num_blocks=ceil_div(pmt.shape[-1], launch.LANES_PER_BLOCK),
+            num_blocks=ceil_div(pmt.shape[-1], LANES_PER_BLOCK),
             name="group_hits",
         )
 
-    starts, hits = launch.batchable(place)(pmt, time, ends)
+    starts, hits = batchable(place)(pmt, time, ends)
     return starts, hits
 
 
@@ -52,7 +53,7 @@ def _running_sum(values: Array) -> Array:
 
 def _place(plan: Plan, block: Array, pmts: Any, times: Any, cursors: Any, hits: Any) -> None:
     """Fill each bucket from its end, which leaves its cursor at its start."""
-    index = block * launch.LANES_PER_BLOCK + lanes.lane_index()
+    index = block * LANES_PER_BLOCK + lanes.lane_index()
     exists = index < pmts.shape[0]
     pmt, time = lanes.gather(pmts, index, exists), lanes.gather(times, index, exists)
     bucket = lax.div(time, lanes.spread(jnp.int32(plan.bucket_duration)))

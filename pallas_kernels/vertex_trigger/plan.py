@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
-from pallas_kernels import launch
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels import gpus
+from pallas_kernels.shared.sizes import LANES_PER_BLOCK, TILE_VERTICES, ceil_div
 
-TILE_VERTICES = 64
 BUCKET_BINS = 8
 _REGISTERS = 96
 _WAVES_FOR_LONG_TILES = 3
@@ -22,8 +21,8 @@ class Plan(NamedTuple):
     @property
     def tile_bins(self) -> int:
         """Long tiles read fewer hits twice, and short ones fill the device sooner."""
-        long = 2 * launch.LANES_PER_BLOCK
-        resident = launch.target_gpu().resident_blocks(_REGISTERS, 4 * (long + 2) * TILE_VERTICES)
+        long = 2 * LANES_PER_BLOCK
+        resident = gpus.target_gpu().resident_blocks(_REGISTERS, 4 * (long + 2) * TILE_VERTICES)
         num_blocks = len(self.vertex_tiles) * (self.num_bins // long)
         return long if num_blocks >= _WAVES_FOR_LONG_TILES * resident else long // 2
 

@@ -54,18 +54,18 @@ def compile_for(capability, workloads):
     from jax.experimental import topologies
     from jax.experimental.mosaic.gpu import core, utils
 
-    from pallas_kernels import launch
+    from pallas_kernels import gpus
     from pallas_kernels.architectures import ARCHITECTURES
 
     cards, shared_bytes = ARCHITECTURES[capability]
-    gpu = launch.Gpu(cards, capability, 48, shared_bytes)
+    gpu = gpus.Gpu(cards, capability, 48, shared_bytes)
     features = "ACCELERATED_FEATURES" if capability >= (9, 0) else "NONE"
     config = DEVICE.format(gpu=gpu, features=features)
     topology = topologies.get_topology_desc("gpu", "cuda", target_config=config, topology="1x1x1")
     on_gpu = jax.sharding.SingleDeviceSharding(topology.devices[0])
 
     # Both would ask the real device.
-    utils._infer_arch, launch.visible_gpus = lambda: capability, lambda: (gpu,)
+    utils._infer_arch, gpus.visible_gpus = lambda: capability, lambda: (gpu,)
     for workload in workloads:
         function, *arguments = workload()
         shapes = jax.tree.map(

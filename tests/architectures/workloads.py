@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks import workloads
 from jaxphy import cuckoo, fixed, nr, trigger
 from jaxphy.nr.adaptive.inverse import invert
-from pallas_kernels import launch
+from pallas_kernels import gpus, launch
 
 GROUP = nr.UeGroup(nr.Dmrs((2, 11)), 52, ports=(0, 1, 2, 3))
 
@@ -124,7 +124,7 @@ def _faulty(body, shared_words):
 
 
 def hopper_only():
-    return _faulty(lambda *_: launch.mosaic().commit_smem(), shared_words=1)
+    return _faulty(lambda *_: gpus.mosaic().commit_smem(), shared_words=1)
 
 
 def too_much_shared_memory():

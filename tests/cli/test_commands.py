@@ -4,7 +4,7 @@ from pathlib import Path
 import jax
 import pytest
 
-from pallas_kernels import launch
+from pallas_kernels import gpus
 
 
 def test_demo_prints_a_small_error_and_saves_a_plot(jaxphy):
@@ -21,7 +21,7 @@ def test_info_says_whether_the_kernel_runs(jaxphy):
     status, output, _ = jaxphy("info")
     assert status == 0
     assert f"jax {jax.__version__}" in output
-    runs = launch.visible_gpus() and not launch.obstacle()
+    runs = gpus.visible_gpus() and not gpus.obstacle()
     assert re.search("kernel: can run" if runs else "cannot run.*(no NVIDIA GPU|need)", output)
 
 
@@ -32,7 +32,7 @@ def test_info_names_a_driver_that_is_too_old(jaxphy, monkeypatch, driver, is_old
     Path("nvidia-smi").write_text(f"#!/bin/sh\necho {driver}\necho {driver}\n")
     Path("nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(Path.cwd()))
-    monkeypatch.setattr(launch, "visible_gpus", tuple)
+    monkeypatch.setattr(gpus, "visible_gpus", tuple)
     status, output, _ = jaxphy("info")
     assert (status, f"NVIDIA driver {driver}\n" in output) == (0, True)
     assert (f"driver {driver} is too old" in output and "580 or newer" in output) == is_old

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from pallas_kernels import sizes
-from pallas_kernels.cuckoo_filter import packed
-from pallas_kernels.cuckoo_filter.buckets import Bucket
-from pallas_kernels.cuckoo_filter.hashing import xxh64
+from pallas_kernels.shared import sizes
+from pallas_kernels.shared.cuckoo import packed
+from pallas_kernels.shared.cuckoo.buckets import Bucket
+from pallas_kernels.shared.cuckoo.hashing import xxh64
 from tests.cuckoo import model
 
 u32 = jnp.uint32

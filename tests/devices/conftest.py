@@ -2,7 +2,7 @@ import jax
 import pytest
 from jax.sharding import AxisType
 
-from pallas_kernels import launch
+from pallas_kernels import gpus
 
 MESHES = {
     "explicit": ((4,), ("device",), (AxisType.Explicit,)),
@@ -16,7 +16,7 @@ def simulated_mesh(name):
 
 @pytest.fixture
 def on_cpu(monkeypatch):
-    monkeypatch.setattr(launch, "visible_gpus", tuple)
+    monkeypatch.setattr(gpus, "visible_gpus", tuple)
     with jax.default_device(jax.devices("cpu")[0]):
         yield
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jaxphy import fixed
-from pallas_kernels.fourier import sizes
+from pallas_kernels.shared.fourier import sizes
 from tests import vectors
 from tests.fixed import model
 

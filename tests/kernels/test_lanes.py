@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from pallas_kernels import lanes, launch
-from pallas_kernels.complex_pair import Complex
+from pallas_kernels import gpus, lanes, launch
+from pallas_kernels.shared.complex_pair import Complex
 from tests import reference
 
 RNG = np.random.default_rng(0)
@@ -227,7 +227,7 @@ def test_the_interpreter_catches_an_index_out_of_bounds(offset):
         value = lanes.gather(table, every() + offset).astype(jnp.float32)
         lanes.store_complex(out, every(), [Complex(value, value)])
 
-    with launch.interpreted(True), pytest.raises(Exception, match=r"reached element (-1|512) of"):
+    with gpus.interpreted(True), pytest.raises(Exception, match=r"reached element (-1|512) of"):
         jax.block_until_ready(jax.jit(kernel(body, ((128,), np.complex64)))(WORDS))
 
 
@@ -236,7 +236,7 @@ def test_the_interpreter_catches_a_scalar_out_of_bounds():
     def body(block, table, out):
         lanes.scatter(out, every(), lanes.spread(lanes.scalar(table, 511 + block)))
 
-    with launch.interpreted(True), pytest.raises(Exception, match="reached element 512 of"):
+    with gpus.interpreted(True), pytest.raises(Exception, match="reached element 512 of"):
         jax.block_until_ready(jax.jit(kernel(body, ((128,), np.int32), num_blocks=2))(WORDS))
 
 
@@ -245,7 +245,7 @@ def test_the_interpreter_catches_a_view_out_of_bounds():
     def body(block, out):
         lanes.scatter(out.at[block + 1], every(), every())
 
-    with launch.interpreted(True), pytest.raises(Exception, match="reached entry 2 of 2"):
+    with gpus.interpreted(True), pytest.raises(Exception, match="reached entry 2 of 2"):
         jax.block_until_ready(jax.jit(kernel(body, ((2, 128), np.int32), num_blocks=2))())
 
 
@@ -256,7 +256,7 @@ def test_the_interpreter_shows_memory_that_a_block_has_not_written():
         lanes.scatter(own, every(), every().astype(jnp.float32))
 
     results = ((1,), np.complex64), ((256,), np.float32)
-    with launch.interpreted(True):
+    with gpus.interpreted(True):
         found = kernel(body, *results, shared=[((128,), np.float32)], num_blocks=2)()
     assert np.isnan(np.concatenate(found)).all()
 

@@ -4,13 +4,14 @@ import jax
 import numpy as np
 import pytest
 
-from pallas_kernels import launch
+from pallas_kernels import gpus, launch
+from pallas_kernels.shared.transforms import batchable
 
 
 def test_a_device_is_described_from_its_attributes():
     device = types.SimpleNamespace(device_kind="A100", compute_capability="8.0", core_count=108)
     device.shared_memory_per_block_optin = 163 * 1024
-    assert launch.describe(device) == launch.Gpu("A100", (8, 0), 108, 163 * 1024)
+    assert gpus.describe(device) == gpus.Gpu("A100", (8, 0), 108, 163 * 1024)
 
 
 @pytest.mark.parametrize(
@@ -18,7 +19,7 @@ def test_a_device_is_described_from_its_attributes():
     [(128, 0, 4), (255, 0, 2), (32, 0, 12), (32, 56, 4), (32, 57, 3), (32, 227, 1)],
 )
 def test_registers_and_shared_memory_limit_residency(registers, shared_kib, per_multiprocessor):
-    assert launch.H100.resident_blocks(registers, 1024 * shared_kib) == 132 * per_multiprocessor
+    assert gpus.H100.resident_blocks(registers, 1024 * shared_kib) == 132 * per_multiprocessor
 
 
 @pytest.mark.kernel
@@ -34,21 +35,21 @@ def test_registers_and_shared_memory_limit_residency(registers, shared_kib, per_
     ],
 )
 def test_kernels_are_built_only_for_the_right_card(monkeypatch, capabilities, default, reason):
-    gpus = [launch.Gpu("card", capability, 40, 99 * 1024) for capability in capabilities]
-    monkeypatch.setattr(launch, "visible_gpus", lambda: gpus)
+    cards = [gpus.Gpu("card", capability, 40, 99 * 1024) for capability in capabilities]
+    monkeypatch.setattr(gpus, "visible_gpus", lambda: cards)
     with jax.default_device(default):
-        obstacle = launch.obstacle()
+        obstacle = gpus.obstacle()
     assert reason in obstacle if reason else obstacle is None
 
 
 def test_too_much_shared_memory_is_refused():
     with pytest.raises(NotImplementedError, match="needs 233472 bytes"):
-        launch.H100.resident_blocks(32, 228 * 1024)
+        gpus.H100.resident_blocks(32, 228 * 1024)
 
 
 @pytest.mark.parametrize(("num_warps", "share"), [(400, 12), (399, 6), (150, 4), (10, 1)])
 def test_work_is_shared_out_until_the_device_is_full(num_warps, share):
-    assert launch.share_per_warp(12, num_warps, wanted_blocks=100) == share
+    assert gpus.share_per_warp(12, num_warps, wanted_blocks=100) == share
 
 
 def test_each_block_sees_its_own_batch_entry(run_kernel):
@@ -63,7 +64,7 @@ def test_each_block_sees_its_own_batch_entry(run_kernel):
         return launch.run(body, [row, offset], [result], batch=batch, num_blocks=2, name="add")[0]
 
     rows, offsets = np.arange(768, dtype=np.int32).reshape(3, 256), np.int32([1000, 5000])
-    nested = jax.vmap(jax.vmap(launch.batchable(add), (0, None)), (None, 0))
+    nested = jax.vmap(jax.vmap(batchable(add), (0, None)), (None, 0))
     np.testing.assert_array_equal(run_kernel(nested, rows, offsets), rows + offsets[:, None, None])
 
 
@@ -85,7 +86,7 @@ def test_a_kernel_is_traced_once_for_cuda_and_never_for_a_cpu():
     @jax.vmap
     @jax.vmap
     def copy(row):
-        return jax.lax.platform_dependent(row, cuda=launch.batchable(start), default=abs)
+        return jax.lax.platform_dependent(row, cuda=batchable(start), default=abs)
 
     rows = np.zeros((2, 3, 128), np.int32)
     with jax.checking_leaks():

@@ -10,7 +10,7 @@ from jaxtyping import Array
 from jaxphy.nr.estimation.tiling import precoding_groups
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.sizes import ceil_div
 
 _MAX_PRB = 56
 _MIN_OVERLAP = 1  # PRBs. A filter is at its worst on the edge of its block.
@@ -24,7 +24,7 @@ class Blocks(NamedTuple):
     starts: tuple[int, ...]
 
     def sample(self, snapshots_per_block: int) -> "Blocks":
-        """Enough blocks to learn from, spread over the band."""
+        """Enough blocks to infer from, spread over the band."""
         count = min(ceil_div(_LEARNING_PRB, snapshots_per_block * self.num_prb), len(self.starts))
         middles = (2 * np.arange(count) + 1) * len(self.starts) // (2 * count)
         return Blocks(self.num_prb, tuple(self.starts[index] for index in middles))

@@ -134,17 +134,17 @@ def likely_offset(
 
 
 def offset_risk(
-    observation: Observation, learned: Float32[Array, " ue"], offsets: Offsets
+    observation: Observation, inferred: Float32[Array, " ue"], offsets: Offsets
 ) -> Float32[Array, " ue"]:
-    """The error to expect, as a share of the power, from preferring `learned` to the measured one.
+    """The error to expect, as a share of the power, from preferring `inferred` to the measured one.
 
     The positions fit either offset, so the error is that of a curve through the rest of the turn.
     """
     positions, symbols = np.array(observation.dmrs.positions), np.arange(SYMBOLS_PER_SLOT)
     if len(positions) == 1:
-        return jnp.zeros_like(learned)
+        return jnp.zeros_like(inferred)
     curve = np.vander(symbols, len(positions)) @ np.linalg.inv(np.vander(positions))
-    turns = phasor((offsets.measured - learned)[:, None] * symbols.astype(np.float32))
+    turns = phasor((offsets.measured - inferred)[:, None] * symbols.astype(np.float32))
     missed = squared_magnitude(turns - turns[:, positions] @ curve.T.astype(np.float32))
     few = _FEW_SNAPSHOTS[len(positions) > 2]
     return (few / observation.num_snapshots) ** 2 * offsets.chance * missed.mean(axis=1)

@@ -18,7 +18,7 @@ from jaxphy._core.struct import Struct
 from jaxphy.nr.adaptive.blend import blend
 from jaxphy.nr.adaptive.blocks import Blocks, cut, join
 from jaxphy.nr.adaptive.doppler import offset_risk, sees_motion
-from jaxphy.nr.adaptive.learning import learn
+from jaxphy.nr.adaptive.inference import infer
 from jaxphy.nr.adaptive.model import Model, Statistics
 from jaxphy.nr.adaptive.observation import Observation, observe
 from jaxphy.nr.adaptive.preview import preview
@@ -50,7 +50,7 @@ class AdaptiveEstimate(Struct):
         delay_spread: The RMS spread about that mean, in seconds.
         doppler: The largest Doppler shift in Hz, or 0 if the DM-RS cannot show it.
         frequency_offset: In Hz, likewise.
-        tap_delays: The delays of the profile that was learned, in seconds and in no fixed order.
+        tap_delays: The delays of the profile that was inferred, in seconds and in no fixed order.
         tap_powers: Their powers, which add up to about the mean of `abs(h) ** 2`.
         valid: False if a traced argument is out of range. The other fields are then NaN.
         variances_trusted: False where `error_var` or `noise_var` may be more than 2 dB off: the
@@ -82,7 +82,7 @@ def estimate_adaptive(
     expected_frequency_offset: ArrayLike = 0.0,
     implementation: Implementation = "auto",
 ) -> AdaptiveEstimate:
-    """Estimate the channel on all 14 symbols, with statistics learned from the slot itself.
+    """Estimate the channel on all 14 symbols, with statistics inferred from the slot itself.
 
     Each UE of `group.layers_per_ue` gets its own delay profile, Doppler shift and frequency offset.
     Leading axes of all arguments broadcast together, and each entry is treated alone.
@@ -147,7 +147,7 @@ def _estimate(
     kinds = cut(group)
     fewest_layers = min(layers_of_ues(group))
     sample = kinds[0].sample(len(rx_grid) * fewest_layers)
-    statistics, gains = learn(whole.within(sample), seen.offsets, implementation)
+    statistics, gains = infer(whole.within(sample), seen.offsets, implementation)
 
     def filtered(blocks: Blocks) -> tuple[Array, Array]:
         model = Model(whole.within(blocks), statistics)

@@ -1,4 +1,4 @@
-"""What the default estimator shows of a slot, before the adaptive one learns from it."""
+"""What the default estimator shows of a slot, before the adaptive one infers its statistics."""
 
 from typing import NamedTuple
 

@@ -13,8 +13,8 @@ from jaxtyping import Array, Complex64, Float32
 from jaxphy._core.phasors import normalised, phasor, squared_magnitude
 from jaxphy.nr.grid.dmrs import Comb
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
-from pallas_kernels import delay_profile as method
-from pallas_kernels.delay_profile import (
+from pallas_kernels.shared import delay_profile as method
+from pallas_kernels.shared.delay_profile import (
     MAX_HALF,
     MAX_SNAPSHOTS,
     NUM_OUTPUTS,

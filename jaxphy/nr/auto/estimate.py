@@ -16,7 +16,7 @@ from jaxphy.nr.estimation.tiling import precoding_groups, tile
 from jaxphy.nr.grid.dmrs import comb_of
 from jaxphy.nr.grid.group import UeGroup, sum_over_ues
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
-from pallas_kernels.delay_profile import NUM_OUTPUTS
+from pallas_kernels.shared.delay_profile import NUM_OUTPUTS
 
 
 class AutoEstimate(Struct):

@@ -14,7 +14,7 @@ from jaxphy.nr.grid.dmrs import Comb, comb_of
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues, sum_over_ues
 from jaxphy.nr.grid.identities import sequence_labels
 from jaxphy.nr.grid.numerology import MAX_LAYERS
-from pallas_kernels.delay_profile import MAX_SNAPSHOTS, WINDOW_PRB, Findings
+from pallas_kernels.shared.delay_profile import MAX_SNAPSHOTS, WINDOW_PRB, Findings
 
 _LEAST_SHARE = 1e-2  # of a layer's noise that is left when other sequences are taken off
 _FALSE_ALARMS = 2e-5  # at one delay. Many are tried, and the whole stays below 1e-3.

@@ -16,7 +16,7 @@ from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 from jaxphy.nr.grid.pilots import comb_offsets
 from jaxphy.nr.grid.received import is_receivable
-from pallas_kernels.delay_profile import Findings, windows_of
+from pallas_kernels.shared.delay_profile import Findings, windows_of
 
 
 class Filtered(NamedTuple):

@@ -17,10 +17,16 @@ from jaxphy.nr.estimation.scheduled_xla import ScheduleEstimate
 from jaxphy.nr.grid.dmrs import COMBS, Comb
 from jaxphy.nr.grid.numerology import MAX_PRB, SUBCARRIERS_PER_PRB
 from jaxphy.nr.grid.schedule import Schedule, schedule_limits
-from pallas_kernels import launch
-from pallas_kernels.delay_profile import NUM_OUTPUTS, WINDOW_PRB, Findings, Windows, windows_of
-from pallas_kernels.schedule_rules import sequence_labels
-from pallas_kernels.schedule_table import Columns
+from pallas_kernels.shared.delay_profile import (
+    NUM_OUTPUTS,
+    WINDOW_PRB,
+    Findings,
+    Windows,
+    windows_of,
+)
+from pallas_kernels.shared.schedule_rules import sequence_labels
+from pallas_kernels.shared.schedule_table import Columns
+from pallas_kernels.shared.transforms import varying_like
 
 _ROWS_AT_ONCE = 8  # Most rows are padding, and a run of those is skipped.
 
@@ -131,7 +137,7 @@ def _design_rows(carriers: Carriers, comb: Comb) -> Design:
         needed, rows = run
         design_all = jax.jit(jax.vmap(design_row))
         blank = jax.tree.map(jnp.zeros_like, design_all.eval_shape(*rows))
-        blank = launch.varying_like(blank, (pilots, rows))
+        blank = varying_like(blank, (pilots, rows))
         return lax.cond(needed.any(), design_all, lambda *_: blank, *rows)
 
     def in_runs(column: Array) -> Array:

@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float32
 
 from jaxphy.nr.auto.findings import Layers, any_layer, other_sequences, time_partners
 from jaxphy.nr.grid.dmrs import Comb
-from pallas_kernels.delay_profile import Findings
+from pallas_kernels.shared.delay_profile import Findings
 
 # By the window's PRBs: a filter that takes up more of the noise leaves too little to measure.
 _MOST_TAKEN_UP = np.array([0.3, 0.25, 0.25, 0.25], np.float32)

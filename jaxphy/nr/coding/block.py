@@ -23,7 +23,7 @@ from jaxphy.nr.grid.numerology import (
     SYMBOLS_PER_SLOT,
     check_modulation_order,
 )
-from pallas_kernels.ldpc.code import num_message_columns, soft_length
+from pallas_kernels.shared.ldpc.code import num_message_columns, soft_length
 
 
 @jax.tree_util.register_static

@@ -14,7 +14,12 @@ from jaxtyping import Array, Int32, UInt32
 from jaxphy.nr.coding.packed import WIDTH, take
 from jaxphy.nr.coding.segmentation import MAX_BITS
 from jaxphy.nr.grid.shift_register import powers_of_x
-from pallas_kernels.ldpc.code import FINE_POWERS, MAX_CRC_LENGTH, MAX_MESSAGE_LENGTH, CrcTables
+from pallas_kernels.shared.ldpc.code import (
+    FINE_POWERS,
+    MAX_CRC_LENGTH,
+    MAX_MESSAGE_LENGTH,
+    CrcTables,
+)
 
 _POLYNOMIALS = (0x1864CFB, 0x11021, 0x1800063)
 _LENGTHS = np.array([polynomial.bit_length() - 1 for polynomial in _POLYNOMIALS], np.int32)

@@ -16,9 +16,9 @@ from jaxphy.nr.coding.graphs import base_graphs
 from jaxphy.nr.coding.layout import Layout
 from jaxphy.nr.coding.packed import take
 from jaxphy.nr.coding.words import Transmission, words_of
-from pallas_kernels import launch
-from pallas_kernels.ldpc.code import Effort, Findings, soft_length
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.ldpc.code import Effort, Findings, soft_length
+from pallas_kernels.shared.sizes import ceil_div
+from pallas_kernels.shared.transforms import batchable
 
 _MAX_ITERATIONS = 10_000
 
@@ -110,4 +110,4 @@ def _with_kernel(settings: tuple[Any, ...], layout: Layout, *arrays: Any) -> Any
     from pallas_kernels.ldpc import decoder
 
     run = functools.partial(decoder.decode, base_graphs(), *settings)
-    return launch.batchable(run)(layout.tiles, *arrays)
+    return batchable(run)(layout.tiles, *arrays)

@@ -11,14 +11,14 @@ from jaxphy.nr.coding.ldpc_encoder import encode_words
 from jaxphy.nr.coding.packed import WIDTH, take
 from jaxphy.nr.coding.rate_matching import rate_match
 from jaxphy.nr.coding.words import Transmission, block_crc, words_of
-from pallas_kernels.ldpc.code import (
+from pallas_kernels.shared.ldpc.code import (
     CODE_BLOCK_CRC,
     CODE_BLOCK_CRC_LENGTH,
     MAX_LIFTING_SIZE,
     MAX_MESSAGE_COLUMNS,
     Word,
 )
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.sizes import ceil_div
 
 _WORDS_PER_CHUNK = 8
 

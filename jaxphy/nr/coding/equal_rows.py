@@ -15,8 +15,8 @@ from jaxphy._core.batching import Shape, common_batch_shape, share_batch
 from jaxphy.nr.coding.block import TransportBlock
 from jaxphy.nr.coding.layout import MAX_CAPACITY, Capacities, Layout, Sizes, lay_out
 from jaxphy.nr.coding.words import Transmission
-from pallas_kernels import launch
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.sizes import ceil_div
+from pallas_kernels.shared.transforms import batchable
 
 # Outside `jit`, a job that fits is padded to one of these many LLRs, so that a new size is no new
 # program. A larger job is worth one of its own.
@@ -148,7 +148,7 @@ def _in_own_table(
             x if x is None else x[(None,) * (len(batch) - n)]
             for x, n in zip(operands, ranks, strict=True)
         )
-        return launch.batchable(run, batch)(*leveled)
+        return batchable(run, batch)(*leveled)
 
     named = {name: (x, shape) for (name, shape), x in zip(shapes, values, strict=True)}
     return share_batch(on_device, **named)

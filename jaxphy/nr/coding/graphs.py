@@ -3,7 +3,7 @@
 import functools
 
 from jaxphy.nr.coding.tables import table
-from pallas_kernels.ldpc.code import (
+from pallas_kernels.shared.ldpc.code import (
     MAX_LIFTING_SIZE,
     NUM_CORE_ROWS,
     NUM_SHIFT_SETS,

@@ -10,9 +10,8 @@ from jaxtyping import Array, Bool, Int32
 from jaxphy._core.struct import Struct, static
 from jaxphy.nr.coding.graphs import LIFTING_SETS
 from jaxphy.nr.coding.segmentation import MAX_BITS, Segments, segment
-from pallas_kernels.ldpc.code import MAX_COLUMNS, MAX_LIFTING_SIZE
-from pallas_kernels.ldpc.tiles import words_per_tile
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.ldpc.code import MAX_COLUMNS, MAX_LIFTING_SIZE, words_per_tile
+from pallas_kernels.shared.sizes import ceil_div
 
 MAX_CAPACITY = 2**30  # of any array, so that int32 can index it
 FLIPS_PER_CHUNK = 512

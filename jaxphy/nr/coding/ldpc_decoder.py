@@ -12,8 +12,7 @@ from jaxphy.nr.coding.layout import Layout
 from jaxphy.nr.coding.packed import WIDTH, put, take
 from jaxphy.nr.coding.rate_recovery import keep, quantize, recover
 from jaxphy.nr.coding.side_by_side import SideBySide
-from pallas_kernels import launch
-from pallas_kernels.ldpc.code import (
+from pallas_kernels.shared.ldpc.code import (
     CODE_BLOCK_CRC,
     CODE_BLOCK_CRC_LENGTH,
     LONG_BLOCK_CRC,
@@ -24,7 +23,8 @@ from pallas_kernels.ldpc.code import (
     Word,
     num_message_columns,
 )
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.sizes import ceil_div
+from pallas_kernels.shared.transforms import varying_like
 
 # A CPU is fastest on what fits in its caches, and anything else on as much as possible.
 _CPU_LANES = MAX_LIFTING_SIZE
@@ -98,7 +98,7 @@ def decode(
         return first + num_words, soft, bits, reports
 
     start = jnp.int32(0), soft, findings.bits, jnp.zeros((len(words), 2), jnp.int32)
-    start = launch.varying_like(start, (words, llr, flips, soft))
+    start = varying_like(start, (words, llr, flips, soft))
     _, soft, bits, reports = lax.while_loop(
         lambda c: c[0] < layout.num_code_blocks, decode_some, start
     )
@@ -156,7 +156,7 @@ def _converge(
         _Progress(min_sum.start(levels, lanes.largest_graph), jnp.int32(0), has_passed),
         blank,
     )
-    return lax.while_loop(lambda c: c[0].any(), examine, launch.varying_like(start, levels))[2]
+    return lax.while_loop(lambda c: c[0].any(), examine, varying_like(start, levels))[2]
 
 
 def _check(lanes: SideBySide, beliefs: Array, terms: Any, spoiled: Array) -> tuple[Array, Array]:

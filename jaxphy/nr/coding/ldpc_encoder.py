@@ -16,7 +16,7 @@ from jaxtyping import Array, UInt32
 from jaxphy.nr.coding import packed
 from jaxphy.nr.coding.graphs import LIFTING_SETS, base_graphs
 from jaxphy.nr.coding.packed import WIDTH, take
-from pallas_kernels.ldpc.code import (
+from pallas_kernels.shared.ldpc.code import (
     MAX_COLUMNS,
     MAX_MESSAGE_COLUMNS,
     NUM_CORE_ROWS,
@@ -24,7 +24,7 @@ from pallas_kernels.ldpc.code import (
     Word,
     num_message_columns,
 )
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.sizes import ceil_div
 
 _ABSENT = -1
 

@@ -18,7 +18,7 @@ from jaxtyping import Array, Bool, Int16, Int32
 from jaxphy.nr.coding.graphs import base_graphs
 from jaxphy.nr.coding.packed import runs, take
 from jaxphy.nr.coding.side_by_side import SideBySide
-from pallas_kernels.ldpc.code import (
+from pallas_kernels.shared.ldpc.code import (
     MAX_COLUMNS,
     NUM_CORE_ROWS,
     NUM_SHIFT_SETS,
@@ -26,7 +26,7 @@ from pallas_kernels.ldpc.code import (
     extension_order,
     num_message_columns,
 )
-from pallas_kernels.ldpc.levels import MAX_LEVEL, OFFSET
+from pallas_kernels.shared.ldpc.levels import MAX_LEVEL, OFFSET
 
 # By the largest graph: rows are padded to one of these degrees, each of which has a loop.
 _WIDTHS = {1: (3, 4, 5, 6, 8, 10, 19), 2: (3, 4, 5, 10)}

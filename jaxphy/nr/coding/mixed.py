@@ -20,7 +20,7 @@ from jaxphy.nr.coding.encoding import encode_rows
 from jaxphy.nr.coding.pool import SoftPool, admit, close_buffers, open_buffers
 from jaxphy.nr.coding.table import BlockTable, check_table, layout_of, spans
 from jaxphy.nr.coding.words import Transmission
-from pallas_kernels.ldpc.code import Effort
+from pallas_kernels.shared.ldpc.code import Effort
 
 
 class DecodedTable(Struct):

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int32, UInt8, UInt32
 
-from pallas_kernels import launch
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.sizes import ceil_div
+from pallas_kernels.shared.transforms import varying_like
 
 WIDTH = 32
 
@@ -50,7 +50,7 @@ def map_used(
     # The first chunk's results say which axes of a mesh they vary over.
     start = function(jnp.arange(chunk, dtype=jnp.int32))
     blank = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape[1:]), x.dtype), start)
-    blank = launch.varying_like(blank, start)
+    blank = varying_like(blank, start)
     return lax.fori_loop(jnp.int32(0), ceil_div(num_used, chunk), step, blank)
 
 

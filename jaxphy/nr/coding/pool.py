@@ -15,7 +15,7 @@ from jaxphy.nr.coding.rules import enforce
 from jaxphy.nr.coding.segmentation import MAX_BITS, segment
 from jaxphy.nr.coding.table import BlockTable, layout_of
 from jaxphy.nr.grid.group import Integers
-from pallas_kernels.ldpc.code import MAX_LIFTING_SIZE, soft_length
+from pallas_kernels.shared.ldpc.code import MAX_LIFTING_SIZE, soft_length
 
 _MAX_PROCESSES = 2**20
 

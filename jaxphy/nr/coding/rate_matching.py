@@ -7,14 +7,14 @@ from jaxtyping import Array, UInt32
 
 from jaxphy.nr.coding import packed
 from jaxphy.nr.coding.packed import WIDTH, take
-from pallas_kernels.ldpc.code import (
+from pallas_kernels.shared.ldpc.code import (
     MAX_MESSAGE_COLUMNS,
     NUM_PUNCTURED_COLUMNS,
     Word,
     num_message_columns,
 )
-from pallas_kernels.ldpc.recovery import wrapped
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.ldpc.recovery import wrapped
+from pallas_kernels.shared.sizes import ceil_div
 
 _ELEMENTS_PER_CHUNK = 8
 _CHUNKS_PER_STEP = 64

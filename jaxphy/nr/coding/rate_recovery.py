@@ -10,15 +10,14 @@ from jaxtyping import Array, Bool, Float32, Int16, Int32
 
 from jaxphy.nr.coding.packed import put, take
 from jaxphy.nr.coding.side_by_side import SideBySide
-from pallas_kernels import launch
-from pallas_kernels.ldpc import recovery
-from pallas_kernels.ldpc.code import (
+from pallas_kernels.shared.ldpc import recovery
+from pallas_kernels.shared.ldpc.code import (
     NUM_CORE_ROWS,
     NUM_PUNCTURED_COLUMNS,
     num_columns,
     num_message_columns,
 )
-from pallas_kernels.ldpc.levels import (
+from pallas_kernels.shared.ldpc.levels import (
     FULL_WORTH,
     MAX_EXTENSION_LEVEL,
     MAX_LEVEL,
@@ -27,7 +26,8 @@ from pallas_kernels.ldpc.levels import (
     grade,
     levels_per_unit,
 )
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.sizes import ceil_div
+from pallas_kernels.shared.transforms import varying_like
 
 _COLUMNS_PER_STEP = 6
 
@@ -70,7 +70,7 @@ def recover(
 
         start = copy, jnp.zeros_like(old.sums[:_COLUMNS_PER_STEP]), old.spoiled
         _, total, spoiled = lax.while_loop(
-            lambda carry: (carry[0] < num_coded_bits).any(), lap, launch.varying_like(start, old)
+            lambda carry: (carry[0] < num_coded_bits).any(), lap, varying_like(start, old)
         )
         if soft is not None:
             total, spoiled = lax.cond(combines.any(), add_earlier, lambda *x: x, total, spoiled)
@@ -85,7 +85,7 @@ def recover(
     start = Recovered(zeros, jnp.int32(0), lanes.z < 0)
     num_steps = _num_steps(ceil_div(recovery.reach(word), word.lifting_size).max())
     found = lax.fori_loop(
-        jnp.int32(0), num_steps, step, launch.varying_like(start, (word, llr, flips, soft))
+        jnp.int32(0), num_steps, step, varying_like(start, (word, llr, flips, soft))
     )
     return found._replace(sums=found.sums[: len(lanes.columns)])
 

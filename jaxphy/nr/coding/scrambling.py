@@ -14,7 +14,7 @@ from jaxphy.nr.coding.packed import WIDTH, take
 from jaxphy.nr.coding.segmentation import MAX_BITS
 from jaxphy.nr.grid.gold import SECOND_POLYNOMIAL, gold_bits, gold_masks
 from jaxphy.nr.grid.shift_register import powers_of_x
-from pallas_kernels.sizes import ceil_div, next_power_of_two
+from pallas_kernels.shared.sizes import ceil_div, next_power_of_two
 
 MAX_RNTI = 65535
 MAX_N_ID = 1023

@@ -9,12 +9,12 @@ import numpy as np
 
 from jaxphy.nr.coding.graphs import LIFTING_SETS
 from jaxphy.nr.coding.sizes import MAX_SMALL_SIZE
-from pallas_kernels.ldpc.code import (
+from pallas_kernels.shared.ldpc.code import (
     CODE_BLOCK_CRC_LENGTH,
     MAX_LIFTING_SIZE,
     num_message_columns,
 )
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.sizes import ceil_div
 
 MAX_BITS = 2**22  # The largest slot holds 1.5 million.
 MIN_LBRM_SIZE = 24

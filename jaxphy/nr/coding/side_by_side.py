@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Int32
 
 from jaxphy.nr.coding.packed import take
-from pallas_kernels.ldpc.code import MAX_LIFTING_SIZE, Word, num_columns, num_message_columns
+from pallas_kernels.shared.ldpc.code import MAX_LIFTING_SIZE, Word, num_columns, num_message_columns
 
 
 class SideBySide(NamedTuple):

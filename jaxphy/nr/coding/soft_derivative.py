@@ -13,7 +13,7 @@ from jaxphy.nr.coding import packed, scrambling
 from jaxphy.nr.coding.block import TransportBlock
 from jaxphy.nr.coding.equal_rows import EqualRows
 from jaxphy.nr.coding.words import Transmission, words_of
-from pallas_kernels.ldpc.code import NUM_PUNCTURED_COLUMNS
+from pallas_kernels.shared.ldpc.code import NUM_PUNCTURED_COLUMNS
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

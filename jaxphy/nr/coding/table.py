@@ -21,7 +21,7 @@ from jaxphy.nr.coding.segmentation import MAX_BITS, MIN_LBRM_SIZE, choose_base_g
 from jaxphy.nr.coding.words import MAX_RV
 from jaxphy.nr.grid.group import Integers
 from jaxphy.nr.grid.numerology import MAX_LAYERS_PER_UE, MODULATION_ORDERS
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.sizes import ceil_div
 
 MAX_BLOCKS = 2**16
 _DEFAULT_BITS, _DEFAULT_CODED_BITS = 2**21, 2**22

@@ -19,8 +19,8 @@ from jaxphy.nr.coding.encoding import encode_rows
 from jaxphy.nr.coding.equal_rows import EqualRows, over_rows
 from jaxphy.nr.coding.soft_derivative import as_sum_of
 from jaxphy.nr.coding.words import MAX_RV, Transmission
-from pallas_kernels.ldpc.code import Effort
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.ldpc.code import Effort
+from pallas_kernels.shared.sizes import ceil_div
 
 
 class Decoded(Struct):

@@ -12,7 +12,7 @@ from jaxphy.nr.coding.packed import take
 from jaxphy.nr.coding.scrambling import MAX_N_ID, MAX_RNTI
 from jaxphy.nr.coding.sizes import MAX_SMALL_SIZE
 from jaxphy.nr.grid.group import within
-from pallas_kernels.ldpc.code import (
+from pallas_kernels.shared.ldpc.code import (
     CODE_BLOCK_CRC,
     CODE_BLOCK_CRC_LENGTH,
     LONG_BLOCK_CRC,

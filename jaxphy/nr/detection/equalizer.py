@@ -16,7 +16,7 @@ from jaxphy._core.struct import Struct
 from jaxphy.nr.detection.linear import equalize_with_xla, whiten
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 from jaxphy.nr.grid.received import check_grid
-from pallas_kernels.equalizer.rules import MAX_KERNEL_LAYERS
+from pallas_kernels.shared.regularization import MAX_KERNEL_LAYERS
 
 Equalizer = Literal["zf", "mmse", "irc"]
 

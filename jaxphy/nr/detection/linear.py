@@ -7,7 +7,7 @@ from jax import lax
 from jaxtyping import Array, Complex64, Float32
 
 from jaxphy._core.phasors import squared_magnitude
-from pallas_kernels.equalizer import rules
+from pallas_kernels.shared import regularization as rules
 
 _LEAST_PIVOT = 2.0**-50  # For a silent layer without noise. Derivatives divide by its square.
 

@@ -13,8 +13,8 @@ from jaxphy._core.phasors import phasor
 from jaxphy.nr.estimation.tiling import MAX_WINDOW_PRB
 from jaxphy.nr.grid.dmrs import Comb
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
-from pallas_kernels import delay_rules
-from pallas_kernels.complex_pair import Complex
+from pallas_kernels.shared import delay_rules
+from pallas_kernels.shared.complex_pair import Complex
 
 # cuPHY leaves out the products that straddle blocks of 4 PRBs.
 LAG_BLOCK_PRB = 4

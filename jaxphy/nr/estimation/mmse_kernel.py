@@ -17,7 +17,7 @@ from jaxphy.nr.grid.low_papr import low_papr_tables
 from jaxphy.nr.grid.numerology import MAX_COMMON_PRB, MAX_SLOT_NUMBER
 from jaxphy.nr.grid.pilots import sequence_masks
 from jaxphy.nr.grid.received import grid_shape
-from pallas_kernels.delay_profile import Findings
+from pallas_kernels.shared.delay_profile import Findings
 
 if TYPE_CHECKING:
     from pallas_kernels.channel_estimation import Plan, Slot, Tables

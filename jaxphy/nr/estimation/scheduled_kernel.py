@@ -15,7 +15,7 @@ from jaxphy.nr.grid.numerology import MAX_PRB, SUBCARRIERS_PER_PRB
 from jaxphy.nr.grid.pilots import sequence_masks
 from jaxphy.nr.grid.received import grid_shape
 from jaxphy.nr.grid.schedule import Schedule, schedule_limits
-from pallas_kernels.delay_profile import Findings
+from pallas_kernels.shared.delay_profile import Findings
 
 if TYPE_CHECKING:
     from pallas_kernels.channel_estimation.scheduled import Capacity, ScheduledSlot

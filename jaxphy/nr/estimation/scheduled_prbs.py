@@ -23,8 +23,8 @@ from jaxphy.nr.grid.pilots import gold_pilots, with_cover_codes
 from jaxphy.nr.grid.received import grid_shape
 from jaxphy.nr.grid.schedule import Schedule, schedule_limits
 from jaxphy.nr.grid.schedule_checks import Verdict, judge
-from pallas_kernels.low_papr import Sequence
-from pallas_kernels.schedule_table import Columns
+from pallas_kernels.shared.low_papr import Sequence
+from pallas_kernels.shared.schedule_table import Columns
 
 Pilots = Complex64[Array, "prb layer antenna position pilot"]
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxphy._core import checks
 from jaxphy.nr.grid.numerology import MAX_PRB, SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
-from pallas_kernels.sizes import next_power_of_two
+from pallas_kernels.shared.sizes import next_power_of_two
 
 _SPACINGS = (15e3, 30e3, 60e3, 120e3)
 _SYMBOLS_PER_EXTENDED_SLOT = 12

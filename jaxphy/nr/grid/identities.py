@@ -8,8 +8,8 @@ import numpy as np
 from jaxphy._core import checks
 from jaxphy.nr.grid.dmrs import Dmrs, broken_rule
 from jaxphy.nr.grid.numerology import MAX_LAYERS, MAX_N_ID, MAX_PRB, MAX_PUSCH_IDENTITY
-from pallas_kernels.low_papr import NUM_SEQUENCE_GROUPS
-from pallas_kernels.schedule_rules import DFT_SIZES_MULTIPLE
+from pallas_kernels.shared.low_papr import NUM_SEQUENCE_GROUPS
+from pallas_kernels.shared.schedule_rules import DFT_SIZES_MULTIPLE
 
 MAX_PORT = 11
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Complex64
 
 from jaxphy.nr.grid.gold import gold_masks
 from jaxphy.nr.grid.numerology import MAX_PRB, MAX_SLOT_NUMBER, SYMBOLS_PER_SLOT
-from pallas_kernels import low_papr
+from pallas_kernels.shared import low_papr
 
 # Tables 5.2.2.2-1 to -4, for 1 to 4 PRBs: a word for each sequence group, in which the digit d is
 # the phase (2d − 3)·π/4.

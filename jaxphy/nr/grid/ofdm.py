@@ -24,7 +24,7 @@ from jaxphy.nr.grid.carrier import (
     transmit_phases,
 )
 from jaxphy.nr.grid.group import within
-from pallas_kernels.fourier import sizes
+from pallas_kernels.shared.fourier import sizes
 
 
 def ofdm_modulate(

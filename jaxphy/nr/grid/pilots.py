@@ -15,7 +15,7 @@ from jaxphy.nr.grid.gold import gold_bits, gold_masks
 from jaxphy.nr.grid.group import UeGroup, check_group, is_valid
 from jaxphy.nr.grid.low_papr import low_papr_pilots
 from jaxphy.nr.grid.numerology import MAX_COMMON_PRB, SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
-from pallas_kernels.low_papr import Sequence
+from pallas_kernels.shared.low_papr import Sequence
 
 
 def sequence_masks() -> np.ndarray:

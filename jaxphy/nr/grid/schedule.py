@@ -14,8 +14,8 @@ from jaxphy.nr.grid.dmrs import HOPPING_MODES, MAX_DMRS_SYMBOLS
 from jaxphy.nr.grid.group import Integers, UeGroup, check_group
 from jaxphy.nr.grid.numerology import MAX_LAYERS
 from jaxphy.nr.grid.schedule_checks import check_rows, limits_of
-from pallas_kernels.schedule_rules import Limits
-from pallas_kernels.schedule_table import Columns, RowLayout
+from pallas_kernels.shared.schedule_rules import Limits
+from pallas_kernels.shared.schedule_table import Columns, RowLayout
 
 MAX_GROUPS = 192
 _WIDEST = (-(2**31), 2**31 - 2)  # Entries that are not in use may hold anything.

@@ -10,9 +10,9 @@ from jaxtyping import Array, Bool, Int32
 
 from jaxphy.nr.grid import numerology
 from jaxphy.nr.grid.dmrs import COMBS, MAX_DMRS_SYMBOLS
-from pallas_kernels import schedule_rules as rules
-from pallas_kernels.schedule_rules import Limits
-from pallas_kernels.schedule_table import Columns, RowLayout
+from pallas_kernels.shared import schedule_rules as rules
+from pallas_kernels.shared.schedule_rules import Limits
+from pallas_kernels.shared.schedule_table import Columns, RowLayout
 
 _MUST_BE = {
     "num_prb": "in 1..{max_prb}, or 0 for padding",

@@ -24,7 +24,7 @@ from jaxphy.nr.link.chain import check_methods, check_options
 from jaxphy.nr.link.curves import BlerCurves, check_curves
 from jaxphy.nr.link.pusch import Pusch, check_pusch
 from jaxphy.nr.link.trials import Trials
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.sizes import ceil_div
 
 ALL_ESTIMATORS = (*NAMES, TRUE_CHANNEL)
 _MAX_COUNT = 2**30

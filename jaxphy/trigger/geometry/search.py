@@ -18,8 +18,7 @@ from jaxphy.trigger.geometry.detector import Detector, check_detector
 from jaxphy.trigger.geometry.grids import Grid
 from jaxphy.trigger.geometry.shares import Shares
 from jaxphy.trigger.geometry.water import LIGHT_SPEED
-from pallas_kernels.sizes import ceil_div
-from pallas_kernels.vertex_trigger.plan import TILE_VERTICES
+from pallas_kernels.shared.sizes import TILE_VERTICES, ceil_div
 
 MAX_BIN_WIDTH = 10_000  # ns
 _MAX_TABLE_ENTRIES = 2**31 - 1

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int32
 
-from pallas_kernels.sizes import ceil_div
-from pallas_kernels.vertex_trigger.plan import TILE_VERTICES
+from pallas_kernels.shared.sizes import TILE_VERTICES, ceil_div
 
 
 class Shares(NamedTuple):

@@ -27,7 +27,7 @@ from jaxphy.trigger.scoring.methods import (
 from jaxphy.trigger.scoring.pairs import Pairs, chunk_size
 from jaxphy.trigger.scoring.sharded import on_its_devices, score_in_shares
 from jaxphy.trigger.scoring.window import choose_window
-from pallas_kernels.launch import varying_like
+from pallas_kernels.shared.transforms import varying_like
 
 
 class BestVertices(Struct):

@@ -15,7 +15,7 @@ from jaxphy._core.struct import Struct, static
 from jaxphy.trigger.geometry.search import Search
 from jaxphy.trigger.geometry.water import LIGHT_SPEED
 from jaxphy.trigger.hits import PADDING, Hits
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.sizes import ceil_div
 
 NO_BIN = -(2**31)
 _VALUES_PER_CHUNK = 2**23

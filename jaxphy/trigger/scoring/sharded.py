@@ -13,7 +13,7 @@ from jaxtyping import Array
 from jaxphy._core import meshes
 from jaxphy.trigger.geometry.search import Search
 from jaxphy.trigger.scoring.methods import Ranking, Scores
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.sizes import ceil_div
 
 Result = TypeVar("Result")
 # From a search on one device, a first bin and a number of bins, to the best of each class.

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
-from pallas_kernels.launch import varying_like
+from pallas_kernels.shared.transforms import varying_like
 
 
 def keep_with_dead_time(eligible: Bool[Array, " n"], resume: Int[Array, " n"]) -> Bool[Array, " n"]:

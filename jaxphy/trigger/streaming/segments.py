@@ -20,7 +20,7 @@ from jaxphy.trigger.selection.candidates import apply_thresholds, peaks
 from jaxphy.trigger.selection.rules import Rules, coalescing_reach, gate_reach
 from jaxphy.trigger.streaming.backlog import Backlog, Run
 from jaxphy.trigger.times import split_time
-from pallas_kernels.sizes import next_power_of_two
+from pallas_kernels.shared.sizes import next_power_of_two
 
 # The most bins and noise hits in a segment. A CPU does best on what fits its cache.
 _LARGEST = {"gpu": (2**19, 2**21), "other": (2**14, 2**16)}

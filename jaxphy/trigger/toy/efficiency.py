@@ -24,7 +24,7 @@ from jaxphy.trigger.selection.rules import MAX_THRESHOLD, Rules, check_rules
 from jaxphy.trigger.selection.triggers import Triggers
 from jaxphy.trigger.sliding_window import NHits, nhits
 from jaxphy.trigger.toy.simulation import Seed, random_generator, simulate
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.sizes import ceil_div
 
 _EVENTS_PER_SLICE = 25
 

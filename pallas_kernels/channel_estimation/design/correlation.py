@@ -14,9 +14,16 @@ from pallas_kernels import lanes, launch
 from pallas_kernels.channel_estimation.design import matrices
 from pallas_kernels.channel_estimation.design.snapshots import join
 from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan
-from pallas_kernels.delay_profile import MAX_HALF, NUM_OWN_CELLS, NUM_TAPS, delay_of, distances
+from pallas_kernels.shared.delay_profile import (
+    MAX_HALF,
+    NUM_OWN_CELLS,
+    NUM_TAPS,
+    delay_of,
+    distances,
+)
+from pallas_kernels.shared.sizes import LANES_PER_BLOCK
 
-_MAX_LAG = launch.LANES_PER_BLOCK // 2 - 1  # in subcarriers
+_MAX_LAG = LANES_PER_BLOCK // 2 - 1  # in subcarriers
 _SECOND_HALF = NUM_OWN_CELLS + 4  # A warp reads both halves at once, so their banks differ.
 POWERS_SIZE = _SECOND_HALF + NUM_OWN_CELLS
 LAGS_SIZE = 2 * (2 * _MAX_LAG + 2)
@@ -31,7 +38,7 @@ def wave_table(plan: Plan) -> np.ndarray:
 
 def load_waves(table: Any) -> Array:
     """The lane's part of one lag, for each own cell."""
-    first = 4 * (launch.LANES_PER_BLOCK * lanes.iota((NUM_OWN_CELLS // 4,)) + lanes.lane_index())
+    first = 4 * (LANES_PER_BLOCK * lanes.iota((NUM_OWN_CELLS // 4,)) + lanes.lane_index())
     parts = lanes.gather_vector(table, first, 4)
     return lanes.rearrange(lambda xp, *parts: xp.stack(parts, 1).ravel(), *parts)
 

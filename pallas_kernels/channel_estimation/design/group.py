@@ -15,10 +15,11 @@ from pallas_kernels.channel_estimation.design.layer import (
 )
 from pallas_kernels.channel_estimation.pilots import read_layer
 from pallas_kernels.channel_estimation.plan import Plan, Slot
-from pallas_kernels.delay_profile import pick_snapshots, windows_of
+from pallas_kernels.shared.delay_profile import pick_snapshots, windows_of
+from pallas_kernels.shared.transforms import Shape
 
 
-def design_filters(plan: Plan, batch: launch.Shape, slot: Slot) -> Designs:
+def design_filters(plan: Plan, batch: Shape, slot: Slot) -> Designs:
     num_sizes = 2 if plan.prg_size and plan.num_prb % plan.prg_size else 1
 
     def design_block(block: Array, slot: Slot, constants: Constants, *refs: Any) -> None:

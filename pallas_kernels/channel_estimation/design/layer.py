@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pallas_kernels import delay_profile as method
 from pallas_kernels import lanes, launch
 from pallas_kernels.channel_estimation.design import correlation, matrices
 from pallas_kernels.channel_estimation.design.snapshots import take_snapshots
 from pallas_kernels.channel_estimation.pilots import Layer
 from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan
-from pallas_kernels.delay_profile import (
+from pallas_kernels.shared import delay_profile as method
+from pallas_kernels.shared.delay_profile import (
     MAX_HALF,
     MAX_SNAPSHOTS,
     NUM_CELLS,
@@ -27,7 +27,8 @@ from pallas_kernels.delay_profile import (
     Snapshot,
     Windows,
 )
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.sizes import LANES_PER_BLOCK, WARPS_PER_BLOCK, ceil_div
+from pallas_kernels.shared.transforms import Shape
 
 
 class Constants(NamedTuple):
@@ -36,7 +37,7 @@ class Constants(NamedTuple):
     waves: Any  # `wave_table`
 
     @classmethod
-    def of(cls, plan: Plan, batch: launch.Shape) -> "Constants":
+    def of(cls, plan: Plan, batch: Shape) -> "Constants":
         comb = plan.pair_spacing, plan.pilot_gap
         tables = method.cell_table(*comb), method.lag_table(*comb), correlation.wave_table(plan)
         return cls(*(lax.expand_dims(table, range(len(batch))) for table in tables))
@@ -66,7 +67,7 @@ class Scratch(NamedTuple):
     @staticmethod
     def buffers() -> list[jax.ShapeDtypeStruct]:
         square = (NUM_TAPS, NUM_TAPS)
-        small = (correlation.POWERS_SIZE,), (correlation.LAGS_SIZE,), (4, launch.WARPS_PER_BLOCK)
+        small = (correlation.POWERS_SIZE,), (correlation.LAGS_SIZE,), (4, WARPS_PER_BLOCK)
         shapes = (2 * MAX_SNAPSHOTS, NUM_TAPS), square, square, *small
         return [jax.ShapeDtypeStruct((math.prod(shape),), jnp.float32) for shape in shapes]
 
@@ -164,7 +165,7 @@ def design_layer(
 def _lag_terms(constants: Constants, scratch: Scratch) -> list[Array]:
     """The lane's share of the two sums of `lag_table` times the covariance."""
     size, lane = NUM_TAPS**2, lanes.lane_index()
-    entry = launch.LANES_PER_BLOCK * lanes.iota((ceil_div(size, launch.LANES_PER_BLOCK),)) + lane
+    entry = LANES_PER_BLOCK * lanes.iota((ceil_div(size, LANES_PER_BLOCK),)) + lane
     covariance = lanes.gather(scratch.covariance, entry, entry < size)
     tables = (lanes.gather(constants.lags, first + entry, entry < size) for first in (0, size))
     return [matrices.dot(covariance, table) for table in tables]

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from pallas_kernels import lanes, launch
-from pallas_kernels.delay_profile import LOADING, NUM_TAPS
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.delay_profile import LOADING, NUM_TAPS
+from pallas_kernels.shared.sizes import LANES_PER_BLOCK, WARPS_PER_BLOCK, ceil_div
 
 _VECTOR = 4
 _TILES = NUM_TAPS // _VECTOR
@@ -51,7 +51,7 @@ def gram(rows: Any, num_rows: int, scale: Any, matrix: Any) -> None:
         return sums
 
     lanes.barrier()
-    zeros = [lanes.spread(jnp.float32(0), (_VECTOR, launch.LANES_PER_BLOCK))] * _VECTOR
+    zeros = [lanes.spread(jnp.float32(0), (_VECTOR, LANES_PER_BLOCK))] * _VECTOR
     sums = lanes.stack(lanes.loop(num_rows // (4 * at_once), add_rows, zeros))
     sums = lanes.warp_reduce(operator.add, sums, width=4) * scale
     line, turned = lanes.iota((_VECTOR,)), lanes.rearrange(lambda _, x: x.T, sums)
@@ -108,12 +108,12 @@ def solve(row: Array, noise_var: Array, factor: Any, wanted: Array) -> tuple[Arr
 
 def totals(partial_sums: Any, *values: Array) -> list[Array]:
     """The sum of each of up to four values over the block's lanes."""
-    index = launch.WARPS_PER_BLOCK * lanes.iota((len(values),))
+    index = WARPS_PER_BLOCK * lanes.iota((len(values),))
     of_warp = lanes.warp_reduce(operator.add, lanes.stack(values))
     lanes.barrier()
     lanes.scatter(partial_sums, index + lanes.warp_index(), of_warp, lanes.lane_in_warp() == 0)
     lanes.barrier()
-    of_warps = lanes.gather_vector(partial_sums, index, launch.WARPS_PER_BLOCK)
+    of_warps = lanes.gather_vector(partial_sums, index, WARPS_PER_BLOCK)
     return lanes.unstack(functools.reduce(operator.add, of_warps))
 
 

@@ -10,8 +10,8 @@ from pallas_kernels import lanes, launch
 from pallas_kernels.channel_estimation.design import matrices
 from pallas_kernels.channel_estimation.pilots import Despreader, Layer
 from pallas_kernels.channel_estimation.plan import Plan
-from pallas_kernels.complex_pair import Complex
-from pallas_kernels.delay_profile import (
+from pallas_kernels.shared.complex_pair import Complex
+from pallas_kernels.shared.delay_profile import (
     MAX_HALF,
     MAX_HALF_WITHOUT_NOISE,
     MAX_SNAPSHOTS,
@@ -19,6 +19,7 @@ from pallas_kernels.delay_profile import (
     Snapshot,
     noise_limit,
 )
+from pallas_kernels.shared.sizes import LANES_PER_WARP
 
 _TINY = 2.0**-126
 _LANES_PER_SNAPSHOT = 8
@@ -74,7 +75,7 @@ def _despread(
     """
     lane = lanes.lane_in_warp()
     in_step, first_tap = launch.unravel(lane, (-1, _LANES_PER_SNAPSHOT))
-    per_load = launch.LANES_PER_WARP // _LANES_PER_SNAPSHOT
+    per_load = LANES_PER_WARP // _LANES_PER_SNAPSHOT
     tap = first_tap + _LANES_PER_SNAPSHOT * lanes.iota((NUM_TAPS // _LANES_PER_SNAPSHOT, _AT_ONCE))
     place = lanes.choose(tap < half, MAX_HALF + half - 1 - tap, tap - half)
 
@@ -84,7 +85,7 @@ def _despread(
         pilot = plan.pilots_per_prb * first_prb + jnp.minimum(tap, 2 * half - 1)
         scale = Complex(1 / math.sqrt(2), 0.0)
         heard = Despreader(plan, slot, layer, position, pilot, scale).read(antenna)
-        row = launch.LANES_PER_WARP * lanes.warp_index() + owner
+        row = LANES_PER_WARP * lanes.warp_index() + owner
         for part, first_row in ((heard.re, 0), (heard.im, MAX_SNAPSHOTS)):
             lanes.scatter(rows, NUM_TAPS * (first_row + row) + place, part, tap < 2 * half)
 

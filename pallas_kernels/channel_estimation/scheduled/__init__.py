@@ -8,12 +8,12 @@ from typing import Any
 
 from jax import Array
 
-from pallas_kernels import launch
 from pallas_kernels.channel_estimation.plan import Tables
 from pallas_kernels.channel_estimation.scheduled.design import design_schedule
 from pallas_kernels.channel_estimation.scheduled.filtering import filter_schedule
 from pallas_kernels.channel_estimation.scheduled.rows import Capacity, ScheduledSlot
 from pallas_kernels.channel_estimation.scheduled.tracking import sum_schedule_lags
+from pallas_kernels.shared.transforms import Shape, batchable
 
 __all__ = ["Capacity", "ScheduledSlot", "design_and_estimate", "estimate"]
 
@@ -26,12 +26,12 @@ def estimate(
     `tables` holds the two banks for windows of up to 4 PRBs, and `wide_bank` is that for 8.
     """
 
-    def run(batch: launch.Shape, slot: ScheduledSlot, *others: Any) -> tuple[Array, ...]:
+    def run(batch: Shape, slot: ScheduledSlot, *others: Any) -> tuple[Array, ...]:
         tracked = capacity.plan.tracked
         partial_sums = sum_schedule_lags(capacity, batch, slot) if tracked else None
         return filter_schedule(capacity, batch, slot, partial_sums, *others)
 
-    return launch.batchable(run)(slot, tables, wide_bank, into)
+    return batchable(run)(slot, tables, wide_bank, into)
 
 
 def design_and_estimate(
@@ -39,9 +39,9 @@ def design_and_estimate(
 ) -> tuple[Array, ...]:
     """Return the estimate, the filters' errors, the layers' findings and the rows' two flags."""
 
-    def run(batch: launch.Shape, slot: ScheduledSlot, into: Array | None) -> tuple[Array, ...]:
+    def run(batch: Shape, slot: ScheduledSlot, into: Array | None) -> tuple[Array, ...]:
         designs = design_schedule(capacity, batch, slot)
         h, _, *flags = filter_schedule(capacity, batch, slot, None, designs, None, into)
         return h, designs.error_var, designs.findings, *flags
 
-    return launch.batchable(run)(slot, into)
+    return batchable(run)(slot, into)

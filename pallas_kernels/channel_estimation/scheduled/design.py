@@ -21,10 +21,11 @@ from pallas_kernels.channel_estimation.scheduled.rows import (
     read_layer,
     unboost,
 )
-from pallas_kernels.delay_profile import pick_snapshots, windows_of
+from pallas_kernels.shared.delay_profile import pick_snapshots, windows_of
+from pallas_kernels.shared.transforms import Shape
 
 
-def design_schedule(capacity: Capacity, batch: launch.Shape, slot: ScheduledSlot) -> Designs:
+def design_schedule(capacity: Capacity, batch: Shape, slot: ScheduledSlot) -> Designs:
     """Layer `i` of row `r` is number `r * max_layers + i`. Those not in use are not written."""
     plan = capacity.plan
 

@@ -37,10 +37,10 @@ from pallas_kernels.channel_estimation.strips import (
     Strip,
 )
 from pallas_kernels.channel_estimation.work import Task, Walk, largest_divisor
-from pallas_kernels.delay_profile import windows_of
 from pallas_kernels.lanes import choose
-from pallas_kernels.launch import WARPS_PER_BLOCK
-from pallas_kernels.sizes import is_power_of_two
+from pallas_kernels.shared.delay_profile import windows_of
+from pallas_kernels.shared.sizes import WARPS_PER_BLOCK, is_power_of_two
+from pallas_kernels.shared.transforms import Shape
 
 # By DM-RS length. Three blocks fit at once, or two with double symbols, whose long tasks a second
 # round of blocks evens out.
@@ -57,7 +57,7 @@ class _Assignment(NamedTuple):
 
 def filter_schedule(
     capacity: Capacity,
-    batch: launch.Shape,
+    batch: Shape,
     slot: ScheduledSlot,
     partial_sums: Array | None,
     tables: Tables | Designs,

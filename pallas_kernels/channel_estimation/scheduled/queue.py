@@ -15,8 +15,7 @@ from pallas_kernels.channel_estimation.scheduled.rows import (
     ScheduledSlot,
     read_group,
 )
-from pallas_kernels.launch import LANES_PER_BLOCK, LANES_PER_WARP, WARPS_PER_BLOCK
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.sizes import LANES_PER_BLOCK, LANES_PER_WARP, WARPS_PER_BLOCK, ceil_div
 
 
 def own_rows(capacity: Capacity) -> Array:

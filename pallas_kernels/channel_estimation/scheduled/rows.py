@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from pallas_kernels import lanes, launch
-from pallas_kernels import schedule_rules as rules
+from pallas_kernels import gpus, lanes
 from pallas_kernels.channel_estimation.pilots import Layer, clamp, split_port
 from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan
-from pallas_kernels.delay_profile import WINDOW_PRB
-from pallas_kernels.schedule_rules import Limits
-from pallas_kernels.schedule_table import ENTRIES_PER_LOAD, PER_LAYER, Columns
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared import schedule_rules as rules
+from pallas_kernels.shared.delay_profile import WINDOW_PRB
+from pallas_kernels.shared.schedule_rules import Limits
+from pallas_kernels.shared.schedule_table import ENTRIES_PER_LOAD, PER_LAYER, Columns
+from pallas_kernels.shared.sizes import WARPS_PER_BLOCK, ceil_div
+from pallas_kernels.shared.transforms import Shape
 
 
 class Capacity(NamedTuple):
@@ -28,11 +29,11 @@ class Capacity(NamedTuple):
     def num_grid_prb(self) -> int:
         return self.plan.grid_subcarriers // SUBCARRIERS_PER_PRB
 
-    def num_blocks(self, batch: launch.Shape, per_multiprocessor: int, most_tasks: int) -> int:
+    def num_blocks(self, batch: Shape, per_multiprocessor: int, most_tasks: int) -> int:
         """For each schedule of a batch: enough to fill the device, unless it cannot use them."""
-        wanted = per_multiprocessor * launch.target_gpu().num_multiprocessors
+        wanted = per_multiprocessor * gpus.target_gpu().num_multiprocessors
         share = max(wanted // max(math.prod(batch), 1), 1)
-        return min(share, ceil_div(most_tasks, launch.WARPS_PER_BLOCK))
+        return min(share, ceil_div(most_tasks, WARPS_PER_BLOCK))
 
 
 class ScheduledSlot(NamedTuple):

@@ -25,7 +25,7 @@ from pallas_kernels.channel_estimation.strips import (
     lone_filter,
 )
 from pallas_kernels.lanes import choose
-from pallas_kernels.schedule_table import Columns
+from pallas_kernels.shared.schedule_table import Columns
 
 
 class Tiles(NamedTuple):

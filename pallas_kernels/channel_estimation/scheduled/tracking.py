@@ -27,17 +27,17 @@ from pallas_kernels.channel_estimation.tracking import (
     sum_tasks,
 )
 from pallas_kernels.channel_estimation.work import Task, Walk, largest_divisor
-from pallas_kernels.delay_rules import lone_slope, slope_of
 from pallas_kernels.lanes import choose
-from pallas_kernels.launch import WARPS_PER_BLOCK
-from pallas_kernels.schedule_table import Columns
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.delay_rules import lone_slope, slope_of
+from pallas_kernels.shared.schedule_table import Columns
+from pallas_kernels.shared.sizes import WARPS_PER_BLOCK, ceil_div
+from pallas_kernels.shared.transforms import Shape
 
 _BLOCKS_PER_MULTIPROCESSOR = {1: 8, 2: 6}  # by DM-RS length, for up to 64 or 80 registers
 _LONE_ANTENNAS_AT_ONCE = 1  # More would cost every group registers, and so warps in flight.
 
 
-def sum_schedule_lags(capacity: Capacity, batch: launch.Shape, slot: ScheduledSlot) -> Array:
+def sum_schedule_lags(capacity: Capacity, batch: Shape, slot: ScheduledSlot) -> Array:
     """Return `[*batch, row, block, 8]` partial sums. A row fills only as many as it needs."""
     most_sums = ceil_div(_most_tasks(capacity, capacity.plan.num_prb), WARPS_PER_BLOCK)
     in_all_cells = _most_tasks(capacity, capacity.num_cells * capacity.num_grid_prb)

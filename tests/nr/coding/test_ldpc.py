@@ -8,7 +8,7 @@ import pytest
 
 from jaxphy import nr
 from jaxphy.nr.coding.graphs import LIFTING_SETS
-from pallas_kernels import launch
+from pallas_kernels import gpus
 from tests.nr.coding import plain
 from tests.nr.coding.links import MIX, noisy_llr, noisy_rows, random_bits, signs, table_of
 
@@ -182,8 +182,8 @@ def test_the_kernel_equals_xla_on_random_tables_over_three_transmissions(
     early_stop, card, monkeypatch
 ):
     if card == "small":  # Most records spill, and the signed minimum is done by hand.
-        gpu = launch.Gpu("small", (8, 0), 48, 99 * 1024)
-        monkeypatch.setattr(launch, "visible_gpus", lambda: (gpu,))
+        gpu = gpus.Gpu("small", (8, 0), 48, 99 * 1024)
+        monkeypatch.setattr(gpus, "visible_gpus", lambda: (gpu,))
         jax.clear_caches()
     rng = np.random.default_rng(int(early_stop))
     blocks = any_blocks(rng, 400)

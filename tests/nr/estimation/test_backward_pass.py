@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxphy import nr
-from pallas_kernels import launch
+from pallas_kernels import gpus
 from tests import reference
 from tests.reference import error_db
 
@@ -89,7 +89,7 @@ def test_batch_axes_are_summed_only_where_filters_are_shared(run_kernel, delay):
 
 @thorough
 def test_a_small_gpu_takes_several_groups_in_each_block(run_kernel, filters, monkeypatch):
-    monkeypatch.setattr(launch, "target_gpu", lambda: launch.H100._replace(num_multiprocessors=2))
+    monkeypatch.setattr(gpus, "target_gpu", lambda: gpus.H100._replace(num_multiprocessors=2))
     groups = nr.UeGroup(ONE, 2, ports=(0, 3, 1), n_id=np.arange(7)[:, None])
     grids, cotangent = reference.noise((7, 2, 14, 24)), cotangent_for(groups, 7, 2)
     assert_matches_xla(run_kernel, by_filters, grids, groups, filters, cotangent)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxphy import nr
-from pallas_kernels import launch
+from pallas_kernels import gpus
 from tests import reference
 
 GROUP = nr.UeGroup(nr.Dmrs((2, 11)), 6, ports=(0, 1))
@@ -108,7 +108,7 @@ def test_auto_works_under_shard_map(filters):
     h = jax.jit(sharded)(GRID[None], filters).h
     assert reference.error_db(h[0], reference.estimate(GRID, GROUP)) < -90
     total = jax.value_and_grad(lambda filters: sharded(GRID[None], filters).h.real.sum())
-    assert ("mosaic_gpu" in lower_for_cuda(total, filters)) == (launch.obstacle() is None)
+    assert ("mosaic_gpu" in lower_for_cuda(total, filters)) == (gpus.obstacle() is None)
 
 
 def test_auto_works_without_jit(filters):
@@ -120,7 +120,7 @@ def test_auto_works_without_jit(filters):
 
 @pytest.mark.kernel
 def test_a_gpu_that_the_kernels_are_not_compiled_for_takes_xla_or_says_why(filters, monkeypatch):
-    monkeypatch.setattr(launch, "visible_gpus", lambda: (launch.Gpu("T4", (7, 5), 40, 65536),))
+    monkeypatch.setattr(gpus, "visible_gpus", lambda: (gpus.Gpu("T4", (7, 5), 40, 65536),))
     group = GROUP.replace(num_prb=7)  # A size that no other test has compiled.
     assert "mosaic_gpu" not in lower_for_cuda(nr.estimate_channel, GRID, group, filters)
     with pytest.raises(NotImplementedError, match=r"T4 has 7\.5"):

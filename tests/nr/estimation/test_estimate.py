@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jaxphy import nr
-from pallas_kernels import launch
+from pallas_kernels import gpus
 from tests import reference, vectors
 from tests.reference import error_db
 
@@ -61,7 +61,7 @@ def test_on_a_full_device_warps_walk_over_antennas(
     run_kernel, filters, monkeypatch, num_prb, num_antennas
 ):
     # One block fills this GPU. No other test has these sizes, so nothing is compiled already.
-    monkeypatch.setattr(launch.Gpu, "resident_blocks", lambda *_: 1)
+    monkeypatch.setattr(gpus.Gpu, "resident_blocks", lambda *_: 1)
     group = nr.UeGroup(DOUBLE, num_prb, ports=(6, 1))
     grid, _ = reference.received_slot(group, num_antennas, num_prb)
     estimate = run_kernel(run_kernel.estimate, grid, group, filters)

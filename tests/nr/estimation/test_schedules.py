@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from jaxphy import nr
-from pallas_kernels import launch
-from pallas_kernels.schedule_table import Columns
+from pallas_kernels import gpus
+from pallas_kernels.shared.schedule_table import Columns
 from tests import reference
 from tests.nr.estimation.schedules import Site
 
@@ -33,8 +33,8 @@ CELLS = [1, 0, 0, 1]
 def few_blocks(request, monkeypatch):
     """Each block then takes many turns, and the interpreter has few to set up."""
     if "interpreter" in request.node.name:
-        small = launch.H100._replace(num_multiprocessors=1)
-        monkeypatch.setattr(launch, "target_gpu", lambda: small)
+        small = gpus.H100._replace(num_multiprocessors=1)
+        monkeypatch.setattr(gpus, "target_gpu", lambda: small)
 
 
 def estimator(run, site, **options):

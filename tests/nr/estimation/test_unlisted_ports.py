@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxphy import nr
-from pallas_kernels import launch
+from pallas_kernels import gpus
 from tests import reference
 
 LONE = nr.UeGroup(nr.Dmrs((2, 11)), 8)
@@ -71,9 +71,7 @@ def test_a_lone_layer_keeps_its_own_delay(run, config_type):
 @pytest.mark.parametrize("config_type", TYPES)
 def test_a_lone_layer_keeps_its_own_delay_in_a_schedule(run, monkeypatch, config_type):
     if run.name == "interpreter":
-        monkeypatch.setattr(
-            launch, "target_gpu", lambda: launch.H100._replace(num_multiprocessors=1)
-        )
+        monkeypatch.setattr(gpus, "target_gpu", lambda: gpus.H100._replace(num_multiprocessors=1))
     group, filters = of_type(config_type)
     groups = [group.replace(prg_size=size) for size in (None, 3, None)] * 2
     cases = CASES[4:7] + CASES[13:]

@@ -1,6 +1,11 @@
-"""Integer arithmetic on sizes."""
+"""The sizes of a GPU's units of work, and integer arithmetic on sizes."""
 
 from typing import Any
+
+LANES_PER_WARP = 32
+WARPS_PER_BLOCK = 4
+LANES_PER_BLOCK = LANES_PER_WARP * WARPS_PER_BLOCK
+TILE_VERTICES = 64  # that a block of the trigger's kernel counts at once
 
 
 def ceil_div(dividend: Any, divisor: Any) -> Any:

@@ -5,7 +5,7 @@ A new schedule is then one transfer to the device, and a kernel reads a row in a
 
 from typing import Any, NamedTuple
 
-from pallas_kernels.sizes import ceil_div
+from pallas_kernels.shared.sizes import ceil_div
 
 PER_LAYER = ("ports", "n_id", "n_scid")
 ENTRIES_PER_LOAD = 4  # Rows are padded to a multiple of this.

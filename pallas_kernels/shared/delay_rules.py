@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pallas_kernels.complex_pair import Complex
+from pallas_kernels.shared.complex_pair import Complex
 
 # A second port shows as single pilots that agree less than pairs do, by this share and by this
 # many standard deviations,

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pallas_kernels.complex_pair import Complex
+from pallas_kernels.shared.complex_pair import Complex
 
 TWIDDLE_BITS = 15
 GUARD_BITS = 2

@@ -6,8 +6,8 @@ NumPy or `jax.numpy`. Rules are returned by the name of the column that they jud
 
 from typing import Any, NamedTuple
 
-from pallas_kernels.low_papr import GROUP_HOPPING, NUM_SEQUENCE_GROUPS, SEQUENCE_HOPPING
-from pallas_kernels.schedule_table import Columns, RowLayout
+from pallas_kernels.shared.low_papr import GROUP_HOPPING, NUM_SEQUENCE_GROUPS, SEQUENCE_HOPPING
+from pallas_kernels.shared.schedule_table import Columns, RowLayout
 
 # Up to 275 PRBs, the sizes 2^a·3^b·5^c are the divisors of this.
 DFT_SIZES_MULTIPLE = 2**8 * 3**5 * 5**3

@@ -1,4 +1,4 @@
-"""Learning the statistics: each round filters the slot, and moves them toward what it showed."""
+"""Inferring the statistics: each round filters the slot, and moves them toward what it showed."""
 
 import math
 
@@ -36,26 +36,26 @@ _NEGLIGIBLE = 1e-5  # degrees of freedom of a snapshot: far above their rounding
 _SETTLED_SNR = 20.0  # A tap much weaker than this, over all its pilots, hardly moves.
 
 
-def learn(
+def infer(
     observation: Observation, offsets: Offsets, implementation: Implementation
 ) -> tuple[Statistics, Taps]:
     """Return the statistics, and the gains of the last round."""
     despread = observation.despread(observation.received)
-    learned = _learn_from(observation, despread, offsets, implementation)
+    inferred = _infer_from(observation, despread, offsets, implementation)
     if len(observation.sent) == 1:
-        return learned
+        return inferred
 
     def again() -> tuple[Statistics, Taps]:
         """Another UE's sequence is noise to the first guess, and hides weak paths. Cancel it."""
-        model = Model(observation, learned[0])
-        h = model.channel(learned[1] * (1 / model.scale))
+        model = Model(observation, inferred[0])
+        h = model.channel(inferred[1] * (1 / model.scale))
         alone = h + observation.despread(observation.received - observation.send(h))
-        return _learn_from(observation, alone, offsets, implementation)
+        return _infer_from(observation, alone, offsets, implementation)
 
-    return lax.cond(observation.seats.mixes_sequences, again, lambda: learned)
+    return lax.cond(observation.seats.mixes_sequences, again, lambda: inferred)
 
 
-def _learn_from(
+def _infer_from(
     observation: Observation, despread: AtPilots, offsets: Offsets, implementation: Implementation
 ) -> tuple[Statistics, Taps]:
     guess = first_guess(observation, despread, offsets.measured)

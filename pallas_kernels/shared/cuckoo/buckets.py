@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pallas_kernels.cuckoo_filter import packed
-from pallas_kernels.cuckoo_filter.layout import AWAY
+from pallas_kernels.shared.cuckoo import packed
+from pallas_kernels.shared.cuckoo.layout import AWAY
 
 # An empty word with its hint set. No tag looks like this, as no fingerprint is 0.
 _BARE_HINT = np.uint32(AWAY << 16)

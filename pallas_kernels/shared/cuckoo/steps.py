@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pallas_kernels.cuckoo_filter.buckets import Bucket, Edit
-from pallas_kernels.cuckoo_filter.hashing import scramble
-from pallas_kernels.cuckoo_filter.layout import Entry, Layout
+from pallas_kernels.shared.cuckoo.buckets import Bucket, Edit
+from pallas_kernels.shared.cuckoo.hashing import scramble
+from pallas_kernels.shared.cuckoo.layout import Entry, Layout
 
 State = TypeVar("State")
 

@@ -6,6 +6,8 @@ later row, an extension row, also has an unshifted parity column of its own.
 
 from typing import Any, NamedTuple
 
+from pallas_kernels.shared.sizes import LANES_PER_WARP, ceil_div
+
 NUM_CORE_ROWS = 4
 NUM_PUNCTURED_COLUMNS = 2
 NUM_SHIFT_SETS = 8
@@ -48,6 +50,11 @@ def num_columns(base_graph: Any) -> Any:
 def soft_length(base_graph: Any, lifting_size: Any) -> Any:
     """That of the whole circular buffer."""
     return (num_columns(base_graph) - NUM_PUNCTURED_COLUMNS) * lifting_size
+
+
+def words_per_tile(lifting_size: Any) -> Any:
+    """How many words a block of the kernel takes: two for each team of whole warps."""
+    return 2 * (MAX_LIFTING_SIZE // LANES_PER_WARP // ceil_div(lifting_size, LANES_PER_WARP))
 
 
 def extension_order(graph: Graph) -> list[int]:

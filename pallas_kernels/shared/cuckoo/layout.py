@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pallas_kernels.cuckoo_filter.hashing import MultiplyHigh, multiply_by_halves, scramble, xxh64
+from pallas_kernels.shared.cuckoo.hashing import MultiplyHigh, multiply_by_halves, scramble, xxh64
 
 AWAY = 1
 BITS_PER_OVERFLOW = 3

@@ -4,7 +4,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from pallas_kernels.ldpc.code import NUM_PUNCTURED_COLUMNS, Word, num_columns, num_message_columns
+from pallas_kernels.shared.ldpc.code import (
+    NUM_PUNCTURED_COLUMNS,
+    Word,
+    num_columns,
+    num_message_columns,
+)
 
 _NEVER = 2**30
 # No sum of LLRs between these is infinite, or so small that only some devices flush it to zero.

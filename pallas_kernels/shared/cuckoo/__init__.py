@@ -1,0 +1,1 @@
+"""The cuckoo filter's format, and its lock-free steps."""
