@@ -13,7 +13,7 @@ from benchmarks.checks import require
 from benchmarks.tables import microseconds, print_table
 from jaxphy import nr
 from jaxphy.nr.estimation.scheduled import estimate_schedule
-from jaxphy.nr.grid.schedule import Schedule
+from jaxphy.nr.slot.schedule import Schedule
 
 CARRIER_PRB = 273
 _MAX_GROUPS = 192

@@ -18,11 +18,6 @@ from jaxphy.nr.coding.pool import SoftPool
 from jaxphy.nr.coding.table import BlockTable
 from jaxphy.nr.coding.transport import Decoded, decode, encode
 from jaxphy.nr.detection.equalizer import Equalized, equalize
-from jaxphy.nr.detection.mapping import extract_symbols, map_symbols
-from jaxphy.nr.detection.noise import Noise, measure_noise
-from jaxphy.nr.detection.qam import demap, modulate
-from jaxphy.nr.detection.signal import Signal, measure_signal
-from jaxphy.nr.detection.state import ChannelState, channel_state
 from jaxphy.nr.estimation.design import design_filters
 from jaxphy.nr.estimation.estimate import estimate_channel
 from jaxphy.nr.estimation.filters import Filters
@@ -40,11 +35,16 @@ from jaxphy.nr.grid.ofdm import ofdm_demodulate, ofdm_modulate
 from jaxphy.nr.grid.pilots import dmrs_grid
 from jaxphy.nr.grid.positions import dmrs_symbols
 from jaxphy.nr.grid.received import cut_allocation
-from jaxphy.nr.grid.schedule import Schedule
-from jaxphy.nr.link.chain import Received, random_bits, receive, transmit
 from jaxphy.nr.link.curves import BlerCurves
-from jaxphy.nr.link.pusch import Pusch
+from jaxphy.nr.link.receiver import Received, random_bits, receive, transmit
+from jaxphy.nr.link.state import ChannelState, channel_state
 from jaxphy.nr.link.sweep import simulate_bler
+from jaxphy.nr.measurement.noise import Noise, measure_noise
+from jaxphy.nr.measurement.signal import Signal, measure_signal
+from jaxphy.nr.modulation.mapping import extract_symbols, map_symbols
+from jaxphy.nr.modulation.qam import demap, modulate
+from jaxphy.nr.slot.pusch import Pusch
+from jaxphy.nr.slot.schedule import Schedule
 
 if TYPE_CHECKING:
     from jaxphy.nr.files.filters import (

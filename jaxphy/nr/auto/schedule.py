@@ -16,7 +16,7 @@ from jaxphy.nr.estimation.scheduled_prbs import Carriers, comb_offsets, count, f
 from jaxphy.nr.estimation.scheduled_xla import ScheduleEstimate
 from jaxphy.nr.grid.dmrs import COMBS, Comb
 from jaxphy.nr.grid.numerology import MAX_PRB, SUBCARRIERS_PER_PRB
-from jaxphy.nr.grid.schedule import Schedule, schedule_limits
+from jaxphy.nr.slot.schedule import Schedule, schedule_limits
 from pallas_kernels.shared.delay_profile import (
     NUM_OUTPUTS,
     WINDOW_PRB,

@@ -1,1 +1,1 @@
-"""From a channel estimate to LLRs: measurements, equalisers and the demapper."""
+"""From a grid and its channel to LLRs."""

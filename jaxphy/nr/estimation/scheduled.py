@@ -21,8 +21,8 @@ from jaxphy.nr.estimation.scheduled_kernel import (
 from jaxphy.nr.estimation.scheduled_xla import ScheduleEstimate, estimate_with_xla
 from jaxphy.nr.grid.numerology import MAX_COMMON_PRB
 from jaxphy.nr.grid.received import check_grid, count_prbs, grid_shape
-from jaxphy.nr.grid.schedule import Schedule, check_schedule, columns_of
-from jaxphy.nr.grid.schedule_checks import check_inside
+from jaxphy.nr.slot.rules import check_inside
+from jaxphy.nr.slot.schedule import Schedule, check_schedule, columns_of
 
 __all__ = ["ScheduleEstimate", "estimate_schedule"]
 

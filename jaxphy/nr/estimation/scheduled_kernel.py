@@ -14,7 +14,7 @@ from jaxphy.nr.grid.low_papr import low_papr_tables
 from jaxphy.nr.grid.numerology import MAX_PRB, SUBCARRIERS_PER_PRB
 from jaxphy.nr.grid.pilots import sequence_masks
 from jaxphy.nr.grid.received import grid_shape
-from jaxphy.nr.grid.schedule import Schedule, schedule_limits
+from jaxphy.nr.slot.schedule import Schedule, schedule_limits
 from pallas_kernels.shared.delay_profile import Findings
 
 if TYPE_CHECKING:

@@ -21,8 +21,8 @@ from jaxphy.nr.grid.low_papr import low_papr_pilots
 from jaxphy.nr.grid.numerology import MAX_PRB, SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 from jaxphy.nr.grid.pilots import gold_pilots, with_cover_codes
 from jaxphy.nr.grid.received import grid_shape
-from jaxphy.nr.grid.schedule import Schedule, schedule_limits
-from jaxphy.nr.grid.schedule_checks import Verdict, judge
+from jaxphy.nr.slot.rules import Verdict, judge
+from jaxphy.nr.slot.schedule import Schedule, schedule_limits
 from pallas_kernels.shared.low_papr import Sequence
 from pallas_kernels.shared.schedule_table import Columns
 

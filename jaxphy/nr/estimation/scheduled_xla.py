@@ -22,7 +22,7 @@ from jaxphy.nr.estimation.scheduled_prbs import (
 )
 from jaxphy.nr.grid.dmrs import COMBS, Comb
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
-from jaxphy.nr.grid.schedule import Schedule
+from jaxphy.nr.slot.schedule import Schedule
 from pallas_kernels.shared.delay_rules import lone_slope
 from pallas_kernels.shared.schedule_table import Columns
 

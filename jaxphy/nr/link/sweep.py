@@ -17,13 +17,13 @@ from jaxphy._files.text import printable
 from jaxphy.nr.channels.fading import MAX_ANTENNAS
 from jaxphy.nr.channels.slots import check_snr
 from jaxphy.nr.channels.tdl import TdlChannel, check_channel
-from jaxphy.nr.detection.estimators import NAMES, TRUE_CHANNEL, Estimator, filters_of
 from jaxphy.nr.estimation.filters import Filters, spacing_of
-from jaxphy.nr.grid.elements import data_mask
-from jaxphy.nr.link.chain import check_methods, check_options
+from jaxphy.nr.grid.resources import data_mask
 from jaxphy.nr.link.curves import BlerCurves, check_curves
-from jaxphy.nr.link.pusch import Pusch, check_pusch
+from jaxphy.nr.link.estimators import NAMES, TRUE_CHANNEL, Estimator, filters_of
+from jaxphy.nr.link.receiver import check_methods, check_options
 from jaxphy.nr.link.trials import Trials
+from jaxphy.nr.slot.pusch import Pusch, check_pusch
 from pallas_kernels.shared.sizes import ceil_div
 
 ALL_ESTIMATORS = (*NAMES, TRUE_CHANNEL)

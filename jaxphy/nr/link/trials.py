@@ -16,10 +16,10 @@ from jaxphy._core import meshes
 from jaxphy.nr.channels.fading import sample_channel
 from jaxphy.nr.channels.slots import apply_channel
 from jaxphy.nr.channels.tdl import TdlChannel
-from jaxphy.nr.detection.estimators import AUTO, TRUE_CHANNEL, Estimator, is_named
-from jaxphy.nr.detection.state import ChannelState, SoundedSlot, complete_state, sound_slot
-from jaxphy.nr.link.chain import STATE_OPTIONS, detect_and_decode, random_bits, transmit
-from jaxphy.nr.link.pusch import Pusch
+from jaxphy.nr.link.estimators import AUTO, TRUE_CHANNEL, Estimator, is_named
+from jaxphy.nr.link.receiver import STATE_OPTIONS, detect_and_decode, random_bits, transmit
+from jaxphy.nr.link.state import ChannelState, SoundedSlot, complete_state, sound_slot
+from jaxphy.nr.slot.pusch import Pusch
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from jaxphy._core.struct import Struct, static
 from jaxphy.nr.grid.dmrs import HOPPING_MODES, MAX_DMRS_SYMBOLS
 from jaxphy.nr.grid.group import Integers, UeGroup, check_group
 from jaxphy.nr.grid.numerology import MAX_LAYERS
-from jaxphy.nr.grid.schedule_checks import check_rows, limits_of
+from jaxphy.nr.slot.rules import check_rows, limits_of
 from pallas_kernels.shared.schedule_rules import Limits
 from pallas_kernels.shared.schedule_table import Columns, RowLayout
 

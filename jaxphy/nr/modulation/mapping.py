@@ -14,9 +14,9 @@ from jaxtyping import Array, Complex64
 from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes, share_batch
 from jaxphy.nr.detection.equalizer import Equalized
-from jaxphy.nr.grid.elements import data_mask
 from jaxphy.nr.grid.group import UeGroup, check_group, layers_of_ues, one_for_each_ue, split_ues
 from jaxphy.nr.grid.pilots import dmrs_grid
+from jaxphy.nr.grid.resources import data_mask
 
 
 def map_symbols(

@@ -12,13 +12,13 @@ from jaxtyping import Array, Complex64, Float32
 from jaxphy._core.batching import common_batch_shape, map_batch_axes
 from jaxphy._core.phasors import TINY, squared_magnitude
 from jaxphy._core.struct import Struct
-from jaxphy.nr.detection.covariance import Shrinkage, check_shrinkage, shrink
 from jaxphy.nr.estimation.interpolation import check_estimate, on_symbols
-from jaxphy.nr.grid.elements import subcarriers_without_data
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 from jaxphy.nr.grid.pilots import dmrs_grid
 from jaxphy.nr.grid.received import cut_allocation
+from jaxphy.nr.grid.resources import subcarriers_without_data
+from jaxphy.nr.measurement.covariance import Shrinkage, check_shrinkage, shrink
 
 _MOST_TAKEN_UP = 0.95  # A smaller rest would say little of the noise.
 Samples = Complex64[Array, "prb antenna symbol subcarrier"]

@@ -16,13 +16,13 @@ from jaxtyping import Array, Float32
 from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.phasors import TINY, squared_magnitude
-from jaxphy.nr.detection.misfit import limit_across_frequency, limit_across_time
-from jaxphy.nr.detection.noise import Samples, expected_pilots, pilot_samples
 from jaxphy.nr.estimation.interpolation import interpolate_time
 from jaxphy.nr.estimation.least_squares import despread_pilots
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 from jaxphy.nr.grid.received import cut_allocation
+from jaxphy.nr.measurement.misfit import limit_across_frequency, limit_across_time
+from jaxphy.nr.measurement.noise import Samples, expected_pilots, pilot_samples
 
 _WEAKEST = 2.0**-14  # Of the pilots' power: far above float32's rounding.
 _LEAST_LEFT = 2.0**-6  # An estimate that passes through every pilot leaves nothing.

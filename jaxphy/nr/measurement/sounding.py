@@ -15,15 +15,15 @@ from jaxphy._core.batching import any_entry, map_batch_axes
 from jaxphy._core.dispatch import Implementation
 from jaxphy._core.phasors import TINY
 from jaxphy.nr.auto.estimate import AutoEstimate, estimate_group
-from jaxphy.nr.detection.covariance import is_coloured, whitening_pair
-from jaxphy.nr.detection.leakage import shows_leakage, undo_leakage
-from jaxphy.nr.detection.noise import wideband_covariance
-from jaxphy.nr.detection.signal import Reading, read_channel
 from jaxphy.nr.estimation.rotation import measure_rotation
 from jaxphy.nr.estimation.smoothing import smooth_time
 from jaxphy.nr.estimation.time_codes import separate_time_codes
 from jaxphy.nr.grid.group import UeGroup, sum_over_ues
 from jaxphy.nr.grid.received import cut_allocation, grid_shape
+from jaxphy.nr.measurement.covariance import is_coloured, whitening_pair
+from jaxphy.nr.measurement.leakage import shows_leakage, undo_leakage
+from jaxphy.nr.measurement.noise import wideband_covariance
+from jaxphy.nr.measurement.signal import Reading, read_channel
 
 _FAINTEST_INTERFERER = 0.03  # against the UEs
 _LEAST_TAKEN_UP = 0.004  # of white interference on its pilots, by any estimate

@@ -14,15 +14,15 @@ from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.dispatch import Implementation
 from jaxphy._core.struct import Struct
 from jaxphy.nr.coding.transport import Decoded, decode, encode
-from jaxphy.nr.detection.covariance import colour_errors
 from jaxphy.nr.detection.equalizer import Equalizer, equalize
-from jaxphy.nr.detection.estimators import Estimator
-from jaxphy.nr.detection.mapping import extract_symbols, map_symbols
-from jaxphy.nr.detection.qam import Demapper, demap, modulate
-from jaxphy.nr.detection.signal import Signal
-from jaxphy.nr.detection.state import ChannelState, channel_state
 from jaxphy.nr.grid.group import one_for_each_ue
-from jaxphy.nr.link.pusch import Pusch, check_pusch, coding_of_ues
+from jaxphy.nr.link.estimators import Estimator
+from jaxphy.nr.link.state import ChannelState, channel_state
+from jaxphy.nr.measurement.covariance import colour_errors
+from jaxphy.nr.measurement.signal import Signal
+from jaxphy.nr.modulation.mapping import extract_symbols, map_symbols
+from jaxphy.nr.modulation.qam import Demapper, demap, modulate
+from jaxphy.nr.slot.pusch import Pusch, check_pusch, coding_of_ues
 
 STATE_OPTIONS = {
     "shrinkage",

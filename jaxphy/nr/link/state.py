@@ -14,22 +14,7 @@ from jaxphy._core.dispatch import Implementation, check_implementation
 from jaxphy._core.struct import Struct
 from jaxphy.nr.adaptive.estimate import AdaptiveEstimate
 from jaxphy.nr.auto.estimate import AutoEstimate
-from jaxphy.nr.detection.covariance import Shrinkage, check_shrinkage
 from jaxphy.nr.detection.equalizer import check_error_var
-from jaxphy.nr.detection.estimators import (
-    AUTO,
-    Estimate,
-    Estimator,
-    as_function,
-    filters_of,
-    is_finished,
-    is_named,
-    spacing_for,
-)
-from jaxphy.nr.detection.noise import measure_allocation, reconcile, scale_noise
-from jaxphy.nr.detection.probing import probe
-from jaxphy.nr.detection.signal import Signal, with_units
-from jaxphy.nr.detection.sounding import Sounding, sound
 from jaxphy.nr.estimation.interpolation import (
     check_estimate,
     check_rotation,
@@ -41,6 +26,21 @@ from jaxphy.nr.estimation.smoothing import Smoothed, follows_motion, smooth_time
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
 from jaxphy.nr.grid.received import check_slot, grid_shape, paste_allocation
+from jaxphy.nr.link.estimators import (
+    AUTO,
+    Estimate,
+    Estimator,
+    as_function,
+    filters_of,
+    is_finished,
+    is_named,
+    spacing_for,
+)
+from jaxphy.nr.measurement.covariance import Shrinkage, check_shrinkage
+from jaxphy.nr.measurement.noise import measure_allocation, reconcile, scale_noise
+from jaxphy.nr.measurement.probing import probe
+from jaxphy.nr.measurement.signal import Signal, with_units
+from jaxphy.nr.measurement.sounding import Sounding, sound
 
 
 class ChannelState(Struct):

@@ -15,9 +15,9 @@ from jaxphy.nr.coding.scrambling import check_identities
 from jaxphy.nr.coding.segmentation import MAX_BITS
 from jaxphy.nr.coding.sizes import McsTable
 from jaxphy.nr.coding.words import MAX_RV
-from jaxphy.nr.grid.elements import data_mask
 from jaxphy.nr.grid.group import Integers, UeGroup, check_group, layers_of_ues
 from jaxphy.nr.grid.numerology import MAX_LAYERS_PER_UE
+from jaxphy.nr.grid.resources import data_mask
 
 
 class Pusch(Struct):

@@ -16,10 +16,10 @@ from jaxtyping import Array, Bool, Complex64, Float32
 from jaxphy._core.phasors import TINY, phasor, squared_magnitude
 from jaxphy.nr.detection.linear import equalize_with_xla
 from jaxphy.nr.estimation.interpolation import interpolate_turning, on_symbols
-from jaxphy.nr.grid.elements import data_mask
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues, split_ues, sum_over_ues
 from jaxphy.nr.grid.numerology import SYMBOL_PERIOD, SYMBOLS_PER_SLOT
 from jaxphy.nr.grid.pilots import dmrs_grid
+from jaxphy.nr.grid.resources import data_mask
 
 _ADVANCES = np.linspace(0, 144 / 2048, 48, dtype=np.float32)  # up to a cyclic prefix
 _BLOCK = 144  # subcarriers. What leaks from beyond the next block is 25 dB below the rest.

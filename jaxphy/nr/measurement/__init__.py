@@ -1,0 +1,1 @@
+"""What the pilots show besides the channel: noise, interference, offsets and timing."""

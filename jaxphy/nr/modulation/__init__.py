@@ -1,0 +1,1 @@
+"""From coded bits to a layer's resource elements, and back."""

@@ -1,0 +1,1 @@
+"""What a slot holds: as users describe it, and as the stages read it."""
