@@ -72,6 +72,19 @@ def _any_of_batch(_: int, __: Any, flags: jax.Array) -> tuple[jax.Array, bool]:
     return any_entry(flags.any()), False
 
 
+@custom_vmap
+def most_of_entries(count: jax.Array) -> jax.Array:
+    """Likewise one count for a loop, which would otherwise copy its carry in every step."""
+    return count
+
+
+@most_of_entries.def_vmap
+def _most_of_batch(_: int, __: Any, counts: jax.Array) -> tuple[jax.Array, bool]:
+    if meshes.spans_devices(counts):
+        return counts, True
+    return most_of_entries(counts.max(initial=0)), False
+
+
 def _vmapped(
     function: Callable[..., Result], trees: Sequence[Any], shapes: Sequence[Shape]
 ) -> Result:

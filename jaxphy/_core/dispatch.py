@@ -51,7 +51,7 @@ def dispatch(
         chosen = functools.partial(_on_cuda_only, kernel)
     stand_in = stand_in or (lambda _, __, moved: xla(*moved))
     # Under `shard_map` both versions must agree on which results differ between devices.
-    return _differentiated_as(stand_in, chosen, varying_like(operands, operands))
+    return differentiated_as(stand_in, chosen, varying_like(operands, operands))
 
 
 def _sharding_obstacle(operands: Any) -> str | None:
@@ -72,7 +72,7 @@ def _on_cuda_only(kernel: Callable[..., Result], *operands: Any) -> Result:
     return kernel(*require_cuda(operands, remedy="pass implementation='xla' or 'auto'"))
 
 
-def _differentiated_as(
+def differentiated_as(
     stand_in: StandIn[Result], function: Callable[..., Result], operands: tuple[Any, ...]
 ) -> Result:
     leaves, tree = jax.tree.flatten(operands)

@@ -18,6 +18,7 @@ from jaxphy.nr.coding.pool import SoftPool
 from jaxphy.nr.coding.table import BlockTable
 from jaxphy.nr.coding.transport import Decoded, decode, encode
 from jaxphy.nr.detection.equalizer import Equalized, equalize
+from jaxphy.nr.detection.plugins import Demapper, Detector, Equalizer
 from jaxphy.nr.estimation.design import design_filters
 from jaxphy.nr.estimation.estimate import estimate_channel
 from jaxphy.nr.estimation.filters import Filters
@@ -35,10 +36,14 @@ from jaxphy.nr.grid.ofdm import ofdm_demodulate, ofdm_modulate
 from jaxphy.nr.grid.pilots import dmrs_grid
 from jaxphy.nr.grid.positions import dmrs_symbols
 from jaxphy.nr.grid.received import cut_allocation
+from jaxphy.nr.grid.resources import data_mask
 from jaxphy.nr.link.curves import BlerCurves
-from jaxphy.nr.link.receiver import Received, random_bits, receive, transmit
+from jaxphy.nr.link.estimators import Estimator
+from jaxphy.nr.link.receiver import receive, receive_schedule
+from jaxphy.nr.link.results import Received, ReceivedSchedule
 from jaxphy.nr.link.state import ChannelState, channel_state
 from jaxphy.nr.link.sweep import simulate_bler
+from jaxphy.nr.link.transmitter import random_bits, transmit, transmit_schedule
 from jaxphy.nr.measurement.noise import Noise, measure_noise
 from jaxphy.nr.measurement.signal import Signal, measure_signal
 from jaxphy.nr.modulation.mapping import extract_symbols, map_symbols
@@ -66,14 +71,19 @@ __all__ = [
     "ChannelState",
     "Decoded",
     "DecodedTable",
+    "Demapper",
+    "Detector",
     "Dmrs",
     "Equalized",
+    "Equalizer",
+    "Estimator",
     "Filters",
     "LearnedDesign",
     "LearnedFilters",
     "Noise",
     "Pusch",
     "Received",
+    "ReceivedSchedule",
     "Schedule",
     "ScheduleEstimate",
     "Signal",
@@ -85,6 +95,7 @@ __all__ = [
     "apply_channel",
     "channel_state",
     "cut_allocation",
+    "data_mask",
     "decode",
     "decode_table",
     "demap",
@@ -116,6 +127,7 @@ __all__ = [
     "ofdm_modulate",
     "random_bits",
     "receive",
+    "receive_schedule",
     "sample_channel",
     "save_bler",
     "save_cuphy_filters",
@@ -125,6 +137,7 @@ __all__ = [
     "stack_groups",
     "train_filters",
     "transmit",
+    "transmit_schedule",
 ]
 
 # Importing Flax and optax takes time, which only those who train filters should pay.

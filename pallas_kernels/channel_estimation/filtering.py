@@ -18,7 +18,7 @@ from pallas_kernels import gpus, lanes, launch
 from pallas_kernels.channel_estimation.coefficients import Coefficients, Designed, Place, Rotated
 from pallas_kernels.channel_estimation.design.layer import Designs
 from pallas_kernels.channel_estimation.pilots import Despreader, Layer, is_valid, read_layer
-from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan, Slot, Tables
+from pallas_kernels.channel_estimation.plan import Plan, Slot, Tables
 from pallas_kernels.channel_estimation.strips import (
     TILE_WIDTH,
     TILES_PER_STRIP,
@@ -31,6 +31,7 @@ from pallas_kernels.channel_estimation.strips import (
 from pallas_kernels.channel_estimation.tracking import tracked_slope
 from pallas_kernels.channel_estimation.work import Split, Task, Walk, split_work
 from pallas_kernels.shared.delay_rules import slope_of
+from pallas_kernels.shared.resource_map import SUBCARRIERS_PER_PRB
 from pallas_kernels.shared.sizes import ceil_div
 from pallas_kernels.shared.transforms import Shape
 

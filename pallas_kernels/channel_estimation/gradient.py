@@ -24,10 +24,11 @@ from pallas_kernels.channel_estimation.gradient_work import (
     strips_of_bank,
 )
 from pallas_kernels.channel_estimation.pilots import Despreader, clamp, pilot_subcarrier, read_layer
-from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan, Slot
+from pallas_kernels.channel_estimation.plan import Plan, Slot
 from pallas_kernels.channel_estimation.strips import TILES_PER_STRIP, Strip, read_strip
 from pallas_kernels.channel_estimation.work import Task
 from pallas_kernels.shared.complex_pair import Complex
+from pallas_kernels.shared.resource_map import SUBCARRIERS_PER_PRB
 from pallas_kernels.shared.sizes import LANES_PER_BLOCK, WARPS_PER_BLOCK
 from pallas_kernels.shared.transforms import Shape
 

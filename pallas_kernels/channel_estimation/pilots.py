@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from pallas_kernels import lanes, launch
-from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT, Plan, Slot
+from pallas_kernels.channel_estimation.plan import Plan, Slot
 from pallas_kernels.shared import low_papr
 from pallas_kernels.shared.complex_pair import Complex
+from pallas_kernels.shared.resource_map import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 
 _TOP_BIT = -(2**31)
 _FLOAT_ONE = 0x3F800000
@@ -32,6 +33,19 @@ class Layer(NamedTuple):
     num_prb: Any
     positions: tuple[Any, ...]
     length: Any
+    transform_precoding: Any
+    hopping: Any
+
+
+class Sequence(NamedTuple):
+    """The fields of a `Layer` that select its pilots."""
+
+    frequency_code: Array
+    time_code: Array
+    first_pilot: Array
+    n_id: Array
+    n_scid: Array
+    num_prb: Any
     transform_precoding: Any
     hopping: Any
 
@@ -109,7 +123,7 @@ class Despreader:
 
         scale *= 1 / (math.sqrt(2) * plan.length)
         symbol += SYMBOLS_PER_SLOT * layer.slot_number
-        sent = _sent_pilots(plan, slot, layer, symbol, self._members, pilot)
+        sent = sent_pilots(plan.max_slot_number, slot, layer, symbol, self._members, pilot)
         self._weights = [values.conj() * scale for values in sent]
 
     def read(self, antenna: Array) -> Complex:
@@ -122,8 +136,13 @@ class Despreader:
         return functools.reduce(operator.add, terms)
 
 
-def _sent_pilots(
-    plan: Plan, slot: Any, layer: Layer, symbol_in_frame: Array, members: list[Any], pilot: Array
+def sent_pilots(
+    max_slot_number: int,
+    slot: Any,
+    layer: Layer | Sequence,
+    symbol_in_frame: Array,
+    members: list[Any],
+    pilot: Array,
 ) -> list[Complex]:
     """The pilots on each symbol of a position, with their cover codes, at energy 2."""
     covers = [(layer.frequency_code & pilot) ^ (layer.time_code & member) for member in members]
@@ -143,7 +162,7 @@ def _sent_pilots(
             lanes.spread(jnp.asarray(value, jnp.int32)) for value in (layer.num_prb, layer.hopping)
         )
         sequence = low_papr.Sequence(num_prb, layer.n_id, hopping)
-        symbol = clamp(symbol_in_frame, SYMBOLS_PER_SLOT * (plan.max_slot_number + 1) - 1)
+        symbol = clamp(symbol_in_frame, SYMBOLS_PER_SLOT * (max_slot_number + 1) - 1)
         turns = low_papr.turns(
             slot.low_papr, sequence, symbol, pilot, lanes.gather, lanes.count_ones
         )

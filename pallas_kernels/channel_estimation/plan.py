@@ -3,9 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-SUBCARRIERS_PER_PRB = 12
-SYMBOLS_PER_SLOT = 14
-
 
 class Plan(NamedTuple):
     """A group, or the largest that a schedule can hold."""

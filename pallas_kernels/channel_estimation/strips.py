@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array
 
 from pallas_kernels import lanes
-from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan
+from pallas_kernels.channel_estimation.plan import Plan
 from pallas_kernels.lanes import choose
+from pallas_kernels.shared.resource_map import SUBCARRIERS_PER_PRB
 
 TILE_WIDTH = 24
 TILES_PER_STRIP = 8

@@ -16,10 +16,11 @@ from jax import Array, lax
 
 from pallas_kernels import lanes, launch
 from pallas_kernels.channel_estimation.pilots import Despreader, Layer, read_layer
-from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan, Slot
+from pallas_kernels.channel_estimation.plan import Plan, Slot
 from pallas_kernels.channel_estimation.work import Task, Walk, split_work
 from pallas_kernels.shared.complex_pair import Complex
 from pallas_kernels.shared.delay_rules import LoneSums, lone_slope, lone_terms, slope_of
+from pallas_kernels.shared.resource_map import SUBCARRIERS_PER_PRB
 from pallas_kernels.shared.sizes import LANES_PER_WARP, ceil_div
 from pallas_kernels.shared.transforms import Shape
 

@@ -1,5 +1,6 @@
 """Loads, stores, atomics and the barrier."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -42,14 +43,32 @@ def scatter_at(ref: Ref, byte: Array, value: Array) -> None:
         ptx.access("st.{space}.b32 [$0], $1;", ref, byte, None, [value], index_bytes=1)
 
 
-def gather_float(ref: Ref, index: Array, mask: Mask) -> Array:
-    """`gather` float32 or bfloat16, as float32, from memory that the kernel also writes."""
+def gather_float(ref: Ref, index: Array, mask: Mask, *, changes: bool = True) -> Array:
+    """`gather` float32 or bfloat16, as float32, from memory that the kernel may also write."""
     if interpreted.value:
         return twins.load(ref, index, mask).astype(jnp.float32)
+    load = functools.partial(ptx.access, ref=ref, index=index, mask=mask, values=[], writes=changes)
     if ref.dtype == jnp.float32:
-        return ptx.access("ld.{space}.b32 $0, [$1];", ref, index, mask, [], [jnp.float32])[0]
-    (half,) = ptx.access("ld.{space}.u16 $0, [$1];", ref, index, mask, [], [jnp.int32])
+        return load("ld.{space}.b32 $0, [$1];", results=[jnp.float32])[0]
+    (half,) = load("ld.{space}.u16 $0, [$1];", results=[jnp.int32])
     return lax.bitcast_convert_type(half << 16, jnp.float32)
+
+
+def scatter_floats(ref: Ref, index: Array, values: Sequence[Array], mask: Mask) -> None:
+    """Store an even number of adjacent float32, rounded if the ref is bfloat16.
+
+    `index` is even, and a multiple of 4 if their number is.
+    """
+    if interpreted.value:
+        twins.store(ref, [(index + i, x.astype(ref.dtype)) for i, x in enumerate(values)], mask)
+        return
+    width = 2 if len(values) % 4 else 4
+    for first in range(0, len(values), width):
+        words = values[first : first + width]
+        if ref.dtype == jnp.bfloat16:
+            pairs = zip(words[1::2], words[0::2], strict=True)
+            words = [ptx.run("cvt.rn.bf16x2.f32 $0, $1, $2;", x, [jnp.int32])[0] for x in pairs]
+        ptx.store(ref, index + first, mask, words)
 
 
 def scatter_float(ref: Ref, index: Array, value: Array, mask: Mask) -> None:
@@ -139,20 +158,20 @@ def gather_halves(ref: Ref, index: Any) -> list[Array]:
     return list(halves[0::2] & 0xFFFF | halves[1::2] << 16)
 
 
-def load_complex(ref: Ref, index: Any) -> Complex:
+def load_complex(ref: Ref, index: Any, mask: Mask = None) -> Complex:
     """`gather` from complex64, or from 16-bit pairs, of which `index` counts whole pairs.
 
     The parts are float32, or int32 from int16.
     """
     if ref.dtype == jnp.complex64:
         if interpreted.value:
-            value = twins.load(ref, index, None)
+            value = twins.load(ref, index, mask)
             return Complex(value.real, value.imag)
-        return Complex(*ptx.load(ref, index, None, [jnp.float32] * 2))
+        return Complex(*ptx.load(ref, index, mask, [jnp.float32] * 2))
     wide = jnp.int32 if ref.dtype == jnp.int16 else jnp.float32
     if interpreted.value:
-        return Complex(*(twins.load(ref, 2 * index + part, None).astype(wide) for part in (0, 1)))
-    (word,) = ptx.load(ref, 2 * index, None, [jnp.int32])
+        return Complex(*(twins.load(ref, 2 * index + part, mask).astype(wide) for part in (0, 1)))
+    (word,) = ptx.load(ref, 2 * index, mask, [jnp.int32])
     if ref.dtype == jnp.int16:
         return Complex(word << 16 >> 16, word >> 16)
     widen = "{ .reg .b16 re, im; mov.b32 {re, im}, $2; cvt.f32.f16 $0, re; cvt.f32.f16 $1, im; }"

@@ -26,7 +26,7 @@ from pallas_kernels.shared.ldpc.code import (
 )
 from pallas_kernels.shared.ldpc.levels import MAX_EXTENSION_LEVEL, MAX_LEVEL
 
-_LLRS_PER_LINE = 32
+_BYTES_PER_LINE = 128
 _BOTH_128 = 0x4300_4300  # in bfloat16
 
 
@@ -59,12 +59,13 @@ def load(team: Team, remembers_passes: bool) -> Loaded:
 
 def prefetch(team: Team, half: int) -> None:
     word = team.word(lanes.spread(jnp.int32(half)))
+    per_line = _BYTES_PER_LINE // team.refs.llr.dtype.itemsize
 
     def step(index: Array) -> Array:
         lanes.prefetch(team.refs.llr, word.first_coded_bit + index, index < word.num_coded_bits)
-        return index + _LLRS_PER_LINE * team.num_lanes
+        return index + per_line * team.num_lanes
 
-    lanes.while_any(lambda index: index < word.num_coded_bits, step, _LLRS_PER_LINE * team.z)
+    lanes.while_any(lambda index: index < word.num_coded_bits, step, per_line * team.z)
 
 
 def _load_word(team: Team, half: Array, remembers_passes: bool) -> Loaded:
@@ -144,7 +145,7 @@ class _Copies(NamedTuple):
 
 def _fetch(team: Team, word: Word, number: Array) -> _Copies:
     place, is_sent = recovery.interleaved(word, number), number < word.num_coded_bits
-    llr = lanes.gather(team.refs.llr, word.first_coded_bit + place, is_sent)
+    llr = lanes.gather_float(team.refs.llr, word.first_coded_bit + place, is_sent, changes=False)
     flip_index = word.first_flip + place
     return _Copies(number, llr, lanes.gather(team.refs.flips, flip_index >> 5, is_sent), flip_index)
 

@@ -3,6 +3,8 @@
 Each argument has a value for each layer. The limits are relative, so no scale is special.
 """
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -19,7 +21,12 @@ def loading(power: Array, noise: Array, zero_forcing: bool) -> Array:
     return jnp.maximum(jnp.maximum(wanted, RESOLUTION * power), TINY)
 
 
-def unbias(inverse: Array, loading: Array, noise: Array) -> tuple[Array, Array]:
+def unbias(
+    inverse: Array,
+    loading: Array,
+    noise: Array,
+    reciprocal: Callable[[Array], Array] = jnp.reciprocal,
+) -> tuple[Array, Array]:
     """From the inverse's diagonal: the factor that gives x unit gain, and the variance then."""
-    factor = 1 / jnp.maximum(1 - loading * inverse, RESOLUTION)
+    factor = reciprocal(jnp.maximum(1 - loading * inverse, RESOLUTION))
     return factor, jnp.maximum(noise, loading) * inverse * factor

@@ -19,6 +19,7 @@ class Limits(NamedTuple):
     config_type: int
     max_layers: int
     max_positions: int
+    max_ues: int
     max_dmrs_length: int
 
     num_cdm_groups: int
@@ -33,30 +34,30 @@ class Limits(NamedTuple):
 
     @property
     def layout(self) -> RowLayout:
-        return RowLayout(self.max_layers, self.max_positions)
+        return RowLayout(self.max_layers, self.max_positions, self.max_ues)
 
 
 def size_rules(limits: Limits, row: Columns) -> dict[str, Any]:
     """A row that breaks one of these has no place in the estimate."""
     return {
-        "num_prb": _between(row.num_prb, 1, limits.max_prb),
-        "start_prb": _between(row.start_prb, 0, limits.max_common_prb - row.num_prb),
+        "num_prb": between(row.num_prb, 1, limits.max_prb),
+        "start_prb": between(row.start_prb, 0, limits.max_common_prb - row.num_prb),
         "cell": row.cell >= 0,
-        "num_layers": _between(row.num_layers, 1, limits.max_layers),
-        "num_positions": _between(row.num_positions, 1, limits.max_positions),
+        "num_layers": between(row.num_layers, 1, limits.max_layers),
+        "num_positions": between(row.num_positions, 1, limits.max_positions),
     }
 
 
 def is_inside(row: Columns, grid_start_prb: Any, num_cells: int, num_grid_prb: int) -> Any:
     """Whether a row of legal size lies in the grid. `grid_start_prb` is that of its cell."""
-    fits = _between(row.start_prb - grid_start_prb, 0, num_grid_prb - row.num_prb)
+    fits = between(row.start_prb - grid_start_prb, 0, num_grid_prb - row.num_prb)
     return (row.cell < num_cells) & (grid_start_prb >= 0) & fits
 
 
 def pilot_rules(
     xp: Any, limits: Limits, row: Columns, layer: Any, position: Any, previous: Any
 ) -> dict[str, Any]:
-    """The rules for a row's DM-RS, at some of its layers and positions.
+    """The rules for a row's symbols and DM-RS, at some of its layers and positions.
 
     `previous` is the entry of `dmrs_positions` before the one in `row`.
     """
@@ -68,25 +69,28 @@ def pilot_rules(
         & (DFT_SIZES_MULTIPLE % xp.maximum(row.num_prb, 1) == 0)
     )
     last_port = 2 * num_cdm_groups - 1
-    time_coded = (length == 2) & _between(row.ports - 2 * limits.num_cdm_groups, 0, last_port)
-    identity_ok = _between(row.n_id, 0, limits.max_n_id) & (
+    time_coded = (length == 2) & between(row.ports - 2 * limits.num_cdm_groups, 0, last_port)
+    identity_ok = between(row.n_id, 0, limits.max_n_id) & (
         cp_ofdm | (row.n_id <= limits.max_pusch_identity)
     )
-    symbols_ok = _between(row.dmrs_positions, 0, limits.symbols_per_slot - length) & (
+    last_position = row.start_symbol + row.num_symbols - length
+    symbols_ok = between(row.dmrs_positions, row.start_symbol, last_position) & (
         (position == 0) | (row.dmrs_positions >= previous + length)
     )
     spare_layer = layer >= row.num_layers
     return {
-        "dmrs_length": _between(length, 1, limits.max_dmrs_length)
+        "dmrs_length": between(length, 1, limits.max_dmrs_length)
         & (length * row.num_positions <= limits.max_dmrs_symbols),
-        "num_cdm_groups_without_data": _between(num_cdm_groups, 1, limits.num_cdm_groups),
-        "slot_number": _between(row.slot_number, 0, limits.max_slot_number),
-        "prg_size": _between(row.prg_size, 0, limits.max_prg_size),
+        "num_cdm_groups_without_data": between(num_cdm_groups, 1, limits.num_cdm_groups),
+        "slot_number": between(row.slot_number, 0, limits.max_slot_number),
+        "prg_size": between(row.prg_size, 0, limits.max_prg_size),
         "transform_precoding": cp_ofdm | may_precode,
-        "hopping": (row.hopping == 0) | (_between(row.hopping, 1, SEQUENCE_HOPPING) & ~cp_ofdm),
-        "ports": spare_layer | _between(row.ports, 0, last_port) | time_coded,
+        "hopping": (row.hopping == 0) | (between(row.hopping, 1, SEQUENCE_HOPPING) & ~cp_ofdm),
+        "start_symbol": between(row.start_symbol, 0, limits.symbols_per_slot - 1),
+        "num_symbols": between(row.num_symbols, 1, limits.symbols_per_slot - row.start_symbol),
+        "ports": spare_layer | between(row.ports, 0, last_port) | time_coded,
         "n_id": spare_layer | identity_ok,
-        "n_scid": spare_layer | _between(row.n_scid, 0, 1),
+        "n_scid": spare_layer | between(row.n_scid, 0, 1),
         "dmrs_positions": (position >= row.num_positions) | symbols_ok,
     }
 
@@ -102,5 +106,5 @@ def pilot_labels(xp: Any, row: Columns, layer: Any) -> Any:
     return xp.where(layer < row.num_layers, 16 * sequence_labels(xp, row) + row.ports, -1 - layer)
 
 
-def _between(value: Any, low: int, high: Any) -> Any:
+def between(value: Any, low: Any, high: Any) -> Any:
     return (value >= low) & (value <= high)

@@ -3,6 +3,7 @@
 A new schedule is then one transfer to the device, and a kernel reads a row in a few loads.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 from pallas_kernels.shared.sizes import ceil_div
@@ -25,44 +26,72 @@ class Columns(NamedTuple):
     slot_number: Any
     transform_precoding: Any
     hopping: Any
+    start_symbol: Any
+    num_symbols: Any
     ports: Any
     n_id: Any
     n_scid: Any
     dmrs_positions: Any
+    layers_per_ue: Any = None
+    mcs: Any = None
+    mcs_table: Any = None
+    rv: Any = None
+    overhead: Any = None
+    size: Any = None
+    base_graph: Any = None
+    lbrm_size: Any = None
+    rnti: Any = None
+    data_n_id: Any = None
+    process: Any = None
+    retransmission: Any = None
+
+
+PER_UE = tuple(Columns._field_defaults)
 
 
 class RowLayout(NamedTuple):
     max_layers: int
     max_positions: int
+    max_ues: int  # 0 if the schedule is only for estimation
 
     @property
     def list_lengths(self) -> dict[str, int]:
         """The columns that have several entries in a row."""
-        return dict.fromkeys(PER_LAYER, self.max_layers) | {"dmrs_positions": self.max_positions}
+        lengths = dict.fromkeys(PER_LAYER, self.max_layers) | dict.fromkeys(PER_UE, self.max_ues)
+        return lengths | {"dmrs_positions": self.max_positions}
 
     @property
     def width(self) -> int:
-        used = self.offset("dmrs_positions") + self.max_positions
+        used = self.offset(Columns._fields[-1]) + self.max_ues
         return ENTRIES_PER_LOAD * ceil_div(used, ENTRIES_PER_LOAD)
 
     def offset(self, name: str) -> int:
-        earlier = Columns._fields[: Columns._fields.index(name)]
-        return sum(self.list_lengths.get(other, 1) for other in earlier)
+        place = _places(self)[name]
+        return place.start if isinstance(place, slice) else place
 
     def column(self, table: Any, name: str) -> Any:
-        first, length = self.offset(name), self.list_lengths.get(name)
-        return table[..., first] if length is None else table[..., first : first + length]
+        return table[..., _places(self)[name]]
 
     def unpack(self, table: Any) -> Columns:
-        return Columns(*(self.column(table, name) for name in Columns._fields))
+        return Columns(*(table[..., place] for place in _places(self).values()))
 
     def pack(self, xp: Any, columns: Columns, rows: tuple[int, ...]) -> Any:
         """Broadcast the columns to `rows` and join them. `xp` is NumPy or `jax.numpy`."""
-        parts = [
-            xp.broadcast_to(column, (*rows, self.list_lengths[name]))
-            if name in self.list_lengths
-            else xp.broadcast_to(column, rows)[..., None]
-            for name, column in columns._asdict().items()
-        ]
-        padding = xp.zeros((*rows, self.width - sum(p.shape[-1] for p in parts)), "int32")
-        return xp.concatenate([*parts, padding], axis=-1)
+        table = xp.zeros((*rows, self.width), "int32")
+        pairs = zip(_places(self).values(), columns, strict=True)
+        for place, column in (pair for pair in pairs if pair[1] is not None):
+            if hasattr(table, "at"):
+                table = table.at[..., place].set(column)
+            else:
+                table[..., place] = column
+        return table
+
+
+@functools.cache
+def _places(layout: RowLayout) -> dict[str, int | slice]:
+    places: dict[str, int | slice] = {}
+    first, lengths = 0, layout.list_lengths
+    for name in Columns._fields:
+        places[name] = slice(first, first + lengths[name]) if name in lengths else first
+        first += lengths.get(name, 1)
+    return places

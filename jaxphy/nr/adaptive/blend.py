@@ -1,13 +1,26 @@
 """The adaptive estimate, mixed with the default one where few pilots teach it little."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jaxtyping import Array, Complex64, Float32
 
 from jaxphy._core.phasors import squared_magnitude
-from jaxphy.nr.estimation.smoothing import Smoothed
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 
 _FAR_WORSE = 2.5  # as a ratio of errors
+
+
+class Smoothed(NamedTuple):
+    """The default estimate."""
+
+    h: Complex64[Array, "antenna layer 14 subcarrier"]
+    passed_on: Float32[Array, "1 layer 14 subcarrier"]  # of the error at the positions
+    missed: Float32[Array, "1 layer 14 1"]  # the motion that they cannot show
+
+    @property
+    def error_var(self) -> Array:
+        return self.passed_on + self.missed
 
 
 def blend(

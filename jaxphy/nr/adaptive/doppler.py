@@ -12,8 +12,8 @@ from jaxphy._core.phasors import phasor, squared_magnitude
 from jaxphy.nr.adaptive.model import Model
 from jaxphy.nr.adaptive.observation import Observation
 from jaxphy.nr.adaptive.wiener import Posterior, apply_real
-from jaxphy.nr.estimation.motion import DOPPLERS, LOG_PRIOR, Motion, motion, slope_per_offset
 from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
+from jaxphy.nr.tracking.motion import DOPPLERS, LOG_PRIOR, Motion, motion, slope_per_offset
 
 _LOG_DOPPLERS = np.log(DOPPLERS).astype(np.float32)
 # Priors, in turns per symbol.

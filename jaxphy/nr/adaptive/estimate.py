@@ -29,7 +29,13 @@ from jaxphy.nr.estimation.interpolation import check_rotation, on_symbols
 from jaxphy.nr.grid.dmrs import comb_of
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues
 from jaxphy.nr.grid.numerology import SYMBOL_PERIOD
-from jaxphy.nr.grid.received import check_slot, cut_allocation, grid_shape, is_receivable
+from jaxphy.nr.grid.received import (
+    check_slot,
+    count_prbs,
+    cut_allocation,
+    grid_shape,
+    is_receivable,
+)
 
 _NUM_STEPS = 4
 _LATEST_ECHO = 0.6  # periods
@@ -99,7 +105,9 @@ def estimate_adaptive(
     rx_grid, grid_start_prb = check_slot(rx_grid, group, grid_start_prb)
     spacing = check_subcarrier_spacing(subcarrier_spacing)
     offset = checks.reals("expected_frequency_offset", expected_frequency_offset)
-    expected = check_rotation("expected_frequency_offset", offset, group, spacing)
+    expected = check_rotation(
+        "expected_frequency_offset", offset, len(layers_of_ues(group)), spacing
+    )
     return _estimate_batch(rx_grid, group, spacing, grid_start_prb, expected, implementation)
 
 
@@ -133,7 +141,7 @@ def _estimate(
     grid_start_prb: Array,
     expected: Array,
 ) -> AdaptiveEstimate:
-    valid = is_receivable(rx_grid, group, grid_start_prb) & (spacing > 0)
+    valid = is_receivable(count_prbs(rx_grid), group, grid_start_prb) & (spacing > 0)
     allocation = cut_allocation(rx_grid, group, grid_start_prb=grid_start_prb)
     # The preview works with variances, which have half of float32's range.
     pilots = lax.stop_gradient(on_symbols(allocation, group.dmrs.symbols, group))

@@ -10,9 +10,9 @@ from jaxtyping import Array, Complex64, Float32
 from jaxphy._core.phasors import phasor
 from jaxphy.nr.adaptive.observation import AtPilots, Observation
 from jaxphy.nr.adaptive.waves import Waves
-from jaxphy.nr.estimation.motion import mode_basis
 from jaxphy.nr.grid.dmrs import comb_of
 from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
+from jaxphy.nr.tracking.motion import mode_basis
 
 Taps = Complex64[Array, "ue mode layer antenna block tap"]
 

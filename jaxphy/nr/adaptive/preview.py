@@ -7,15 +7,18 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float32
 
 from jaxphy._core.dispatch import Implementation
+from jaxphy.nr.adaptive.blend import Smoothed
 from jaxphy.nr.adaptive.doppler import Offsets
-from jaxphy.nr.auto.estimate import filter_layers, summarise
-from jaxphy.nr.auto.findings import Layers, has_partner
+from jaxphy.nr.auto.estimate import filter_slot
+from jaxphy.nr.auto.filtering import errors_on_subcarriers, mean_errors
+from jaxphy.nr.auto.findings import has_partner
 from jaxphy.nr.estimation.interpolation import on_symbols
-from jaxphy.nr.estimation.rotation import measure_rotation
-from jaxphy.nr.estimation.smoothing import Smoothed, smooth_time
 from jaxphy.nr.grid.dmrs import comb_of
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.pilots import dmrs_grid
+from jaxphy.nr.slot.geometry import Slot
+from jaxphy.nr.slot.parts import whole
+from jaxphy.nr.tracking.follow import follow_smoothly
 
 # An early port and a very late echo look the same. It is an echo if it is both weak and this early.
 _EARLIEST_PORT = -0.035  # turns per subcarrier: half a prefix
@@ -36,11 +39,12 @@ def preview(
     partners = group.replace(ports=group.ports ^ 1)
     both = jax.tree.map(lambda *leaves: jnp.stack(leaves), group, partners)
     filtered = jax.vmap(
-        lambda each: filter_layers(implementation, allocation, each, group.start_prb)
+        lambda each: filter_slot(implementation, Slot.of_allocation(each), allocation)
     )(both)
     own, other = (jax.tree.map(lambda x, i=i: x[i], filtered) for i in (0, 1))
 
-    dmrs, layers, found = group.dmrs, Layers.of(group), other.findings
+    dmrs, slot = group.dmrs, Slot.of_allocation(group)
+    layers, found = jax.tree.map(lambda x: x[0], (slot.layers, other.findings))
     is_echo = (found.delay < _EARLIEST_PORT) & (found.power < _STRONGEST_ECHO * found.other_power)
     num_pilots = comb_of(dmrs).pilots_per_prb * group.num_prb * own.h[:, 0, :, 0].size
     # Among few pilots, noise alone often looks like a faint port.
@@ -49,12 +53,15 @@ def preview(
     received, h, pilots = (
         on_symbols(x, dmrs.symbols, group) for x in (allocation, other.h, dmrs_grid(partners))
     )
-    error_var = summarise(own, group, jnp.float32(1)).error_var
-    rotation = measure_rotation(own.h, group, expected)
-    smoothed = smooth_time(own.h, error_var, expected, rotation, group)
+    variances = errors_on_subcarriers(slot, own.error_var), mean_errors(slot.rows, own.error_var)
+    channel, reading, chance = follow_smoothly(
+        implementation, slot, own.h, *variances, slot.to_layers(expected), turns=True
+    )
+    spread, _, passed_on, missed = channel.errors
+    errors = spread * passed_on[..., None], missed[..., None]
     return Preview(
         symbols=received - jnp.sum(jnp.where(unlisted[:, None, None], h * pilots, 0), axis=1),
         unlisted_power=jnp.sum(found.power, where=unlisted),
-        offsets=Offsets(expected, rotation, smoothed.offset_chance),
-        smoothed=smoothed,
+        offsets=Offsets(expected, slot.of_ues(reading.rotation), slot.of_ues(chance)),
+        smoothed=Smoothed(channel.on(whole(slot)), *errors),
     )

@@ -1,6 +1,4 @@
-"""The default estimator's result for one UE group, from what it found in each layer."""
-
-import functools
+"""The default estimator on any slot, and its result for one UE group."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,15 +6,12 @@ from jaxtyping import Array, Bool, Complex64, Float32
 
 from jaxphy._core.dispatch import Implementation, dispatch
 from jaxphy._core.struct import Struct
-from jaxphy.nr.auto.findings import Layers, group_noise, judge_ues, snapshots_of
-from jaxphy.nr.auto.group import Filtered, filter_with_xla
-from jaxphy.nr.auto.trust import judge_variances
-from jaxphy.nr.estimation.mmse_kernel import filter_with_kernel, kernel_obstacle
-from jaxphy.nr.estimation.tiling import precoding_groups, tile
-from jaxphy.nr.grid.dmrs import comb_of
-from jaxphy.nr.grid.group import UeGroup, sum_over_ues
-from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
-from pallas_kernels.shared.delay_profile import NUM_OUTPUTS
+from jaxphy.nr.auto.filtering import Filtered, errors_on_subcarriers, filter_with_xla
+from jaxphy.nr.auto.kernel import filter_with_kernel, kernel_obstacle
+from jaxphy.nr.auto.summary import judge_ues, summarise
+from jaxphy.nr.grid.group import UeGroup
+from jaxphy.nr.grid.received import count_prbs
+from jaxphy.nr.slot.geometry import Placed, Slot
 
 
 class AutoEstimate(Struct):
@@ -51,6 +46,17 @@ class AutoEstimate(Struct):
     valid: Bool[Array, "..."]
 
 
+def filter_slot(implementation: Implementation, slot: Slot, rx_grid: Array) -> Filtered:
+    return dispatch(
+        implementation,
+        slot,
+        rx_grid,
+        xla=filter_with_xla,
+        kernel=filter_with_kernel,
+        obstacle=kernel_obstacle(slot, rx_grid),
+    )
+
+
 def estimate_group(
     implementation: Implementation,
     rx_grid: Array,
@@ -58,58 +64,25 @@ def estimate_group(
     spacing: Array,
     grid_start_prb: Array,
 ) -> AutoEstimate:
-    return summarise(filter_layers(implementation, rx_grid, group, grid_start_prb), group, spacing)
-
-
-def summarise(filtered: Filtered, group: UeGroup, spacing: Array) -> AutoEstimate:
-    h, errors, found, valid = filtered
-    dmrs, unless_valid = group.dmrs, jnp.where(valid, jnp.float32(1), jnp.float32(np.nan))
-    layers = Layers.of(group)
-    noise_var = group_noise(found, layers, dmrs.num_cdm_groups_without_data, dmrs.length)
-    rsrp, detected = judge_ues(found, group, num_antennas=len(h))
-    power, moment = (sum_over_ues(x, group) for x in (found.power, found.power * found.delay))
-    delay = moment / jnp.where(detected, power, 1)
-    errors = jnp.take(errors.reshape(len(errors), -1), _outputs(group), axis=1, mode="clip")
-    snapshots = snapshots_of(group, num_antennas=len(h))
-    trust = judge_variances(found, errors.mean(axis=1), layers, comb_of(dmrs), *snapshots)
+    slot = Slot.of(Placed(group, grid_start_prb, 1, count_prbs(rx_grid)))
+    h, errors, found = filter_slot(implementation, slot, rx_grid)
+    valid, summary = (
+        slot.valid[0],
+        summarise(slot.rows, slot.layers, slot.comb, errors, found, len(h)),
+    )
+    rsrp, detected = judge_ues(slot, summary)
+    power, moment = (slot.sum_over_ue(x) for x in (found.power, found.power * found.delay))
+    delay = jnp.where(detected, moment / jnp.where(detected, power, 1), 0)
+    unless_valid = jnp.where(valid, jnp.float32(1), jnp.float32(np.nan))
     return AutoEstimate(
         h=h,
-        error_var=unless_valid * errors[None, :, None],
-        noise_var=unless_valid * noise_var,
-        noise_trusted=trust.noise & valid,
-        error_trusted=trust.error & valid,
-        rsrp=unless_valid * rsrp,
-        delay=unless_valid * jnp.where(detected, delay, 0) / spacing,
-        detected=detected & valid,
+        error_var=unless_valid * errors_on_subcarriers(slot, errors)[None, :, None],
+        noise_var=unless_valid * summary.noise_var[0],
+        noise_trusted=summary.trust.noise[0] & valid,
+        error_trusted=summary.trust.error[0] & valid,
+        rsrp=unless_valid * slot.of_ues(rsrp),
+        delay=unless_valid * slot.of_ues(delay) / spacing,
+        detected=slot.of_ues(detected) & valid,
         subcarrier_spacing=spacing,
         valid=valid,
     )
-
-
-def filter_layers(
-    implementation: Implementation, rx_grid: Array, group: UeGroup, grid_start_prb: Array
-) -> Filtered:
-    return dispatch(
-        implementation,
-        rx_grid,
-        group,
-        grid_start_prb,
-        xla=filter_with_xla,
-        kernel=filter_with_kernel,
-        obstacle=kernel_obstacle(rx_grid, group),
-    )
-
-
-def _outputs(group: UeGroup) -> np.ndarray:
-    """For each subcarrier, the output that estimates it, counted over both sizes of filter."""
-    parts = enumerate(precoding_groups(group.num_prb, group.prg_size))
-    return np.concatenate([np.tile(NUM_OUTPUTS * i + _rows(n), count) for i, (n, count) in parts])
-
-
-@functools.cache
-def _rows(num_prb: int) -> np.ndarray:
-    runs = tile(num_prb, wide=False).runs
-    firsts = [SUBCARRIERS_PER_PRB * (run.first_prb - run.window_prb) for run in runs]
-    rows = [np.arange(SUBCARRIERS_PER_PRB * run.cluster_prb, dtype=np.int32) for run in runs]
-    each_run = zip(runs, firsts, rows, strict=True)
-    return np.concatenate([np.tile(first + own, run.num_clusters) for run, first, own in each_run])

@@ -1,45 +1,23 @@
-"""A group's noise, and which of its UEs are there, from what each layer found by itself."""
+"""One group's noise, and which of its layers are there, from what each found by itself."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 import scipy.special
-from jax import lax
 from jaxtyping import Array, Bool, Float32
 
-from jaxphy._core.phasors import TINY
-from jaxphy.nr.grid.dmrs import Comb, comb_of
-from jaxphy.nr.grid.group import UeGroup, layers_of_ues, sum_over_ues
-from jaxphy.nr.grid.identities import sequence_labels
+from jaxphy.nr.coding.packed import take
+from jaxphy.nr.grid.dmrs import Comb
 from jaxphy.nr.grid.numerology import MAX_LAYERS
+from jaxphy.nr.slot.geometry import Layers
 from pallas_kernels.shared.delay_profile import MAX_SNAPSHOTS, WINDOW_PRB, Findings
 
 _LEAST_SHARE = 1e-2  # of a layer's noise that is left when other sequences are taken off
 _FALSE_ALARMS = 2e-5  # at one delay. Many are tried, and the whole stays below 1e-3.
-_GATHERED = 0.15  # of the noise on a pilot, with one snapshot. Fitted, as its fall with more is.
 # By the window's PRBs: up to this much of the other code's power can pass for a layer's own.
 _LEAKS = np.array([1e-3, 1e-4, 1e-5, 1e-5], np.float32)
-
-
-class Layers(NamedTuple):
-    """Arrays over a group's layers."""
-
-    frequency_code: Array
-    cdm_group: Array
-    time_code: Array
-    sequence: Array
-    in_use: Array
-
-    @classmethod
-    def of(cls, group: UeGroup) -> "Layers":
-        codes = comb_of(group.dmrs).split_ports(group.ports)
-        sequence = sequence_labels(group.dmrs, group.n_id, group.n_scid)
-        return cls(*codes, sequence, jnp.ones(group.num_layers, bool))
-
-    def neighbours(self) -> Bool[Array, "layer layer"]:
-        return _same(self.cdm_group) & self.in_use[None, :]
 
 
 def group_noise(found: Findings, layers: Layers, boost: Any, length: Any) -> Float32[Array, ""]:
@@ -54,7 +32,7 @@ def group_noise(found: Findings, layers: Layers, boost: Any, length: Any) -> Flo
 
 def other_sequences(found: Findings, layers: Layers) -> Float32[Array, " layer"]:
     """The power of the listed layers that share a layer's comb, but not its sequence."""
-    return _add_layers(layers.neighbours() & ~_same(layers.sequence), found.power[None, :])
+    return _add_layers(_neighbours(layers) & ~_same(layers.sequence), found.power[None, :])
 
 
 def has_partner(layers: Layers) -> Bool[Array, " layer"]:
@@ -67,7 +45,11 @@ def time_partners(layers: Layers) -> Bool[Array, "layer layer"]:
 
 
 def _differ_only_in(code: Array, other_code: Array, layers: Layers) -> Bool[Array, "layer layer"]:
-    return layers.neighbours() & _same(layers.sequence) & _same(other_code) & ~_same(code)
+    return _neighbours(layers) & _same(layers.sequence) & _same(other_code) & ~_same(code)
+
+
+def _neighbours(layers: Layers) -> Bool[Array, "layer layer"]:
+    return _same(layers.cdm_group) & layers.in_use[None, :]
 
 
 def _same(values: Array) -> Bool[Array, "layer layer"]:
@@ -83,41 +65,10 @@ def _add_layers(mask: Array, values: Array) -> Array:
     return functools.reduce(jnp.add, jnp.unstack(jnp.where(mask, values, 0), axis=-1))
 
 
-class Ues(NamedTuple):
-    power: Float32[Array, " ue"]
-    detected: Bool[Array, " ue"]
-
-
-def snapshots_of(group: UeGroup, num_antennas: int) -> tuple[int, int]:
-    """How many each layer has, and their size in PRBs."""
-    size = min(group.prg_size or WINDOW_PRB, group.num_prb)
-    return num_snapshots(np, group.num_prb, size, num_antennas * len(group.dmrs.positions)), size
-
-
-def judge_ues(found: Findings, group: UeGroup, num_antennas: int) -> Ues:
-    count, size = snapshots_of(group, num_antennas)
-    counts = count * np.array(layers_of_ues(group))
-    of_ues = Findings(*(sum_over_ues(x, group) for x in found))
-    # A profile gathers where the noise happens to be strong, which makes a faint UE read high.
-    power, gathered = (
-        of_ues.power,
-        (_GATHERED * counts**-0.65).astype(np.float32) * of_ues.noise_var,
-    )
-    unit = lax.stop_gradient(1 / jnp.maximum(power + gathered, TINY))
-    own, both = (power * unit) ** 2, (power * unit) ** 2 + (gathered * unit) ** 2
-    detected = stands_out(np, of_ues, comb_of(group.dmrs), counts, size)
-    return Ues(power * (own / (both + 1e-12)), detected)
-
-
-def num_snapshots(xp: Any, num_prb: Any, size: Any, per_window: Any) -> Any:
-    """A last window that slides back shares its noise with the one before, and does not count."""
-    return xp.minimum(per_window * (num_prb // size), MAX_SNAPSHOTS)
-
-
-def stands_out(xp: Any, found: Findings, comb: Comb, count: Any, size: Any) -> Array:
-    """Whether there are pilots in `count` snapshots of `size` PRBs. With NumPy, both are static."""
-    least = xp.asarray(_least_snrs(comb.pilots_per_prb))[size - 1, count - 1]
-    return found.power > least * found.noise_var + xp.asarray(_LEAKS)[size - 1] * found.other_power
+def stands_out(found: Findings, comb: Comb, count: Array, size: Array) -> Array:
+    """Whether there are pilots in `count` snapshots of `size` PRBs."""
+    least = take(_least_snrs(comb.pilots_per_prb), size - 1, count - 1)
+    return found.power > least * found.noise_var + take(_LEAKS, size - 1) * found.other_power
 
 
 @functools.cache

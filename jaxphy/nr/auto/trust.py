@@ -6,8 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float32
 
-from jaxphy.nr.auto.findings import Layers, any_layer, other_sequences, time_partners
+from jaxphy.nr.auto.findings import any_layer, other_sequences, time_partners
 from jaxphy.nr.grid.dmrs import Comb
+from jaxphy.nr.slot.geometry import Layers
 from pallas_kernels.shared.delay_profile import Findings
 
 # By the window's PRBs: a filter that takes up more of the noise leaves too little to measure.

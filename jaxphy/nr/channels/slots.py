@@ -68,12 +68,13 @@ def apply_channel(
         key: A JAX random key for the noise, or an array of them. Batch entries that share a key
             get the same noise.
         tx_grid: `[..., layer, symbol, subcarrier]`.
-        h: `[..., antenna, layer, symbol, subcarrier]`.
+        h: `[..., antenna, layer, symbol or 1, subcarrier]`.
         snr_db: The SNR of unit-energy symbols on a channel of unit power.
     """
     key = checks.random_keys("key", key)
     sent, gains = checks.array("tx_grid", tx_grid), checks.array("h", h)
-    if gains.ndim < 4 or sent.shape[-3:] != gains.shape[-3:]:
+    is_still = sent.ndim > 2 and gains.shape[-3:] == (sent.shape[-3], 1, sent.shape[-1])
+    if gains.ndim < 4 or not (is_still or sent.shape[-3:] == gains.shape[-3:]):
         raise ValueError(
             "tx_grid must be [..., layer, symbol, subcarrier] and h [..., antenna, layer, symbol, "
             f"subcarrier], got shapes {sent.shape} and {gains.shape}"

@@ -13,9 +13,18 @@ from jaxphy.nr.coding.segmentation import (
     MIN_LBRM_SIZE,
     Segments,
     choose_base_graph,
+    rate_for_graph,
     segment,
 )
-from jaxphy.nr.coding.sizes import McsTable, block_size, look_up_mcs
+from jaxphy.nr.coding.sizes import (
+    MAX_MCS,
+    MCS_TABLES,
+    RATE_UNIT,
+    McsTable,
+    Scheme,
+    block_size,
+    look_up_mcs,
+)
 from jaxphy.nr.grid.numerology import (
     MAX_LAYERS_PER_UE,
     MAX_PRB,
@@ -102,6 +111,8 @@ class TransportBlock:
         transform_precoding: bool = False,
         overhead: int = 0,
         lbrm_size: int | None = None,
+        size: int | None = None,
+        base_graph: int | None = None,
     ) -> Self:
         """The block that TS 38.214 §6.1.4 gives. `Pusch` does this for each UE of a group.
 
@@ -114,18 +125,35 @@ class TransportBlock:
             transform_precoding: Whether to take the tables of DFT-s-OFDM.
             overhead: xOverhead, the elements of a PRB that the size does not count.
             lbrm_size: For limited-buffer rate matching.
+            size, base_graph: Those of the first transmission, for a retransmission. None takes
+                them from the MCS, which a reserved one (29 to 31, or from 28) cannot give.
         """
         precoded = checks.flag("transform_precoding", transform_precoding)
-        order, rate = look_up_mcs(mcs, mcs_table, precoded)
+        checks.choice("mcs_table", mcs_table, MCS_TABLES)
+        schemes = look_up_mcs(np, np.arange(MAX_MCS + 1), MCS_TABLES.index(mcs_table), precoded)
+        name, last = f"mcs of table {mcs_table!r}", int(np.count_nonzero(schemes.rate)) - 1
+        mcs = checks.static_int(name, mcs, 0, MAX_MCS)
+        if mcs > last and None in (size, base_graph):
+            raise ValueError(
+                f"{name} must be in 0..{last}, got {mcs}; a reserved mcs must be in a retransmission, "
+                "with the size and base_graph of the first transmission"
+            )
+        scheme = Scheme(*(int(column[mcs]) for column in schemes))
         num_prb = checks.static_int("num_prb", num_prb, 1, MAX_PRB)
         num_layers = checks.static_int("num_layers", num_layers, 1, MAX_LAYERS_PER_UE)
         most = SUBCARRIERS_PER_PRB * SYMBOLS_PER_SLOT
         elements = checks.static_int("elements_per_prb", elements_per_prb, 1, most)
         counted = elements - checks.static_int("overhead", overhead, 0, elements - 1)
-        size = block_size(num_prb, counted, order * num_layers, rate)
-        return cls(
-            size, num_prb * elements * order * num_layers, order, rate, num_layers, lbrm_size
-        )
+        if size is None:
+            size = int(block_size(np, num_prb, counted, num_layers, scheme))
+        order, rate = scheme.modulation_order, scheme.rate / RATE_UNIT
+        if base_graph is not None:
+            rate = float(rate_for_graph(np, checks.static_int("base_graph", base_graph, 1, 2)))
+        num_coded_bits = num_prb * elements * order * num_layers
+        block = cls(size, num_coded_bits, order, rate, num_layers, lbrm_size)
+        if base_graph not in (None, block.base_graph):
+            raise ValueError(f"a block of {size} bits has base_graph 2, got {base_graph}")
+        return block
 
     @property
     def base_graph(self) -> int:

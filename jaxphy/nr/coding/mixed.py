@@ -47,10 +47,20 @@ class DecodedTable(Struct):
 
     def unpack(self) -> list[np.ndarray]:
         """On the host: a uint8 array of bits for each row, up to the padding at the end."""
-        data = checks.host_array("data", self.data, "iu")
-        sizes = np.where(self.valid, self.size, 0)
-        parts = spans(self.first_byte, -(-sizes // 8), self.size)
-        return [np.unpackbits(data[part], count=n) for part, n in zip(parts, sizes, strict=False)]
+        return unpack_rows(self.data, self.first_byte, self.size, self.valid)
+
+
+def unpack_rows(data: Array, first_byte: Array, size: Array, valid: Array) -> list[np.ndarray]:
+    values, sizes = checks.host_array("data", data, "iu"), np.where(valid, size, 0)
+    parts = spans(first_byte, -(-sizes // 8), size)
+    return [np.unpackbits(values[part], count=n) for part, n in zip(parts, sizes, strict=False)]
+
+
+def pack_rows(bits: Sequence[ArrayLike], table: BlockTable) -> np.ndarray:
+    rows = _rows("bits", bits, table, table.size, checks.bits)
+    return _joined(
+        [np.packbits(row) for row in rows], layout_of(table).capacities.max_bytes, np.uint8
+    )
 
 
 def encode_table(
@@ -67,10 +77,7 @@ def encode_table(
     """
     check_table(table)
     if isinstance(bits, list | tuple):
-        rows = _rows("bits", bits, table, table.size, checks.bits)
-        bits = _joined(
-            [np.packbits(row) for row in rows], layout_of(table).capacities.max_bytes, np.uint8
-        )
+        bits = pack_rows(bits, table)
     data = checks.array("bits", bits, "biuf")
     length = layout_of(table).capacities.max_bytes
     if data.dtype != np.uint8 or data.shape[-1:] != (length,):
@@ -114,18 +121,18 @@ def decode_table(
             f"llr must be [..., {table.max_coded_bits}], as in table.max_coded_bits, or a list "
             f"with an array for each row, got shape {values.shape}"
         )
-    _check_pool(pool, table)
+    check_pool(pool, table)
     run = _decode_in_place if checks.flag("donate", donate) else _decode_batch
     return run(values, table, pool, effort, implementation)
 
 
-def _check_pool(pool: Any, table: BlockTable) -> None:
+def check_pool(pool: Any, table: BlockTable | None) -> None:
     if pool is not None:
         checks.instance("pool", pool, SoftPool, "make one with nr.SoftPool.create")
-    if checks.is_traced(table, pool) or table.batch_shape:
+    if table is None or checks.is_traced(table, pool) or table.batch_shape:
         return
     if pool is None and (np.asarray(table.valid) & (np.asarray(table.process) >= 0)).any():
-        raise ValueError("the table names HARQ processes; pass a pool from nr.SoftPool.create")
+        raise ValueError("the rows name HARQ processes; pass a pool from nr.SoftPool.create")
     if pool is not None and not pool.batch_shape:
         with jax.ensure_compile_time_eval():
             admit(pool, table)
@@ -171,7 +178,7 @@ def _encode(data: Array, table: BlockTable) -> Array:
     return bits | is_wrong * np.uint8(checks.NOT_A_BIT)
 
 
-def _over_batch(
+def decode_tables(
     llr: Array, table: BlockTable, pool: SoftPool | None, effort: Effort, way: Implementation
 ) -> DecodedTable:
     return map_batch_axes(
@@ -182,8 +189,8 @@ def _over_batch(
     )
 
 
-_decode_batch = jax.jit(_over_batch, static_argnums=(3, 4))
-_decode_in_place = jax.jit(_over_batch, static_argnums=(3, 4), donate_argnums=2)
+_decode_batch = jax.jit(decode_tables, static_argnums=(3, 4))
+_decode_in_place = jax.jit(decode_tables, static_argnums=(3, 4), donate_argnums=2)
 
 
 def _decode(

@@ -58,7 +58,9 @@ def recover(
             place = lax.optimization_barrier(recovery.interleaved(word, copy))
             flip = word.first_flip + place
             own = recovery.descrambled(
-                take(llr, word.first_coded_bit + place), take(flips, flip >> 5), flip
+                take(llr, word.first_coded_bit + place).astype(jnp.float32),
+                take(flips, flip >> 5),
+                flip,
             )
             own = jnp.where(copy < num_coded_bits, own, 0)
             return copy + word.ring_length, *_add(total, spoiled, own)

@@ -35,6 +35,11 @@ def choose_base_graph(xp: Any, size: Any, code_rate: Any) -> Any:
     return 1 + xp.asarray(is_short | (code_rate <= 0.25), "int32")
 
 
+def rate_for_graph(xp: Any, base_graph: Any) -> Any:
+    """A code rate that picks this graph, for every size that can have it."""
+    return xp.where(base_graph == 1, np.float32(0.75), np.float32(0.25))
+
+
 def segment(xp: Any, size: Any, base_graph: Any) -> Segments:
     total = size + 16 + 8 * xp.asarray(size > MAX_SMALL_SIZE, "int32")
     columns = num_message_columns(base_graph)

@@ -1,45 +1,73 @@
-"""Modulation and coding schemes, and the block size that they give (TS 38.214 §6.1.4)."""
+"""Modulation and coding schemes, and the block size that they give (TS 38.214 §6.1.4).
 
-import math
-from fractions import Fraction
-from typing import Any, Literal, get_args
+`xp` is NumPy or `jax.numpy`, and the values are integers or int32 arrays.
+"""
 
-from jaxphy._core import checks
+import functools
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy as np
+
 from jaxphy.nr.coding.tables import table
+from pallas_kernels.shared.sizes import ceil_div
 
 McsTable = Literal["qam64", "qam256", "qam64LowSE"]
+MCS_TABLES = get_args(McsTable)  # Arrays hold a table as its place here.
 
+MAX_MCS = 31
 MAX_SMALL_SIZE = 3824
+RATE_UNIT = 2048  # The tables have halves of 1/1024.
 _MAX_ELEMENTS_PER_PRB = 156
 
 
-def look_up_mcs(mcs: Any, mcs_table: McsTable, transform_precoding: bool) -> tuple[int, float]:
-    """Return the modulation order and the target code rate."""
-    checks.choice("mcs_table", mcs_table, get_args(McsTable))
-    wanted = (mcs_table, int(transform_precoding and mcs_table != "qam256"))
-    rows = [r for r in table("mcs") if (r["table"], int(r["transform_precoding"])) == wanted]
-    row = rows[checks.static_int(f"mcs of table {mcs_table!r}", mcs, 0, len(rows) - 1)]
-    return int(row["modulation_order"]), float(row["code_rate_x1024"]) / 1024
+class Scheme(NamedTuple):
+    modulation_order: Any
+    rate: Any  # times `RATE_UNIT`; 0 for a reserved index, which is for retransmissions
 
 
-def block_size(num_prb: int, elements_per_prb: int, bits_per_element: int, code_rate: float) -> int:
-    """The steps of §5.1.3.2, in exact arithmetic. `bits_per_element` counts all layers."""
-    num_elements = num_prb * min(elements_per_prb, _MAX_ELEMENTS_PER_PRB)
-    wanted = num_elements * bits_per_element * Fraction(code_rate)
-    if wanted <= MAX_SMALL_SIZE:
-        step = 2 ** max(3, _floor_log2(wanted) - 6)
-        sizes = (int(row["size"]) for row in table("small_tb_sizes"))
-        return next(size for size in sizes if size >= wanted // step * step)
-
-    step = 2 ** (_floor_log2(wanted - 24) - 5)
-    rounded = max(3840, step * math.floor((wanted - 24) / step + Fraction(1, 2)))  # Ties go up.
-    if code_rate <= 1 / 4:
-        num_code_blocks = math.ceil((rounded + 24) / 3816)
-    else:
-        num_code_blocks = math.ceil((rounded + 24) / 8424) if rounded > 8424 else 1
-    step = 8 * num_code_blocks
-    return step * math.ceil((rounded + 24) / step) - 24
+def look_up_mcs(xp: Any, mcs: Any, mcs_table: Any, transform_precoding: Any) -> Scheme:
+    index = (2 * mcs_table + transform_precoding) * (MAX_MCS + 1) + mcs
+    return Scheme(*(xp.take(column, index, mode="clip") for column in _schemes()))
 
 
-def _floor_log2(value: Fraction) -> int:
-    return math.floor(value).bit_length() - 1
+def block_size(xp: Any, num_prb: Any, elements_per_prb: Any, num_layers: Any, mcs: Scheme) -> Any:
+    """The steps of §5.1.3.2, in exact arithmetic that stays within 32 bits."""
+    num_elements = num_prb * xp.minimum(elements_per_prb, _MAX_ELEMENTS_PER_PRB)
+    high, low = xp.divmod(num_elements * num_layers * mcs.modulation_order, RATE_UNIT)
+    rest, fraction = xp.divmod(low * mcs.rate, RATE_UNIT)
+    wanted = high * mcs.rate + rest
+
+    shift = xp.maximum(3, _floor_log2(xp, wanted) - 6)
+    small = xp.take(_small_sizes(), wanted >> shift << shift - 3, mode="clip")
+
+    shift = xp.maximum(1, _floor_log2(xp, wanted - 24) - 5)
+    rounded = xp.maximum(3840, wanted - 24 + (1 << shift - 1) >> shift << shift)  # Ties go up.
+    usual = xp.where(rounded > 8424, ceil_div(rounded + 24, 8424), 1)
+    step = 8 * xp.where(4 * mcs.rate <= RATE_UNIT, ceil_div(rounded + 24, 3816), usual)
+    is_small = wanted + xp.minimum(fraction, 1) <= MAX_SMALL_SIZE
+    return xp.where(is_small, small, step * ceil_div(rounded + 24, step) - 24)
+
+
+def _floor_log2(xp: Any, value: Any) -> Any:
+    return xp.frexp(xp.asarray(value, "float32"))[1] - 1
+
+
+@functools.cache
+def _schemes() -> Scheme:
+    """Flat `[table, transform precoding, index]`."""
+    schemes = np.zeros((len(MCS_TABLES), 2, MAX_MCS + 1, 2), np.int32)
+    # Reserved indices end each table. The lowest stands for π/2-BPSK where that is on.
+    schemes[:, :, -4:, 0] = 2, 2, 4, 6
+    schemes[MCS_TABLES.index("qam256"), :, -4:, 0] = 2, 4, 6, 8
+    for row in table("mcs"):
+        precoded = slice(None) if row["table"] == "qam256" else int(row["transform_precoding"])
+        scheme = int(row["modulation_order"]), 2 * float(row["code_rate_x1024"])
+        schemes[MCS_TABLES.index(row["table"]), precoded, int(row["index"])] = scheme
+    return Scheme(*schemes.reshape(-1, 2).T.copy())
+
+
+@functools.cache
+def _small_sizes() -> np.ndarray:
+    """The least size that holds each multiple of 8."""
+    sizes = np.array([int(row["size"]) for row in table("small_tb_sizes")], np.int32)
+    return sizes[np.searchsorted(sizes, np.arange(0, MAX_SMALL_SIZE + 1, 8))]

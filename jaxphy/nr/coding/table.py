@@ -255,9 +255,8 @@ def _as_leaves(tree: Any) -> Any:
 def _checked_layout(columns: dict[str, Any], capacities: Capacities) -> Layout:
     xp: Any = jnp if checks.is_traced(columns) else np
     size, in_use = columns["size"], columns["size"] != 0
-    base_graph = choose_base_graph(xp, size, columns["code_rate"])
-    sizes = Sizes(*((columns | {"base_graph": base_graph})[name] for name in Sizes._fields))
-    is_sound = enforce(_rules(xp, sizes, columns), in_use, **columns)
+    sizes = _sizes(xp, columns)
+    is_sound = enforce(block_rules(xp, columns), in_use, **columns)
     layout = lay_out(
         xp,
         sizes._replace(num_coded_bits=xp.where(in_use, sizes.num_coded_bits, 0)),
@@ -275,8 +274,13 @@ def _checked_layout(columns: dict[str, Any], capacities: Capacities) -> Layout:
     return layout
 
 
-def _rules(xp: Any, sizes: Sizes, columns: dict[str, Any]) -> list[Rule]:
-    size, num_coded_bits, order, num_layers, base_graph, lbrm_size = sizes
+def _sizes(xp: Any, columns: dict[str, Any]) -> Sizes:
+    base_graph = choose_base_graph(xp, columns["size"], columns["code_rate"])
+    return Sizes(*((columns | {"base_graph": base_graph})[name] for name in Sizes._fields))
+
+
+def block_rules(xp: Any, columns: dict[str, Any]) -> list[Rule]:
+    size, num_coded_bits, order, num_layers, base_graph, lbrm_size = _sizes(xp, columns)
     total, count, *_ = segment(xp, xp.clip(size, 1, MAX_BITS), base_graph)
     step, rate = xp.maximum(order * num_layers, 1), columns["code_rate"]
     is_order = functools.reduce(operator.or_, (order == known for known in MODULATION_ORDERS))

@@ -1,5 +1,6 @@
 """The public calls that code and decode transport blocks of one size: a table of equal rows."""
 
+import functools
 import math
 from typing import Any
 
@@ -17,7 +18,7 @@ from jaxphy.nr.coding.block import TransportBlock, check_block
 from jaxphy.nr.coding.decoding import DecodedRows, SoftBuffers, as_llr, check_effort, decode_rows
 from jaxphy.nr.coding.encoding import encode_rows
 from jaxphy.nr.coding.equal_rows import EqualRows, over_rows
-from jaxphy.nr.coding.soft_derivative import as_sum_of
+from jaxphy.nr.coding.soft_sums import as_sum_of
 from jaxphy.nr.coding.words import MAX_RV, Transmission
 from pallas_kernels.shared.ldpc.code import Effort
 from pallas_kernels.shared.sizes import ceil_div
@@ -94,19 +95,46 @@ def decode(
     check_implementation(implementation)
     llr = as_llr("llr", llr)
     _check_last_axes("llr", llr, (block.num_coded_bits,), "block.num_coded_bits")
-    if soft_buffer is not None:
-        soft_buffer = as_llr("soft_buffer", soft_buffer)
-        shape = block.soft_buffer_shape
-        _check_last_axes("soft_buffer", soft_buffer, shape, "block.soft_buffer_shape")
+    soft_buffer = check_soft_buffer(soft_buffer, block)
     sent, effort = _check_transmission(rnti, n_id, rv), check_effort(num_iterations, early_stop)
     is_transformed = checks.is_transformed(llr, soft_buffer)
     fixed = lax.stop_gradient((llr, soft_buffer)) if is_transformed else (llr, soft_buffer)
     result = over_rows(
-        _decode, block, sent, effort, implementation, llr=(fixed[0], 1), soft_buffer=(fixed[1], 2)
+        _decode,
+        block,
+        sent,
+        effort,
+        implementation,
+        True,
+        llr=(fixed[0], 1),
+        soft_buffer=(fixed[1], 2),
     )
     if not is_transformed:
         return result
     return result.replace(soft_buffer=as_sum_of(block, result.soft_buffer, llr, soft_buffer, sent))
+
+
+def decode_blocks(
+    llr: Array,
+    block: TransportBlock,
+    sent: Transmission,
+    earlier: Array | None,
+    effort: Effort,
+    implementation: Implementation,
+) -> Decoded:
+    """`decode` without checks, and without a `soft_buffer` in the result."""
+    if checks.is_transformed(llr, earlier):
+        llr, earlier = lax.stop_gradient((llr, earlier))
+    arrays = {"llr": (llr, 1), "soft_buffer": (earlier, 2)}
+    return over_rows(_decode, block, sent, effort, implementation, False, **arrays)
+
+
+def check_soft_buffer(soft_buffer: Any, block: TransportBlock) -> Any:
+    if soft_buffer is None:
+        return None
+    values = as_llr("soft_buffer", soft_buffer)
+    _check_last_axes("soft_buffer", values, block.soft_buffer_shape, "block.soft_buffer_shape")
+    return values
 
 
 def _check_transmission(rnti: Any, n_id: Any, rv: Any) -> Transmission:
@@ -148,20 +176,24 @@ def _decode(
     earlier: Array | None,
     effort: Effort,
     implementation: Implementation,
+    keeps_sums: bool,
 ) -> Decoded:
-    llr, sent, valid, soft = _before_decoding(rows, sent, llr, earlier)
+    llr, sent, valid, soft = _before_decoding(rows, sent, llr, earlier, keeps_sums)
     result = decode_rows(llr, rows.layout, sent, valid, soft, effort, implementation)
-    return _after_decoding(rows, result, valid)
+    return _after_decoding(rows, result if keeps_sums else result._replace(soft_values=None), valid)
 
 
-@jax.jit
-def _before_decoding(rows: EqualRows, sent: Transmission, llr: Array, earlier: Array | None) -> Any:
-    sent = rows.flatten(sent, 0)
+@functools.partial(jax.jit, static_argnames="keeps_sums")
+def _before_decoding(
+    rows: EqualRows, sent: Transmission, llr: Array, earlier: Array | None, keeps_sums: bool
+) -> Any:
+    sent, has_buffers = rows.flatten(sent, 0), keeps_sums or earlier is not None
     if earlier is None:
-        values = lax.empty((rows.max_soft_values,), jnp.float32)
+        values = lax.empty((rows.max_soft_values if has_buffers else rows.room or 1,), jnp.float32)
     else:
         values = rows.pad(rows.flatten(earlier, 2), rows.max_soft_values)
     starts = math.prod(rows.block.soft_buffer_shape) * jnp.arange(rows.max_rows, dtype=jnp.int32)
+    starts = starts if has_buffers else jnp.full_like(starts, -1)
     # A shared program also serves calls that combine.
     may_combine = earlier is not None or rows.room is not None
     combine = jnp.full(rows.max_rows, earlier is not None) if may_combine else None
@@ -179,5 +211,5 @@ def _after_decoding(rows: EqualRows, result: DecodedRows, valid: Array) -> Decod
         rows.unflatten(result.crc_ok),
         rows.unflatten(result.code_block_ok, block.num_code_blocks) & rows.unflatten(valid, 1),
         rows.unflatten(result.num_iterations, block.num_code_blocks),
-        rows.unflatten(result.soft_values, *block.soft_buffer_shape),
+        jax.tree.map(lambda x: rows.unflatten(x, *block.soft_buffer_shape), result.soft_values),
     )

@@ -18,7 +18,7 @@ from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 from jaxphy.nr.grid.received import check_grid
 from pallas_kernels.shared.regularization import MAX_KERNEL_LAYERS
 
-Equalizer = Literal["zf", "mmse", "irc"]
+EqualizerName = Literal["zf", "mmse", "irc"]
 
 
 class Equalized(Struct):
@@ -40,7 +40,7 @@ def equalize(
     *,
     error_var: ArrayLike = 0.0,
     covariance: ArrayLike | None = None,
-    method: Equalizer = "mmse",
+    method: EqualizerName = "mmse",
     implementation: Implementation = "auto",
 ) -> Equalized:
     """Separate the layers on each resource element. Leading axes broadcast together.
@@ -50,7 +50,7 @@ def equalize(
 
     Args:
         rx_grid: `[..., antenna, symbol, subcarrier]`, over the allocation; see `cut_allocation`.
-        h: `[..., antenna, layer, symbol, subcarrier]`.
+        h: `[..., antenna, layer, symbol or 1, subcarrier]`.
         noise_var: `[...]`, for "zf" and "mmse".
         error_var: The expected `abs(h - truth) ** 2`: one value, or an array with the axes of `h`,
             of which any may be 1. Its mean over the antennas counts as noise.
@@ -58,11 +58,13 @@ def equalize(
         method: "zf" (zero forcing), "mmse", or "irc" (interference rejection).
         implementation: "xla", "pallas", or "auto" for the kernel wherever it can run.
     """
-    checks.choice("method", method, get_args(Equalizer))
+    checks.choice("method", method, get_args(EqualizerName))
     check_implementation(implementation)
     received = checks.as_complex(check_grid(rx_grid))
     gains = checks.array("h", h).astype(np.complex64)
     antennas, *elements = received.shape[-3:]
+    if gains.ndim >= 4 and gains.shape[-2] == 1:
+        gains = gains.repeat(elements[0], axis=-2)
     if gains.ndim < 4 or gains.shape[-4:] != (antennas, max(gains.shape[-3], 1), *elements):
         raise ValueError(
             f"h must be [..., {antennas}, layer, {elements[0]}, {elements[1]}] to match rx_grid, "
@@ -110,7 +112,7 @@ def _equalize_batch(
     h: Array,
     noise: Array,
     error_var: Array,
-    method: Equalizer,
+    method: EqualizerName,
     implementation: Implementation,
 ) -> Equalized:
     noise_name, noise_batch = "noise_var", noise.shape
@@ -126,7 +128,7 @@ def _equalize_batch(
 
 
 def _equalize(
-    method: Equalizer,
+    method: EqualizerName,
     implementation: Implementation,
     received: Array,
     h: Array,
@@ -136,6 +138,17 @@ def _equalize(
     # Each layer's data has unit energy, so its error adds its own variance.
     errors = jnp.broadcast_to(error_var.mean(axis=0), h.shape[1:]).sum(axis=0)
     noise, whitening = whiten(noise, errors) if method == "irc" else (noise + errors, None)
+    return solve_elements(method == "zf", implementation, received, h, noise, whitening)
+
+
+def solve_elements(
+    zero_forcing: bool,
+    implementation: Implementation,
+    received: Array,
+    h: Array,
+    noise: Array,
+    whitening: Array | None,
+) -> Equalized:
     obstacle = None
     if h.shape[1] > MAX_KERNEL_LAYERS or h.size >= 2**31:
         obstacle = f"the equaliser's kernel takes up to {MAX_KERNEL_LAYERS} layers and 2**31 gains"
@@ -145,8 +158,8 @@ def _equalize(
         h,
         noise,
         whitening,
-        xla=functools.partial(equalize_with_xla, method == "zf"),
-        kernel=functools.partial(_with_kernel, method == "zf"),
+        xla=functools.partial(equalize_with_xla, zero_forcing),
+        kernel=functools.partial(_with_kernel, zero_forcing),
         obstacle=obstacle,
     )
     return Equalized(symbols, variances)

@@ -45,13 +45,14 @@ def interpolate_time(
     if frequency_offset is None:
         return _interpolate(estimates, group.dmrs.positions)
 
-    rotation = check_rotation("frequency_offset", frequency_offset, group, subcarrier_spacing)
-    return interpolate_turning(check_estimate(estimates, group), group, rotation)
+    num_ues = len(layers_of_ues(group))
+    rotation = check_rotation("frequency_offset", frequency_offset, num_ues, subcarrier_spacing)
+    return _interpolate_turning(check_estimate(estimates, group), group, rotation)
 
 
-def check_rotation(name: str, frequency_offset: Any, group: UeGroup, spacing: Any) -> Any:
+def check_rotation(name: str, frequency_offset: Any, num_ues: int, spacing: Any) -> Any:
     """From Hz, one value or `[..., ue]`, to `[..., ue]` in turns per symbol."""
-    offset, num_ues = checks.array(name, frequency_offset, "iuf"), len(layers_of_ues(group))
+    offset = checks.array(name, frequency_offset, "iuf")
     if offset.shape[-1:] not in ((), (1,), (num_ues,)):
         raise ValueError(
             f"{name} must be one value, or end in an axis of the group's {num_ues} UEs, got shape "
@@ -67,7 +68,10 @@ def check_rotation(name: str, frequency_offset: Any, group: UeGroup, spacing: An
 
 
 def check_estimate(h: Any, group: UeGroup, num_antennas: int | None = None, name: str = "h") -> Any:
-    """Return complex64 `[..., antenna, layer, position or 14, subcarrier]`."""
+    """Return complex64 `[..., antenna, layer, position or 14, subcarrier]`.
+
+    A time axis of 1 holds for the whole slot.
+    """
     estimate = checks.array(name, h).astype(np.complex64)
     antennas, layers, times, width = ((0,) * 4 + estimate.shape)[-4:]
     num_positions, num_subcarriers = len(group.dmrs.positions), SUBCARRIERS_PER_PRB * group.num_prb
@@ -75,13 +79,13 @@ def check_estimate(h: Any, group: UeGroup, num_antennas: int | None = None, name
         num_antennas or antennas or 1,
         group.num_layers,
         num_subcarriers,
-    ) or times not in (num_positions, SYMBOLS_PER_SLOT):
+    ) or times not in (1, num_positions, SYMBOLS_PER_SLOT):
         raise ValueError(
             f"{name} must be [..., antenna, layer, position or symbol, subcarrier] = [..., "
             f"{num_antennas or 'antenna'}, {group.num_layers}, {num_positions} or "
             f"{SYMBOLS_PER_SLOT}, {num_subcarriers}], got shape {estimate.shape}"
         )
-    return estimate
+    return estimate.repeat(SYMBOLS_PER_SLOT, axis=-2) if times == 1 < num_positions else estimate
 
 
 def on_symbols(values: Array, symbols: Sequence[int], group: UeGroup) -> Array:
@@ -94,7 +98,7 @@ def on_symbols(values: Array, symbols: Sequence[int], group: UeGroup) -> Array:
 
 
 @jax.jit
-def interpolate_turning(h: Array, group: UeGroup, rotation: Array) -> Array:
+def _interpolate_turning(h: Array, group: UeGroup, rotation: Array) -> Array:
     """`rotation` is `[..., ue]`, in turns per symbol."""
     dmrs, layers = group.dmrs, np.array(layers_of_ues(group))
     # The estimate of a double symbol has the phase of its middle.

@@ -11,7 +11,7 @@ from jaxphy._core.batching import map_batch_axes
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 from jaxphy.nr.grid.pilots import pilot_subcarriers, unit_pilots
-from jaxphy.nr.grid.received import check_slot, grid_shape, is_receivable
+from jaxphy.nr.grid.received import check_slot, count_prbs, grid_shape, is_receivable
 
 
 def estimate_least_squares(
@@ -39,7 +39,7 @@ def _estimate_batch(rx_grid: Array, group: UeGroup, grid_start_prb: Array) -> Ar
 
 
 def _estimate_one(rx_grid: Array, group: UeGroup, grid_start_prb: Array) -> Array:
-    valid = is_receivable(rx_grid, group, grid_start_prb)
+    valid = is_receivable(count_prbs(rx_grid), group, grid_start_prb)
     return jnp.where(valid, despread_pilots(rx_grid, group, grid_start_prb), jnp.nan)
 
 

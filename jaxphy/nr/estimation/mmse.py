@@ -17,7 +17,7 @@ from jaxphy.nr.grid.dmrs import Dmrs, comb_of
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 from jaxphy.nr.grid.pilots import comb_offsets
-from jaxphy.nr.grid.received import is_receivable
+from jaxphy.nr.grid.received import count_prbs, is_receivable
 
 
 class ChannelEstimate(Struct):
@@ -62,7 +62,7 @@ def estimate_with_xla(
         pieces.append(_filter(pilots, group, filters, shift, unshift).reshape(*outer, -1))
         start = stop
 
-    valid = is_receivable(rx_grid, group, grid_start_prb)
+    valid = is_receivable(count_prbs(rx_grid), group, grid_start_prb)
     return ChannelEstimate(
         h=jnp.where(valid, jnp.concatenate(pieces, axis=-1), jnp.nan),
         delay=jnp.where(valid, slope / filters.subcarrier_spacing, jnp.nan),

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxphy.nr.auto.group import Filtered
 from jaxphy.nr.estimation.delay import lag_block_subcarriers
 from jaxphy.nr.estimation.filters import Filters
 from jaxphy.nr.estimation.mmse import ChannelEstimate, pilot_gain
@@ -17,7 +16,6 @@ from jaxphy.nr.grid.low_papr import low_papr_tables
 from jaxphy.nr.grid.numerology import MAX_COMMON_PRB, MAX_SLOT_NUMBER
 from jaxphy.nr.grid.pilots import sequence_masks
 from jaxphy.nr.grid.received import grid_shape
-from pallas_kernels.shared.delay_profile import Findings
 
 if TYPE_CHECKING:
     from pallas_kernels.channel_estimation import Plan, Slot, Tables
@@ -40,17 +38,6 @@ def estimate_with_kernel(
     plan = kernel_plan(rx_grid, group, tracked=tracked)
     slot, tables = kernel_slot(rx_grid, group, grid_start_prb), kernel_tables(group, filters)
     return ChannelEstimate(*kernel.estimate(plan, slot, tables))
-
-
-def filter_with_kernel(rx_grid: Array, group: UeGroup, grid_start_prb: Array) -> Filtered:
-    """With filters that a first kernel designs from the slot."""
-    from pallas_kernels import channel_estimation as kernel
-
-    plan = kernel_plan(rx_grid, group, tracked=False, wide=False)
-    plan = plan._replace(gain=group.dmrs.num_cdm_groups_without_data**-0.5)
-    slot = kernel_slot(rx_grid, group, grid_start_prb)
-    h, error_var, findings, valid = kernel.design_and_estimate(plan, slot)
-    return Filtered(h, error_var, Findings(*findings.T), valid)
 
 
 def kernel_plan(rx_grid: Array, group: UeGroup, *, tracked: bool, wide: bool = True) -> "Plan":

@@ -9,19 +9,19 @@ from jax.typing import ArrayLike
 from jaxtyping import Array
 
 from jaxphy._core import checks
-from jaxphy._core.batching import common_batch_shape, map_batch_axes
+from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.dispatch import Implementation, check_implementation, dispatch
-from jaxphy.nr.auto.schedule import filter_with_xla, summarise
+from jaxphy.nr.auto.kernel import filter_carriers_with_kernel
+from jaxphy.nr.auto.schedule import filter_carriers, report
 from jaxphy.nr.estimation.filters import Filters, check_filter_choice, spacing_of
 from jaxphy.nr.estimation.scheduled_kernel import (
     estimate_with_kernel,
-    filter_with_kernel,
     kernel_obstacle,
 )
 from jaxphy.nr.estimation.scheduled_xla import ScheduleEstimate, estimate_with_xla
-from jaxphy.nr.grid.numerology import MAX_COMMON_PRB
-from jaxphy.nr.grid.received import check_grid, count_prbs, grid_shape
-from jaxphy.nr.slot.rules import check_inside
+from jaxphy.nr.grid.received import grid_shape
+from jaxphy.nr.slot.cells import check_cells
+from jaxphy.nr.slot.rules import check_apart
 from jaxphy.nr.slot.schedule import Schedule, check_schedule, columns_of
 
 __all__ = ["ScheduleEstimate", "estimate_schedule"]
@@ -72,38 +72,21 @@ def estimate_schedule(
     spacing = spacing_of(filters, subcarrier_spacing)
     if filters is not None and subcarrier_spacing is not None:
         filters = filters.replace(subcarrier_spacing=spacing)
-    rx_grid, origins = _check_cells(rx_grid, schedule, grid_start_prb)
+    rx_grid, placed = check_cells(rx_grid, schedule, grid_start_prb)
+    if (
+        not checks.is_traced(schedule)
+        and (schedule_rows := columns_of(schedule)).start_symbol.any()
+    ):
+        check_apart(schedule_rows, by_symbol=False)
     if into is not None:
         into = _check_into(into, rx_grid, schedule)
     if checks.flag("donate", donate) and into is None:
         raise ValueError("donate=True needs an array to update; pass it as `into`")
     estimate = _estimate_in_place if donate else _estimate
     method = spacing if filters is None else filters
-    return estimate(rx_grid, schedule, method, origins, into, delay == "tracked", implementation)
-
-
-def _check_cells(rx_grid: Any, schedule: Schedule, grid_start_prb: Any) -> tuple[Any, Any]:
-    """Return the grid, and where it starts as `[..., cell or 1]`."""
-    rx_grid = check_grid(rx_grid)
-    shape, num_grid_prb = grid_shape(rx_grid), count_prbs(rx_grid)
-    if len(shape) < 4 or shape[-4] == 0:
-        raise ValueError(
-            f"rx_grid must have the axes [..., cell, antenna, symbol, subcarrier], got shape "
-            f"{shape}; for one cell, pass rx_grid[None]"
-        )
-    origins = checks.integers("grid_start_prb", grid_start_prb, 0, MAX_COMMON_PRB - 1)
-    origins = origins.reshape(origins.shape or (1,))
-    if origins.shape[-1] not in (1, shape[-4]):
-        raise ValueError(
-            f"grid_start_prb must be one value, or one for each of the {shape[-4]} cells on its "
-            f"last axis, got shape {origins.shape}"
-        )
-    common_batch_shape(
-        rx_grid=shape[:-4], schedule=schedule.batch_shape, grid_start_prb=origins.shape[:-1]
+    return estimate(
+        rx_grid, schedule, method, placed.origins, into, delay == "tracked", implementation
     )
-    if not checks.is_traced(schedule, origins):
-        check_inside(columns_of(schedule), origins, shape[-4], num_grid_prb)
-    return rx_grid, origins
 
 
 def _check_into(into: Any, rx_grid: Any, schedule: Schedule) -> Any:
@@ -134,8 +117,10 @@ def _over_batch(
     )
 
     def by_default(rx_grid: Array, schedule: Schedule, spacing: Array, *others: Any) -> Any:
-        found = choose(rx_grid, schedule, *others, xla=filter_with_xla, kernel=filter_with_kernel)
-        return summarise(found, schedule, spacing)
+        found = choose(
+            rx_grid, schedule, *others, xla=filter_carriers, kernel=filter_carriers_with_kernel
+        )
+        return report(found, schedule, spacing)
 
     with_filters = functools.partial(
         choose,

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxphy.nr.auto.schedule import FilteredSchedule
 from jaxphy.nr.estimation.delay import lag_block_subcarriers
 from jaxphy.nr.estimation.filters import Filters
 from jaxphy.nr.estimation.scheduled_xla import ScheduleEstimate
@@ -15,16 +14,17 @@ from jaxphy.nr.grid.numerology import MAX_PRB, SUBCARRIERS_PER_PRB
 from jaxphy.nr.grid.pilots import sequence_masks
 from jaxphy.nr.grid.received import grid_shape
 from jaxphy.nr.slot.schedule import Schedule, schedule_limits
-from pallas_kernels.shared.delay_profile import Findings
 
 if TYPE_CHECKING:
     from pallas_kernels.channel_estimation.scheduled import Capacity, ScheduledSlot
 
 
-def kernel_obstacle(rx_grid: Array, schedule: Schedule) -> str | None:
+def kernel_obstacle(rx_grid: Array, schedule: Schedule, max_prb: int = 0) -> str | None:
+    """`max_prb` is the length of an estimate that has the groups end to end."""
     num_cells, num_antennas, num_symbols, num_subcarriers = grid_shape(rx_grid)[-4:]
     num_rows = max(2 * num_symbols, schedule.max_layers * schedule.max_positions)
-    if num_cells * num_antennas * num_rows * num_subcarriers >= 2**31:
+    length = max(num_cells * num_subcarriers, SUBCARRIERS_PER_PRB * max_prb)
+    if num_antennas * num_rows * length >= 2**31:
         return f"one schedule's grid of shape {rx_grid.shape} outgrows the kernel's 32-bit indices"
     return None
 
@@ -44,25 +44,11 @@ def estimate_with_kernel(
 
     rotations = filters.shift_seq, filters.unshift_seq, filters.subcarrier_spacing
     tables = Tables(filters.w_freq4, *rotations, filters.w_freq_small)
-    capacity, slot = _describe(rx_grid, schedule, origins, tracked=tracked)
+    capacity, slot = describe(rx_grid, schedule, origins, tracked=tracked)
     return ScheduleEstimate(*kernel.estimate(capacity, slot, tables, filters.w_freq, into))
 
 
-def filter_with_kernel(
-    rx_grid: Array, schedule: Schedule, origins: Array, into: Array | None
-) -> FilteredSchedule:
-    """With filters that a first kernel designs from the slot."""
-    from pallas_kernels.channel_estimation import scheduled as kernel
-
-    capacity, slot = _describe(rx_grid, schedule, origins, tracked=False)
-    h, error_var, findings, *flags = kernel.design_and_estimate(capacity, slot, into)
-    error_var, findings = (
-        x.reshape(-1, schedule.max_layers, *x.shape[1:]) for x in (error_var, findings)
-    )
-    return FilteredSchedule(h, error_var, Findings(*jnp.unstack(findings, axis=-1)), *flags)
-
-
-def _describe(
+def describe(
     rx_grid: Array, schedule: Schedule, origins: Array, *, tracked: bool
 ) -> tuple["Capacity", "ScheduledSlot"]:
     from pallas_kernels.channel_estimation import Plan

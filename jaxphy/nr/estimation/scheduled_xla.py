@@ -1,6 +1,7 @@
 """cuPHY's estimator for a whole schedule in XLA, which defines it."""
 
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -9,22 +10,17 @@ from jax import lax
 from jaxtyping import Array, Bool, Complex64, Float32
 
 from jaxphy._core.struct import Struct
+from jaxphy.nr.coding.packed import take
 from jaxphy.nr.estimation import delay
+from jaxphy.nr.estimation.carriers import Carriers
 from jaxphy.nr.estimation.filters import BANKS, Filters
-from jaxphy.nr.estimation.scheduled_prbs import (
-    Carriers,
-    Pilots,
-    Prbs,
-    comb_offsets,
-    count,
-    find_windows,
-    take,
-)
-from jaxphy.nr.grid.dmrs import COMBS, Comb
+from jaxphy.nr.estimation.tiling import MAX_WINDOW_PRB
+from jaxphy.nr.estimation.windows import Window
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
+from jaxphy.nr.slot.parts import Part, count, whole
+from jaxphy.nr.slot.pilots import despread
 from jaxphy.nr.slot.schedule import Schedule
 from pallas_kernels.shared.delay_rules import lone_slope
-from pallas_kernels.shared.schedule_table import Columns
 
 
 class ScheduleEstimate(Struct):
@@ -59,6 +55,8 @@ class ScheduleEstimate(Struct):
     error_trusted: Bool[Array, "... group"] | None = None
 
 
+@jax.numpy_rank_promotion("allow")
+@jax.numpy_dtype_promotion("standard")
 def estimate_with_xla(
     rx_grid: Array,
     schedule: Schedule,
@@ -68,19 +66,20 @@ def estimate_with_xla(
     *,
     tracked: bool,
 ) -> ScheduleEstimate:
-    carriers, comb = Carriers.of(rx_grid, schedule, origins), COMBS[schedule.config_type]
-    columns, verdict, prbs, pilots, _ = carriers
+    carriers = Carriers.of(rx_grid, schedule, origins)
+    part, verdict, comb = whole(carriers.slot), carriers.verdict, carriers.slot.comb
+    pilots = math.sqrt(2) * despread(part, rx_grid)  # The filters expect an energy of 2.
     if tracked:
-        slope = _tracked_slopes(pilots, prbs, columns, comb)
-        of_groups = jax.vmap(functools.partial(delay.rotations, comb=comb))(slope)
-        shift, unshift = (take(sequences, prbs.group) for sequences in of_groups)
+        of_groups = jax.vmap(functools.partial(delay.rotations, comb=comb))
+        slope = _tracked_slopes(part, pilots)
+        shift, unshift = map(part.of_prbs, of_groups(slope))
     else:
         slope = delay.fixed_slope(filters.unshift_seq)
         shift, unshift = (
-            jnp.tile(s, (len(pilots), 1)) for s in (filters.shift_seq, filters.unshift_seq)
+            jnp.tile(s, (len(part.group), 1)) for s in (filters.shift_seq, filters.unshift_seq)
         )
-    filtered = _filter(pilots, prbs, comb, filters, shift, unshift)
-    seconds = jnp.where(columns.num_prb == 0, 0, slope / filters.subcarrier_spacing)
+    filtered = _filter(part, pilots, filters, shift, unshift)
+    seconds = jnp.where(schedule.num_prb == 0, 0, slope / filters.subcarrier_spacing)
     return ScheduleEstimate(
         h=carriers.join(filtered, into),
         delay=jnp.where(verdict.valid, seconds, jnp.nan),
@@ -89,18 +88,21 @@ def estimate_with_xla(
     )
 
 
-def _tracked_slopes(
-    pilots: Pilots, prbs: Prbs, columns: Columns, comb: Comb
-) -> Float32[Array, " group"]:
+def _tracked_slopes(part: Part, pilots: Array) -> Float32[Array, " group"]:
     """`delay.tracked_slope` for every group at once."""
+    columns, comb = part.slot.rows, part.slot.comb
+    # The axes are PRB, layer, antenna, position and pilot.
+    pilots = pilots.reshape(*pilots.shape[:3], -1, comb.pilots_per_prb).transpose(3, 1, 0, 2, 4)
     num_rows, within_prb = len(columns.cell), (1, 2, 3, 4)
+    group = jnp.where(part.used, part.group, num_rows)
     peaks = lax.stop_gradient(jnp.maximum(abs(pilots.real), abs(pilots.imag)).max(within_prb))
-    peak = take(jax.ops.segment_max(peaks, prbs.group, num_rows + 1), prbs.group)
+    peak = take(jax.ops.segment_max(peaks, group, num_rows + 1), group)
     inverse = (1 / jnp.maximum(peak, delay.SMALLEST_SCALE)).astype(jnp.complex64)
     pilots *= lax.expand_dims(inverse, within_prb)
 
-    block_prb = jnp.where(prbs.row.prg_size > 0, prbs.row.prg_size, delay.LAG_BLOCK_PRB)
-    continues = (prbs.offset + 1 < prbs.row.num_prb) & ((prbs.offset + 1) % block_prb != 0)
+    prg_size, following_prb = part.of_prbs(columns.prg_size), part.offset + 1
+    block_prb = jnp.where(prg_size > 0, prg_size, delay.LAG_BLOCK_PRB)
+    continues = (following_prb < part.of_prbs(columns.num_prb)) & (following_prb % block_prb != 0)
 
     # Within a PRB every pair has a neighbour, and the last has one if its block continues.
     per_prb, ends = comb.pilots_per_prb // 2, ~continues[:, None]
@@ -113,7 +115,7 @@ def _tracked_slopes(
 
     def total(terms: Array) -> Array:
         of_prbs = jnp.where(counted, terms, 0).sum(within_prb)
-        return jax.ops.segment_sum(of_prbs, prbs.group, num_rows)
+        return jax.ops.segment_sum(of_prbs, group, num_rows)
 
     own, neighbour = (x[..., 0::2] + x[..., 1::2] for x in (pilots, following))
     of_several = delay.slope_of(total(own.conj() * neighbour), comb.pair_spacing)
@@ -130,21 +132,21 @@ def _tracked_slopes(
 
 
 def _filter(
-    pilots: Pilots, prbs: Prbs, comb: Comb, filters: Filters, shift: Array, unshift: Array
-) -> Complex64[Array, "prb layer antenna position 12"]:
-    which, first_row, into_window, _, windows = find_windows(pilots, prbs, wide=True)
-    windows *= shift[:, None, None, None, :]
-
-    spare_rows = comb.max_offset - comb_offsets(comb, prbs.row.ports)
-    outputs = spare_rows[:, :, None] + count(SUBCARRIERS_PER_PRB)[None, None, :]
-    rows = _stacked(filters).at[which[:, None, None], first_row[:, None, None] + outputs]
-    weights = rows.get(mode="clip")
+    part: Part, pilots: Array, filters: Filters, shift: Array, unshift: Array
+) -> Complex64[Array, "antenna layer position subcarrier"]:
+    comb, window = part.slot.comb, Window.of(part, wide=True)
+    taps = window.taps(part, pilots, MAX_WINDOW_PRB) * shift
+    spare_rows = comb.max_offset - comb.group_spacing * part.of_prbs(part.slot.layers.cdm_group)
+    outputs = spare_rows[:, :, None] + count(SUBCARRIERS_PER_PRB)
+    _, into_window, which, first_row = (x[:, None, None] for x in window)
+    weights = take(_stacked(filters), which, first_row + outputs)
     real, imag = (
-        jnp.einsum("nlapm,nlkm->nlapk", part, weights, precision=lax.Precision.HIGHEST)
-        for part in (windows.real, windows.imag)
+        jnp.einsum("alpnm,nlkm->alpnk", x, weights, precision=lax.Precision.HIGHEST)
+        for x in (taps.real, taps.imag)
     )
-    rotation = jax.vmap(take)(unshift, SUBCARRIERS_PER_PRB * into_window[:, None, None] + outputs)
-    return lax.complex(real, imag) * rotation[:, :, None, None, :]
+    rotation = jax.vmap(take)(unshift, SUBCARRIERS_PER_PRB * into_window + outputs)
+    h = lax.complex(real, imag) * rotation.swapaxes(0, 1)[:, None]
+    return h.reshape(*h.shape[:3], -1)
 
 
 def _stacked(filters: Filters) -> Float32[Array, "9 output pilot"]:

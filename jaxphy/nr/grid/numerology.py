@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
-SUBCARRIERS_PER_PRB = 12
-SYMBOLS_PER_SLOT = 14
+from pallas_kernels.shared import resource_map
+
+SUBCARRIERS_PER_PRB = resource_map.SUBCARRIERS_PER_PRB
+SYMBOLS_PER_SLOT = resource_map.SYMBOLS_PER_SLOT
 # A symbol with its prefix lasts this many times 1 / subcarrier_spacing, on average.
 SYMBOL_PERIOD = 15 / 14
 MAX_PRB = 275

@@ -88,18 +88,40 @@ def cut_allocation(
     return _cut_batch(rx_grid, group, grid_start_prb)
 
 
+def narrow_grid(rx_grid: Array, group: UeGroup, grid_start_prb: Array) -> tuple[Array, Array]:
+    """The allocation in the grid's own type, and its first PRB, or −1 if the grid lacks it."""
+    if group.num_prb == count_prbs(rx_grid):
+        return rx_grid, grid_start_prb
+    return _narrow_batch(rx_grid, group, grid_start_prb)
+
+
+@jax.jit
+def _narrow_batch(rx_grid: Array, group: UeGroup, grid_start_prb: Array) -> tuple[Array, Array]:
+    return _for_each_entry(_narrow, rx_grid, group, grid_start_prb)
+
+
 @jax.jit
 def _cut_batch(rx_grid: Array, group: UeGroup, grid_start_prb: Array) -> Array:
     def cut(rx_grid: Array, group: UeGroup, grid_start_prb: Array) -> Array:
-        own = rx_grid
-        if group.num_prb < count_prbs(rx_grid):
-            first = SUBCARRIERS_PER_PRB * (group.start_prb - grid_start_prb)
-            own = lax.dynamic_slice_in_dim(own, first, SUBCARRIERS_PER_PRB * group.num_prb, axis=2)
-        valid = is_receivable(rx_grid, group, grid_start_prb)
-        return jnp.where(valid, checks.as_complex(own), jnp.nan)
+        own, start_prb = _narrow(rx_grid, group, grid_start_prb)
+        return jnp.where(start_prb >= 0, checks.as_complex(own), jnp.nan)
 
+    return _for_each_entry(cut, rx_grid, group, grid_start_prb)
+
+
+def _narrow(rx_grid: Array, group: UeGroup, grid_start_prb: Array) -> tuple[Array, Array]:
+    valid = is_receivable(count_prbs(rx_grid), group, grid_start_prb)
+    if group.num_prb < count_prbs(rx_grid):
+        first, width = (
+            SUBCARRIERS_PER_PRB * x for x in (group.start_prb - grid_start_prb, group.num_prb)
+        )
+        rx_grid = lax.dynamic_slice_in_dim(rx_grid, first, width, axis=2)
+    return rx_grid, jnp.where(valid, group.start_prb, -1)
+
+
+def _for_each_entry(function: Any, rx_grid: Array, group: UeGroup, grid_start_prb: Array) -> Any:
     return map_batch_axes(
-        cut,
+        function,
         rx_grid=(rx_grid, grid_shape(rx_grid)[:-3]),
         group=(group, group.batch_shape),
         grid_start_prb=(grid_start_prb, grid_start_prb.shape),
@@ -110,18 +132,16 @@ def _cut_batch(rx_grid: Array, group: UeGroup, grid_start_prb: Array) -> Array:
 def paste_allocation(
     rx_grid: Array, allocation: Array, group: UeGroup, grid_start_prb: Array, wanted: Array
 ) -> Array:
-    """The inverse of `cut_allocation`, where `wanted`. The grid keeps its type."""
+    """The inverse of `narrow_grid`, where `wanted`."""
 
     def paste(rx_grid: Array, own: Array, group: UeGroup, start: Array, wanted: Array) -> Array:
-        if checks.is_half_pairs(rx_grid):
-            own = jnp.stack([own.real, own.imag], axis=-1).astype(rx_grid.dtype)
         first = SUBCARRIERS_PER_PRB * (group.start_prb - start)
         return jnp.where(wanted, lax.dynamic_update_slice_in_dim(rx_grid, own, first, 2), rx_grid)
 
     return map_batch_axes(
         paste,
         rx_grid=(rx_grid, grid_shape(rx_grid)[:-3]),
-        allocation=(allocation, allocation.shape[:-3]),
+        allocation=(allocation, grid_shape(allocation)[:-3]),
         group=(group, group.batch_shape),
         grid_start_prb=(grid_start_prb, grid_start_prb.shape),
         wanted=(wanted, wanted.shape),
@@ -129,9 +149,9 @@ def paste_allocation(
 
 
 def is_receivable(
-    rx_grid: Array, group: UeGroup, grid_start_prb: Int32[Array, ""]
+    num_grid_prb: int, group: UeGroup, grid_start_prb: Int32[Array, ""]
 ) -> Bool[Array, ""]:
     """`check_slot` for one traced group."""
-    spare_prb = grid_shape(rx_grid)[-1] // SUBCARRIERS_PER_PRB - group.num_prb
+    spare_prb = num_grid_prb - group.num_prb
     inside = (grid_start_prb >= 0) & within(group.start_prb - grid_start_prb, spare_prb)
     return is_valid(group) & inside

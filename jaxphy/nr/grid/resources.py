@@ -1,22 +1,66 @@
-"""Which resource elements of an allocation carry data."""
+"""The resource map of a UE group, or of a schedule's rows."""
+
+import functools
+import operator
+from typing import Any
 
 import numpy as np
+from jaxtyping import Bool
 
-from jaxphy.nr.grid.dmrs import Dmrs, comb_of
-from jaxphy.nr.grid.group import UeGroup
+from jaxphy.nr.grid.dmrs import COMBS
+from jaxphy.nr.grid.group import UeGroup, check_group
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
+from jaxphy.nr.grid.rows import row_of
+from pallas_kernels.shared.resource_map import ResourceMap, below, has
+from pallas_kernels.shared.schedule_table import Columns
 
 
-def subcarriers_without_data(dmrs: Dmrs) -> np.ndarray:
-    """Those of one PRB, on a DM-RS symbol."""
-    comb = comb_of(dmrs)
-    offsets = comb.group_spacing * np.arange(dmrs.num_cdm_groups_without_data, dtype=np.int32)
-    return np.sort((comb.subcarriers(1) + offsets[:, None]).ravel())
+def map_resources(rows: Columns, config_type: int) -> ResourceMap:
+    """For rows that obey the rules."""
+    comb = COMBS[config_type]
+    one_group = sum(1 << subcarrier for subcarrier in comb.subcarriers(1).tolist())
+    cdm_groups = (
+        (rows.num_cdm_groups_without_data > index).astype("int32") * one_group
+        << comb.group_spacing * index
+        for index in range(comb.num_cdm_groups)
+    )
+    positions = (
+        (rows.num_positions > index).astype("int32") * below(rows.dmrs_length)
+        << rows.dmrs_positions[..., index]
+        for index in range(rows.dmrs_positions.shape[-1])
+    )
+    return ResourceMap(
+        num_prb=rows.num_prb,
+        symbols=below(rows.num_symbols) << rows.start_symbol,
+        dmrs_symbols=functools.reduce(operator.or_, positions),
+        without_data=functools.reduce(operator.or_, cdm_groups),
+    )
 
 
-def data_mask(group: UeGroup) -> np.ndarray:
-    """`[14, subcarrier]`."""
-    mask = np.zeros((SYMBOLS_PER_SLOT, SUBCARRIERS_PER_PRB), bool)
-    mask[group.start_symbol : group.start_symbol + group.num_symbols] = True
-    mask[np.ix_(group.dmrs.symbols, subcarriers_without_data(group.dmrs))] = False
-    return np.tile(mask, group.num_prb)
+def resources_of(group: UeGroup) -> ResourceMap:
+    """In NumPy, as only static fields enter it."""
+    return map_resources(row_of(group), group.dmrs.config_type)
+
+
+def count_ones(members: Any) -> Any:
+    return members.__array_namespace__().bitwise_count(members).astype("int32")
+
+
+def data_mask(group: UeGroup) -> Bool[np.ndarray, "14 subcarrier"]:
+    """Return which elements of a group's allocation carry data.
+
+    >>> from jaxphy import nr
+    >>> int(nr.data_mask(nr.UeGroup(nr.Dmrs((2, 11)), num_prb=2)).sum())
+    288
+    """
+    check_group(group)
+    return _as_mask(resources_of(group).data(np.arange(SYMBOLS_PER_SLOT)), group.num_prb)
+
+
+def dmrs_subcarriers(group: UeGroup) -> np.ndarray:
+    """Those of a PRB that carry no data on a DM-RS symbol."""
+    return np.flatnonzero(_as_mask(resources_of(group).without_data, num_prb=1)).astype(np.int32)
+
+
+def _as_mask(subcarriers: Any, num_prb: int) -> np.ndarray:
+    return np.tile(has(subcarriers[..., None], np.arange(SUBCARRIERS_PER_PRB)) == 1, num_prb)

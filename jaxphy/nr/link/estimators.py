@@ -2,45 +2,84 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, Protocol, get_args
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array
 
 from jaxphy._core import checks
 from jaxphy._core.dispatch import Implementation
-from jaxphy.nr.adaptive.estimate import estimate_adaptive
+from jaxphy.nr.adaptive.estimate import AdaptiveEstimate, estimate_adaptive
+from jaxphy.nr.auto.estimate import AutoEstimate
+from jaxphy.nr.detection.equalizer import check_error_var
 from jaxphy.nr.estimation.baseline import interpolate_pilots
 from jaxphy.nr.estimation.design import design_filters
 from jaxphy.nr.estimation.estimate import estimate_channel
 from jaxphy.nr.estimation.filters import Filters, spacing_of
+from jaxphy.nr.estimation.interpolation import check_estimate
 from jaxphy.nr.estimation.least_squares import estimate_least_squares
 from jaxphy.nr.grid.group import UeGroup
+from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
+from jaxphy.nr.link.hearing import Estimate, Kind
 
+EstimatorName = Literal["least_squares", "mmse", "auto", "adaptive"]
 AUTO = "auto"
-NAMES = ("least_squares", "mmse", AUTO, "adaptive")
+NAMES = get_args(EstimatorName)
 TRUE_CHANNEL = "true"
-# A name, `Filters`, a function of (rx_grid, group), or a finished estimate.
-Estimator = Any
 
 
-class Estimate(NamedTuple):
-    h: Any
-    error_var: Any
-    noise_var: Any
+class HasEstimate(Protocol):
+    """It may also have a `noise_var` and an `error_var`."""
 
-    @classmethod
-    def of(cls, result: Any) -> "Estimate":
-        """From an array, or from anything with an `h` and perhaps the variances."""
-        variances = (getattr(result, name, None) for name in cls._fields[1:])
-        return cls(getattr(result, "h", result), *variances)
+    @property
+    def h(self) -> ArrayLike: ...
 
 
-def is_named(estimator: Estimator, name: str) -> bool:
+class Estimator(Protocol):
+    """It returns `[..., antenna, layer, position or 14, subcarrier]`, or an object with that as `h`.
+
+    It gets the whole batch, and the keyword `grid_start_prb` unless that is 0.
+    """
+
+    def __call__(self, rx_grid: Array, group: UeGroup, /) -> ArrayLike | HasEstimate: ...
+
+
+EstimatorChoice = EstimatorName | Filters | Estimator | HasEstimate | ArrayLike
+
+
+def check_result(result: Any, group: UeGroup, num_antennas: int) -> Estimate:
+    """From an array, or from anything with an `h` and perhaps the variances."""
+    if isinstance(result, tuple | dict) and not hasattr(result, "h"):
+        raise ValueError(
+            "an estimator must return an array, or an object with the attribute h and perhaps "
+            f"noise_var and error_var, such as a SimpleNamespace, got {type(result).__name__}"
+        )
+    h = check_estimate(getattr(result, "h", result), group, num_antennas, "the estimator's h")
+    error_var, noise_var = (getattr(result, name, None) for name in ("error_var", "noise_var"))
+    both = getattr(result, "variances_trusted", None)
+    flags = (getattr(result, f"{name}_trusted", both) for name in ("noise", "error"))
+    on_every_symbol = (*h.shape[-4:-2], SYMBOLS_PER_SLOT, h.shape[-1])
+    return Estimate(
+        jnp.asarray(h),
+        None if error_var is None else check_error_var(error_var, on_every_symbol),
+        None if noise_var is None else checks.variances("noise_var", noise_var),
+        *(None if flag is None else jnp.asarray(flag) for flag in flags),
+    )
+
+
+def kind_of(result: Any, estimate: Estimate) -> Kind:
+    is_default = isinstance(result, AutoEstimate) and estimate.h.shape[-2] != SYMBOLS_PER_SLOT
+    return Kind(is_default, isinstance(result, AutoEstimate | AdaptiveEstimate))
+
+
+def is_named(estimator: EstimatorChoice, name: str) -> bool:
     return isinstance(estimator, str) and estimator == name
 
 
-def is_finished(estimator: Estimator) -> bool:
+def is_finished(estimator: EstimatorChoice) -> bool:
     """Whether it is an estimate already. Anything that is no estimator at all is refused."""
     if is_named(estimator, TRUE_CHANNEL):
         raise ValueError("only a sweep knows the true channel; pass its array as the estimator")
@@ -48,7 +87,7 @@ def is_finished(estimator: Estimator) -> bool:
         checks.choice("estimator", estimator, NAMES)
     if isinstance(estimator, str | Filters) or callable(estimator):
         return False
-    if not isinstance(Estimate.of(estimator).h, jax.Array | np.ndarray):
+    if not isinstance(getattr(estimator, "h", estimator), jax.Array | np.ndarray):
         raise ValueError(
             f"estimator must be one of {', '.join(map(repr, NAMES))}, Filters, a function of "
             f"(rx_grid, group) or the channel itself, got {type(estimator).__name__}"
@@ -56,13 +95,13 @@ def is_finished(estimator: Estimator) -> bool:
     return True
 
 
-def filters_of(estimator: Estimator) -> Filters | None:
+def filters_of(estimator: EstimatorChoice) -> Filters | None:
     """Those that it is, or that a learned module holds."""
     filters = getattr(estimator, "filters", estimator)
     return filters if isinstance(filters, Filters) else None
 
 
-def spacing_for(estimator: Estimator, subcarrier_spacing: Any) -> Any:
+def spacing_for(estimator: EstimatorChoice, subcarrier_spacing: Any) -> Any:
     """Filters must agree with a spacing that is given. An estimate's only stands in for one."""
     filters = filters_of(estimator)
     if subcarrier_spacing is None and filters is None:
@@ -71,7 +110,7 @@ def spacing_for(estimator: Estimator, subcarrier_spacing: Any) -> Any:
 
 
 def as_function(
-    estimator: Estimator,
+    estimator: Any,
     group: UeGroup,
     grid_start_prb: Any,
     spacing: Any,

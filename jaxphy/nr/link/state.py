@@ -1,4 +1,4 @@
-"""From any channel estimator to all that an equaliser needs."""
+"""From any channel estimator to all that an equaliser needs, for one kind of UE group."""
 
 from typing import Any, NamedTuple
 
@@ -12,35 +12,28 @@ from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.dispatch import Implementation, check_implementation
 from jaxphy._core.struct import Struct
-from jaxphy.nr.adaptive.estimate import AdaptiveEstimate
-from jaxphy.nr.auto.estimate import AutoEstimate
-from jaxphy.nr.detection.equalizer import check_error_var
-from jaxphy.nr.estimation.interpolation import (
-    check_estimate,
-    check_rotation,
-    interpolate_time,
-    interpolate_turning,
-)
+from jaxphy.nr.estimation.interpolation import check_rotation
 from jaxphy.nr.estimation.mmse import ChannelEstimate
-from jaxphy.nr.estimation.smoothing import Smoothed, follows_motion, smooth_time
-from jaxphy.nr.grid.group import UeGroup
-from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
-from jaxphy.nr.grid.received import check_slot, grid_shape, paste_allocation
+from jaxphy.nr.grid.group import UeGroup, layers_of_ues
+from jaxphy.nr.grid.received import check_slot, grid_shape, narrow_grid, paste_allocation
 from jaxphy.nr.link.estimators import (
     AUTO,
-    Estimate,
-    Estimator,
+    EstimatorChoice,
     as_function,
+    check_result,
     filters_of,
     is_finished,
     is_named,
+    kind_of,
     spacing_for,
 )
+from jaxphy.nr.link.hearing import Heard, Settings, Sounded, settle, sound_slots
 from jaxphy.nr.measurement.covariance import Shrinkage, check_shrinkage
-from jaxphy.nr.measurement.noise import measure_allocation, reconcile, scale_noise
+from jaxphy.nr.measurement.noise import measure_covariance
 from jaxphy.nr.measurement.probing import probe
-from jaxphy.nr.measurement.signal import Signal, with_units
-from jaxphy.nr.measurement.sounding import Sounding, sound
+from jaxphy.nr.measurement.signal import Signal
+from jaxphy.nr.slot.geometry import Placed, Slot
+from jaxphy.nr.slot.parts import whole
 
 
 class ChannelState(Struct):
@@ -50,7 +43,7 @@ class ChannelState(Struct):
         h: The channel on all symbols of the allocation.
         noise_var: The variance of noise and interference. If it was measured, it includes what
             the estimator cannot follow, and `error_var` does not.
-        error_var: The expected `abs(h - truth) ** 2`. Any of its last four axes may be 1.
+        error_var: The expected `abs(h - truth) ** 2`. It is the same at every antenna.
         covariance: Of noise and interference, in each PRB.
         signal: Each UE's power, frequency offset and timing, and whether it was detected.
         allocation: The grid to equalise: the group's subcarriers, without the leakage between
@@ -63,7 +56,7 @@ class ChannelState(Struct):
 
     h: Complex64[Array, "... antenna layer 14 subcarrier"]
     noise_var: Float32[Array, "..."]
-    error_var: Float32[Array, "... _ _ _ _"]
+    error_var: Float32[Array, "... 1 layer 14 subcarrier"]
     covariance: Complex64[Array, "... prb antenna antenna"]
     signal: Signal
     allocation: Complex64[Array, "... antenna 14 subcarrier"] | None = None
@@ -71,26 +64,23 @@ class ChannelState(Struct):
     error_trusted: Bool[Array, "..."] | None = None
 
 
-class SoundedSlot(NamedTuple):
-    """A checked slot, and all that is known of it before an estimator is chosen."""
+class SoundedGroup(NamedTuple):
+    """Checked arguments, and what is known of them before an estimator is chosen."""
 
+    sounded: Sounded
     rx_grid: Array
     group: UeGroup
     grid_start_prb: Array
-    sounding: Sounding
     spacing: Array
     follows_spacing: bool  # whether a function's result may still tell the spacing
     expected_offset: Any  # in Hz
-    expected_rotation: Array  # the same in turns per symbol
-    follows_offset: bool
-    shrinkage: Shrinkage
-    implementation: Implementation
+    has_true_channel: bool
 
 
 def channel_state(
     rx_grid: ArrayLike,
     group: UeGroup,
-    estimator: Estimator = "auto",
+    estimator: EstimatorChoice = "auto",
     *,
     noise_var: ArrayLike | None = None,
     shrinkage: Shrinkage = "iterated",
@@ -112,7 +102,8 @@ def channel_state(
               returns `[..., antenna, layer, position or 14, subcarrier]`, or an object with that
               as `h`, and perhaps with `error_var` and `noise_var`. Without a `noise_var` it runs
               a second time on more noise, which shows how much of it it takes up;
-            - such an array or object itself. Without variances it counts as the true channel.
+            - such an array or object itself. Without variances it counts as the true channel,
+              and a time axis of 1 holds for the whole slot.
         noise_var: `[...]`, if you know it. None measures it.
         shrinkage: As in `measure_noise`.
         correct_frequency_offset: Whether to follow each UE's rotation between DM-RS positions,
@@ -122,164 +113,97 @@ def channel_state(
         subcarrier_spacing: In Hz. None is that of the estimator or its result, or else 30e3.
         implementation: That of the named estimators, and of `Filters`.
     """
-    slot = sound_slot(
-        rx_grid,
-        group,
-        estimator,
-        shrinkage=shrinkage,
-        correct_frequency_offset=correct_frequency_offset,
-        expected_frequency_offset=expected_frequency_offset,
-        subcarrier_spacing=subcarrier_spacing,
-        grid_start_prb=grid_start_prb,
-        implementation=implementation,
-    )
-    return complete_state(slot, estimator, noise_var)
+    settings = check_settings(correct_frequency_offset, shrinkage, implementation)
+    tuning = expected_frequency_offset, subcarrier_spacing
+    slot = sound_group(rx_grid, group, estimator, grid_start_prb, *tuning, settings)
+    return state_of(hear_group(slot, estimator, noise_var))
 
 
-def sound_slot(
-    rx_grid: ArrayLike,
-    group: UeGroup,
-    estimator: Estimator,
-    *,
-    shrinkage: Shrinkage = "iterated",
-    correct_frequency_offset: bool = True,
-    expected_frequency_offset: ArrayLike | None = None,
-    subcarrier_spacing: ArrayLike | None = None,
-    grid_start_prb: ArrayLike = 0,
-    implementation: Implementation = "auto",
-) -> SoundedSlot:
+def check_settings(correct_frequency_offset: Any, shrinkage: Any, implementation: Any) -> Settings:
     check_implementation(implementation)
     check_shrinkage(shrinkage)
-    follows = checks.flag("correct_frequency_offset", correct_frequency_offset)
+    turns = checks.flag("correct_frequency_offset", correct_frequency_offset)
+    return Settings(turns, shrinkage, implementation)
+
+
+def sound_group(
+    rx_grid: ArrayLike,
+    group: UeGroup,
+    estimator: EstimatorChoice,
+    grid_start_prb: ArrayLike,
+    expected_offset: ArrayLike | None,
+    subcarrier_spacing: ArrayLike | None,
+    settings: Settings,
+) -> SoundedGroup:
     rx_grid, start = check_slot(rx_grid, group, grid_start_prb)
     unsettled = subcarrier_spacing is None and callable(estimator) and filters_of(estimator) is None
-    if unsettled and expected_frequency_offset is not None:
+    if unsettled and expected_offset is not None:
         raise ValueError(
             "expected_frequency_offset is in Hz, so beside an estimator that is a function it "
             "needs subcarrier_spacing"
         )
     true_h = None
     if is_finished(estimator) and not isinstance(estimator, ChannelEstimate):
-        h, *variances = _checked(estimator, rx_grid, group)
-        true_h = h if all(variance is None for variance in variances) else None
+        estimate = check_result(estimator, group, grid_shape(rx_grid)[-3])
+        true_h = estimate.h if estimate.error_var is estimate.noise_var is None else None
 
-    spacing = spacing_for(estimator, subcarrier_spacing)
-    offset = 0.0 if expected_frequency_offset is None else expected_frequency_offset
-    offset = checks.reals("expected_frequency_offset", offset)
+    spacing, name = spacing_for(estimator, subcarrier_spacing), "expected_frequency_offset"
+    offset = checks.reals(name, 0.0 if expected_offset is None else expected_offset)
     # A gradient in filters would otherwise go through the whole sounding, for their spacing.
-    unit = lax.stop_gradient(spacing)
-    expected = check_rotation("expected_frequency_offset", offset, group, unit)
-    sounding = sound(
-        rx_grid, group, start, expected, true_h, retune=follows, implementation=implementation
-    )
-    return SoundedSlot(
-        rx_grid,
-        group,
-        start,
-        sounding,
-        spacing,
-        follows_spacing=unsettled,
-        expected_offset=offset,
-        expected_rotation=expected,
-        follows_offset=follows,
-        shrinkage=shrinkage,
-        implementation=implementation,
+    expected = check_rotation(name, offset, len(layers_of_ues(group)), lax.stop_gradient(spacing))
+    allocation, origin = narrow_grid(rx_grid, group, start)
+    # Tree maps bypass the constructor, whose shapes and types the kernels rely on.
+    placed = Placed(group.replace(), origin, 1, group.num_prb)
+    sounded = sound_slots(allocation, placed, expected, true_h, settings)
+    return SoundedGroup(
+        sounded, rx_grid, group, start, spacing, unsettled, offset, true_h is not None
     )
 
 
-def complete_state(slot: SoundedSlot, estimator: Estimator, noise_var: Any) -> ChannelState:
-    group, (allocation, _, _, reading) = slot.group, slot.sounding
+def hear_group(slot: SoundedGroup, estimator: EstimatorChoice, noise_var: Any) -> Heard:
+    sounded, rx_grid, group, start, spacing = slot[:5]
     known = None if noise_var is None else checks.variances("noise_var", noise_var)
-    result, (h, error_var, variance) = _run(slot, estimator, known)
-    spacing = getattr(result, "subcarrier_spacing", None) if slot.follows_spacing else None
-    spacing = slot.spacing if spacing is None else spacing_for(None, spacing)
+    of_groups = None if known is None else known[..., None]
+    if slot.has_true_channel or is_named(estimator, AUTO):
+        return settle(sounded, spacing, of_groups)
 
-    missed: Any = 0.0
-    both = getattr(result, "variances_trusted", None)
-    noise_trusted, error_trusted = (
-        getattr(result, f"{x}_trusted", both) for x in ("noise", "error")
-    )
-    if isinstance(result, AutoEstimate) and h.shape[-2] != SYMBOLS_PER_SLOT:
-        offsets = (
-            x if slot.follows_offset else 0 * x for x in (slot.expected_rotation, reading.rotation)
-        )
-        smoothed = _smooth(h, error_var, group, *offsets)
-        h, error_var, missed, _ = smoothed
-        error_trusted = result.error_trusted & follows_motion(smoothed, group)
-    noise = measure_allocation(allocation, h, group, slot.shrinkage)
-    if h.shape[-2] != SYMBOLS_PER_SLOT and slot.follows_offset:
-        h = interpolate_turning(h, group, reading.rotation)
-    elif h.shape[-2] != SYMBOLS_PER_SLOT:
-        h = interpolate_time(h, group)
-
-    errors = check_error_var(0.0 if error_var is None else error_var, h.shape)
-    ours = isinstance(result, AutoEstimate | AdaptiveEstimate) and result.noise_var is not None
-    if ours and known is None:
-        variance, errors = reconcile(noise.noise_var, variance, errors, group)
-    noise = noise if variance is None else scale_noise(noise, variance)
-    errors = jnp.broadcast_to(errors, noise.noise_var.shape + errors.shape[-4:])
-    errors += jnp.broadcast_to(missed, errors.shape)
-    signal = with_units(reading, noise.noise_var, spacing, slot.expected_rotation)
-    finite = jnp.isfinite(noise.noise_var)
-    flags = noise_trusted if known is None else None, error_trusted
-    trusted = (None if x is None else jnp.broadcast_to(x, finite.shape) & finite for x in flags)
-    return ChannelState(h, noise.noise_var, errors, noise.covariance, signal, allocation, *trusted)
-
-
-def _run(slot: SoundedSlot, estimator: Estimator, noise_var: Array | None) -> tuple[Any, Estimate]:
-    """The estimator's own result, and its estimate with the variances that can be had."""
-    rx_grid, group, start, sounding = slot[:4]
-    function, result = None, sounding.estimate if is_named(estimator, AUTO) else estimator
-    if not is_finished(result):
-        rx_grid = paste_allocation(rx_grid, sounding.allocation, group, start, sounding.retuned)
-        function = as_function(
-            estimator, group, start, slot.spacing, slot.expected_offset, slot.implementation
-        )
+    function, result, num_antennas = None, estimator, grid_shape(rx_grid)[-3]
+    if not is_finished(estimator):
+        tuned, retuned = sounded.sounding[:2]
+        rx_grid = paste_allocation(rx_grid, tuned, group, start, retuned[..., 0])
+        way = sounded.settings.implementation
+        function = as_function(estimator, group, start, spacing, slot.expected_offset, way)
         result = function(rx_grid)
+    estimate = check_result(result, group, num_antennas)
+    if function and estimate.noise_var is None:
 
-    h, error_var, reported = _checked(result, rx_grid, group)
-    if noise_var is None and reported is not None:
-        noise_var = checks.variances("noise_var", reported)
-    if function and reported is None:
-        noise_var, probed = probe(
-            lambda grid: _checked(function(grid), grid, group).h,
-            rx_grid,
-            h,
-            group,
-            start,
-            noise_var,
-        )
-        error_var = probed if error_var is None else error_var
-    return result, Estimate(h, error_var, noise_var)
+        def estimate_again(grid: Array) -> Array:
+            return check_result(function(grid), group, num_antennas).h
 
-
-def _checked(result: Any, rx_grid: Array, group: UeGroup) -> Estimate:
-    if isinstance(result, tuple | dict) and not hasattr(result, "h"):
-        raise ValueError(
-            "an estimator must return an array, or an object with the attribute h and perhaps "
-            f"noise_var and error_var, such as a SimpleNamespace, got {type(result).__name__}"
-        )
-    estimate = Estimate.of(result)
-    h = check_estimate(estimate.h, group, grid_shape(rx_grid)[-3], "the estimator's h")
-    return estimate._replace(h=jnp.asarray(h))
-
-
-def _smooth(h: Array, error_var: Any, group: UeGroup, expected: Array, measured: Array) -> Smoothed:
-    shape = (1, h.shape[-3], 1, h.shape[-1])
-    errors = check_error_var(error_var, shape)
-    errors = jnp.broadcast_to(errors, errors.shape[:-4] + shape)
-    return _smooth_batch(h, errors, expected, measured, group)
+        measured, probed = probe(estimate_again, rx_grid, estimate.h, group, start, known)
+        error_var = probed if estimate.error_var is None else estimate.error_var
+        estimate = estimate._replace(error_var=error_var, noise_var=measured)
+    if slot.follows_spacing and (own := getattr(result, "subcarrier_spacing", None)) is not None:
+        spacing = spacing_for(AUTO, own)
+    return settle(sounded, spacing, of_groups, estimate, kind_of(result, estimate))
 
 
 @jax.jit
-def _smooth_batch(
-    h: Array, error_var: Array, expected: Array, measured: Array, group: UeGroup
-) -> Smoothed:
-    return map_batch_axes(
-        smooth_time,
-        h=(h, h.shape[:-4]),
-        error_var=(error_var, error_var.shape[:-4]),
-        expected_frequency_offset=(expected, expected.shape[:-1]),
-        frequency_offset=(measured, measured.shape[:-1]),
-        group=(group, group.batch_shape),
+def state_of(heard: Heard) -> ChannelState:
+    return map_batch_axes(_state_of, rx_grid=(heard, heard.batch_shape))
+
+
+@jax.numpy_rank_promotion("allow")
+def _state_of(heard: Heard) -> ChannelState:
+    slot, channel = Slot.of(heard.placed), heard.channel
+    noise, part = (heard.residual, heard.noise_var), whole(slot)
+    covariance = measure_covariance(slot, heard.rx_grid, channel, *noise, shrinkage=heard.shrinkage)
+    return ChannelState(
+        channel.on(part),
+        heard.noise_var[0],
+        channel.errors.on(part)[None],
+        jnp.moveaxis(covariance, -1, 0),
+        heard.signal,
+        jnp.where(slot.valid[0], part.read(heard.rx_grid), jnp.nan),
+        *(x if x is None else x[0] for x in (heard.noise_trusted, heard.error_trusted)),
     )

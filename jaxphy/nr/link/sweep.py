@@ -20,9 +20,8 @@ from jaxphy.nr.channels.tdl import TdlChannel, check_channel
 from jaxphy.nr.estimation.filters import Filters, spacing_of
 from jaxphy.nr.grid.resources import data_mask
 from jaxphy.nr.link.curves import BlerCurves, check_curves
-from jaxphy.nr.link.estimators import NAMES, TRUE_CHANNEL, Estimator, filters_of
-from jaxphy.nr.link.receiver import check_methods, check_options
-from jaxphy.nr.link.trials import Trials
+from jaxphy.nr.link.estimators import NAMES, TRUE_CHANNEL, EstimatorChoice, filters_of
+from jaxphy.nr.link.trials import Trials, receiver_options
 from jaxphy.nr.slot.pusch import Pusch, check_pusch
 from pallas_kernels.shared.sizes import ceil_div
 
@@ -31,7 +30,6 @@ _MAX_COUNT = 2**30
 _MAX_DEFAULT_BATCH = {"cpu": 64, "other": 512}
 _DEFAULT_GAINS_PER_BATCH = {"cpu": 2**20, "other": 2**25}
 _LEAST_BYTES_PER_GAIN = 16  # The channel and its estimate, which every receiver holds at once.
-_FOR_THE_DECODER = ("equalizer", "demapper", "num_iterations", "early_stop", "implementation")
 _SET_BY_THE_SWEEP = ("estimator", "noise_var", "soft_buffer", "grid_start_prb")
 
 
@@ -40,7 +38,7 @@ def simulate_bler(
     pusch: Pusch,
     channel: TdlChannel,
     snr_db: ArrayLike | Sequence[float],
-    estimators: Sequence[str] | Mapping[str, Estimator] = ALL_ESTIMATORS,
+    estimators: Sequence[str] | Mapping[str, EstimatorChoice] = ALL_ESTIMATORS,
     *,
     num_antennas: int = 4,
     num_errors: int = 100,
@@ -91,8 +89,7 @@ def simulate_bler(
         raise ValueError("pusch and channel must each be a single one, outside jit and vmap")
     if taken := [name for name in _SET_BY_THE_SWEEP if name in options]:
         raise ValueError(f"the sweep sets {taken[0]} itself; see estimators and known_noise")
-    check_methods(options.get("equalizer", "mmse"), options.get("demapper", "exact"))
-    check_options({name: x for name, x in options.items() if name not in _FOR_THE_DECODER})
+    chosen = receiver_options(options)
     points, named = _check_points(snr_db), _check_estimators(estimators)
     num_antennas = checks.static_int("num_antennas", num_antennas, 1, MAX_ANTENNAS)
     num_errors, max_slots = _count("num_errors", num_errors), _count("max_slots", max_slots)
@@ -111,7 +108,7 @@ def simulate_bler(
         num_antennas,
         share,
         checks.flag("known_noise", known_noise),
-        options | {"subcarrier_spacing": _common_spacing(named, subcarrier_spacing)},
+        chosen | {"subcarrier_spacing": _common_spacing(named, subcarrier_spacing)},
     )
     run = jax.jit(trials.__call__ if mesh is None else trials.on_each_device(mesh))
     # Mistakes show before the bar does.
@@ -170,7 +167,7 @@ def _starting_curves(
     return curves
 
 
-def _common_spacing(estimators: dict[str, Estimator], subcarrier_spacing: Any) -> Any:
+def _common_spacing(estimators: dict[str, EstimatorChoice], subcarrier_spacing: Any) -> Any:
     for filters in filter(None, map(filters_of, estimators.values())):
         subcarrier_spacing = spacing_of(filters, subcarrier_spacing)
     return spacing_of(None, subcarrier_spacing)
@@ -188,7 +185,7 @@ def _check_points(snr_db: Any) -> np.ndarray:
     return points
 
 
-def _check_estimators(estimators: Any) -> dict[str, Estimator]:
+def _check_estimators(estimators: Any) -> dict[str, EstimatorChoice]:
     if isinstance(estimators, str):
         estimators = [estimators]
     if isinstance(estimators, Sequence) and all(isinstance(name, str) for name in estimators):

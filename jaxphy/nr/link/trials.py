@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,22 +17,30 @@ from jaxphy._core import meshes
 from jaxphy.nr.channels.fading import sample_channel
 from jaxphy.nr.channels.slots import apply_channel
 from jaxphy.nr.channels.tdl import TdlChannel
-from jaxphy.nr.link.estimators import AUTO, TRUE_CHANNEL, Estimator, is_named
-from jaxphy.nr.link.receiver import STATE_OPTIONS, detect_and_decode, random_bits, transmit
-from jaxphy.nr.link.state import ChannelState, SoundedSlot, complete_state, sound_slot
+from jaxphy.nr.coding.decoding import check_effort
+from jaxphy.nr.detection.detector import check_methods
+from jaxphy.nr.link.detecting import for_each_slot
+from jaxphy.nr.link.estimators import AUTO, TRUE_CHANNEL, EstimatorChoice, is_named
+from jaxphy.nr.link.hearing import Heard
+from jaxphy.nr.link.receiver import decode_group, receive
+from jaxphy.nr.link.state import SoundedGroup, check_settings, hear_group, sound_group
+from jaxphy.nr.link.transmitter import random_bits, transmit
+from jaxphy.nr.slot.geometry import Slot
+from jaxphy.nr.slot.parts import whole
 from jaxphy.nr.slot.pusch import Pusch
+from jaxphy.nr.tracking.channel import Channel, no_errors
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Trials:
     """What stays the same throughout a sweep. `batch_size` is one device's share of a call.
 
-    `options` are those of `receive`.
+    `options` are all the keywords of `receive`.
     """
 
     pusch: Pusch
     channel: TdlChannel
-    estimators: Sequence[Estimator]
+    estimators: Sequence[EstimatorChoice]
     num_antennas: int
     batch_size: int
     known_noise: bool
@@ -59,15 +68,15 @@ class Trials:
         rx_grid = apply_channel(keys[:, 2], transmit(bits, self.pusch), h, snr_db)
 
         # The estimators are branches of one program, and share the rest of the receiver.
-        early = {name: x for name, x in self.options.items() if name in STATE_OPTIONS}
-        late = {name: x for name, x in self.options.items() if name not in STATE_OPTIONS}
-        way = late.get("implementation", "auto")
-        slot = sound_slot(
-            rx_grid, group, AUTO, grid_start_prb=group.start_prb, implementation=way, **early
-        )
+        options, way = self.options, self.options["implementation"]
+        settings = check_settings(options["correct_frequency_offset"], options["shrinkage"], way)
+        methods = check_methods(options["equalizer"], options["demapper"], options["detector"], way)
+        effort = check_effort(options["num_iterations"], options["early_stop"])
+        offset = options["expected_frequency_offset"]
+        slot = sound_group(rx_grid, group, AUTO, group.start_prb, offset, spacing, settings)
         noise_var = 10 ** (-snr_db / 10) if self.known_noise else None
-        branches = [functools.partial(_state, slot, each, h, noise_var) for each in self.estimators]
-        result = detect_and_decode(lax.switch(estimator, branches), self.pusch, **late)
+        branches = [functools.partial(_hear, slot, each, h, noise_var) for each in self.estimators]
+        result = decode_group(lax.switch(estimator, branches), self.pusch, methods, effort)
         wrong = [(got != sent).any(axis=1) for got, sent in zip(result.bits, bits, strict=True)]
         return jnp.stack(wrong, axis=1) | ~result.crc_ok
 
@@ -81,9 +90,24 @@ class Trials:
         return meshes.on_each_device(own_batch, mesh, (P(),) * 4, P())
 
 
-def _state(slot: SoundedSlot, estimator: Estimator, h: Array, noise_var: Any) -> ChannelState:
+def receiver_options(given: dict[str, Any]) -> dict[str, Any]:
+    """With the defaults of `receive`."""
+    parameters = inspect.signature(receive).parameters.values()
+    defaults = {each.name: each.default for each in parameters if each.kind == each.KEYWORD_ONLY}
+    for name in given.keys() - defaults.keys():
+        raise TypeError(f"receive() got an unexpected keyword argument {name!r}")
+    return defaults | given
+
+
+def _hear(slot: SoundedGroup, estimator: EstimatorChoice, h: Array, noise_var: Any) -> Heard:
     """In the same shapes for every estimator."""
-    state = complete_state(slot, h if is_named(estimator, TRUE_CHANNEL) else estimator, noise_var)
-    errors = jnp.broadcast_to(state.error_var.mean(axis=1, keepdims=True), h[:, :1].shape)
-    h = jnp.broadcast_to(state.h, h.shape)
-    return state.replace(h=h, error_var=errors, noise_trusted=None, error_trusted=None)
+
+    @jax.numpy_rank_promotion("allow")
+    def on_every_symbol(slot: Slot, heard: Heard) -> Heard:
+        part, errors = whole(slot), heard.channel.errors
+        errors = no_errors(slot)._replace(spread=errors.on(part), mean_spread=errors.mean)
+        channel = Channel(heard.channel.on(part), None, errors)
+        return heard.replace(channel=channel, noise_trusted=None, error_trusted=None)
+
+    chosen = h if is_named(estimator, TRUE_CHANNEL) else estimator
+    return for_each_slot(on_every_symbol, hear_group(slot, chosen, noise_var))

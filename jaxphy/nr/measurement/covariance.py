@@ -1,6 +1,5 @@
 """Covariances between antennas that rest on few samples, made fit for rejecting interference."""
 
-import functools
 from typing import Any, Literal
 
 import jax
@@ -10,7 +9,6 @@ from jax import lax
 from jaxtyping import Array, Complex64, Float32
 
 from jaxphy._core import checks
-from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.phasors import TINY, squared_magnitude
 from jaxphy.nr.detection.linear import whitening_of
 
@@ -27,7 +25,7 @@ def check_shrinkage(shrinkage: Any) -> None:
 @jax.default_matmul_precision("highest")
 @jax.numpy_rank_promotion("allow")
 @jax.numpy_dtype_promotion("standard")
-def shrink(covariance: Covariances, num_samples: int, shrinkage: Shrinkage) -> Covariances:
+def shrink(covariance: Covariances, num_samples: Any, shrinkage: Shrinkage) -> Covariances:
     """Mix in white noise, as far as the samples leave room for it."""
     identity = np.eye(covariance.shape[-1], dtype=np.complex64)
     power = mean_power(covariance)
@@ -41,7 +39,7 @@ def shrink(covariance: Covariances, num_samples: int, shrinkage: Shrinkage) -> C
     return target * lax.stop_gradient(jnp.maximum(power, TINY))
 
 
-def _deepen(sample: Covariances, first: Covariances, num_samples: int) -> Covariances:
+def _deepen(sample: Covariances, first: Covariances, num_samples: Any) -> Covariances:
     """Shrink towards the last result, while the sample is still far from that."""
 
     def towards(_: Array, target: Covariances) -> Covariances:
@@ -54,7 +52,7 @@ def _deepen(sample: Covariances, first: Covariances, num_samples: int) -> Covari
     return deepened * (mean_power(sample) / jnp.maximum(mean_power(deepened), 1e-12))
 
 
-def _weight(sample: Covariances, n: int, shrinkage: Shrinkage) -> Float32[Array, "prb 1 1"]:
+def _weight(sample: Covariances, n: Any, shrinkage: Shrinkage) -> Float32[Array, "prb 1 1"]:
     """Of the white matrix, by Chen, Wiesel, Eldar and Hero."""
     size, power = sample.shape[-1], mean_power(sample)
     departure = sample - power * np.eye(size, dtype=np.float32)
@@ -65,48 +63,5 @@ def _weight(sample: Covariances, n: int, shrinkage: Shrinkage) -> Float32[Array,
     return wanted / jnp.maximum(jnp.maximum(count * spread, wanted), 1e-12)
 
 
-def is_coloured(covariance: Complex64[Array, "antenna antenna"], num_samples: int) -> Array:
-    """Whether a covariance of unit power is far from white, for all that its samples are few."""
-    size = len(covariance)
-    return squared_magnitude(covariance).sum() / size > 1.3 + 4 * size / num_samples
-
-
-def whitening_pair(covariance: Array, num_samples: int, wanted: Array) -> tuple[Array, Array]:
-    """The matrix that whitens a covariance of unit power, and its inverse; or two identities."""
-    identity = np.eye(len(covariance), dtype=np.complex64)
-    shrunk = shrink(jnp.where(wanted, covariance, identity)[None], num_samples, "iterated")
-    whitening = whitening_of(shrunk)[0]
-    colouring = lax.linalg.triangular_solve(whitening, identity, left_side=True, lower=True)
-    return jnp.where(wanted, whitening, identity), jnp.where(wanted, colouring, identity)
-
-
 def mean_power(covariance: Covariances) -> Float32[Array, "prb 1 1"]:
     return jnp.trace(covariance, axis1=1, axis2=2).real[:, None, None] / covariance.shape[-1]
-
-
-@functools.partial(jax.jit, static_argnames="num_layers")
-def colour_errors(
-    error_var: Array, covariance: Array, noise_var: Array, num_layers: int
-) -> tuple[Array, Array]:
-    """Move the part of an estimate's error that an interferer caused into the covariance.
-
-    That part lies in the interferer's direction. Counted as white, it would fill the null.
-    """
-
-    def colour(error_var: Array, covariance: Covariances, noise_var: Array) -> tuple[Array, Array]:
-        size, power = covariance.shape[-1], mean_power(covariance)
-        unit = lax.stop_gradient(1 / jnp.maximum(power, TINY)).astype(jnp.complex64)
-        # The harmonic mean of the eigenvalues, over their plain mean.
-        white = jnp.mean(size / squared_magnitude(whitening_of(covariance * unit)).sum(axis=(1, 2)))
-        unit = lax.stop_gradient(1 / jnp.maximum(noise_var, TINY))
-        silent = noise_var < TINY
-        ratio = num_layers * error_var.mean() * unit / jnp.where(silent, 1, noise_var * unit)
-        growth = jnp.where(silent, 1, 1 + (1 - white) * ratio)
-        return error_var * jnp.where(silent, 1, white), covariance * growth.astype(jnp.complex64)
-
-    return map_batch_axes(
-        colour,
-        error_var=(error_var, error_var.shape[:-4]),
-        covariance=(covariance, covariance.shape[:-3]),
-        noise_var=(noise_var, noise_var.shape),
-    )

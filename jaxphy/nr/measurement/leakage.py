@@ -5,117 +5,145 @@ the FFT window opened early by a share a of the symbol, that is also turned by -
 made in the frequency domain turns with the offset but has no leakage, so the pilots decide.
 """
 
-import math
-
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Complex64, Float32
 
-from jaxphy._core.phasors import TINY, phasor, squared_magnitude
+from jaxphy._core.phasors import TINY, phasor
 from jaxphy.nr.detection.linear import equalize_with_xla
-from jaxphy.nr.estimation.interpolation import interpolate_turning, on_symbols
-from jaxphy.nr.grid.group import UeGroup, layers_of_ues, split_ues, sum_over_ues
-from jaxphy.nr.grid.numerology import SYMBOL_PERIOD, SYMBOLS_PER_SLOT
-from jaxphy.nr.grid.pilots import dmrs_grid
-from jaxphy.nr.grid.resources import data_mask
+from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOL_PERIOD
+from jaxphy.nr.measurement.residual import Residual, num_samples, unexplained
+from jaxphy.nr.slot.geometry import Slot
+from jaxphy.nr.slot.parts import Part, count, fold_parts, stage, sum_parts, widen
+from jaxphy.nr.slot.pilots import on_every_symbol, sent_pilots
+from jaxphy.nr.tracking.channel import Channel
+from jaxphy.nr.tracking.moments import Reading
 
 _ADVANCES = np.linspace(0, 144 / 2048, 48, dtype=np.float32)  # up to a cyclic prefix
-_BLOCK = 144  # subcarriers. What leaks from beyond the next block is 25 dB below the rest.
+_REACH_PRB = 12  # What leaks from further away is 25 dB below the rest.
+_FITTED_PRB = 4  # The nearest neighbours suffice to find the advance.
 _LEAST_DEVIATIONS = 3.0
 _LEAST_SHARE = 0.15  # of the leakage to expect. An estimate takes up as much as half of it.
 _NEGLIGIBLE = 0.02  # of the residual's power
 
 
-@jax.numpy_rank_promotion("allow")
-@jax.numpy_dtype_promotion("standard")
-def shows_leakage(allocation: Array, h: Array, rotation: Array, group: UeGroup) -> Bool[Array, ""]:
-    """Whether the pilots' residual holds what their neighbours would leak.
-
-    `h` is at the positions or on all symbols. `rotation` is each UE's offset in turns per symbol.
-    """
-    residual, expected, counted = _pilots(allocation, h, group)
-    padded = jnp.pad(jnp.tensordot(rotation / SYMBOL_PERIOD, expected, 1), [(0, 0), (0, 0), (2, 2)])
-    width = residual.shape[-1]
-    leaked = counted * sum(padded[..., 2 + m : 2 + m + width] / m for m in (-2, -1, 1, 2))
-    found = jnp.sum(residual * leaked.conj()).real
-    energy, left = squared_magnitude(leaked).sum(), squared_magnitude(residual).sum()
-    deviation = jnp.sqrt(energy * left / (2 * len(residual) * counted.sum()))
+def shows_leakage(slot: Slot, residual: Residual) -> Bool[Array, " group"]:
+    """Whether the pilots' residual holds what their neighbours would leak."""
+    power, _, found, energy = residual
+    left = power.sum(axis=1)
+    deviation = jnp.sqrt(energy) * jnp.sqrt(left / (2 * power.shape[1] * num_samples(slot)))
     clear = found > jnp.maximum(_LEAST_DEVIATIONS * deviation, _LEAST_SHARE * energy)
     return clear & (energy > _NEGLIGIBLE * left)
 
 
-@jax.numpy_rank_promotion("allow")
-@jax.numpy_dtype_promotion("standard")
-def undo_leakage(allocation: Array, h: Array, rotation: Array, group: UeGroup) -> Array:
-    """Return the allocation with each UE's gain and turn as they were, but without its leakage."""
-    residual, expected, counted = _pilots(allocation, h, group)
-    offsets = rotation / SYMBOL_PERIOD
-    advance = _advance(residual, jnp.tensordot(offsets, expected, 1))
-    power = squared_magnitude(expected).sum(axis=(1, 2, 3)) + 1e-12
-    common = jnp.sum(power * offsets) / power.sum()
-    tuned = jnp.sinc(common) ** 2 * _leak(allocation, -common, advance)
-    if len(layers_of_ues(group)) == 1:
+@stage
+def undo_leakage(
+    slot: Slot,
+    rx_grid: Array,
+    channel: Channel,
+    reading: Reading,
+    noise_var: Float32[Array, " group"],
+    leaks: Bool[Array, " group"],
+) -> Array:
+    """Return the grid with each UE's gain and turn as they were, but without its leakage."""
+    layers = slot.layers
+    offsets = jnp.where(layers.in_use & leaks[:, None], reading.rotation / SYMBOL_PERIOD, 0)
+    power = lax.stop_gradient(jnp.where(layers.in_use, reading.rsrp / layers.num_in_ue, 0))
+    shares = power / jnp.maximum(power.sum(axis=1, keepdims=True), TINY)
+    common = jnp.where(leaks, jnp.sum(shares * offsets, axis=1), 0)
+    advance = _find_advance(slot, *lax.stop_gradient((rx_grid, channel, offsets)), leaks)
+
+    def retune(part: Part, tuned: Array) -> Array:
+        received = _around(part).read(rx_grid)
+        leaked = _leak(part, received, -common, advance)
+        return part.write(tuned, part.spread(jnp.sinc(common) ** 2) * (part.read(rx_grid) + leaked))
+
+    tuned = fold_parts(slot, retune, rx_grid, leaks)
+    if slot.limits.max_ues == 1:
         return tuned
 
-    # What the UEs leak beyond that is cancelled with a first guess of their symbols.
-    h = h if h.shape[-2] == SYMBOLS_PER_SLOT else interpolate_turning(h, group, rotation)
-    noise = jnp.full(tuned.shape[1:], squared_magnitude(residual).sum() / counted.sum() / len(h))
-    symbols, variances = equalize_with_xla(False, tuned, h, noise * _unit(allocation) ** -2, None)
-    sent = jnp.where(data_mask(group), symbols / (1 + variances), dmrs_grid(group))
-    for own, offset in zip(split_ues(h * sent, group, axis=1), offsets - common, strict=True):
-        tuned -= _leak(own.sum(axis=1), offset, advance) - own.sum(axis=1)
-    return tuned
+    def cancel(part: Part, cleaned: Array) -> Array:
+        """What the UEs leak beyond that is cancelled with a first guess of their symbols."""
+        around = _around(part)
+        h, has_data = channel.on(around), around.has_data
+        noise = jnp.broadcast_to(around.spread(noise_var), has_data.shape)
+        received = jnp.where(has_data, around.read(tuned), 0)
+        symbols, variances = equalize_with_xla(False, received, h, noise, None)
+        pilots = on_every_symbol(around, sent_pilots(around))
+        sent = jnp.where(has_data, symbols / (1 + variances), pilots)
+        each = zip(jnp.unstack(h * sent, axis=1), offsets.T, strict=True)
+        leaked = sum(_leak(part, own, offset - common, advance) for own, offset in each)
+        return part.write(cleaned, part.read(tuned) - leaked)
+
+    return fold_parts(slot, cancel, tuned, leaks & (layers.num_in_ue[:, 0] < slot.rows.num_layers))
 
 
-def _unit(allocation: Array) -> Float32[Array, ""]:
-    """What keeps products of the grid within float32's range."""
-    peak = lax.stop_gradient(jnp.maximum(abs(allocation.real), abs(allocation.imag)).max())
-    return jnp.where(peak < math.sqrt(TINY), 1, 1 / peak)
+def _find_advance(
+    slot: Slot, rx_grid: Array, channel: Channel, offsets: Array, leaks: Array
+) -> Float32[Array, " group"]:
+    """The advance whose leakage matches the residual best."""
+    reach = min(_FITTED_PRB, slot.max_prb)
+    margin = SUBCARRIERS_PER_PRB * reach
+    distances = np.arange(-margin, margin + 1, dtype=np.int32)
+
+    def correlate(part: Part) -> Array:
+        around = part.widened(reach, reach)
+        residual, expected = unexplained(around, rx_grid, channel)
+        weighted = jnp.sum(around.spread(offsets)[:, None] * expected, axis=1)
+        sources = margin + distances[:, None] + count(SUBCARRIERS_PER_PRB * len(part.group))
+        products = residual[..., None, margin:-margin] * weighted[..., sources].conj()
+        is_own = _owners(around)[sources] == _owners(part)
+        return part.total(jnp.where(is_own, products.sum(axis=(0, 1)), 0))
+
+    turns = np.exp(2j * np.pi * np.outer(distances, _ADVANCES))
+    shapes = (turns / np.where(distances == 0, np.inf, distances)[:, None]).astype(np.complex64)
+    match = jnp.matmul(sum_parts(slot, correlate, leaks), shapes, precision="highest").real
+    return jnp.asarray(_ADVANCES)[jnp.argmax(match, axis=1)]
 
 
-def _pilots(allocation: Array, h: Array, group: UeGroup) -> tuple[Array, Array, np.ndarray]:
-    """On the DM-RS symbols: the residual, each UE's pilots, and the elements without data."""
-    symbols, unit = group.dmrs.symbols, _unit(allocation)
-    received, h, pilots = (on_symbols(x, symbols, group) for x in (allocation, h, dmrs_grid(group)))
-    expected = sum_over_ues(jnp.moveaxis(h * pilots * unit, 1, 0), group)
-    counted = ~data_mask(group)[list(symbols)]
-    return counted * (received * unit - expected.sum(axis=0)), expected, counted
+def _around(part: Part) -> Part:
+    """Whole blocks that cover the part, and one more at either end."""
+    block = _block_prb(part)
+    return part.widened(block, block + -len(part.group) % block)
 
 
-def _advance(residual: Array, weighted: Array) -> Float32[Array, ""]:
-    """The advance whose leakage matches the residual best. `weighted` are pilots times offsets."""
-    windows, distances = _windows(weighted)
-    products = jnp.einsum("asbm,asbk->mk", windows.conj(), _blocks(residual), precision="highest")
-    distance = np.arange(distances.min(), distances.max() + 1, dtype=np.float32)
-    sums = jax.ops.segment_sum(products.ravel(), distances.ravel() - distances.min(), len(distance))
-    turned = sums * phasor(jnp.asarray(np.outer(_ADVANCES, distance)))
-    match = jnp.sum(turned.real / np.where(distance == 0, np.inf, distance), axis=1)
-    return jnp.asarray(_ADVANCES)[jnp.argmax(match)]
+def _leak(
+    part: Part, values: Complex64[Array, "... subcarrier"], offset: Array, advance: Array
+) -> Array:
+    """What `values`, which cover `_around(part)`, leak into each element of the part.
+
+    It is a convolution in blocks. FFTs that XLA runs side by side can deadlock on a CPU.
+    """
+    around, width = _around(part), SUBCARRIERS_PER_PRB * _block_prb(part)
+    owners, subcarrier = (
+        _owners(around),
+        SUBCARRIERS_PER_PRB * widen(around.offset) + around.subcarrier,
+    )
+    turn = phasor(-around.spread(advance) * subcarrier.astype(jnp.float32))
+    # One group's NaN must not reach another through a weight of zero.
+    turned = jnp.where(jnp.isfinite(values), values, 0) * turn
+
+    def inner(x: Array) -> Array:
+        return x[..., width:-width].reshape(*x.shape[:-1], -1, width)
+
+    def windows(x: Array) -> Array:
+        blocks = x.reshape(*x.shape[:-1], -1, width)
+        return jnp.concatenate([blocks[..., :-2, :], inner(x), blocks[..., 2:, :]], axis=-1)
+
+    distance = np.subtract.outer(np.arange(-width, 2 * width), np.arange(width)).astype(np.float32)
+    own = inner(jnp.broadcast_to(around.spread(offset), owners.shape))[:, None]
+    leaks = (windows(owners)[..., None] == inner(owners)[:, None]) & (distance != 0)
+    shares = jnp.where(leaks, own / jnp.where(leaks, distance + own, 1), 0)
+    parts = windows(jnp.stack([turned.real, turned.imag]))
+    leaked = lax.complex(*jnp.einsum("...bm,bmk->...bk", parts, shares, precision="highest"))
+    leaked = (leaked * inner(turn).conj()).reshape(*leaked.shape[:-2], -1)
+    return leaked[..., : SUBCARRIERS_PER_PRB * len(part.group)]
 
 
-def _leak(grid: Complex64[Array, "... subcarrier"], offset: Array, advance: Array) -> Array:
-    """A convolution in blocks. FFTs that XLA runs side by side can deadlock on a CPU."""
-    windows, distances = _windows(grid)
-    distance = distances.astype(np.float32)
-    shares = jnp.where(distance == 0, 1, offset / jnp.where(distance == 0, 1, distance + offset))
-    leaked = jnp.matmul(windows, shares * phasor(-advance * distance), precision="highest")
-    return leaked.reshape(*grid.shape[:-1], -1)[..., : grid.shape[-1]]
+def _block_prb(part: Part) -> int:
+    return min(_REACH_PRB, part.slot.max_prb)
 
 
-def _blocks(grid: Array) -> Complex64[Array, "... block subcarrier"]:
-    width = min(grid.shape[-1], _BLOCK)
-    padded = jnp.pad(grid, [(0, 0)] * (grid.ndim - 1) + [(0, -grid.shape[-1] % width)])
-    return padded.reshape(*grid.shape[:-1], -1, width)
-
-
-def _windows(grid: Array) -> tuple[Array, np.ndarray]:
-    """Each block between its neighbours, and how far above its subcarriers each of those is."""
-    blocks = _blocks(grid)
-    count, width = blocks.shape[-2:]
-    reach = min(count - 1, 1)
-    padded = jnp.pad(blocks, [(0, 0)] * (blocks.ndim - 2) + [(reach, reach), (0, 0)])
-    windows = jnp.concatenate([padded[..., i : i + count, :] for i in range(2 * reach + 1)], -1)
-    sources = np.arange(-reach * width, (reach + 1) * width, dtype=np.int32)
-    return windows, np.subtract.outer(sources, np.arange(width, dtype=np.int32))
+def _owners(part: Part) -> Array:
+    return widen(jnp.where(part.used, part.group, -1))

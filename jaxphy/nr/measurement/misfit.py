@@ -13,7 +13,7 @@ from jaxtyping import Array, Complex64, Float32
 
 from jaxphy._core.phasors import direction, squared_magnitude
 from jaxphy.nr.grid.group import UeGroup
-from jaxphy.nr.measurement.noise import Samples
+from jaxphy.nr.measurement.samples import Samples
 
 _MAX_ORDER = 4  # Of the differences across frequency. Each costs a sample.
 

@@ -9,19 +9,23 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Complex64, Float32
 
-from jaxphy._core.batching import common_batch_shape, map_batch_axes
-from jaxphy._core.phasors import TINY, squared_magnitude
+from jaxphy._core.batching import map_batch_axes
+from jaxphy._core.phasors import TINY
 from jaxphy._core.struct import Struct
-from jaxphy.nr.estimation.interpolation import check_estimate, on_symbols
+from jaxphy.nr.estimation.interpolation import check_estimate
 from jaxphy.nr.grid.group import UeGroup
-from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
-from jaxphy.nr.grid.pilots import dmrs_grid
+from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
 from jaxphy.nr.grid.received import cut_allocation
-from jaxphy.nr.grid.resources import subcarriers_without_data
+from jaxphy.nr.grid.resources import count_ones
 from jaxphy.nr.measurement.covariance import Shrinkage, check_shrinkage, shrink
+from jaxphy.nr.measurement.residual import mean_residual, measure_residual, unexplained
+from jaxphy.nr.slot.geometry import Slot
+from jaxphy.nr.slot.parts import Part, by_prb, count, map_parts, stage
+from jaxphy.nr.tracking.channel import Channel, Errors
+from jaxphy.nr.tracking.lines import held_channel
+from pallas_kernels.shared.resource_map import has
 
 _MOST_TAKEN_UP = 0.95  # A smaller rest would say little of the noise.
-Samples = Complex64[Array, "prb antenna symbol subcarrier"]
 
 
 class Noise(Struct):
@@ -59,98 +63,79 @@ def measure_noise(
     check_shrinkage(shrinkage)
     allocation = cut_allocation(rx_grid, group, grid_start_prb=grid_start_prb)
     estimate = check_estimate(h, group, num_antennas=allocation.shape[-3])
-    return measure_allocation(allocation, estimate, group, shrinkage)
+    return _measure_batch(allocation, estimate, group, shrinkage)
 
 
 @functools.partial(jax.jit, static_argnames="shrinkage")
-def measure_allocation(allocation: Array, h: Array, group: UeGroup, shrinkage: Shrinkage) -> Noise:
+def _measure_batch(allocation: Array, h: Array, group: UeGroup, shrinkage: Shrinkage) -> Noise:
+    def measure(allocation: Array, h: Array, group: UeGroup) -> Noise:
+        slot = Slot.of_allocation(group)
+        channel, at_rest = held_channel(slot, h), jnp.zeros(slot.rows.ports.shape, jnp.float32)
+        found = mean_residual(slot, measure_residual("xla", slot, allocation, channel, at_rest))
+        covariance = measure_covariance(
+            slot, allocation, channel, found, found, shrinkage=shrinkage
+        )
+        return Noise(found[0], jnp.moveaxis(covariance, -1, 0))
+
     return map_batch_axes(
-        functools.partial(_measure, shrinkage),
+        measure,
         rx_grid=(allocation, allocation.shape[:-3]),
         h=(h, h.shape[:-4]),
         group=(group, group.batch_shape),
     )
 
 
-def _measure(shrinkage: Shrinkage, allocation: Array, h: Array, group: UeGroup) -> Noise:
-    residual = pilot_samples(allocation, group) - expected_pilots(h, group)
-    samples = residual.reshape(group.num_prb, len(allocation), -1)
-    covariance = jnp.mean(samples[:, :, None] * samples[:, None].conj(), axis=-1)
-    if shrinkage and len(allocation) > 1:
-        covariance = shrink(covariance, samples.shape[-1], shrinkage)
-    return Noise(squared_magnitude(samples).mean(), covariance)
+@stage
+def measure_covariance(
+    slot: Slot,
+    rx_grid: Array,
+    channel: Channel,
+    found: Float32[Array, " group"],
+    noise_var: Float32[Array, " group"],
+    *,
+    shrinkage: Shrinkage,
+) -> Complex64[Array, "antenna antenna prb"]:
+    """With the shape of the residual, whose power is `found`, and a variance that is known better."""
+
+    def of_part(part: Part) -> Array:
+        samples = by_prb(unexplained(part, rx_grid, channel)[0])
+        covariance = jnp.sum(samples[:, None] * samples[None].conj(), axis=(2, 4)).transpose(
+            2, 0, 1
+        )
+        num_samples, power, wanted = (
+            part.of_prbs(x)[:, None, None].astype(jnp.float32)
+            for x in (jnp.maximum(slot.dmrs_per_prb, 1), found, noise_var)
+        )
+        covariance *= 1 / num_samples
+        if shrinkage and len(samples) > 1:
+            covariance = shrink(covariance, num_samples, shrinkage)
+        # A residual of nothing has no shape, and is taken to be white.
+        shape = jnp.where(power < TINY, np.eye(len(samples), dtype=np.complex64), covariance)
+        power = jnp.where(power < TINY, 1, power)
+        unit = lax.stop_gradient(1 / power)  # It keeps the quotient's derivative in range.
+        return (wanted * (shape * unit / (power * unit))).transpose(1, 2, 0)
+
+    return map_parts(slot, of_part)
 
 
-def wideband_covariance(allocation: Array, h: Array, group: UeGroup) -> tuple[Array, Array, int]:
-    """The residual's over all PRBs, at unit power; that power; and the number of samples."""
-    residual = pilot_samples(allocation, group) - expected_pilots(h, group)
-    samples = lax.stop_gradient(residual.swapaxes(0, 1).reshape(len(allocation), -1))
-    covariance = jnp.mean(samples[:, None] * samples[None].conj(), axis=-1)
-    power = jnp.maximum(squared_magnitude(samples).mean(), TINY)
-    return covariance * (1 / power).astype(jnp.complex64), power, samples.shape[-1]
-
-
-def pilot_samples(allocation: Array, group: UeGroup) -> Samples:
-    """The elements of the DM-RS symbols that carry no data."""
-    return _by_prb(on_symbols(allocation, group.dmrs.symbols, group), group)
-
-
-def expected_pilots(h: Array, group: UeGroup) -> Samples:
-    """What those elements would hold on the channel `h`, without noise."""
-    h, pilots = (on_symbols(x, group.dmrs.symbols, group) for x in (h, dmrs_grid(group)))
-    return _by_prb(jnp.sum(h * pilots[None], axis=1), group)
-
-
-def _by_prb(symbols: Array, group: UeGroup) -> Samples:
-    by_prb = symbols.reshape(*symbols.shape[:2], group.num_prb, SUBCARRIERS_PER_PRB)
-    if len(kept := subcarriers_without_data(group.dmrs)) < SUBCARRIERS_PER_PRB:
-        by_prb = by_prb[..., kept]
-    return by_prb.transpose(2, 0, 1, 3)
-
-
-@jax.jit
+@jax.numpy_rank_promotion("allow")
 def reconcile(
-    found: Array, reported: Array, error_var: Array, group: UeGroup
-) -> tuple[Array, Array]:
+    slot: Slot, found: Float32[Array, " group"], reported: Float32[Array, " group"], errors: Errors
+) -> tuple[Float32[Array, " group"], Errors]:
     """A Wiener filter's noise and error, made to agree with the power `found` in its residual.
 
     The filter's error over its noise is the share of the noise that it takes up, even if both are
     off. The residual also holds what it does not look at, such as the other CDM groups.
     """
-
-    def one_slot(found: Array, reported: Array, error_var: Array) -> tuple[Array, Array]:
-        every_symbol = jnp.broadcast_to(error_var.mean(axis=(0, 1, 3)), (SYMBOLS_PER_SLOT,))
-        error = group.num_layers * every_symbol[np.array(group.dmrs.symbols)].mean()
-        unit = lax.stop_gradient(1 / jnp.maximum(reported, TINY))
-        noise = jnp.maximum(reported * unit, 1e-6)
-        taken_up = jnp.minimum(error * unit / noise, _MOST_TAKEN_UP)
-        share = jnp.minimum(jnp.minimum(found, reported) * unit / (noise * (1 - taken_up)), 1)
-        return found + taken_up * share * reported, share * error_var
-
-    return map_batch_axes(
-        one_slot,
-        rx_grid=(found, found.shape),
-        noise_var=(reported, reported.shape),
-        error_var=(error_var, error_var.shape[:-4]),
-    )
-
-
-def scale_noise(noise: Noise, variance: Array) -> Noise:
-    """Keep the shape of the covariance, and give it a variance that is known better."""
-    batch = common_batch_shape(noise_var=variance.shape, rx_grid=noise.noise_var.shape)
-    return _scale(noise, jnp.broadcast_to(variance, batch))
-
-
-@jax.jit
-@jax.numpy_rank_promotion("allow")
-@jax.numpy_dtype_promotion("standard")
-def _scale(noise: Noise, wanted: Array) -> Noise:
-    # A residual of nothing has no shape, and is taken to be white.
-    found = noise.noise_var[..., None, None, None]
-    white = np.eye(noise.covariance.shape[-1], dtype=np.complex64)
-    shape, found = (
-        jnp.where(found < TINY, white, noise.covariance),
-        jnp.where(found < TINY, 1, found),
-    )
-    unit = lax.stop_gradient(1 / found)  # It keeps the quotient's derivative in range.
-    return Noise(wanted, wanted[..., None, None, None] * (shape * unit / (found * unit)))
+    symbols = slot.resources.dmrs_symbols
+    counted = (has(symbols[:, None, None], count(SYMBOLS_PER_SLOT)) == 1) & slot.layers.in_use[
+        ..., None
+    ]
+    error = jnp.where(counted, errors.mean_spread * errors.passed_on, 0).sum(axis=(1, 2))
+    error /= count_ones(symbols).astype(jnp.float32)
+    unit = lax.stop_gradient(1 / jnp.maximum(reported, TINY))
+    noise = jnp.maximum(reported * unit, 1e-6)
+    taken_up = jnp.minimum(error * unit / noise, _MOST_TAKEN_UP)
+    share = jnp.minimum(jnp.minimum(found, reported) * unit / (noise * (1 - taken_up)), 1)
+    passed_on = share[:, None, None] * errors.passed_on
+    return found + taken_up * share * reported, errors._replace(passed_on=passed_on)

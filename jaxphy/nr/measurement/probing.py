@@ -22,7 +22,7 @@ from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 from jaxphy.nr.grid.received import cut_allocation
 from jaxphy.nr.measurement.misfit import limit_across_frequency, limit_across_time
-from jaxphy.nr.measurement.noise import Samples, expected_pilots, pilot_samples
+from jaxphy.nr.measurement.samples import Samples, expected_pilots, pilot_samples
 
 _WEAKEST = 2.0**-14  # Of the pilots' power: far above float32's rounding.
 _LEAST_LEFT = 2.0**-6  # An estimate that passes through every pilot leaves nothing.

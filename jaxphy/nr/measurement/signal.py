@@ -1,7 +1,5 @@
 """Each UE's power, frequency offset and timing, from its channel."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -9,13 +7,14 @@ from jaxtyping import Array, Bool, Float32
 
 from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes
-from jaxphy._core.phasors import squared_magnitude, turns_of
 from jaxphy._core.struct import Struct
 from jaxphy.nr.estimation.filters import check_subcarrier_spacing
-from jaxphy.nr.estimation.interpolation import check_estimate, check_rotation, on_symbols
-from jaxphy.nr.estimation.rotation import measure_rotation
-from jaxphy.nr.grid.group import UeGroup, check_group, sum_over_ues
-from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOL_PERIOD
+from jaxphy.nr.estimation.interpolation import check_estimate, check_rotation
+from jaxphy.nr.grid.group import UeGroup, check_group, layers_of_ues
+from jaxphy.nr.grid.numerology import SYMBOL_PERIOD
+from jaxphy.nr.slot.geometry import Slot
+from jaxphy.nr.tracking.follow import read_channel
+from jaxphy.nr.tracking.moments import Reading
 
 
 class Signal(Struct):
@@ -35,15 +34,6 @@ class Signal(Struct):
     frequency_offset: Float32[Array, "... ue"]
     timing_advance: Float32[Array, "... ue"]
     detected: Bool[Array, "... ue"]
-
-
-class Reading(NamedTuple):
-    """`Signal` before it has units."""
-
-    rsrp: Array
-    rotation: Array  # in turns per symbol
-    slope: Array  # in turns per subcarrier
-    detected: Array
 
 
 def measure_signal(
@@ -69,51 +59,54 @@ def measure_signal(
     check_group(group)
     noise = checks.variances("noise_var", noise_var)
     spacing = check_subcarrier_spacing(subcarrier_spacing)
-    expected = check_rotation(
-        "expected_frequency_offset", expected_frequency_offset, group, spacing
-    )
-    return with_units(
-        _read_batch(check_estimate(h, group), group, expected), noise, spacing, expected
-    )
+    name, num_ues = "expected_frequency_offset", len(layers_of_ues(group))
+    expected = check_rotation(name, expected_frequency_offset, num_ues, spacing)
+    return _measure_batch(check_estimate(h, group), group, noise, spacing, expected)
 
 
 @jax.jit
-def _read_batch(h: Array, group: UeGroup, expected: Array) -> Reading:
+def _measure_batch(
+    h: Array, group: UeGroup, noise_var: Array, spacing: Array, expected: Array
+) -> Signal:
+    def measure(
+        h: Array, group: UeGroup, noise_var: Array, spacing: Array, of_ues: Array
+    ) -> Signal:
+        slot = Slot.of_allocation(group)
+        expected = slot.to_layers(of_ues)
+        reading = read_channel(slot, h, expected)
+        return with_units(slot, reading, reading.rsrp > 0, noise_var[None], spacing, expected)
+
     return map_batch_axes(
-        read_channel,
+        measure,
         h=(h, h.shape[:-4]),
         group=(group, group.batch_shape),
-        expected_frequency_offset=(expected, expected.shape[:-1]),
-    )
-
-
-def read_channel(h: Array, group: UeGroup, expected: Float32[Array, " ue"]) -> Reading:
-    h = on_symbols(h, group.dmrs.positions, group)
-    rsrp = sum_over_ues(squared_magnitude(h).mean(axis=(0, 2, 3)), group)
-    # Pairs stay within a PRB, as a precoder may change between two.
-    by_prb = h.reshape(*h.shape[:-1], -1, SUBCARRIERS_PER_PRB)
-    steps = jnp.mean(by_prb[..., :-1] * by_prb[..., 1:].conj(), axis=(0, 2, 3, 4))
-    slope = turns_of(sum_over_ues(steps, group))
-    return Reading(rsrp, measure_rotation(h, group, expected), slope, detected=rsrp > 0)
-
-
-@jax.jit
-def with_units(reading: Reading, noise_var: Array, spacing: Array, expected: Array) -> Signal:
-    def convert(reading: Reading, noise_var: Array, spacing: Array, expected: Array) -> Signal:
-        rsrp, rotation, slope, detected = reading
-        spacing, absent = jnp.where(spacing > 0, spacing, jnp.nan), ~detected & ~jnp.isnan(rsrp)
-        return Signal(
-            rsrp=rsrp,
-            sinr_db=10 * (jnp.log10(rsrp) - jnp.log10(noise_var)),
-            frequency_offset=jnp.where(absent, expected, rotation) * spacing / SYMBOL_PERIOD,
-            timing_advance=jnp.where(absent, 0, slope) / spacing,
-            detected=detected,
-        )
-
-    return map_batch_axes(
-        convert,
-        h=(reading, reading.rsrp.shape[:-1]),
         noise_var=(noise_var, noise_var.shape),
         subcarrier_spacing=(spacing, spacing.shape),
         expected_frequency_offset=(expected, expected.shape[:-1]),
+    )
+
+
+def with_units(
+    slot: Slot,
+    reading: Reading,
+    detected: Bool[Array, "group layer"],
+    noise_var: Float32[Array, " group"],
+    spacing: Array,
+    expected: Float32[Array, "group layer"],
+) -> Signal:
+    rsrp, rotation, slope = (jnp.where(slot.valid[:, None], x, jnp.nan) for x in reading)
+    detected &= slot.valid[:, None]
+    spacing, absent = jnp.where(spacing > 0, spacing, jnp.nan), ~detected & ~jnp.isnan(rsrp)
+    rsrp, noise_var = (
+        slot.of_ues(rsrp),
+        slot.of_ues(jnp.broadcast_to(noise_var[:, None], rsrp.shape), 1),
+    )
+    return Signal(
+        rsrp=rsrp,
+        sinr_db=10 * (jnp.log10(rsrp) - jnp.log10(noise_var)),
+        frequency_offset=slot.of_ues(jnp.where(absent, expected, rotation))
+        * spacing
+        / SYMBOL_PERIOD,
+        timing_advance=slot.of_ues(jnp.where(absent, 0, slope)) / spacing,
+        detected=slot.of_ues(detected, False),
     )

@@ -4,126 +4,153 @@ Most slots need one look. Leakage between subcarriers or a strong interferer cal
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Complex64, Float32
+from jaxtyping import Array, Bool, Float32
 
-from jaxphy._core.batching import any_entry, map_batch_axes
+from jaxphy._core.branches import update_if
 from jaxphy._core.dispatch import Implementation
 from jaxphy._core.phasors import TINY
-from jaxphy.nr.auto.estimate import AutoEstimate, estimate_group
-from jaxphy.nr.estimation.rotation import measure_rotation
-from jaxphy.nr.estimation.smoothing import smooth_time
-from jaxphy.nr.estimation.time_codes import separate_time_codes
-from jaxphy.nr.grid.group import UeGroup, sum_over_ues
-from jaxphy.nr.grid.received import cut_allocation, grid_shape
-from jaxphy.nr.measurement.covariance import is_coloured, whitening_pair
+from jaxphy.nr.auto.estimate import filter_slot
+from jaxphy.nr.auto.filtering import errors_on_subcarriers
+from jaxphy.nr.auto.summary import judge_ues, summarise
+from jaxphy.nr.auto.trust import Trust
+from jaxphy.nr.measurement.jamming import (
+    Whitening,
+    find_whitening,
+    is_jammed,
+    mix_estimate,
+    mix_grid,
+)
 from jaxphy.nr.measurement.leakage import shows_leakage, undo_leakage
-from jaxphy.nr.measurement.noise import wideband_covariance
-from jaxphy.nr.measurement.signal import Reading, read_channel
+from jaxphy.nr.measurement.residual import mean_residual, measure_residual
+from jaxphy.nr.slot.geometry import Slot
+from jaxphy.nr.slot.parts import whole
+from jaxphy.nr.tracking.channel import Channel, no_errors
+from jaxphy.nr.tracking.follow import OfLayers, follow_smoothly, follow_straight, read_channel
+from jaxphy.nr.tracking.moments import Reading
 
-_FAINTEST_INTERFERER = 0.03  # against the UEs
-_LEAST_TAKEN_UP = 0.004  # of white interference on its pilots, by any estimate
+# On a wide allocation the second look goes by parts, since its memory is set aside in any case.
+_SECOND_PART_PRB = 24
+
+
+class Look(NamedTuple):
+    channel: Channel
+    reading: Reading
+    detected: Bool[Array, "group layer"]
+    # The default estimator's own; None if the channel is known.
+    noise_var: Float32[Array, " group"] | None
+    trust: Trust | None
 
 
 class Sounding(NamedTuple):
-    allocation: Complex64[Array, "... antenna 14 subcarrier"]  # without leakage
-    retuned: Bool[Array, "..."]  # whether it had any
-    estimate: AutoEstimate | None  # of that allocation; None if the channel is known
-    reading: Reading
+    rx_grid: Array  # without leakage
+    retuned: Bool[Array, " group"]  # whether it had any
+    look: Look
+    residual: Float32[Array, " group"]  # the power that the channel leaves on the pilots
 
 
-@functools.partial(jax.jit, static_argnames=("retune", "implementation"))
 def sound(
+    slot: Slot,
     rx_grid: Array,
-    group: UeGroup,
-    grid_start_prb: Array,
-    expected: Float32[Array, "... ue"],
+    expected: OfLayers,
     true_h: Array | None,
     *,
-    retune: bool,
+    turns: bool,
     implementation: Implementation,
 ) -> Sounding:
-    """`expected` is each UE's frequency offset as far as it is known, in turns per symbol."""
-    return map_batch_axes(
-        functools.partial(_sound, retune, implementation),
-        rx_grid=(rx_grid, grid_shape(rx_grid)[:-3]),
-        group=(group.replace(), group.batch_shape),
-        grid_start_prb=(grid_start_prb, grid_start_prb.shape),
-        expected_frequency_offset=(expected, expected.shape[:-1]),
-        h=(true_h, () if true_h is None else true_h.shape[:-4]),
-    )
+    """`expected` is the frequency offset as far as it is known. `turns` follows the true one."""
+    look = _look_at(slot, rx_grid, expected, true_h, turns, implementation)
+    residual = measure_residual(implementation, slot, rx_grid, look.channel, look.reading.rotation)
+    leaks = shows_leakage(slot, residual) & turns
+    jammed = is_jammed(slot, residual, look.channel, look.reading.rsrp)
+    first = Sounding(rx_grid, leaks, look, mean_residual(slot, residual))
+    if true_h is not None and not turns:
+        return first
+    again = functools.partial(_look_again, turns=turns, implementation=implementation)
+    return update_if(jnp.any(leaks | jammed), again, first, slot, expected, true_h, jammed)
 
 
-def _sound(
-    retune: bool,
-    implementation: Implementation,
-    rx_grid: Array,
-    group: UeGroup,
-    grid_start_prb: Array,
-    expected: Array,
+def _look_again(
+    first: Sounding,
+    slot: Slot,
+    expected: OfLayers,
     true_h: Array | None,
+    jammed: Bool[Array, " group"],
+    *,
+    turns: bool,
+    implementation: Implementation,
 ) -> Sounding:
-    def estimate_of(grid: Array, start: Array) -> AutoEstimate | None:
-        if true_h is not None:
-            return None
-        return estimate_group(implementation, grid, group, jnp.float32(1), start)
-
-    def channel_of(estimate: AutoEstimate | None) -> Any:
-        return estimate.h if estimate else true_h
-
-    def read(estimate: AutoEstimate | None) -> Reading:
-        h = channel_of(estimate)
-        if estimate and group.dmrs.length == 2:
-            h = separate_time_codes(h, measure_rotation(h, group, expected), group)
-        return read_channel(h, group, expected)
-
-    allocation = cut_allocation(rx_grid, group, grid_start_prb=grid_start_prb)
-    first = estimate_of(rx_grid, grid_start_prb)
-    h = channel_of(first)
-    reading = read(first)
-    if first and group.dmrs.length == 2:
-        # The two symbols of a position differ, and that is neither leakage nor interference.
-        h = smooth_time(h, first.error_var, expected, reading.rotation, group).h
-    leaks = shows_leakage(allocation, h, reading.rotation, group) & retune
-    covariance, power, num_samples = wideband_covariance(allocation, h, group)
-    # An unlisted port is an interferer too, but it leaves the estimate alone.
-    disturbed = first is not None and first.error_var.mean() > _LEAST_TAKEN_UP * power
-    # What an estimator cannot follow is coloured too, but it is faint.
-    strong = power > _FAINTEST_INTERFERER * reading.rsrp.sum()
-    jammed = is_coloured(covariance, num_samples) & disturbed & strong
-    sounding = Sounding(allocation, leaks, first, _without_noise(reading, first, group))
-
-    def look_again() -> Sounding:
-        tuned = jnp.where(leaks, undo_leakage(allocation, h, reading.rotation, group), allocation)
+    (tuned, leaks, look, power), by_parts = first, slot.in_parts(_SECOND_PART_PRB)
+    if turns:
+        tuned = undo_leakage(by_parts, tuned, look.channel, look.reading, power, leaks)
+    if true_h is None:
         # With an interferer nulled, the UEs' delays and offsets show through it.
-        whitening, colouring = whitening_pair(covariance, num_samples, jammed)
-        again = estimate_of(_mix(whitening, tuned), group.start_prb)
-        better = _without_noise(read(again), again, group)
-        better = better._replace(rsrp=jnp.where(jammed, sounding.reading.rsrp, better.rsrp))
-        if again and first:
-            # Whitening spreads an unlisted port over the noise, though it never reached the error.
-            error_var = jnp.minimum(again.error_var, first.error_var)
-            again = again.replace(h=_mix(colouring, again.h), error_var=error_var)
-        return Sounding(tuned, leaks, again, better)
-
-    return lax.cond(any_entry(leaks | jammed), look_again, lambda: sounding)
+        whitening = find_whitening(by_parts, first.rx_grid, look.channel, jammed)
+        whitened = mix_grid(by_parts, tuned, whitening.forth, jammed)
+        white = _look_at(slot, whitened, expected, None, turns, implementation)
+        look = _coloured(by_parts, white, look, whitening, jammed)
+    left = measure_residual(implementation, slot, tuned, look.channel, look.reading.rotation)
+    return Sounding(tuned, leaks, look, mean_residual(slot, left))
 
 
-def _mix(matrix: Complex64[Array, "antenna antenna"], values: Array) -> Array:
-    return jnp.tensordot(matrix, values, 1, precision="highest")
+@functools.partial(jax.jit, static_argnums=(4, 5))
+def _look_at(
+    slot: Slot,
+    rx_grid: Array,
+    expected: OfLayers,
+    true_h: Array | None,
+    turns: bool,
+    implementation: Implementation,
+) -> Look:
+    """Both looks share its trace."""
+    if true_h is None:
+        return _estimate(implementation, slot, rx_grid, expected, turns)
+    reading = read_channel(slot, true_h, expected)
+    rotation = reading.rotation if turns else jnp.zeros_like(expected)
+    channel = follow_straight(slot, true_h, no_errors(slot), rotation)
+    return Look(channel, reading, reading.rsrp > 0, None, None)
 
 
-def _without_noise(reading: Reading, estimate: AutoEstimate | None, group: UeGroup) -> Reading:
-    """The estimator's own power is unbiased, but it rests on a sample of a wide allocation."""
-    if estimate is None:
-        return reading
-    lost = sum_over_ues(estimate.error_var.mean(axis=(0, 2, 3)), group)
+def _estimate(
+    implementation: Implementation, slot: Slot, rx_grid: Array, expected: OfLayers, turns: bool
+) -> Look:
+    h, errors, found = filter_slot(implementation, slot, rx_grid)
+    summary = summarise(slot.rows, slot.layers, slot.comb, errors, found, len(h))
+    variances = errors_on_subcarriers(slot, errors), summary.error_var
+    channel, reading, _ = follow_smoothly(
+        implementation, slot, h, *variances, expected, turns=turns
+    )
+    rsrp, detected = judge_ues(slot, summary)
+    # The estimator's own power is unbiased, but it rests on a sample of a wide allocation.
+    lost = slot.sum_over_ue(summary.error_var)
     total = reading.rsrp + lost
     unit = lax.stop_gradient(1 / jnp.maximum(total, TINY))
     doubt = lost * unit / jnp.maximum(total * unit, 1e-6)
-    rsrp = (1 - doubt) * total + doubt * estimate.rsrp
-    return reading._replace(rsrp=rsrp, detected=estimate.detected)
+    reading = reading._replace(rsrp=(1 - doubt) * total + doubt * rsrp)
+    return Look(channel, reading, detected, summary.noise_var, summary.trust)
+
+
+@jax.numpy_rank_promotion("allow")
+def _coloured(slot: Slot, white: Look, first: Look, whitening: Whitening, jammed: Array) -> Look:
+    """Bring a look at a whitened grid back to the antennas."""
+    assert white.noise_var is not None
+    errors, earlier = white.channel.errors, first.channel.errors
+    loss = jnp.where(jammed, whitening.loss, 1)
+    rsrp = jnp.where(jammed[:, None], first.reading.rsrp, white.reading.rsrp)
+    gain = lax.stop_gradient(rsrp / jnp.maximum(white.reading.rsrp, TINY))
+    # Whitening spreads an unlisted port over the noise, though it never reached the error.
+    errors = errors._replace(
+        spread=jnp.minimum(errors.spread * whole(slot).spread(loss), earlier.spread),
+        mean_spread=jnp.minimum(errors.mean_spread * loss[:, None, None], earlier.mean_spread),
+        missed=errors.missed * gain[..., None],
+    )
+    h = mix_estimate(slot, white.channel.h, whitening.back, jammed)
+    return white._replace(
+        channel=white.channel._replace(h=h, errors=errors),
+        reading=white.reading._replace(rsrp=rsrp),
+        noise_var=white.noise_var * loss,
+    )

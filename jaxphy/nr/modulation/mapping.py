@@ -15,8 +15,15 @@ from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes, share_batch
 from jaxphy.nr.detection.equalizer import Equalized
 from jaxphy.nr.grid.group import UeGroup, check_group, layers_of_ues, one_for_each_ue, split_ues
+from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 from jaxphy.nr.grid.pilots import dmrs_grid
 from jaxphy.nr.grid.resources import data_mask
+from jaxphy.nr.modulation.qam import modulate
+from jaxphy.nr.modulation.spreading import despread, spread
+from jaxphy.nr.slot.codewords import Codewords
+from jaxphy.nr.slot.geometry import Slot
+from jaxphy.nr.slot.parts import Part, fold_parts, map_parts, stage
+from jaxphy.nr.slot.pilots import on_every_symbol, sent_pilots
 
 
 def map_symbols(
@@ -40,14 +47,20 @@ def map_symbols(
     return _map_batch(checked, group)
 
 
-def extract_symbols(equalized: Equalized, group: UeGroup) -> tuple[Equalized, ...]:
-    """Undo `map_symbols` on the result of `equalize`: each UE's data, `[..., n]`.
+def extract_symbols(
+    equalized: Equalized | ArrayLike, group: UeGroup
+) -> tuple[Equalized, ...] | tuple[Array, ...]:
+    """Undo `map_symbols` on `[..., layer, 14, subcarrier]`: each UE's data, `[..., n]`.
 
-    With transform precoding, each subcarrier is weighted by its SINR before the inverse DFT, so
-    that a faded one does not swamp the others.
+    It takes the result of `equalize`, or a plain array of symbols, and returns the same kind. With
+    transform precoding, each subcarrier of an `Equalized` is weighted by its SINR before the
+    inverse DFT, so that a faded one does not swamp the others.
     """
     check_group(group)
-    checks.instance("equalized", equalized, Equalized, "pass the result of nr.equalize")
+    is_plain = not isinstance(equalized, Equalized)
+    if not isinstance(equalized, Equalized):
+        symbols = checks.array("equalized", equalized).astype(np.complex64)
+        equalized = Equalized(symbols, jnp.zeros(symbols.shape, jnp.float32))
     wanted = (group.num_layers, *data_mask(group).shape)
     shapes = (equalized.symbols.shape, equalized.noise_var.shape)
     if shapes[0][-3:] != wanted or shapes[0] != shapes[1]:
@@ -55,7 +68,55 @@ def extract_symbols(equalized: Equalized, group: UeGroup) -> tuple[Equalized, ..
             f"equalized must end in the group's [layer, symbol, subcarrier] = {wanted}, got shapes "
             f"{shapes[0]} and {shapes[1]}"
         )
-    return _extract_batch(equalized, group)
+    of_ues = _extract_batch(
+        equalized, jax.tree.map(lambda x: x[(0,) * len(group.batch_shape)], group)
+    )
+    return tuple(ue.symbols for ue in of_ues) if is_plain else of_ues
+
+
+@jax.jit
+def data_of_ues(equalized: Equalized, group: UeGroup) -> tuple[Equalized, ...]:
+    """`extract_symbols` after the inverse DFT."""
+    mask = data_mask(group)
+    places = np.flatnonzero(mask).astype(np.int32)
+
+    def of_each_ue(grid: Array) -> list[Array]:
+        data = jnp.take(grid.reshape(*grid.shape[:-2], mask.size), places, axis=-1, mode="clip")
+        parts = split_ues(data, group, axis=-2)
+        return [x.mT.reshape(*x.shape[:-2], x.shape[-2] * len(places)) for x in parts]
+
+    def gather(own: Equalized) -> tuple[Equalized, ...]:
+        return tuple(map(Equalized, of_each_ue(own.symbols), of_each_ue(own.noise_var)))
+
+    return share_batch(gather, equalized=(equalized, equalized.symbols.shape[:-3]))
+
+
+@stage
+def map_bits(slot: Slot, codewords: Codewords, coded: Array) -> Complex64[Array, "layer 14 _"]:
+    """`modulate` and `map_symbols` for any slot."""
+
+    def data_of(part: Part) -> Array:
+        bits = jnp.take(coded, codewords.places(part, max(codewords.orders)), mode="clip")
+        own, symbols = part.spread(codewords.modulation_order)[:, None], jnp.complex64(0)
+        for order in codewords.orders:
+            points = modulate(bits[..., :order], order)[..., 0]
+            symbols = jnp.where(part.has_data & (own == order), points, symbols)
+        return symbols
+
+    def add_pilots(part: Part, sent: Array) -> Array:
+        return part.paste(sent, part.cut(sent) + on_every_symbol(part, sent_pilots(part)))
+
+    return fold_parts(slot, add_pilots, spread(slot, map_parts(slot, data_of)))
+
+
+@stage
+def on_carriers(slot: Slot, values: Array) -> Array:
+    """From a schedule's `[..., 14, subcarrier]` to each cell's, on each group's own symbols."""
+    placed = slot.placed
+    shape = (placed.num_cells, *values.shape[:-1], SUBCARRIERS_PER_PRB * placed.num_grid_prb)
+    return fold_parts(
+        slot, lambda part, x: part.write(x, part.cut(values)), jnp.zeros(shape, values.dtype)
+    )
 
 
 @jax.jit
@@ -67,37 +128,17 @@ def _map_batch(symbols: list[Array], group: UeGroup) -> Array:
 def _map(group: UeGroup, *symbols: Array) -> Array:
     mask = data_mask(group)
     layers = jnp.concatenate([own.reshape(mask.sum(), -1).T for own in symbols])
-    if group.dmrs.transform_precoding:
-        layers = jnp.fft.fft(layers.reshape(-1, mask.shape[1]), norm="ortho").reshape(layers.shape)
     place = (np.cumsum(mask) - 1).astype(np.int32).reshape(mask.shape)
-    return dmrs_grid(group) + jnp.where(mask[None], jnp.take(layers, place, 1, mode="clip"), 0)
+    data = jnp.where(mask[None], jnp.take(layers, place, 1, mode="clip"), 0)
+    return dmrs_grid(group) + spread(Slot.of_allocation(group), data)
 
 
 @jax.jit
 def _extract_batch(equalized: Equalized, group: UeGroup) -> tuple[Equalized, ...]:
-    return share_batch(
-        _extract, equalized=(equalized, equalized.symbols.shape[:-3]), group=(group, ())
+    def undo_dft(own: Equalized, group: UeGroup) -> Equalized:
+        return Equalized(*despread(Slot.of_allocation(group), own.symbols, own.noise_var))
+
+    batch = equalized.symbols.shape[:-3]
+    return data_of_ues(
+        map_batch_axes(undo_dft, equalized=(equalized, batch), group=(group, ())), group
     )
-
-
-def _extract(equalized: Equalized, group: UeGroup) -> tuple[Equalized, ...]:
-    mask = data_mask(group)
-    places = np.flatnonzero(mask).astype(np.int32)
-    if group.dmrs.transform_precoding:
-        equalized = _despread(equalized)
-
-    def of_each_ue(grid: Array) -> list[Array]:
-        data = jnp.take(grid.reshape(*grid.shape[:-2], mask.size), places, axis=-1, mode="clip")
-        parts = split_ues(data, group, axis=-2)
-        return [x.mT.reshape(*x.shape[:-2], x.shape[-2] * len(places)) for x in parts]
-
-    return tuple(map(Equalized, of_each_ue(equalized.symbols), of_each_ue(equalized.noise_var)))
-
-
-def _despread(equalized: Equalized) -> Equalized:
-    """The unbiased MMSE estimate of the symbols before the DFT."""
-    weights = 1 / (1 + equalized.noise_var)
-    weights /= weights.mean(axis=-1, keepdims=True)
-    symbols = jnp.fft.ifft(equalized.symbols * weights.astype(jnp.complex64), norm="ortho")
-    variance = jnp.mean(weights * equalized.noise_var, axis=-1, keepdims=True)
-    return Equalized(symbols, jnp.broadcast_to(variance, symbols.shape))

@@ -1,10 +1,8 @@
 """Gray-coded QAM and π/2-BPSK (TS 38.211 §5.1), and its soft demapper."""
 
 import functools
-import itertools
 import math
-from collections.abc import Sequence
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +13,9 @@ from jaxtyping import Array, Complex64, Float32
 
 from jaxphy._core import checks
 from jaxphy.nr.grid.numerology import check_modulation_order
+from pallas_kernels.shared.constellation import MIN_NOISE_VAR, amplitude, axis_llrs
 
-Demapper = Literal["exact", "maxlog"]
-
-_MIN_NOISE_VAR = 1e-18  # Symbols have unit energy, so this limit is relative.
+DemapperName = Literal["exact", "maxlog"]
 
 
 def modulate(bits: ArrayLike, modulation_order: int) -> Complex64[Array, "... symbol"]:
@@ -38,7 +35,7 @@ def modulate(bits: ArrayLike, modulation_order: int) -> Complex64[Array, "... sy
 
 
 def demap(
-    symbols: ArrayLike, noise_var: ArrayLike, modulation_order: int, method: Demapper = "exact"
+    symbols: ArrayLike, noise_var: ArrayLike, modulation_order: int, method: DemapperName = "exact"
 ) -> Float32[Array, "... bit"]:
     """Return the LLRs of `[..., n]` symbols, `[..., n * modulation_order]`. Positive means 0.
 
@@ -49,7 +46,7 @@ def demap(
         method: "exact" sums over all points of the constellation; "maxlog" takes the nearest two.
     """
     order = check_modulation_order(modulation_order)
-    checks.choice("method", method, get_args(Demapper))
+    checks.choice("method", method, get_args(DemapperName))
     points = checks.array("symbols", symbols).astype(np.complex64)
     variances = checks.variances("noise_var", noise_var)
     sizes = zip(variances.shape[::-1], points.shape[::-1], strict=False)
@@ -66,44 +63,21 @@ def _bpsk_axes(shape: tuple[int, ...]) -> Array:
     return jnp.where(is_odd, np.complex64(-1 + 1j), np.complex64(1 + 1j)) / math.sqrt(2)
 
 
-def _amplitude(signs: Sequence[Any]) -> Any:
-    """The value on one axis, from 1 − 2·bit for each of its bits."""
-    value = signs[-1]
-    for depth, sign in enumerate(reversed(signs[:-1]), 1):
-        value = sign * (2**depth - value)
-    return value * math.sqrt(1.5 / (4 ** len(signs) - 1))
-
-
 @functools.partial(jax.jit, static_argnames="order")
 def _modulate(bits: Array, order: int) -> Array:
     signs = jnp.where(bits <= 1, 1 - 2 * bits.astype(jnp.float32), jnp.nan)
     if order == 1:
         return signs.astype(jnp.complex64) * _bpsk_axes(bits.shape)
     each = jnp.unstack(signs.reshape(*bits.shape[:-1], bits.shape[-1] // order, order), axis=-1)
-    return lax.complex(_amplitude(each[0::2]), _amplitude(each[1::2]))
+    return lax.complex(amplitude(each[0::2]), amplitude(each[1::2]))
 
 
 @functools.partial(jax.jit, static_argnames=("order", "exact"))
 def _demap(symbols: Array, noise_var: Array, order: int, exact: bool) -> Array:
     noise_var = jnp.broadcast_to(noise_var, symbols.shape)[..., None]
-    sharpness = 1 / jnp.maximum(noise_var, _MIN_NOISE_VAR)
+    sharpness = 1 / jnp.maximum(noise_var, MIN_NOISE_VAR)
     if order == 1:
         return 4 * (symbols * _bpsk_axes(symbols.shape).conj()).real * sharpness[..., 0]
     values = jnp.stack([symbols.real, symbols.imag], axis=-1)
-    labels = list(itertools.product((1, -1), repeat=order // 2))
-    # −(value − point)², without the value², which all points share.
-    scores = [(2 * point) * values - point**2 for point in map(_amplitude, labels)]
-
-    def evidence(bit: int, sign: int) -> tuple[Array, Any]:
-        own = [score for score, label in zip(scores, labels, strict=True) if label[bit] == sign]
-        best = functools.reduce(jnp.maximum, own)
-        if not exact or len(own) == 1:
-            return best, 0
-        best = lax.stop_gradient(best)
-        return best, jnp.log(sum(jnp.exp((score - best) * sharpness) for score in own))
-
-    llr = []
-    for bit in range(order // 2):
-        (zero, zero_rest), (one, one_rest) = evidence(bit, 1), evidence(bit, -1)
-        llr.append((zero - one) * sharpness + (zero_rest - one_rest))
+    llr = axis_llrs(values, sharpness, order // 2, exact, lax.stop_gradient)
     return jnp.stack(llr, axis=-2).reshape(*symbols.shape[:-1], symbols.shape[-1] * order)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int32
 
@@ -13,11 +14,11 @@ from jaxphy._core.struct import Struct, static
 from jaxphy.nr.coding.block import TransportBlock
 from jaxphy.nr.coding.scrambling import check_identities
 from jaxphy.nr.coding.segmentation import MAX_BITS
-from jaxphy.nr.coding.sizes import McsTable
-from jaxphy.nr.coding.words import MAX_RV
+from jaxphy.nr.coding.sizes import MAX_MCS, McsTable
+from jaxphy.nr.coding.words import MAX_RV, Transmission
 from jaxphy.nr.grid.group import Integers, UeGroup, check_group, layers_of_ues
 from jaxphy.nr.grid.numerology import MAX_LAYERS_PER_UE
-from jaxphy.nr.grid.resources import data_mask
+from jaxphy.nr.grid.resources import count_ones, resources_of
 
 
 class Pusch(Struct):
@@ -30,6 +31,8 @@ class Pusch(Struct):
         rv: The redundancy version, 0 to 3. Static.
         overhead: xOverhead, as in `TransportBlock.from_mcs`. Static.
         lbrm_size: As in `TransportBlock`. Static.
+        size, base_graph: For a retransmission, those of the first transmission; `resend` fills
+            them in. None takes them from the MCS and the allocation. Static.
         rnti: The UEs' identities, 0 to 65535. None counts from 1.
         n_id: The data scrambling identity, 0 to 1023. That of the DM-RS is in the group.
 
@@ -45,6 +48,8 @@ class Pusch(Struct):
     rv: tuple[int, ...] = static()
     overhead: tuple[int, ...] = static()
     lbrm_size: tuple[int | None, ...] = static()
+    size: tuple[int | None, ...] = static()
+    base_graph: tuple[int | None, ...] = static()
     rnti: Int32[Array, "... ue"]
     n_id: Int32[Array, "... ue"]
 
@@ -57,6 +62,8 @@ class Pusch(Struct):
         rv: int | Sequence[int] = 0,
         overhead: int | Sequence[int] = 0,
         lbrm_size: int | Sequence[int | None] | None = None,
+        size: int | Sequence[int | None] | None = None,
+        base_graph: int | Sequence[int | None] | None = None,
         rnti: Integers | None = None,
         n_id: Integers = 1,
     ) -> None:
@@ -67,7 +74,7 @@ class Pusch(Struct):
                 f"a UE sends at most {MAX_LAYERS_PER_UE} layers, got {max(layers)}; divide them "
                 "with the group's layers_per_ue"
             )
-        if not data_mask(group).any():
+        if not resources_of(group).data_per_prb(count_ones):
             raise ValueError("the group's symbols are all DM-RS, which leaves no room for data")
 
         def for_each_ue(name: str, value: Any) -> tuple[Any, ...]:
@@ -79,6 +86,10 @@ class Pusch(Struct):
                 )
             values = tuple(value) if is_many else (value,)
             return values * (len(layers) // len(values))
+
+        def optional(name: str, value: Any, high: int) -> tuple[int | None, ...]:
+            values = for_each_ue(name, value)
+            return tuple(x if x is None else checks.static_int(name, x, 1, high) for x in values)
 
         counting = np.arange(1, len(layers) + 1)
         identities = dict(
@@ -100,14 +111,13 @@ class Pusch(Struct):
         rank = len(group.batch_shape)
         self._set(
             group=jax.tree.map(lambda x: checks.leaf(x, np.int32, batch + x.shape[rank:]), group),
-            mcs=checks.static_ints("mcs", for_each_ue("mcs", mcs), 0, 28),
+            mcs=checks.static_ints("mcs", for_each_ue("mcs", mcs), 0, MAX_MCS),
             mcs_table=for_each_ue("mcs_table", mcs_table),
             rv=checks.static_ints("rv", for_each_ue("rv", rv), 0, MAX_RV),
             overhead=checks.static_ints("overhead", for_each_ue("overhead", overhead), 0, 167),
-            lbrm_size=tuple(
-                size if size is None else checks.static_int("lbrm_size", size, 1, MAX_BITS)
-                for size in for_each_ue("lbrm_size", lbrm_size)
-            ),
+            lbrm_size=optional("lbrm_size", lbrm_size, MAX_BITS),
+            size=optional("size", size, MAX_BITS),
+            base_graph=optional("base_graph", base_graph, 2),
             **{n: checks.leaf(x, np.int32, (*batch, len(layers))) for n, x in identities.items()},
         )
         _ = self.blocks  # They check the rest.
@@ -115,27 +125,17 @@ class Pusch(Struct):
     @property
     def blocks(self) -> tuple[TransportBlock, ...]:
         """Each UE's transport block."""
-        group = self.group
-        settings = zip(
-            self.mcs,
-            self.mcs_table,
-            self.overhead,
-            self.lbrm_size,
-            layers_of_ues(group),
-            strict=True,
-        )
+        group, names = self.group, ("mcs_table", "overhead", "lbrm_size", "size", "base_graph")
         return tuple(
             TransportBlock.from_mcs(
-                mcs,
+                self.mcs[ue],
                 group.num_prb,
                 num_layers=num_layers,
-                elements_per_prb=int(data_mask(group).sum()) // group.num_prb,
-                mcs_table=table,
+                elements_per_prb=int(resources_of(group).data_per_prb(count_ones)),
                 transform_precoding=group.dmrs.transform_precoding,
-                overhead=overhead,
-                lbrm_size=lbrm_size,
+                **{name: getattr(self, name)[ue] for name in names},
             )
-            for mcs, table, overhead, lbrm_size, num_layers in settings
+            for ue, num_layers in enumerate(layers_of_ues(group))
         )
 
     @property
@@ -155,6 +155,18 @@ class Pusch(Struct):
             kept = [name for name in vars(self) if name not in changes]
             changes |= {name: self._carry_over(name, num_ues) for name in kept}
         return super().replace(**changes)
+
+    def resend(self, **changes: Any) -> Self:
+        """`replace` for a retransmission: each block keeps its size on any allocation and MCS.
+
+        >>> from jaxphy import nr
+        >>> first = nr.Pusch(nr.UeGroup(nr.Dmrs((2, 11)), 24), mcs=20)
+        >>> again = first.resend(rv=2, mcs=30, group=first.group.replace(num_prb=10))
+        >>> again.blocks[0].size == first.blocks[0].size, again.blocks[0].modulation_order
+        (True, 4)
+        """
+        kept = {name: [getattr(x, name) for x in self.blocks] for name in ("size", "base_graph")}
+        return self.replace(**kept | changes)
 
     def _carry_over(self, name: str, num_ues: int) -> Any:
         """A setting as the constructor would take it for another group."""
@@ -184,9 +196,11 @@ def check_pusch(pusch: Any) -> None:
     checks.instance("pusch", pusch, Pusch, "build one with nr.Pusch(group, mcs)")
 
 
-def coding_of_ues(pusch: Pusch) -> list[tuple[TransportBlock, Any, Any, int]]:
-    """For each UE, the arguments that `encode` and `decode` share."""
-    rnti, n_id = (x if checks.is_traced(x) else np.asarray(x) for x in (pusch.rnti, pusch.n_id))
-    return [
-        (block, rnti[..., ue], n_id[..., ue], pusch.rv[ue]) for ue, block in enumerate(pusch.blocks)
-    ]
+def transmissions_of(pusch: Pusch, batch: tuple[int, ...]) -> tuple[Transmission, ...]:
+    """Each UE's identities and version, broadcast to a batch."""
+    xp: Any = jnp if checks.is_traced(pusch) else np
+    columns = [xp.asarray(x, np.int32) for x in (pusch.rnti, pusch.n_id, pusch.rv)]
+    return tuple(
+        Transmission(*(xp.broadcast_to(x[..., ue], batch) for x in columns))
+        for ue in range(len(pusch.rv))
+    )

@@ -2,17 +2,22 @@
 
 import functools
 import operator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int32
 
-from jaxphy.nr.grid import numerology
-from jaxphy.nr.grid.dmrs import COMBS, MAX_DMRS_SYMBOLS
+from jaxphy.nr.coding.segmentation import MAX_BITS, choose_base_graph
+from jaxphy.nr.coding.sizes import MAX_MCS, MCS_TABLES, look_up_mcs
+from jaxphy.nr.coding.table import block_rules
+from jaxphy.nr.grid.numerology import MAX_LAYERS_PER_UE
+from jaxphy.nr.grid.resources import count_ones, map_resources
+from jaxphy.nr.slot.blocks import block_columns
 from pallas_kernels.shared import schedule_rules as rules
-from pallas_kernels.shared.schedule_rules import Limits
-from pallas_kernels.shared.schedule_table import Columns, RowLayout
+from pallas_kernels.shared.schedule_rules import Limits, between
+from pallas_kernels.shared.schedule_table import Columns
 
 _MUST_BE = {
     "num_prb": "in 1..{max_prb}, or 0 for padding",
@@ -28,10 +33,20 @@ _MUST_BE = {
     "transform_precoding": "0, or 1 with DM-RS type 1, 2 CDM groups without data and a num_prb of "
     "the form 2^a·3^b·5^c",
     "hopping": "0, or 1 (group) or 2 (sequence) with transform precoding",
+    "start_symbol": "in 0..13",
+    "num_symbols": "1 or more, and end within the slot",
     "ports": "those of the CDM groups without data, and need dmrs_length 2 for a time code",
     "n_id": "in 0..{max_n_id}, or 0..{max_pusch_identity} with transform precoding",
     "n_scid": "0 or 1",
-    "dmrs_positions": "ascending, at least dmrs_length apart, and end within the slot",
+    "dmrs_positions": "ascending, at least dmrs_length apart, and within the group's symbols",
+    "layers_per_ue": f"in 1..{MAX_LAYERS_PER_UE} for each UE, or 1 with transform precoding, then "
+    "zeros, and add up to num_layers",
+    "mcs_table": f"0, 1 or 2, for {', '.join(MCS_TABLES)}",
+    "mcs": f"in 0..{MAX_MCS}, and a reserved one (from 29, or 28) needs size and base_graph",
+    "overhead": "0 or more, and below the data elements of a PRB, of which there must be some",
+    "size": f"in 1..{MAX_BITS}, or 0 for that of the MCS",
+    "base_graph": "2, or 1 for a size above 292, or 0 for that of the MCS",
+    "retransmission": "0 or 1",
 }
 
 
@@ -42,44 +57,42 @@ class Verdict(NamedTuple):
     valid: Bool[Array, " group"]  # True for padding too
 
 
-def limits_of(layout: RowLayout, config_type: int, max_dmrs_length: int) -> Limits:
-    return Limits(
-        config_type=config_type,
-        max_layers=layout.max_layers,
-        max_positions=layout.max_positions,
-        max_dmrs_length=max_dmrs_length,
-        num_cdm_groups=COMBS[config_type].num_cdm_groups,
-        max_prb=numerology.MAX_PRB,
-        max_common_prb=numerology.MAX_COMMON_PRB,
-        max_prg_size=numerology.MAX_PRG_SIZE,
-        max_slot_number=numerology.MAX_SLOT_NUMBER,
-        max_n_id=numerology.MAX_N_ID,
-        max_pusch_identity=numerology.MAX_PUSCH_IDENTITY,
-        max_dmrs_symbols=MAX_DMRS_SYMBOLS,
-        symbols_per_slot=numerology.SYMBOLS_PER_SLOT,
-    )
-
-
 def check_rows(limits: Limits, columns: Columns) -> None:
     """Refuse a concrete table with a wrong row, whatever the grid."""
-    in_use = columns.num_prb != 0
-    pilot_rules, repeats = _judge_pilots(np, limits, columns)
-    for name, obeyed in (rules.size_rules(limits, columns) | pilot_rules).items():
-        if row := _first(in_use & ~obeyed):
-            raise ValueError(
-                f"{name} of {_name(row)} must be {_MUST_BE[name].format(**limits._asdict())}, got "
-                f"{getattr(columns, name)[row].tolist()}"
-            )
-    if row := _first(in_use & repeats):
+    in_use = (columns.num_prb != 0)[..., None]
+    pilot_rules, repeats = _pilot_rules(np, limits, columns)
+    _enforce(limits, columns, in_use, rules.size_rules(limits, _widened(columns)) | pilot_rules)
+    if row := _first(in_use[..., 0] & repeats):
         raise ValueError(
             f"ports {columns.ports[row].tolist()} of {_name(row)} repeat a port with the same "
             "sequence, so two layers would send the same pilots; give each layer its own port"
         )
-    if pair := _first(_overlaps(columns, in_use)):
+    check_apart(columns, by_symbol=True)
+    if not limits.max_ues:
+        return
+    blocks = block_columns(np, columns, limits.config_type)
+    _enforce(limits, columns, in_use, _ue_rules(np, limits, columns, blocks))
+    in_use = in_use & (columns.layers_per_ue > 0)
+    for holds, message in block_rules(np, blocks):
+        if ue := _first(in_use & ~holds):
+            text = message.format(**{name: column[ue] for name, column in blocks.items()})
+            raise ValueError(
+                f"UE {ue[-1]} of {_name(ue[:-1])}: {text.replace('n_id', 'data_n_id')}"
+            )
+
+
+def check_apart(columns: Columns, *, by_symbol: bool) -> None:
+    """Refuse two rows on the same PRBs, unless `by_symbol` and their symbols differ."""
+    if pair := _first(_overlaps(columns, columns.num_prb != 0, by_symbol)):
         one, other = pair[:-1], (*pair[:-2], pair[-1])
+        remedy = (
+            "UEs that share PRBs and symbols belong in one group"
+            if by_symbol
+            else "the estimate has one place for both, so give each mini-slot a schedule of its own"
+        )
         raise ValueError(
             f"{_name(one)}, on {_span(columns, one)}, overlaps {_name(other)}, on "
-            f"{_span(columns, other)}; UEs that share PRBs belong in one group"
+            f"{_span(columns, other)}; {remedy}"
         )
 
 
@@ -102,39 +115,103 @@ def check_inside(columns: Columns, origins: np.ndarray, num_cells: int, num_grid
 
 
 def judge(
-    limits: Limits, columns: Columns, origins: Array, num_cells: int, num_grid_prb: int
+    limits: Limits,
+    columns: Columns,
+    origins: Array,
+    num_cells: int,
+    num_grid_prb: int,
+    *,
+    with_data: bool,
 ) -> Verdict:
-    """Both checks for one traced table."""
+    """All those checks for one traced table.
+
+    Without data, only the pilots are judged, and a group claims its PRBs for the whole slot. With
+    data, a row that is wrong by itself claims nothing.
+    """
     origin = jnp.take(origins, columns.cell, mode="clip")
-    placed = functools.reduce(operator.and_, rules.size_rules(limits, columns).values())
+    placed = _all(rules.size_rules(limits, columns).values())
     placed &= rules.is_inside(columns, origin, num_cells, num_grid_prb)
-    overlapping = _overlaps(columns, placed).any(axis=-1)
-    pilot_rules, repeats = _judge_pilots(jnp, limits, columns)
-    legal = functools.reduce(operator.and_, pilot_rules.values(), placed & ~repeats & ~overlapping)
-    return Verdict(placed, columns.start_prb - origin, overlapping, legal | (columns.num_prb == 0))
+    obeyed, repeats = _pilot_rules(jnp, limits, columns)
+    legal = placed & ~repeats & _all(x.all(axis=-1) for x in obeyed.values())
+    if with_data:
+        blocks = block_columns(jnp, columns, limits.config_type)
+        sound = (columns.layers_per_ue == 0) | _all(x for x, _ in block_rules(jnp, blocks))
+        legal &= _all([sound, *_ue_rules(jnp, limits, columns, blocks).values()]).all(axis=-1)
+    overlapping = _overlaps(columns, legal if with_data else placed, with_data).any(axis=-1)
+    valid = legal & ~overlapping | (columns.num_prb == 0)
+    return Verdict(placed, columns.start_prb - origin, overlapping, valid)
 
 
-def _judge_pilots(xp: Any, limits: Limits, columns: Columns) -> tuple[dict[str, Any], Any]:
-    """For each row: whether it obeys each rule, and whether two layers send the same pilots."""
-    rank = columns.ports.ndim
-    row = Columns(*(column if column.ndim == rank else column[..., None] for column in columns))
+def _pilot_rules(xp: Any, limits: Limits, columns: Columns) -> tuple[dict[str, Any], Any]:
+    """Whether each entry obeys each rule, and whether two layers of a row send the same pilots."""
+    row, rank = _widened(columns), columns.ports.ndim
     layer, position = (
         np.arange(count, dtype=np.int32).reshape((1,) * (rank - 1) + (count,))
         for count in (limits.max_layers, limits.max_positions)
     )
-    previous = xp.roll(row.dmrs_positions, 1, axis=-1)
-    obeyed = rules.pilot_rules(xp, limits, row, layer, position, previous)
+    obeyed = rules.pilot_rules(xp, limits, row, layer, position, _previous(xp, row.dmrs_positions))
     labels = rules.pilot_labels(xp, row, layer)
-    repeats = (labels[..., :, None] == labels[..., None, :]).sum(axis=(-2, -1)) > limits.max_layers
-    return {name: flags.all(axis=-1) for name, flags in obeyed.items()}, repeats
+    pairs = ((one, other) for one in range(limits.max_layers) for other in range(one))
+    distinct = (labels[..., one] != labels[..., other] for one, other in pairs)
+    return obeyed, ~_all([xp.ones(labels.shape[:-1], bool), *distinct])
 
 
-def _overlaps(columns: Columns, counted: Any) -> Any:
-    """`[..., group, group]`: whether two different rows, both counted, share a PRB."""
-    cell, start, stop = columns.cell, columns.start_prb, columns.start_prb + columns.num_prb
-    reaches = counted[..., :, None] & (stop[..., :, None] > start[..., None, :])
+def _ue_rules(xp: Any, limits: Limits, columns: Columns, blocks: dict[str, Any]) -> dict[str, Any]:
+    """Those that a `BlockTable` does not have."""
+    row, layers = _widened(columns), columns.layers_per_ue
+    most = xp.where(row.transform_precoding == 0, MAX_LAYERS_PER_UE, 1)
+    has_rate = look_up_mcs(xp, row.mcs, row.mcs_table, row.transform_precoding).rate > 0
+    per_prb = map_resources(columns, limits.config_type).data_per_prb(count_ones)[..., None]
+    base_graph = choose_base_graph(xp, blocks["size"], blocks["code_rate"])
+    of_each = {
+        "mcs_table": between(row.mcs_table, 0, len(MCS_TABLES) - 1),
+        "mcs": between(row.mcs, 0, MAX_MCS) & (has_rate | (row.size > 0) & (row.base_graph > 0)),
+        "overhead": between(row.overhead, 0, per_prb - 1),
+        "size": between(row.size, 0, MAX_BITS),
+        "base_graph": (row.base_graph == 0) | (row.base_graph == base_graph),
+        "retransmission": between(row.retransmission, 0, 1),
+    }
+    divided = between(layers, 0, most) & ((layers == 0) | (_previous(xp, layers) > 0))
+    divided &= layers.sum(axis=-1, keepdims=True, dtype="int32") == row.num_layers
+    return {"layers_per_ue": divided} | {name: (layers == 0) | x for name, x in of_each.items()}
+
+
+def _enforce(limits: Limits, columns: Columns, in_use: Any, obeyed: dict[str, Any]) -> None:
+    for name, holds in obeyed.items():
+        if row := _first(in_use & ~holds)[:-1]:
+            raise ValueError(
+                f"{name} of {_name(row)} must be {_MUST_BE[name].format(**limits._asdict())}, got "
+                f"{getattr(columns, name)[row].tolist()}"
+            )
+
+
+def _overlaps(columns: Columns, counted: Any, by_symbol: bool) -> Any:
+    """`[..., group, group]`: whether two different rows, both counted, share a place."""
+
+    def reaches(start: Any, length: Any) -> Any:
+        return (start + length)[..., :, None] > start[..., None, :]
+
+    cell = columns.cell
+    meets = counted[..., :, None] & reaches(columns.start_prb, columns.num_prb)
+    if by_symbol:
+        meets &= reaches(columns.start_symbol, columns.num_symbols)
     other = ~np.eye(cell.shape[-1], dtype=bool)[(None,) * (cell.ndim - 1)]
-    return reaches & reaches.swapaxes(-1, -2) & (cell[..., :, None] == cell[..., None, :]) & other
+    return meets & meets.swapaxes(-1, -2) & (cell[..., :, None] == cell[..., None, :]) & other
+
+
+def _widened(columns: Columns) -> Columns:
+    """Single entries get an axis, so that they broadcast against the lists."""
+    rank = columns.ports.ndim
+    return Columns(*(x if x is None or x.ndim == rank else x[..., None] for x in columns))
+
+
+def _previous(xp: Any, entries: Any) -> Any:
+    """The entry before each of a list. The first stands for its own."""
+    return xp.concatenate([entries[..., :1], entries[..., :-1]], axis=-1)
+
+
+def _all(flags: Iterable[Any]) -> Any:
+    return functools.reduce(operator.and_, flags)
 
 
 def _first(flags: np.ndarray) -> tuple[int, ...]:

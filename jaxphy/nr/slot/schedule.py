@@ -10,14 +10,18 @@ from jaxtyping import Array, Int32
 from jaxphy._core import checks
 from jaxphy._core.batching import common_batch_shape
 from jaxphy._core.struct import Struct, static
-from jaxphy.nr.grid.dmrs import HOPPING_MODES, MAX_DMRS_SYMBOLS
-from jaxphy.nr.grid.group import Integers, UeGroup, check_group
-from jaxphy.nr.grid.numerology import MAX_LAYERS
-from jaxphy.nr.slot.rules import check_rows, limits_of
+from jaxphy.nr.coding.layout import MAX_CAPACITY
+from jaxphy.nr.coding.sizes import MCS_TABLES, McsTable
+from jaxphy.nr.grid.dmrs import MAX_DMRS_SYMBOLS
+from jaxphy.nr.grid.group import Integers, UeGroup
+from jaxphy.nr.grid.numerology import MAX_LAYERS, MAX_PRB, SYMBOLS_PER_SLOT
+from jaxphy.nr.slot.limits import check_limits, limits_of
+from jaxphy.nr.slot.listing import MAX_GROUPS, group_rows, padded_columns, pusch_rows
+from jaxphy.nr.slot.pusch import Pusch
+from jaxphy.nr.slot.rules import check_rows
 from pallas_kernels.shared.schedule_rules import Limits
-from pallas_kernels.shared.schedule_table import Columns, RowLayout
+from pallas_kernels.shared.schedule_table import PER_UE, Columns, RowLayout
 
-MAX_GROUPS = 192
 _WIDEST = (-(2**31), 2**31 - 2)  # Entries that are not in use may hold anything.
 
 
@@ -32,27 +36,30 @@ class _Column:
 
 
 class Schedule(Struct):
-    """The UE groups of one slot, in one or more cells. `from_groups` builds one from `UeGroup`s.
+    """The UE groups of one slot, in one or more cells. `from_pusch` builds one from a list.
 
     The only leaf is `table`, an int32 array with a row for each group, so a new schedule of the
     same shape never recompiles. The arguments are its columns, and can be read back as attributes.
-    They broadcast to `[..., group]`, or to `[..., group, layer]` and `[..., group, position]`. A
-    row with `num_prb=0` is padding. Its other entries are ignored, as are those past a row's
-    `num_layers` and `num_positions`.
+    They broadcast to `[..., group]`, or to lists `[..., group, layer or position or ue]`. A row
+    with `num_prb=0` is padding. Its other entries are ignored, as are those past the end of a list.
 
     Attributes:
         config_type: The DM-RS type of every group. Static.
         max_dmrs_length: 2 if any group may have double symbols, which is slower; else 1. Static.
         max_layers: The width of `ports`, and the layers of the estimate. Static.
         max_positions: Likewise for `dmrs_positions`. Static.
+        max_ues: Likewise for `layers_per_ue`; 0 without `mcs`, for estimation alone. Static.
+        max_total_prb: The receiver's room for the sum of `num_prb`. None is twice the PRBs of all
+            cells, and 550 more. Static.
+        max_bits: Its room for the sum of the block sizes. None is what the grid can carry. Static.
         cell: Which cell's grid holds the group.
         start_prb: The first PRB, counted from common resource block 0.
         num_prb: The width of the allocation, 1 to 275.
+        start_symbol, num_symbols, slot_number: As in `UeGroup`.
         num_layers: How many of the row's `ports` are in use; by default all.
         num_positions: How many of its `dmrs_positions` are in use; by default all.
         dmrs_length: 1 for single symbols, or 2 for double ones.
         num_cdm_groups_without_data: As in `Dmrs`.
-        slot_number: The slot in the frame.
         prg_size: As in `UeGroup`, with 0 for the whole allocation.
         transform_precoding: 0 or 1. With it, each layer is a UE.
         hopping: With transform precoding: 0 for none, 1 for group and 2 for sequence hopping.
@@ -60,16 +67,25 @@ class Schedule(Struct):
         n_id: As in `UeGroup`: one value, `[..., group, 1]` or `[..., group, layer]`.
         n_scid: Likewise.
         dmrs_positions: The first symbol of each single or double symbol, ascending.
+        layers_per_ue: A list, ended by zeros. None is one UE, whose columns may be `[group]`.
+        mcs, rv, overhead, rnti: As in `Pusch`: one value, `[..., group, 1]` or `[..., group, ue]`.
+        data_n_id: Likewise, for the `n_id` of `Pusch`.
+        mcs_table: Likewise, as 0, 1 or 2 for "qam64", "qam256" and "qam64LowSE"; or one name.
+        size, base_graph, lbrm_size: Likewise, with 0 for None.
+        process, retransmission: Likewise, as in `BlockTable`.
 
     Raises:
-        ValueError: A row breaks a rule of `UeGroup`, or two share a PRB. If any column is traced,
-            `estimate_schedule` flags them instead.
+        ValueError: A row breaks a rule of `UeGroup` or `Pusch`, or two share a resource element.
+            If any column is traced, the calls that take the schedule flag those rows instead.
     """
 
     config_type: int = static()
     max_dmrs_length: int = static()
     max_layers: int = static()
     max_positions: int = static()
+    max_ues: int = static()
+    max_total_prb: int | None = static()
+    max_bits: int | None = static()
     table: Int32[Array, "... group entry"]
 
     cell = _Column()
@@ -83,10 +99,24 @@ class Schedule(Struct):
     slot_number = _Column()
     transform_precoding = _Column()
     hopping = _Column()
+    start_symbol = _Column()
+    num_symbols = _Column()
     ports = _Column()
     n_id = _Column()
     n_scid = _Column()
     dmrs_positions = _Column()
+    layers_per_ue = _Column()
+    mcs = _Column()
+    mcs_table = _Column()
+    rv = _Column()
+    overhead = _Column()
+    size = _Column()
+    base_graph = _Column()
+    lbrm_size = _Column()
+    rnti = _Column()
+    data_n_id = _Column()
+    process = _Column()
+    retransmission = _Column()
 
     def __init__(
         self,
@@ -106,40 +136,82 @@ class Schedule(Struct):
         prg_size: Integers = 0,
         transform_precoding: Integers = 0,
         hopping: Integers = 0,
+        start_symbol: Integers = 0,
+        num_symbols: Integers = SYMBOLS_PER_SLOT,
+        layers_per_ue: Integers | None = None,
+        mcs: Integers | None = None,
+        mcs_table: McsTable | Integers = "qam64",
+        rv: Integers = 0,
+        overhead: Integers = 0,
+        size: Integers = 0,
+        base_graph: Integers = 0,
+        lbrm_size: Integers = 0,
+        rnti: Integers | None = None,
+        data_n_id: Integers = 1,
+        process: Integers = -1,
+        retransmission: Integers = False,
         config_type: int = 1,
         max_dmrs_length: int = 1,
+        max_total_prb: int | None = None,
+        max_bits: int | None = None,
     ) -> None:
-        config_type = checks.static_int("config_type", config_type, 1, 2)
-        max_dmrs_length = checks.static_int("max_dmrs_length", max_dmrs_length, 1, 2)
-        ports = _lists("ports", ports)
-        dmrs_positions = _lists("dmrs_positions", dmrs_positions)
-        flags = checks.array("transform_precoding", transform_precoding, "biufc")
-        given = Columns(
-            cell=cell,
-            start_prb=start_prb,
-            num_prb=num_prb,
-            num_layers=ports.shape[-1] if num_layers is None else num_layers,
-            num_positions=dmrs_positions.shape[-1] if num_positions is None else num_positions,
-            dmrs_length=dmrs_length,
-            num_cdm_groups_without_data=num_cdm_groups_without_data,
-            slot_number=slot_number,
-            prg_size=prg_size,
-            transform_precoding=flags.astype(np.int32) if flags.dtype == bool else flags,
-            hopping=hopping,
-            ports=ports,
-            n_id=_identities("n_id", n_id, ports.shape[-1]),
-            n_scid=_identities("n_scid", n_scid, ports.shape[-1]),
-            dmrs_positions=dmrs_positions,
-        )
-        layout = RowLayout(ports.shape[-1], dmrs_positions.shape[-1])
-        table = _pack(layout, given)
+        arguments = locals()
+        given = _check_columns({name: arguments[name] for name in Columns._fields})
+        widths = (x.shape[-1] for x in (given.ports, given.dmrs_positions))
+        max_ues = 0 if mcs is None else given.layers_per_ue.shape[-1]
+        limits = check_limits(config_type, max_dmrs_length, *widths, max_ues)  # type: ignore[call-arg]
+        table = _pack(limits.layout, given)
         if not checks.is_traced(table):
-            check_rows(limits_of(layout, config_type, max_dmrs_length), layout.unpack(table))
+            check_rows(limits, limits.layout.unpack(table))
         self._set(
+            config_type=limits.config_type,
+            max_dmrs_length=limits.max_dmrs_length,
+            **limits.layout._asdict(),
+            max_total_prb=_room("max_total_prb", max_total_prb, MAX_GROUPS * MAX_PRB),
+            max_bits=_room("max_bits", max_bits, MAX_CAPACITY),
+            table=checks.leaf(table, np.int32),
+        )
+
+    @classmethod
+    def from_pusch(
+        cls,
+        puschs: Sequence[Pusch],
+        cells: Integers = 0,
+        *,
+        process: Integers = -1,
+        retransmission: Integers = False,
+        max_groups: int = MAX_GROUPS,
+        max_layers: int = 4,
+        max_positions: int = 2,
+        max_dmrs_length: int = 1,
+        config_type: int = 1,
+        max_total_prb: int | None = None,
+        max_bits: int | None = None,
+    ) -> Self:
+        """Give each `Pusch` a row, in order, and pad the table to fixed capacities.
+
+        Schedules with the same capacities share one compilation, whatever their groups.
+
+        Args:
+            puschs: Any number of them up to `max_groups`, none of them a batch.
+            cells: The cell of each, or one for all.
+            process: The HARQ process of each UE of the whole list in a `SoftPool`, or −1 for none.
+            retransmission: For each UE, or for all: whether to combine with what that holds.
+            max_groups, max_layers, max_positions, max_dmrs_length, config_type: As in
+                `from_groups`.
+            max_total_prb, max_bits: As in `Schedule`.
+        """
+        max_groups = checks.static_int("max_groups", max_groups, 1, MAX_GROUPS)
+        limits = check_limits(config_type, max_dmrs_length, max_layers, max_positions, max_layers)
+        harq = {"process": process, "retransmission": retransmission}
+        harq = {name: _integers(name, value) for name, value in harq.items()}
+        rows = pusch_rows(puschs, max_groups, limits, **harq)
+        return cls(
+            **padded_columns(rows, cells, max_groups, limits),
             config_type=config_type,
             max_dmrs_length=max_dmrs_length,
-            **layout._asdict(),
-            table=checks.leaf(table, np.int32),
+            max_total_prb=max_total_prb,
+            max_bits=max_bits,
         )
 
     @classmethod
@@ -154,7 +226,7 @@ class Schedule(Struct):
         max_dmrs_length: int = 1,
         config_type: int = 1,
     ) -> Self:
-        """Give each group a row, in order, and pad the table to fixed capacities.
+        """`from_pusch` for groups without their coding, which is enough for `estimate_schedule`.
 
         Schedules with the same keyword arguments share one compilation, whatever their groups.
 
@@ -168,35 +240,8 @@ class Schedule(Struct):
             config_type: The DM-RS type of every group.
         """
         max_groups = checks.static_int("max_groups", max_groups, 1, MAX_GROUPS)
-        capacities = {
-            "max_layers": checks.static_int("max_layers", max_layers, 1, MAX_LAYERS),
-            "max_positions": checks.static_int("max_positions", max_positions, 1, MAX_DMRS_SYMBOLS),
-            "max_dmrs_length": checks.static_int("max_dmrs_length", max_dmrs_length, 1, 2),
-        }
-        if not isinstance(groups, Sequence):
-            raise ValueError(f"groups must be a list of UeGroups, got {type(groups).__name__}")
-        if len(groups) > max_groups:
-            raise ValueError(
-                f"got {len(groups)} groups for max_groups={max_groups}; raise it, or beyond "
-                f"{MAX_GROUPS} split the cells among several schedules"
-            )
-        cell_of = checks.integers("cells", cells, 0, _WIDEST[1])
-        if cell_of.shape not in ((), (len(groups),)):
-            raise ValueError(
-                f"cells must be one value, or one for each of the {len(groups)} groups, got shape "
-                f"{cell_of.shape}"
-            )
-        for index, group in enumerate(groups):
-            _check_fits(f"groups[{index}]", group, config_type, capacities)
-
-        xp: Any = jnp if checks.is_traced(groups, cell_of) else np
-        cell_of = xp.broadcast_to(cell_of, (len(groups),))
-        rows = [_row(group, cell) for group, cell in zip(groups, cell_of, strict=True)]
-        lengths = RowLayout(max_layers, max_positions).list_lengths
-        columns = {
-            name: _padded(xp, [getattr(row, name) for row in rows], max_groups, lengths.get(name))
-            for name in Columns._fields
-        }
+        limits = check_limits(config_type, max_dmrs_length, max_layers, max_positions, max_ues=0)
+        columns = padded_columns(group_rows(groups, max_groups, limits), cells, max_groups, limits)
         return cls(**columns, config_type=config_type, max_dmrs_length=max_dmrs_length)
 
     @property
@@ -211,7 +256,7 @@ class Schedule(Struct):
         old list use the whole of the new one. An identity that a group's layers share is kept.
         """
         columns = columns_of(self)
-        kept = columns._asdict()
+        kept = {name: x for name, x in columns._asdict().items() if x.shape[-1]}
         for name, count in (("ports", "num_layers"), ("dmrs_positions", "num_positions")):
             width = kept[name].shape[-1]
             if name not in changes or _lists(name, changes[name]).shape[-1] == width:
@@ -228,13 +273,16 @@ class Schedule(Struct):
             for identity in ("n_id", "n_scid") if name == "ports" else ():
                 if (kept[identity] == kept[identity][..., :1])[in_use].all():
                     kept[identity] = kept[identity][..., :1]
-        statics = {"config_type": self.config_type, "max_dmrs_length": self.max_dmrs_length}
+        names = "config_type", "max_dmrs_length", "max_total_prb", "max_bits"
+        statics = {name: getattr(self, name) for name in names}
         return type(self)(**(kept | statics | changes))
 
 
 def check_schedule(schedule: Any) -> None:
     """Tree maps bypass the constructor, and the kernels rely on the table's type and shape."""
-    checks.instance("schedule", schedule, Schedule, "build one with nr.Schedule.from_groups")
+    checks.instance(
+        "schedule", schedule, Schedule, "build one with nr.Schedule.from_pusch or from_groups"
+    )
     checks.leaves_of_type("schedule", schedule, "int32", "change it with schedule.replace")
     shape, width = schedule.table.shape, _layout(schedule).width
     if len(shape) < 2 or shape[-1] != width or not 1 <= shape[-2] <= MAX_GROUPS:
@@ -251,15 +299,52 @@ def columns_of(schedule: Schedule) -> Columns:
 
 
 def schedule_limits(schedule: Schedule) -> Limits:
-    return limits_of(_layout(schedule), schedule.config_type, schedule.max_dmrs_length)
+    return limits_of(schedule.config_type, schedule.max_dmrs_length, *_layout(schedule))
 
 
 def _layout(schedule: Schedule) -> RowLayout:
-    return RowLayout(schedule.max_layers, schedule.max_positions)
+    return RowLayout(schedule.max_layers, schedule.max_positions, schedule.max_ues)
+
+
+def _room(name: str, value: Any, most: int) -> int | None:
+    return None if value is None else checks.static_int(name, checks.whole(value), 1, most)
+
+
+def _check_columns(given: dict[str, Any]) -> Columns:
+    """Fill in the defaults, and give every list its last axis."""
+    of_ues = {name: given.pop(name) for name in PER_UE}
+    for name, count in (("ports", "num_layers"), ("dmrs_positions", "num_positions")):
+        given[name] = _lists(name, given[name])
+        given[count] = given[name].shape[-1] if given[count] is None else given[count]
+    given = {name: _integers(name, value) for name, value in given.items()}
+    for name in ("n_id", "n_scid"):
+        _check_entries(name, given[name], given["ports"].shape[-1])
+    if of_ues["mcs"] is None:
+        return Columns(**given)
+
+    layers = of_ues.pop("layers_per_ue")
+    layers = given["num_layers"][..., None] if layers is None else _lists("layers_per_ue", layers)
+    if isinstance(name := of_ues["mcs_table"], str):
+        checks.choice("mcs_table", name, MCS_TABLES)
+        of_ues["mcs_table"] = MCS_TABLES.index(name)
+    if of_ues["rnti"] is None:
+        of_ues["rnti"] = np.arange(1, layers.shape[-1] + 1)[None]
+    for name, value in of_ues.items():
+        column = _integers(name, value)
+        given[name] = column[:, None] if column.ndim == layers.shape[-1] == 1 else column
+        _check_entries(name, given[name], layers.shape[-1])
+    return Columns(**given, layers_per_ue=_integers("layers_per_ue", layers))
+
+
+def _integers(name: str, value: Any) -> Any:
+    if name in ("transform_precoding", "retransmission"):
+        value = checks.array(name, value, "biufc")
+        value = value.astype(np.int32) if value.dtype == bool else value
+    return checks.integers(name, value, *_WIDEST)
 
 
 def _lists(name: str, value: Any) -> Any:
-    longest = MAX_LAYERS if name == "ports" else MAX_DMRS_SYMBOLS
+    longest = MAX_DMRS_SYMBOLS if name == "dmrs_positions" else MAX_LAYERS
     lists = checks.array(name, value)
     lists = lists.reshape(lists.shape or (1,))
     if not 1 <= lists.shape[-1] <= longest:
@@ -269,19 +354,17 @@ def _lists(name: str, value: Any) -> Any:
     return lists
 
 
-def _identities(name: str, value: Any, max_layers: int) -> Any:
-    identities = checks.array(name, value)
-    # A flat list could mean either the groups or the layers.
-    if identities.ndim == 1 or identities.shape[-1:] not in ((), (1,), (max_layers,)):
+def _check_entries(name: str, column: Any, width: int) -> None:
+    # A flat list could mean either the groups or the entries of each.
+    if column.ndim == 1 or column.shape[-1:] not in ((), (1,), (width,)):
         raise ValueError(
-            f"{name} must be one value, or of shape [..., group, 1] or [..., group, {max_layers}], "
-            f"got {identities.shape}; for one a group, pass {name}[:, None]"
+            f"{name} must be one value, or of shape [..., group, 1] or [..., group, {width}], "
+            f"got {column.shape}; for one a group, pass {name}[:, None]"
         )
-    return identities
 
 
 def _pack(layout: RowLayout, given: Columns) -> Any:
-    columns = {name: checks.integers(name, v, *_WIDEST) for name, v in given._asdict().items()}
+    columns = {name: x for name, x in given._asdict().items() if x is not None}
     lists = layout.list_lengths
     rows = common_batch_shape(
         **{name: v.shape[:-1] if name in lists else v.shape for name, v in columns.items()}
@@ -291,49 +374,4 @@ def _pack(layout: RowLayout, given: Columns) -> Any:
             f"a schedule has 1 to {MAX_GROUPS} rows on the last axis of num_prb, got shape {rows}; "
             "pad with num_prb=0, or split the cells among several schedules"
         )
-    return layout.pack(jnp if checks.is_traced(columns) else np, Columns(**columns), rows)
-
-
-def _check_fits(name: str, group: Any, config_type: int, capacities: dict[str, int]) -> None:
-    checks.instance(name, group, UeGroup, "build each with nr.UeGroup")
-    check_group(group)
-    if group.batch_shape:
-        raise ValueError(f"{name} is a batch of shape {group.batch_shape}; list its groups singly")
-    if group.dmrs.config_type != config_type:
-        raise ValueError(
-            f"{name} has DM-RS type {group.dmrs.config_type} but config_type is {config_type!r}; "
-            "make one schedule for each type"
-        )
-    needs = (group.num_layers, len(group.dmrs.positions), group.dmrs.length)
-    for (keyword, capacity), need in zip(capacities.items(), needs, strict=True):
-        if need > capacity:
-            raise ValueError(f"{name} needs {keyword}={need} or more, got {capacity}; raise it")
-
-
-def _row(group: UeGroup, cell: Any) -> Columns:
-    dmrs = group.dmrs
-    return Columns(
-        cell=cell,
-        start_prb=group.start_prb,
-        num_prb=group.num_prb,
-        num_layers=group.num_layers,
-        num_positions=len(dmrs.positions),
-        dmrs_length=dmrs.length,
-        num_cdm_groups_without_data=dmrs.num_cdm_groups_without_data,
-        slot_number=group.slot_number,
-        prg_size=group.prg_size or 0,
-        transform_precoding=int(dmrs.transform_precoding),
-        hopping=HOPPING_MODES.index(dmrs.hopping),
-        ports=group.ports,
-        n_id=group.n_id,
-        n_scid=group.n_scid,
-        dmrs_positions=dmrs.positions,
-    )
-
-
-def _padded(xp: Any, entries: list[Any], num_rows: int, length: int | None) -> Any:
-    rows = [xp.asarray(entry, np.int32) for entry in entries]
-    if length:
-        rows = [xp.concatenate([row, np.zeros(length - len(row), np.int32)]) for row in rows]
-    padding = np.zeros((num_rows - len(rows), *([length] if length else [])), np.int32)
-    return xp.concatenate([*(row[None] for row in rows), padding])
+    return layout.pack(jnp if checks.is_traced(columns) else np, given, rows)

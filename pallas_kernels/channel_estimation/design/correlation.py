@@ -13,7 +13,7 @@ from jax import Array
 from pallas_kernels import lanes, launch
 from pallas_kernels.channel_estimation.design import matrices
 from pallas_kernels.channel_estimation.design.snapshots import join
-from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan
+from pallas_kernels.channel_estimation.plan import Plan
 from pallas_kernels.shared.delay_profile import (
     MAX_HALF,
     NUM_OWN_CELLS,
@@ -21,6 +21,7 @@ from pallas_kernels.shared.delay_profile import (
     delay_of,
     distances,
 )
+from pallas_kernels.shared.resource_map import SUBCARRIERS_PER_PRB
 from pallas_kernels.shared.sizes import LANES_PER_BLOCK
 
 _MAX_LAG = LANES_PER_BLOCK // 2 - 1  # in subcarriers

@@ -13,7 +13,7 @@ from pallas_kernels import lanes, launch
 from pallas_kernels.channel_estimation.design import correlation, matrices
 from pallas_kernels.channel_estimation.design.snapshots import take_snapshots
 from pallas_kernels.channel_estimation.pilots import Layer
-from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan
+from pallas_kernels.channel_estimation.plan import Plan
 from pallas_kernels.shared import delay_profile as method
 from pallas_kernels.shared.delay_profile import (
     MAX_HALF,
@@ -27,6 +27,7 @@ from pallas_kernels.shared.delay_profile import (
     Snapshot,
     Windows,
 )
+from pallas_kernels.shared.resource_map import SUBCARRIERS_PER_PRB
 from pallas_kernels.shared.sizes import LANES_PER_BLOCK, WARPS_PER_BLOCK, ceil_div
 from pallas_kernels.shared.transforms import Shape
 

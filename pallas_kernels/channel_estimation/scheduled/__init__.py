@@ -37,11 +37,14 @@ def estimate(
 def design_and_estimate(
     capacity: Capacity, slot: ScheduledSlot, into: Array | None
 ) -> tuple[Array, ...]:
-    """Return the estimate, the filters' errors, the layers' findings and the rows' two flags."""
+    """Return the estimate, the filters' errors, the layers' findings and the rows' two flags.
+
+    With `ScheduledSlot.places` there are no flags.
+    """
 
     def run(batch: Shape, slot: ScheduledSlot, into: Array | None) -> tuple[Array, ...]:
         designs = design_schedule(capacity, batch, slot)
-        h, _, *flags = filter_schedule(capacity, batch, slot, None, designs, None, into)
-        return h, designs.error_var, designs.findings, *flags
+        h, *reports = filter_schedule(capacity, batch, slot, None, designs, None, into)
+        return h, designs.error_var, designs.findings, *reports[1:]
 
     return batchable(run)(slot, into)

@@ -10,10 +10,10 @@ from jax import Array
 
 from pallas_kernels import lanes, launch
 from pallas_kernels.channel_estimation.pilots import clamp
-from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB
 from pallas_kernels.channel_estimation.scheduled.queue import take_spare_turns
 from pallas_kernels.channel_estimation.scheduled.rows import Capacity, Group
 from pallas_kernels.shared.complex_pair import Complex
+from pallas_kernels.shared.resource_map import SUBCARRIERS_PER_PRB
 from pallas_kernels.shared.sizes import LANES_PER_WARP, ceil_div
 
 _PRB_PER_CHUNK = 32  # a bit for each

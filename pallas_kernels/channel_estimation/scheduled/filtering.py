@@ -39,6 +39,7 @@ from pallas_kernels.channel_estimation.strips import (
 from pallas_kernels.channel_estimation.work import Task, Walk, largest_divisor
 from pallas_kernels.lanes import choose
 from pallas_kernels.shared.delay_profile import windows_of
+from pallas_kernels.shared.resource_map import SUBCARRIERS_PER_PRB
 from pallas_kernels.shared.sizes import WARPS_PER_BLOCK, is_power_of_two
 from pallas_kernels.shared.transforms import Shape
 
@@ -64,12 +65,17 @@ def filter_schedule(
     wide_bank: Array | None,
     into: Array | None,
 ) -> tuple[Array, ...]:
-    """Return the estimate and the `Reports`. Unclaimed PRBs are those of `into`, or else zero."""
+    """Return the estimate and the `Reports`. Unclaimed PRBs are those of `into`, or else zero.
+
+    With `ScheduledSlot.places` there are no reports, and unclaimed PRBs are not written.
+    """
     plan, limits = capacity.plan, capacity.limits
     planes = (plan.num_antennas, plan.num_layers, limits.max_positions)
-    h = jax.ShapeDtypeStruct((capacity.num_cells, *planes, plan.grid_subcarriers), jnp.complex64)
-    reports = Reports.buffers(capacity)
-    num_prb = capacity.num_cells * capacity.num_grid_prb
+    shape, reports = (capacity.num_cells, *planes, plan.grid_subcarriers), Reports.buffers(capacity)
+    if capacity.max_prb:
+        shape, reports = (*planes, SUBCARRIERS_PER_PRB * capacity.max_prb), []
+    h = jax.ShapeDtypeStruct(shape, jnp.complex64)
+    num_prb = capacity.max_prb or capacity.num_cells * capacity.num_grid_prb
     most_strips = 2 * min(capacity.num_rows, num_prb) + num_prb * limits.max_positions // 8
     most_tasks = most_strips * plan.num_layers << _most_doublings(plan)
     num_blocks = capacity.num_blocks(batch, _BLOCKS_PER_MULTIPROCESSOR[plan.length], most_tasks)
@@ -94,12 +100,16 @@ def _filter_block(
     h: Any,
     *refs: Any,
 ) -> None:
-    reports, claims, queue = Reports(*refs[:3]), Claims(capacity, refs[3]), Queue(*refs[4:])
+    *report_refs, claimed, ends, warp_totals = refs
+    reports = Reports(*report_refs) if report_refs else None
+    claims, queue = Claims(capacity, claimed), Queue(ends, warp_totals)
     groups = read_own_groups(capacity, inputs.slot)
-    claims.fill(groups)
+    if reports:
+        claims.fill(groups)
     num_strips = clusters_of(groups.row, wide=inputs.wide).num_strips
     total = queue.fill(groups, num_strips * groups.row.num_layers)
-    reports.write_unplaced(capacity, groups, block == num_blocks - 1)
+    if reports:
+        reports.write_unplaced(capacity, groups, block == num_blocks - 1)
 
     num_warps = WARPS_PER_BLOCK * num_blocks
     doublings = _choose_doublings(capacity.plan, total, num_warps)
@@ -112,8 +122,9 @@ def _filter_block(
         _filter_task(capacity, inputs, claims, h, assignment)
 
     lanes.take_turns(WARPS_PER_BLOCK * block, total, num_warps, take_turn)
-    reports.write_placed(capacity, inputs, claims, block, num_blocks)
-    if clear:
+    if reports:
+        reports.write_placed(capacity, inputs, claims, block, num_blocks)
+    if reports and clear:
         claims.clear_the_rest(h, block, num_blocks)
 
 
@@ -128,13 +139,18 @@ def _filter_task(
     clusters = clusters_of(group.row, wide=inputs.wide)
     tiles = clusters.tiles(strip_index, _most_doublings(plan) - doublings)
     layer = read_layer(capacity, slot, group, layer_index, tiles.position)
-    slope, valid, _ = examine(capacity, inputs, claims, group)
+    slope, gain, first_output = None, unboost(plan, group.row), layer.first_subcarrier
+    if group.place is None:
+        slope, valid, _ = examine(capacity, inputs, claims, group)
+        gain *= nan_unless(valid)
+    else:
+        # Antennas are counted through all cells, and here the cells share their rows.
+        first_output = SUBCARRIERS_PER_PRB * group.place - group.row.cell * math.prod(h.shape)
 
     num_antennas = plan.num_antennas >> (doublings + tiles.doublings)
     share = (share << tiles.doublings) + tiles.share
     first_antenna = group.row.cell * plan.num_antennas + share * num_antennas
     task = Task(layer_index, tiles.position, strip_index, first_antenna, active)
-    gain = unboost(plan, group.row) * nan_unless(valid)
     coefficients: Coefficients
     if isinstance(inputs.tables, Designs):
         usual_size = windows_of(lanes.divide, group.row.num_prb, prg_size_of(group.row)).size
@@ -143,7 +159,9 @@ def _filter_task(
     else:
         # These filters expect pilots of energy 2.
         coefficients, gain = Rotated(inputs.tables, slope), gain * math.sqrt(2)
-    _filter_by_window(plan, inputs, task, num_antennas, layer, tiles.strip, coefficients, gain, h)
+    _filter_by_window(
+        plan, inputs, task, num_antennas, layer, tiles.strip, coefficients, gain, h, first_output
+    )
 
 
 def _filter_by_window(
@@ -156,6 +174,7 @@ def _filter_by_window(
     coefficients: Coefficients,
     gain: Array,
     h: Any,
+    first_output: Array,
 ) -> None:
     """A window of 8 PRBs has code of its own, with one antenna at a time to save registers."""
     wide = strip.window_size == WIDE_WINDOW_PRB
@@ -163,8 +182,7 @@ def _filter_by_window(
     def run(
         plan: Plan, walk: Walk, task: Task, used: Coefficients, layer: Layer, strip: Strip
     ) -> None:
-        slot, first_output = inputs.slot, layer.first_subcarrier
-        filter_strip(plan, walk, task, slot, used, layer, strip, gain, h, first_output)
+        filter_strip(plan, walk, task, inputs.slot, used, layer, strip, gain, h, first_output)
 
     def filter_narrow() -> None:
         # Of two shares with one antenna each, the first takes both.

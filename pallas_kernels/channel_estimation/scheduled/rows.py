@@ -10,9 +10,10 @@ from jax import Array
 
 from pallas_kernels import gpus, lanes
 from pallas_kernels.channel_estimation.pilots import Layer, clamp, split_port
-from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan
+from pallas_kernels.channel_estimation.plan import Plan
 from pallas_kernels.shared import schedule_rules as rules
 from pallas_kernels.shared.delay_profile import WINDOW_PRB
+from pallas_kernels.shared.resource_map import SUBCARRIERS_PER_PRB
 from pallas_kernels.shared.schedule_rules import Limits
 from pallas_kernels.shared.schedule_table import ENTRIES_PER_LOAD, PER_LAYER, Columns
 from pallas_kernels.shared.sizes import WARPS_PER_BLOCK, ceil_div
@@ -24,6 +25,7 @@ class Capacity(NamedTuple):
     limits: Limits
     num_cells: int
     num_rows: int
+    max_prb: int | None = None  # the length of an estimate with `ScheduledSlot.places`
 
     @property
     def num_grid_prb(self) -> int:
@@ -42,6 +44,9 @@ class ScheduledSlot(NamedTuple):
     gold_masks: Any  # as in `Slot`
     low_papr: Any  # likewise; None for DM-RS type 2
     table: Any  # int32 [row, entry], as `schedule_table` lays it out
+    # int32 [row], if the caller has judged the rows: where each has its first PRB in an estimate
+    # without an axis of cells, or −1 to skip it.
+    places: Any = None
 
 
 class Group(NamedTuple):
@@ -51,6 +56,7 @@ class Group(NamedTuple):
     row: Columns
     first_prb: Array  # in its cell's grid
     placed: Array  # has a legal size, and lies in the grid
+    place: Array | None
 
 
 def read_group(capacity: Capacity, slot: ScheduledSlot, index: Array) -> Group:
@@ -64,9 +70,12 @@ def read_group(capacity: Capacity, slot: ScheduledSlot, index: Array) -> Group:
     row = Columns(*entries[:num_scalars], **dict.fromkeys(layout.list_lengths))
     last_origin = slot.grid_start_prb.shape[0] - 1
     origin = lanes.gather(slot.grid_start_prb, clamp(row.cell, last_origin) if last_origin else 0)
+    if slot.places is not None:
+        place = lanes.gather(slot.places, index)
+        return Group(index, row, row.start_prb - origin, place >= 0, place)
     placed = functools.reduce(operator.and_, rules.size_rules(capacity.limits, row).values())
     placed &= rules.is_inside(row, origin, capacity.num_cells, capacity.num_grid_prb)
-    return Group(index, row, row.start_prb - origin, placed)
+    return Group(index, row, row.start_prb - origin, placed, None)
 
 
 def read_layer(

@@ -13,7 +13,6 @@ from jax import Array
 
 from pallas_kernels import lanes
 from pallas_kernels.channel_estimation.pilots import clamp
-from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB
 from pallas_kernels.channel_estimation.strips import (
     LOWER,
     MIDDLE,
@@ -25,6 +24,7 @@ from pallas_kernels.channel_estimation.strips import (
     lone_filter,
 )
 from pallas_kernels.lanes import choose
+from pallas_kernels.shared.resource_map import SUBCARRIERS_PER_PRB
 from pallas_kernels.shared.schedule_table import Columns
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pallas_kernels import lanes, launch
-from pallas_kernels.channel_estimation.plan import SUBCARRIERS_PER_PRB, Plan
+from pallas_kernels.channel_estimation.plan import Plan
 from pallas_kernels.channel_estimation.scheduled.queue import Queue, read_own_groups
 from pallas_kernels.channel_estimation.scheduled.rows import (
     Capacity,
@@ -29,6 +29,7 @@ from pallas_kernels.channel_estimation.tracking import (
 from pallas_kernels.channel_estimation.work import Task, Walk, largest_divisor
 from pallas_kernels.lanes import choose
 from pallas_kernels.shared.delay_rules import lone_slope, slope_of
+from pallas_kernels.shared.resource_map import SUBCARRIERS_PER_PRB
 from pallas_kernels.shared.schedule_table import Columns
 from pallas_kernels.shared.sizes import WARPS_PER_BLOCK, ceil_div
 from pallas_kernels.shared.transforms import Shape

@@ -10,7 +10,7 @@ import pytest
 
 from jaxphy import nr
 from pallas_kernels import gpus
-from pallas_kernels.shared.schedule_table import Columns
+from pallas_kernels.shared.schedule_table import PER_UE, Columns
 from tests import reference
 from tests.nr.estimation.schedules import Site
 
@@ -118,7 +118,7 @@ def with_row(run, **options):
     """Compile the estimate of `GROUPS` and a fifth row, some of whose entries are traced."""
     spare = nr.UeGroup(TWO, 5, ports=(0, 1), start_prb=12)
     schedule = jax.device_get(SITE.schedule([*GROUPS, spare], [*CELLS, 0]))
-    columns = {name: getattr(schedule, name) for name in Columns._fields}
+    columns = {name: getattr(schedule, name) for name in Columns._fields if name not in PER_UE}
     grid = np.nan_to_num(SITE.receive(GROUPS, CELLS))
 
     def estimate(columns):

@@ -229,6 +229,3 @@ def test_mistakes_are_named(call, message):
         call()
 
 
-def test_an_unknown_keyword_is_named_with_its_place():
-    with pytest.raises(TypeError, match=r"receive.* 'rv'; set it with pusch.replace"):
-        nr.receive(noise((4, 14, 36)), PUSCH, rv=2)

@@ -25,8 +25,8 @@ class Motion(NamedTuple):
     """Tables over `DOPPLERS`."""
 
     powers: Float32[np.ndarray, "doppler mode"]  # against that of mode 0
-    interpolation: Float32[np.ndarray, "doppler 14 mode"]  # from the modes to each symbol
-    unexplained: Float32[np.ndarray, "doppler 14"]  # the error of that, against mode 0's power
+    interpolation: Float32[np.ndarray, "doppler output mode"]  # from the modes to each symbol
+    unexplained: Float32[np.ndarray, "doppler output"]  # the error of that, against mode 0's power
 
 
 def mode_basis(symbols: tuple[float, ...]) -> Float32[np.ndarray, "symbol mode"]:
@@ -40,12 +40,14 @@ def slope_per_offset(symbols: tuple[float, ...]) -> float:
 
 
 @functools.cache
-def motion(symbols: tuple[float, ...], num_modes: int) -> Motion:
+def motion(
+    symbols: tuple[float, ...], num_modes: int, outputs: range = range(SYMBOLS_PER_SLOT)
+) -> Motion:
     """The tables for a receiver that can tell only the first `num_modes` modes."""
     basis = _polynomials(symbols) * (np.arange(len(symbols)) < num_modes)
-    lags = np.subtract.outer([*range(SYMBOLS_PER_SLOT), *symbols], symbols)
+    lags = np.subtract.outer([*outputs, *symbols], symbols)
     correlations = scipy.special.j0(2 * math.pi * DOPPLERS[:, None, None] * lags) @ basis
-    with_modes, at_pilots = np.split(correlations, [SYMBOLS_PER_SLOT], axis=1)
+    with_modes, at_pilots = np.split(correlations, [len(outputs)], axis=1)
     covariance = basis.T @ at_pilots + _LEAST_POWER * np.eye(len(symbols))
     interpolation = np.linalg.solve(covariance, with_modes.mT).mT
     unexplained = np.maximum(1 - np.sum(interpolation * with_modes, axis=-1), 0)

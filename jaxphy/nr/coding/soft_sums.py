@@ -1,4 +1,4 @@
-"""The derivative of `Decoded.soft_buffer`, which the decoder's loops and kernel cannot give."""
+"""A soft buffer as a plain sum, apart from the decoder, whose loops and kernel have no derivative."""
 
 import functools
 from typing import Any
@@ -14,6 +14,7 @@ from jaxphy.nr.coding.block import TransportBlock
 from jaxphy.nr.coding.equal_rows import EqualRows
 from jaxphy.nr.coding.words import Transmission, words_of
 from pallas_kernels.shared.ldpc.code import NUM_PUNCTURED_COLUMNS
+from pallas_kernels.shared.ldpc.recovery import finite
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -27,10 +28,20 @@ def as_sum_of(
 @as_sum_of.defjvp
 def _sum_tangents(block: TransportBlock, primals: Any, tangents: Any) -> tuple[Array, Array]:
     (soft_buffer, *_, sent), (_, llr, earlier, _) = primals, tangents
+    total = jnp.broadcast_to(_add_up(block, llr, earlier, sent), soft_buffer.shape)
+    return as_sum_of(block, *primals), total
+
+
+@functools.partial(jax.jit, static_argnames="block")
+def sum_llrs(block: TransportBlock, llr: Array, earlier: Array | None, sent: Transmission) -> Array:
+    """`Decoded.soft_buffer`, without decoding."""
+    return _add_up(block, finite(llr), earlier if earlier is None else finite(earlier), sent)
+
+
+def _add_up(block: TransportBlock, llr: Array, earlier: Array | None, sent: Transmission) -> Array:
     columns = {name: (x, x.shape) for name, x in sent._asdict().items()}
     total = map_batch_axes(functools.partial(_recover, block), llr=(llr, llr.shape[:-1]), **columns)
-    parts = (jnp.broadcast_to(x, soft_buffer.shape) for x in (total, earlier) if x is not None)
-    return as_sum_of(block, *primals), functools.reduce(jnp.add, parts)
+    return total if earlier is None else jnp.add(*jnp.broadcast_arrays(total, earlier))
 
 
 def _recover(block: TransportBlock, llr: Array, *sent: Array) -> Float32[Array, "code_block n"]:

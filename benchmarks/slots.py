@@ -1,0 +1,76 @@
+"""Received slots for the receiver's benchmarks, in half precision, with the bits that were sent."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxphy import nr
+
+DMRS, PORTS = nr.Dmrs((2, 11)), (0, 1, 2, 3)
+_CHANNEL = nr.TdlChannel("TDL-B100", doppler=100.0)
+
+
+class Slots(NamedTuple):
+    rx_grid: jax.Array
+    described: nr.Pusch | nr.Schedule
+    bits: list[np.ndarray]
+
+
+def equal_slots(num_slots: int, num_prb: int, mcs: int = 16, snr_db: float = 25.0) -> Slots:
+    """Each slot has its own number, identities, bits, channel and noise."""
+    index = np.arange(num_slots)
+    group = nr.UeGroup(DMRS, num_prb, ports=PORTS, slot_number=index % 20, n_id=index[:, None])
+    pusch = nr.Pusch(group, mcs, rnti=1 + index[:, None], n_id=index[:, None])
+    bits = nr.random_bits(jax.random.split(jax.random.key(0), (3, num_slots))[0], pusch)
+    return Slots(_through_air(nr.transmit(bits, pusch), snr_db), pusch, list(np.asarray(bits[0])))
+
+
+def random_columns(
+    rng: np.random.Generator, num_cells: int, num_prb: int, groups_per_cell: int
+) -> dict[str, np.ndarray]:
+    """Each cell is cut at random places, and each group has a random MCS."""
+    cuts = np.sort(
+        rng.permuted(np.tile(np.arange(1, num_prb), (num_cells, 1)), axis=1)[
+            :, : groups_per_cell - 1
+        ]
+    )
+    edges = np.pad(cuts, [(0, 0), (1, 1)], constant_values=(0, num_prb))
+    count = num_cells * groups_per_cell
+    return {
+        "cell": np.arange(count) // groups_per_cell,
+        "start_prb": edges[:, :-1].ravel(),
+        "num_prb": np.diff(edges).ravel(),
+        "mcs": rng.integers(29, size=count),
+        "rnti": rng.integers(1, 65520, size=count),
+    }
+
+
+def schedule_of(columns: dict[str, np.ndarray]) -> nr.Schedule:
+    return nr.Schedule(**columns, ports=PORTS, dmrs_positions=DMRS.positions)  # type: ignore[arg-type]
+
+
+def scheduled_slots(
+    columns: dict[str, np.ndarray], num_cells: int, num_prb: int, snr_db: float = 35.0
+) -> Slots:
+    rng, schedule = np.random.default_rng(1), schedule_of(columns)
+    bits = [rng.integers(2, size=block.size, dtype=np.uint8) for block in blocks_of(columns)]
+    sent = nr.transmit_schedule(bits, schedule, num_prb, num_cells=num_cells)
+    return Slots(_through_air(sent, snr_db), schedule, bits)
+
+
+def blocks_of(columns: dict[str, np.ndarray]) -> list[nr.TransportBlock]:
+    each = zip(columns["mcs"], columns["num_prb"], strict=True)
+    return [
+        nr.TransportBlock.from_mcs(mcs, size, num_layers=len(PORTS)) for mcs, size in each if size
+    ]
+
+
+def _through_air(sent: jax.Array, snr_db: float) -> jax.Array:
+    _, channel_keys, noise_keys = jax.random.split(jax.random.key(0), (3, len(sent)))
+    h = nr.sample_channel(
+        channel_keys, nr.UeGroup(DMRS, sent.shape[-1] // 12, ports=PORTS), _CHANNEL
+    )
+    rx_grid = nr.apply_channel(noise_keys, sent, h, snr_db)
+    return jnp.stack([rx_grid.real, rx_grid.imag], axis=-1).astype(jnp.float16)

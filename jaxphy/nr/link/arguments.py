@@ -1,0 +1,157 @@
+"""The checks of `receive_schedule` and `transmit_schedule`."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxphy._core import checks
+from jaxphy._core.batching import map_batch_axes
+from jaxphy.nr.coding.mixed import check_pool
+from jaxphy.nr.coding.table import BlockTable
+from jaxphy.nr.estimation.filters import spacing_of
+from jaxphy.nr.grid.numerology import SYMBOL_PERIOD, SYMBOLS_PER_SLOT
+from jaxphy.nr.grid.received import grid_shape
+from jaxphy.nr.slot.blocks import block_columns
+from jaxphy.nr.slot.cells import check_cells
+from jaxphy.nr.slot.codewords import room_for_bits
+from jaxphy.nr.slot.geometry import Placed, Slot, room_for_prbs
+from jaxphy.nr.slot.parts import map_parts, stage
+from jaxphy.nr.slot.schedule import Schedule, check_schedule, columns_of
+from pallas_kernels.shared.sizes import ceil_div
+
+
+class ScheduleArguments(NamedTuple):
+    rx_grid: Array
+    placed: Placed
+    true_h: Array | None
+    noise_var: Array | None
+    offset: Array  # the expected one of each UE, in Hz
+    spacing: Array
+
+    @property
+    def expected(self) -> Array:
+        """In turns per symbol."""
+        offset, spacing = jnp.broadcast_arrays(self.offset, self.spacing[..., None])
+        return offset * SYMBOL_PERIOD / spacing
+
+    @property
+    def packed_h(self) -> Array | None:
+        """With the groups end to end."""
+        if (h := self.true_h) is None:
+            return None
+
+        def pack(h: Array, source: Schedule, origins: Array) -> Array:
+            return _pack(Slot.of(self.placed.replace(source=source, origins=origins)), h)
+
+        return map_batch_axes(pack, h=(h, h.shape[:-5]), **self.placed.batches)
+
+
+def check_schedule_arguments(
+    rx_grid: Any,
+    schedule: Schedule,
+    estimator: Any,
+    pool: Any,
+    grid_start_prb: Any,
+    noise_var: Any,
+    expected_offset: Any,
+    subcarrier_spacing: Any,
+) -> ScheduleArguments:
+    check_coded(schedule)
+    rx_grid, placed = check_cells(rx_grid, schedule, grid_start_prb)
+    check_room(placed)
+    _check_harq(placed, pool)
+    num_groups, name = schedule.table.shape[-2], "expected_frequency_offset"
+    if noise_var is not None:
+        noise_var = _up_to(
+            "noise_var", checks.variances("noise_var", noise_var), num_groups, "groups"
+        )
+    offset = checks.reals(name, 0.0 if expected_offset is None else expected_offset)
+    offset = _up_to(name, offset, num_groups * schedule.max_ues, "UEs")
+    true_h = _check_channel(estimator, grid_shape(rx_grid), schedule)
+    return ScheduleArguments(
+        rx_grid, placed, true_h, noise_var, offset, spacing_of(None, subcarrier_spacing)
+    )
+
+
+def check_coded(schedule: Any) -> None:
+    check_schedule(schedule)
+    if not schedule.max_ues:
+        raise ValueError(
+            "schedule has no MCS, so it serves only estimate_schedule; build it with "
+            "nr.Schedule.from_pusch, or give it the column mcs"
+        )
+
+
+def check_room(placed: Placed) -> None:
+    """Refuse a concrete schedule that exceeds a capacity."""
+    schedule, (max_bits, _) = placed.source, room_for_bits(placed)
+    assert isinstance(schedule, Schedule)
+    if checks.is_traced(schedule):
+        return
+    rows = columns_of(schedule)
+    needs = {"max_total_prb": (rows.num_prb.sum(axis=-1).max(initial=0), room_for_prbs(placed))}
+    if schedule.max_bits or rows.size.any():
+        sizes = np.where(in_use(schedule), block_columns(np, rows, schedule.config_type)["size"], 0)
+        needs["max_bits"] = 8 * ceil_div(sizes, 8).sum(axis=(-2, -1)).max(initial=0), max_bits
+    for name, (need, room) in needs.items():
+        if need > room:
+            raise ValueError(f"the schedule needs {name}={need} or more, and has {room}; raise it")
+
+
+def in_use(schedule: Schedule) -> np.ndarray:
+    """`[..., group, ue]`, of a concrete schedule."""
+    rows = columns_of(schedule)
+    return (rows.layers_per_ue > 0) & (rows.num_prb > 0)[..., None]
+
+
+def host_table(placed: Placed) -> BlockTable:
+    """The blocks of one concrete schedule."""
+    schedule = placed.source
+    assert isinstance(schedule, Schedule)
+    columns, used = block_columns(np, columns_of(schedule), schedule.config_type), in_use(schedule)
+    max_bits, max_coded_bits = room_for_bits(placed)
+    rows = {
+        name: np.pad(column[used], (0, used.size - used.sum())) for name, column in columns.items()
+    }
+    return BlockTable(**rows, max_bits=max_bits, max_coded_bits=max_coded_bits)
+
+
+def _check_harq(placed: Placed, pool: Any) -> None:
+    schedule = placed.source
+    assert isinstance(schedule, Schedule)
+    is_known = not (checks.is_traced(schedule, pool) or schedule.batch_shape)
+    names_any = is_known and (columns_of(schedule).process[in_use(schedule)] >= 0).any()
+    check_pool(pool, host_table(placed) if names_any else None)
+
+
+def _up_to(name: str, values: Any, count: int, noun: str) -> Any:
+    """From one value or a list, which may leave out the padding, to `[..., count]`."""
+    if values.ndim and values.shape[-1] > count:
+        raise ValueError(
+            f"{name} must be one value, or end in an axis of the schedule's {noun}, of which there "
+            f"are at most {count}, got shape {values.shape}"
+        )
+    xp: Any = jnp if checks.is_traced(values) else np
+    values = values.reshape(values.shape or (1,))
+    return xp.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, count - values.shape[-1])], "edge")
+
+
+def _check_channel(estimator: Any, shape: tuple[int, ...], schedule: Schedule) -> Any:
+    if isinstance(estimator, str) and estimator == "auto":
+        return None
+    wanted = (*shape[-4:-2], schedule.max_layers, SYMBOLS_PER_SLOT, shape[-1])
+    found = getattr(estimator, "shape", ())[-5:]
+    if found not in (wanted, (*wanted[:3], 1, wanted[4])):
+        raise ValueError(
+            "a schedule's estimator must be 'auto', or the true channel [..., cell, antenna, layer, "
+            f"14 or 1, subcarrier] = {wanted}, got {found or estimator!r}; for others use nr.receive"
+        )
+    return checks.array("the true channel", estimator).astype(np.complex64)
+
+
+@stage
+def _pack(slot: Slot, h: Array) -> Array:
+    on_symbols = jnp.broadcast_to(h, (*h.shape[:3], SYMBOLS_PER_SLOT, h.shape[-1]))
+    return map_parts(slot, lambda part: part.read(on_symbols).reshape(*on_symbols.shape[1:4], -1))
