@@ -140,7 +140,7 @@ def _snr_needed(layout: Layout, condition: Condition, mcs: int, estimator: str) 
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
-def _passed(rx_grid: jax.Array, pusch: nr.Pusch, estimator: str, spacing: float) -> jax.Array:
+def _passed(rx_grid: jax.Array, pusch: nr.Pusch, estimator: Any, spacing: float) -> jax.Array:
     return nr.receive(rx_grid, pusch, estimator, subcarrier_spacing=spacing).crc_ok
 
 

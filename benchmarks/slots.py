@@ -1,6 +1,6 @@
 """Received slots for the receiver's benchmarks, in half precision, with the bits that were sent."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -47,8 +47,8 @@ def random_columns(
     }
 
 
-def schedule_of(columns: dict[str, np.ndarray]) -> nr.Schedule:
-    return nr.Schedule(**columns, ports=PORTS, dmrs_positions=DMRS.positions)  # type: ignore[arg-type]
+def schedule_of(columns: dict[str, Any]) -> nr.Schedule:
+    return nr.Schedule(**columns, ports=PORTS, dmrs_positions=DMRS.positions)
 
 
 def scheduled_slots(
@@ -73,4 +73,19 @@ def _through_air(sent: jax.Array, snr_db: float) -> jax.Array:
         channel_keys, nr.UeGroup(DMRS, sent.shape[-1] // 12, ports=PORTS), _CHANNEL
     )
     rx_grid = nr.apply_channel(noise_keys, sent, h, snr_db)
+    return _as_pairs(rx_grid)
+
+
+def off_tune(work: Slots, offset: float) -> Slots:
+    """With a frequency offset in Hz in the time samples, which makes the subcarriers leak."""
+    carrier = nr.Carrier(30e3, num_prb=work.rx_grid.shape[-2] // 12)
+    samples = nr.ofdm_modulate(
+        jax.lax.complex(*jnp.unstack(work.rx_grid.astype(jnp.float32), axis=-1)), carrier
+    )
+    turns = offset / carrier.sample_rate * np.arange(samples.shape[-1])
+    turned = samples * np.exp(2j * np.pi * turns).astype(np.complex64)
+    return work._replace(rx_grid=_as_pairs(nr.ofdm_demodulate(turned, carrier)))
+
+
+def _as_pairs(rx_grid: jax.Array) -> jax.Array:
     return jnp.stack([rx_grid.real, rx_grid.imag], axis=-1).astype(jnp.float16)

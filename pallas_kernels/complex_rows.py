@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax.numpy as jnp
@@ -24,6 +24,13 @@ def unstack(values: Complex) -> list[Complex]:
 def total(values: Complex) -> Complex:
     """Over the first axis."""
     return values.map(functools.partial(lanes.fold, operator.add))
+
+
+def sum_products(pairs: Iterable[tuple[Complex, Complex]], start: Complex | None = None) -> Complex:
+    for first, second in pairs:
+        start = first * second if start is None else start.plus_product(first, second)
+    assert start is not None
+    return start
 
 
 def where(condition: Array, values: Complex) -> Complex:

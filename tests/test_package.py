@@ -20,6 +20,7 @@ from benchmarks import (
     ofdm,
     radio_samples,
     receiver,
+    slots,
     trigger_search,
     trigger_stream,
     trigger_workloads,
@@ -169,10 +170,10 @@ def test_adaptive_benchmark_gives_a_row_and_refuses_a_wrong_result(monkeypatch):
 @pytest.mark.slow
 def test_link_benchmarks_give_rows_and_refuse_a_wrong_result(monkeypatch):
     monkeypatch.setattr(ldpc.timing, "_MIN_REPEATS", 0)
-    rx_grid, pusch, bits = receiver.make_slots(num_slots=1, num_prb=1)
-    assert len(list(receiver.stage_rows(rx_grid, pusch, bits))) == 6
+    work = slots.equal_slots(num_slots=1, num_prb=1)
+    assert receiver.row("one", work, estimator="mmse")[0] == "one"
     with pytest.raises(SystemExit, match="wrong result"):
-        receiver.row("cuPHY's filters, MMSE", rx_grid, pusch, 1 - bits)
+        receiver.check(work, 1 - work.bits[0], crc_ok=True)
 
     monkeypatch.setattr(ldpc.timing, "num_input_sets", lambda _: 1)
     assert ldpc.equal_row("equal", ldpc.with_rows(4), 2)[0] == "equal"

@@ -17,7 +17,7 @@ Shape = tuple[int, ...]
 def common_batch_shape(**shapes: Shape) -> Shape:
     """Broadcast the batch shapes of named arguments, or say which ones clash."""
     try:
-        return np.broadcast_shapes(*shapes.values())
+        return np.broadcast_shapes(*set(shapes.values()))
     except ValueError:
         found = ", ".join(f"{name} has {shape}" for name, shape in shapes.items() if shape)
         raise ValueError(f"leading (batch) axes must broadcast together, but {found}") from None

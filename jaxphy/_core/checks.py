@@ -32,6 +32,8 @@ def is_transformed(*values: Any) -> bool:
 
 
 def _is_out_of_reach(leaf: Any) -> bool:
+    if isinstance(leaf, np.ndarray):
+        return False
     if isinstance(leaf, jax.core.Tracer):
         return True
     return isinstance(leaf, jax.Array) and not (
@@ -114,6 +116,8 @@ def host_array(name: str, value: Any, kinds: str) -> np.ndarray:
 
 def array(name: str, value: Any, kinds: str = "iufc") -> Any:
     """Return `value` as a JAX or NumPy array of one of NumPy's dtype `kinds`, without a cast."""
+    if type(value) is np.ndarray and value.dtype.kind in kinds and value.dtype.isnative:
+        return value
     if isinstance(value, bytes):
         raise ValueError(f"{name} must be an array, got bytes; read them with np.frombuffer")
     if dataclasses.is_dataclass(type(value)) and not hasattr(value, "__array__"):
@@ -147,11 +151,12 @@ def leaf(value: Any, dtype: Any, shape: tuple[int, ...] | None = None) -> jax.Ar
 
 def integers(name: str, value: Any, low: int, high: int) -> Any:
     """Return an int32 array. Concrete values must be in `low..high`; traced ones never wrap in."""
+    if type(value) is int and low <= value <= high:
+        return np.array(value, np.int32)
     value = array(name, value, "iu")
-    if not is_traced(value):
+    if isinstance(value, np.ndarray) or not is_traced(value):
         value = np.asarray(value)
-        outside = value[(value < low) | (value > high)]
-        if outside.size:
+        if (outside := value[(value < low) | (value > high)]).size:
             raise ValueError(f"{name} must be in {low}..{high}, got {outside[0]}")
     elif value.dtype.itemsize > 4:
         value = jnp.where((value >= max(low, 0)) & (value <= high), value, high + 1)

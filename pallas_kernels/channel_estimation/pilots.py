@@ -5,14 +5,17 @@ import math
 import operator
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from pallas_kernels import lanes, launch
 from pallas_kernels.channel_estimation.plan import Plan, Slot
 from pallas_kernels.shared import low_papr
+from pallas_kernels.shared import schedule_rules as rules
 from pallas_kernels.shared.complex_pair import Complex
 from pallas_kernels.shared.resource_map import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
+from pallas_kernels.shared.schedule_table import PER_LAYER, Columns
 
 _TOP_BIT = -(2**31)
 _FLOAT_ONE = 0x3F800000
@@ -56,7 +59,8 @@ def read_layer(plan: Plan, slot: Slot, layer: Array) -> Layer:
     return Layer(
         *split_port(plan, lanes.gather(slot.ports, layer)),
         first_subcarrier=SUBCARRIERS_PER_PRB * clamp(prb_in_grid, _spare_prb(plan)),
-        first_pilot=plan.pilots_per_prb * clamp(start_prb, plan.max_start_prb),
+        first_pilot=plan.pilots_per_prb
+        * clamp(start_prb, plan.limits.max_common_prb - plan.num_prb),
         slot_number=lanes.gather(slot.slot_number, 0),
         n_id=lanes.gather(slot.n_id, layer),
         n_scid=lanes.gather(slot.n_scid, layer),
@@ -77,25 +81,23 @@ def split_port(plan: Plan, port: Array) -> tuple[Array, Array, Array]:
 def is_valid(plan: Plan, slot: Slot) -> Array:
     """Whether the whole group's schedule is legal. A warp's lanes check a layer each."""
     _, layer = launch.unravel(lanes.lane_in_warp(), (-1, plan.num_layers))
-    port, n_id, n_scid = (lanes.gather(ref, layer) for ref in (slot.ports, slot.n_id, slot.n_scid))
-    start_prb, origin = lanes.gather(slot.start_prb, 0), lanes.gather(slot.grid_start_prb, 0)
-    usable = sum(1 << usable_port for usable_port in plan.usable_ports)
-    rules = [
-        _within(port, 15) & (((usable >> (port & 15)) & 1) == 1),
-        _within(n_id, plan.max_n_id),
-        _within(n_scid, 1),
-        _within(lanes.gather(slot.slot_number, 0), plan.max_slot_number),
-        _within(start_prb, plan.max_start_prb),
-        (origin >= 0) & _within(start_prb - origin, _spare_prb(plan)),
-    ]
-    sequence = 2 * n_id + n_scid
-    if slot.low_papr is not None:
-        hops_apart = plan.hopping == low_papr.GROUP_HOPPING
-        sequence = n_id if hops_apart else lanes.divide(n_id, low_papr.NUM_SEQUENCE_GROUPS)[1]
-    pilots = sequence * 16 + port
-    for distance in range(1, plan.num_layers // 2 + 1):
-        rules.append(pilots != lanes.shuffle(pilots, layer + distance))
-    return lanes.warp_all(functools.reduce(operator.and_, rules))
+    leaves = {name: lanes.gather(getattr(slot, name), layer) for name in PER_LAYER}
+    leaves |= {name: lanes.gather(getattr(slot, name), 0) for name in ("start_prb", "slot_number")}
+    row = jax.tree.map(lambda value: lanes.spread(jnp.int32(value)), plan.row)._replace(**leaves)
+    origin, num_grid_prb = (
+        lanes.gather(slot.grid_start_prb, 0),
+        plan.grid_subcarriers // SUBCARRIERS_PER_PRB,
+    )
+    legal = rules.leaf_rules(jnp, plan.limits, row, origin, num_grid_prb)
+    return lanes.warp_all(legal & sends_own_pilots(row, layer, plan.num_layers))
+
+
+def sends_own_pilots(row: Columns, layer: Array, num_layers: int) -> Array | bool:
+    """Whether no other layer has the same. A warp's lanes hold the layers in turn."""
+    labels, distances = rules.pilot_labels(jnp, row, layer), range(1, num_layers // 2 + 1)
+    return functools.reduce(
+        operator.and_, (labels != lanes.shuffle(labels, layer + x) for x in distances), True
+    )
 
 
 def pilot_subcarrier(plan: Plan, pilot: Array) -> Array:
@@ -185,7 +187,3 @@ def _spare_prb(plan: Plan) -> int:
 
 def clamp(value: Array, high: int | Array) -> Array:
     return jnp.minimum(jnp.maximum(value, 0), high)
-
-
-def _within(value: Array, high: int) -> Array:
-    return (value >= 0) & (value <= high)

@@ -25,9 +25,8 @@ class Plan(NamedTuple):
 
     # A schedule's kernels find the rest in its table.
     positions: tuple[int, ...] = ()  # the first symbol of each single or double symbol
-    usable_ports: tuple[int, ...] = ()
-    max_start_prb: int = 0
-    max_n_id: int = 0
+    limits: Any = None  # `schedule_rules.Limits`
+    row: Any = None  # `Columns`, with the group's static fields as integers
     hopping: int = 0  # of low-PAPR pilots
 
     gain: float = 1.0

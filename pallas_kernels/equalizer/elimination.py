@@ -12,11 +12,10 @@ from pallas_kernels.shared import regularization as rules
 from pallas_kernels.shared.complex_pair import Complex
 
 
-def equations_of(gains: Complex, signal: Complex) -> Complex:
-    """One antenna's term of Hᴴ·[H y], as `[layer, layer + 1]`."""
-    return _outer(
-        gains.conj(), move(lambda xp, gains, signal: xp.append(gains, signal), gains, signal)
-    )
+def factors_of(gains: Complex, signal: Complex) -> tuple[Complex, Complex]:
+    """Their product is one antenna's term of Hᴴ·[H y], as `[layer, layer + 1]`."""
+    row = move(lambda xp, gains, signal: xp.append(gains, signal), gains, signal)
+    return _beside(gains.conj(), row), row
 
 
 def solve(system: Complex, noise: Array, zero_forcing: bool) -> tuple[Complex, Array]:
@@ -59,10 +58,14 @@ def _eliminate(system: Complex, k: int, loading: Array) -> Complex:
     reciprocal = lanes.reciprocal(
         jnp.maximum(lanes.rearrange(lambda _, x: x[k, k], system.re), 0) + loading
     )
-    column, row = move(lambda _, x: x[:, k], system), move(lambda _, x: x[k], system) * reciprocal
-    rest = move(set_column, system - _outer(column, row), column * -reciprocal)
+    negated, row = (
+        move(lambda _, x: x[:, k], system).map(jnp.negative),
+        move(lambda _, x: x[k], system) * reciprocal,
+    )
+    rest = move(set_column, system.plus_product(_beside(negated, row), row), negated * reciprocal)
     return move(set_row, rest, move(set_column, row, Complex(reciprocal, zeros(()).im)))
 
 
-def _outer(column: Complex, row: Complex) -> Complex:
-    return move(lambda xp, x: xp.repeat(x[:, None], len(row.re), axis=1), column) * row
+def _beside(column: Complex, row: Complex) -> Complex:
+    """Repeated for each entry of the row."""
+    return move(lambda xp, x: xp.repeat(x[:, None], len(row.re), axis=1), column)

@@ -9,7 +9,7 @@ from jax import Array
 
 from pallas_kernels import lanes, launch
 from pallas_kernels.complex_rows import move, zeros
-from pallas_kernels.equalizer.elimination import equations_of, solve
+from pallas_kernels.equalizer.elimination import factors_of, solve
 from pallas_kernels.shared.complex_pair import Complex
 from pallas_kernels.shared.sizes import LANES_PER_BLOCK, ceil_div
 from pallas_kernels.shared.transforms import Shape, batchable
@@ -77,6 +77,8 @@ def _normal_equations(received: Any, h: Any, whitening: Any, element: Array) -> 
 
     def add_antenna(antenna: Array, total: Complex) -> Complex:
         row = load(antenna) if whitening is None else load_whitened(antenna)
-        return total + equations_of(move(lambda _, x: x[:-1], row), move(lambda _, x: x[-1], row))
+        return total.plus_product(
+            *factors_of(move(lambda _, x: x[:-1], row), move(lambda _, x: x[-1], row))
+        )
 
     return lanes.loop(num_antennas, add_antenna, zeros(shape))

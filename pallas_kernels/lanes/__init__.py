@@ -11,7 +11,9 @@ an index out of bounds; the GPU does not check.
 from pallas_kernels.lanes.arithmetic import (
     count_ones,
     divide,
+    exp2,
     halves_below,
+    log2,
     multiply_high,
     on_halves,
     phasor,
@@ -59,6 +61,7 @@ from pallas_kernels.lanes.memory import (
     team_barrier,
 )
 from pallas_kernels.lanes.mosaic import spread
+from pallas_kernels.lanes.offsets import Offsets
 from pallas_kernels.lanes.spilling import Spilling
 from pallas_kernels.lanes.values import (
     choose,
@@ -85,6 +88,7 @@ from pallas_kernels.lanes.warp import (
 )
 
 __all__ = [
+    "Offsets",
     "Spilling",
     "Total",
     "WarpMatrix",
@@ -99,6 +103,7 @@ __all__ = [
     "count_ones",
     "divide",
     "either",
+    "exp2",
     "fetch_add",
     "fetch_or",
     "fetch_xor",
@@ -117,6 +122,7 @@ __all__ = [
     "lane_index",
     "lane_read_anew",
     "load_complex",
+    "log2",
     "loop",
     "multiply_high",
     "on_halves",

@@ -46,6 +46,19 @@ def reciprocal(value: Array) -> Array:
     return ptx.run("rcp.approx.ftz.f32 $0, $1;", [value], [jnp.float32])[0]
 
 
+def exp2(value: Array) -> Array:
+    """To about 1e-7, and zero below the normal numbers."""
+    if interpreted.value:
+        return jnp.exp2(value)
+    return ptx.run("ex2.approx.ftz.f32 $0, $1;", [value], [jnp.float32])[0]
+
+
+def log2(value: Array) -> Array:
+    if interpreted.value:
+        return jnp.log2(value)
+    return ptx.run("lg2.approx.ftz.f32 $0, $1;", [value], [jnp.float32])[0]
+
+
 def multiply_high(value: Array, factor: Any) -> Array:
     """The upper 32 bits of a product of uint32s."""
     factor = jnp.asarray(factor, jnp.uint32)

@@ -12,6 +12,7 @@ from jaxlib.mlir.dialects import arith, llvm, memref
 
 from pallas_kernels.lanes import mosaic
 from pallas_kernels.lanes.mosaic import Mask, Ref, spread
+from pallas_kernels.lanes.offsets import Offsets
 from pallas_kernels.shared.sizes import LANES_PER_BLOCK
 
 WHOLE_WARP = "0xffffffff"
@@ -49,12 +50,15 @@ def access(
     index_bytes: int | None = None,
 ) -> list[Array]:
     """Run a memory instruction, whose operands are the results, `&ref[index]` and the values."""
+    index, offsets = (
+        (index.start, index.table) if isinstance(index, Offsets) else (index, np.array(0))
+    )
     operands = [jnp.asarray(index, jnp.int32), *values]
     if mask is not None:
         operands.append(mask)
         zeros = "".join(f"mov.b32 ${i}, 0; " for i in range(len(results)))
         instruction = f"{zeros}@${len(results) + len(operands) - 1} {instruction}"
-    shape = jnp.broadcast_shapes((LANES_PER_BLOCK,), *(x.shape for x in operands))
+    shape = jnp.broadcast_shapes((*offsets.shape, LANES_PER_BLOCK), *(x.shape for x in operands))
     item_bytes = np.dtype(ref.dtype).itemsize
 
     def emit(memory: ir.Value, indices: list[ir.Value], *others: list[ir.Value]) -> list[Any]:
@@ -64,6 +68,9 @@ def access(
         space = "shared" if shared else "global.nc" if pure else "global"
         text = instruction.replace("{space}", space)
         addresses = elements(address(memory, item_bytes), indices, index_bytes or item_bytes)
+        distances = np.broadcast_to(item_bytes * offsets, shape[:-1]).ravel().tolist()
+        pairs = zip(addresses, distances, strict=True)
+        addresses = [arith.addi(x, mgpu_utils.c(n, x.type)) if n else x for x, n in pairs]
         return each_register(text, [addresses, *others], results, pure)
 
     operands = [spread(x, shape) for x in operands]

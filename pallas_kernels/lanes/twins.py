@@ -11,12 +11,15 @@ import numpy as np
 from jax import Array, lax
 
 from pallas_kernels.lanes.mosaic import Mask, Ref
-from pallas_kernels.lanes.values import lane_index
+from pallas_kernels.lanes.offsets import Offsets
+from pallas_kernels.lanes.values import constants, lane_index
 
 
 def checked_index(ref: Ref, index: Any, mask: Mask) -> Array:
     """Check the indices of active lanes, and send the masked ones past the end."""
     size = math.prod(ref.shape)
+    if isinstance(index, Offsets):
+        index = index.start + constants(index.table)
     index, active = jnp.broadcast_arrays(
         jnp.asarray(index, jnp.int32), True if mask is None else mask, lane_index()
     )[:2]

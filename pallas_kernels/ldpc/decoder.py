@@ -1,6 +1,7 @@
 """The kernel that takes a table's words from scrambled LLRs to packed bits."""
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -53,19 +54,22 @@ def decode(
     num_shared_cells -= (num_shared_cells - NUM_PUNCTURED_COLUMNS) % COLUMNS_PER_STEP
     tables = build_tables(graphs, num_shared_cells)
     num_spilled_cells = max(tables.num_cells - num_shared_cells, 1)
+    # A team loads and stores its words in turn, so spare multiprocessors get half of each tile.
+    is_halved = 2 * math.prod(batch) * num_tiles <= gpus.target_gpu().num_multiprocessors
+    num_blocks = num_tiles << is_halved
     widths = [(0, 0)] * (words.ndim - 1) + [(0, padded(words.shape[-1]) - words.shape[-1])]
     constants = jax.tree.map(
         lambda x: x[(None,) * len(batch)], (tables.homes, tables.shifts, tables.counts, crc)
     )
     soft, *filled, _ = launch.run(
-        functools.partial(_decode_tile, tables, effort, remembers_passes),
+        functools.partial(_decode_tile, tables, effort, remembers_passes, is_halved),
         [tiles, jnp.pad(words, widths), llr, flips, *constants],
         [
-            jax.ShapeDtypeStruct((num_tiles, num_spilled_cells * NUM_LANES), jnp.uint32),
+            jax.ShapeDtypeStruct((num_blocks, num_spilled_cells * NUM_LANES), jnp.uint32),
         ],
         updated=[soft, *findings],
         batch=batch,
-        num_blocks=num_tiles,
+        num_blocks=num_blocks,
         num_lanes=NUM_LANES,
         shared=[
             jax.ShapeDtypeStruct((num_shared_cells * NUM_LANES,), jnp.uint32),
@@ -78,11 +82,19 @@ def decode(
 
 
 def _decode_tile(
-    tables: Tables, effort: Effort, remembers_passes: bool, tile: Array, *all_refs: Any
+    tables: Tables,
+    effort: Effort,
+    remembers_passes: bool,
+    is_halved: bool,
+    block: Array,
+    *all_refs: Any,
 ) -> None:
     refs = Refs(*all_refs)
-    refs = refs._replace(spilled=refs.spilled.at[tile])
-    first, count = lanes.gather_vector(refs.tiles, lanes.spread(2 * tile), 2)
+    refs = refs._replace(spilled=refs.spilled.at[block])
+    first, count = lanes.gather_vector(refs.tiles, lanes.spread(2 * (block >> int(is_halved))), 2)
+    if is_halved:
+        half, is_second = count + 1 >> 1, block & 1
+        first, count = first + is_second * half, half - is_second * (count & 1)
 
     def start(_: None) -> None:
         code = read_word(refs, first)

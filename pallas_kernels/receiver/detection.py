@@ -11,17 +11,19 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
 from pallas_kernels import lanes, launch
 from pallas_kernels.channel_estimation.work import largest_divisor
-from pallas_kernels.complex_rows import move, unstack, zeros
-from pallas_kernels.equalizer.elimination import equations_of, solve
-from pallas_kernels.receiver.channel import Channel, interpolate
+from pallas_kernels.complex_rows import move, sum_products, unstack, zeros
+from pallas_kernels.equalizer.elimination import factors_of, solve
+from pallas_kernels.receiver.channel import Channel, Run, interpolate
+from pallas_kernels.receiver.demapping import axis_llrs
 from pallas_kernels.receiver.tables import Group, Table
 from pallas_kernels.shared.complex_pair import Complex
-from pallas_kernels.shared.constellation import MIN_NOISE_VAR, axis_llrs
+from pallas_kernels.shared.constellation import MIN_NOISE_VAR
 from pallas_kernels.shared.resource_map import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT, below, has
 from pallas_kernels.shared.sizes import LANES_PER_WARP, WARPS_PER_BLOCK, ceil_div
 from pallas_kernels.shared.transforms import Shape
@@ -98,26 +100,23 @@ def detect(
 
 
 def _detect_block(plan: Plan, block: Array, inputs: Inputs, llr: Any) -> None:
-    def take_turn(number: Array) -> None:
-        row, first = _find(inputs.ends, lanes.spread(number))
+    row, number = _find(inputs.ends, lanes.spread(block))
+
+    def detect_task(_: None) -> None:
         group = plan.groups.read(Group, inputs.groups, row)
         wanted, width = (
-            LANES_PER_WARP * first + lanes.lane_in_warp(),
+            LANES_PER_WARP * number + lanes.lane_in_warp(),
             SUBCARRIERS_PER_PRB * group.num_prb,
         )
         _detect_task(
             plan, inputs, _Task(row, group, jnp.minimum(wanted, width - 1), wanted < width), llr
         )
 
-    if inputs.ends is None:
-        take_turn(block)
-    else:
-        total = lanes.scalar(inputs.ends, jnp.int32(inputs.ends.shape[0] - 1))
-        lanes.take_turns(block, total, plan.num_blocks, take_turn)
+    lanes.if_any(row < plan.groups.num_rows, detect_task, None)
 
 
 def _find(ends: Any, number: Array) -> tuple[Array, Array]:
-    """The group of a task, and its number there."""
+    """The group of a task, or one past the last, and its number there."""
     if ends is None:
         return 0 * number, number
     row = (
@@ -137,7 +136,7 @@ def _detect_task(plan: Plan, inputs: Inputs, task: _Task, llr: Any) -> None:
     num_antennas, num_layers, num_times, _ = channel.h.shape
     held = None
     if channel.weights is not None and num_antennas * num_layers * num_times <= _MOST_HELD:
-        held = _gains(inputs, task, lanes.iota((num_antennas,)), None)
+        held = _gains(inputs, task, (0, num_antennas), None)
     has_data = (lane < SYMBOLS_PER_SLOT) & (resources.data(lane) != 0)
     with_data = lanes.ballot(has_data).astype(jnp.int32)
     num_symbols, rank = lanes.count_ones(with_data), lanes.count_ones(with_data & below(lane & 15))
@@ -161,50 +160,56 @@ def _equations(
     plan: Plan, inputs: Inputs, task: _Task, symbol: Array, held: Complex | None
 ) -> Complex:
     num_antennas, num_layers = inputs.channel.h.shape[:2]
-    weights = inputs.channel.load_weights(task.row, symbol)
+    weights = inputs.channel.load_weights(task.row, (0, num_layers), symbol)
     first = task.group.first_element + symbol * plan.grid_subcarriers + task.subcarrier
 
-    def received(antenna: Array) -> Complex:
-        return lanes.load_complex(
-            inputs.rx_grid, first + SYMBOLS_PER_SLOT * plan.grid_subcarriers * antenna
-        )
+    def received(antennas: Run) -> Complex:
+        stride = SYMBOLS_PER_SLOT * plan.grid_subcarriers
+        index = lanes.Offsets(first + stride * antennas[0], stride * np.arange(antennas[1]))
+        return lanes.load_complex(inputs.rx_grid, index)
 
-    def terms(antenna: Array, h: Complex) -> Complex:
-        signals = unstack(_whitened(inputs, task, received, antenna))
+    def terms(antennas: Run, h: Complex, start: Complex | None = None) -> Complex:
+        signals = unstack(_whitened(inputs, task, received, antennas))
         gains = unstack(move(lambda _, x: x.T, interpolate(h, weights)))
-        return functools.reduce(operator.add, map(equations_of, gains, signals))
+        return sum_products(map(factors_of, gains, signals), start)
 
     if held:
-        return terms(lanes.iota((num_antennas,)), held)
+        return terms((0, num_antennas), held)
     at_once = largest_divisor(num_antennas, 2)
 
     def add_antennas(step: Array, system: Complex) -> Complex:
-        antenna = at_once * step + lanes.iota((at_once,))
-        return system + terms(antenna, _gains(inputs, task, antenna, symbol))
+        antennas = at_once * step, at_once
+        return terms(antennas, _gains(inputs, task, antennas, symbol), system)
 
     return lanes.loop(num_antennas // at_once, add_antennas, zeros((num_layers, num_layers + 1)))
 
 
-def _gains(inputs: Inputs, task: _Task, antenna: Array, symbol: Array | None) -> Complex:
-    return _whitened(
-        inputs, task, lambda x: inputs.channel.load(task.group, x, task.subcarrier, symbol), antenna
-    )
+def _gains(inputs: Inputs, task: _Task, antennas: Run, symbol: Array | None) -> Complex:
+    def load(antennas: Run) -> Complex:
+        layers = 0, inputs.channel.h.shape[1]
+        return inputs.channel.load(task.group, layers, antennas, task.subcarrier, symbol)
+
+    return _whitened(inputs, task, load, antennas)
 
 
 def _whitened(
-    inputs: Inputs, task: _Task, load: Callable[[Array], Complex], antenna: Array
+    inputs: Inputs, task: _Task, load: Callable[[Run], Complex], antennas: Run
 ) -> Complex:
-    """What `load` gives at some antennas, which is its last axis, after any whitening."""
+    """What `load` gives at some antennas, which are its last axis, after any whitening."""
     if not isinstance(inputs.noise, Rejection):
-        return load(antenna)
-    whitening = inputs.noise.whitening
+        return load(antennas)
+    whitening, (first, count) = inputs.noise.whitening, antennas
     _, num_antennas, num_prb = whitening.shape
     prb, _ = lanes.divide(task.group.first_subcarrier + task.subcarrier, SUBCARRIERS_PER_PRB)
 
     def term(other: Any) -> Complex:
-        return load(0 * antenna + other) * lanes.load_complex(
-            whitening, (antenna * num_antennas + other) * num_prb + prb
+        index = lanes.Offsets(
+            (first * num_antennas + other) * num_prb + prb,
+            num_antennas * num_prb * np.arange(count),
         )
+        return move(
+            lambda xp, x: xp.repeat(x, count, axis=-1), load((other, 1))
+        ) * lanes.load_complex(whitening, index)
 
     return lanes.loop(num_antennas - 1, lambda other, total: total + term(other + 1), term(0))
 
@@ -214,14 +219,13 @@ def _noise(noise: WhiteNoise | Rejection, task: _Task, symbol: Array) -> Array:
     if isinstance(noise, Rejection):
         return lanes.gather(noise.noise, symbol * noise.noise.shape[1] + place)
     num_layers, num_times, width = noise.spread.shape
-    layer = lanes.iota((num_layers,))
-    in_use, entry = (
-        layer < task.group.num_layers,
-        (num_layers * task.row + layer) * SYMBOLS_PER_SLOT + symbol,
+    layer, in_use = np.arange(num_layers), lanes.iota((num_layers,)) < task.group.num_layers
+    first = symbol * width + place if num_times > 1 else place
+    spread = lanes.gather(noise.spread, lanes.Offsets(first, layer * num_times * width), in_use)
+    entries = lanes.Offsets(
+        num_layers * SYMBOLS_PER_SLOT * task.row + symbol, SYMBOLS_PER_SLOT * layer
     )
-    row = layer * num_times + symbol if num_times > 1 else layer
-    spread = lanes.gather(noise.spread, row * width + place, in_use)
-    passed_on, missed = (lanes.gather(x, entry, in_use) for x in (noise.passed_on, noise.missed))
+    passed_on, missed = (lanes.gather(x, entries, in_use) for x in (noise.passed_on, noise.missed))
     return lanes.gather(noise.noise_var, task.row) + lanes.fold(
         operator.add, spread * passed_on + missed
     )
@@ -246,7 +250,7 @@ def _demap_layers(
         word = plan.codewords.read(Codeword, inputs.codewords, num_layers * task.row + layer)
 
         def store(order: int, _: None) -> None:
-            each = axis_llrs(lanes.stack([re, im]), sharpness, order // 2, plan.exact, lambda x: x)
+            each = axis_llrs(lanes.stack([re, im]), sharpness, order // 2, plan.exact)
             bits = [bit for pair in each for bit in lanes.unstack(pair)]
             lanes.scatter_floats(
                 llr,

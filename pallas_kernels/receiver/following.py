@@ -1,4 +1,4 @@
-"""From the moments to the Wiener filter in time. A warp takes one symbol of one layer.
+"""From the moments to the Wiener filter in time. A warp takes one symbol of one UE.
 
 Each of them weighs all hypotheses for itself, with the Doppler shifts spread over its lanes. That
 is little work, and needs no barrier.
@@ -89,14 +89,14 @@ def _follow_block(plan: Plan, block: Array, inputs: Inputs, tables: Tables, *ref
     number, symbol = launch.unravel(task, (-1, WARPS_PER_BLOCK * _BLOCKS_PER_LAYER))
     row, layer_index = launch.unravel(number, (-1, inputs.expected.shape[1]))
     group = plan.groups.read(Group, inputs.groups, row)
-    writer = (symbol < SYMBOLS_PER_SLOT) & (lanes.lane_in_warp() == 0)
+    layer, in_use = plan.layers.read(Layer, inputs.layers, number), layer_index < group.num_layers
+    # A UE's first layer does the work, and its lanes write for all.
+    is_first = ~in_use | (layer.first_of_ue == layer_index)
+    writer = is_first & (symbol < SYMBOLS_PER_SLOT) & (lanes.lane_in_warp() < layer.num_in_ue)
     symbol = jnp.minimum(symbol, SYMBOLS_PER_SLOT - 1)
 
     def design(_: Results) -> Results:
-        layer = plan.layers.read(Layer, inputs.layers, number)
-        ue = _add_layers(
-            plan, inputs, group, number - layer_index + layer.first_of_ue, layer.num_in_ue
-        )
+        ue = _add_layers(plan, inputs, group, number, layer.num_in_ue)
         rotation = _rotation(plan, group, ue, lanes.gather(inputs.roughly, number))
         offsets = [
             x if plan.turns else 0 * ue.noise
@@ -119,7 +119,8 @@ def _follow_block(plan: Plan, block: Array, inputs: Inputs, tables: Tables, *ref
 
     zero = lanes.spread(jnp.float32(0))
     blank = Results(zero, zero, zero, [Complex(zero, zero)] * plan.max_positions, zero, zero, zero)
-    found, results = lanes.if_any(layer_index < group.num_layers, design, blank), Results(*refs)
+    found, results = lanes.if_any(in_use & is_first, design, blank), Results(*refs)
+    number += lanes.lane_in_warp()
     element = SYMBOLS_PER_SLOT * number + symbol
     for position, weight in enumerate(found.weights):
         lanes.store_complex(
@@ -227,7 +228,7 @@ class _Filter:
         self._chance = jnp.where(moves, _total(_softmax(*log_odds)[1]), 0)
 
     def at(self, symbol: Array) -> tuple[list[Complex], Array, Array, Array]:
-        """The weights, the share of the error passed on, the power missed and the offset's chance."""
+        """The weights, the error passed on, the power missed and the offset's chance."""
         tables, group, modes = self._tables, self._group, self._modes
         output = tables.unexplained.shape[1] * group.pattern + (
             symbol - group.position(0) - FIRST_OUTPUT
@@ -250,7 +251,8 @@ class _Filter:
             ]
 
         unsmoothed = mix([[1.0] * len(modes)] * 2)
-        share, missed, unexplained = 0.0, 0.0, self._row(tables.unexplained, output)
+        unexplained = self._row(tables.unexplained, output)
+        share = missed = 0 * unexplained
         for odds, mean, kept, turn in zip(self._odds, self._means, self._kept, turns, strict=True):
             at_rest = [weight * own.conj() for weight, own in zip(unsmoothed, turn, strict=True)]
             curve = [_sum(at_rest[p] * self._basis[p][m] for p in modes) for m in modes]

@@ -1,4 +1,4 @@
-"""Sums of products of an estimate. Each warp takes a share of one layer, and writes its own sums."""
+"""Sums of products of an estimate. Each warp takes a share of one layer, and writes its sums."""
 
 import functools
 import itertools
@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from pallas_kernels import lanes, launch
@@ -61,7 +62,7 @@ def _add_block(table: Table, block: Array, groups: Any, h: Any, result: Any) -> 
 
     def add(_: None) -> None:
         start = LANES_PER_WARP * share, lanes.stack([lanes.spread(jnp.float32(0))] * num_sums)
-        _, sums = lanes.while_any(lambda carry: carry[0] < width, step, start)
+        sums = lanes.while_any(lambda carry: carry[0] < width, step, start)[1]
         index = num_shares * (num_sums * number + lanes.iota((num_sums,))) + share
         lanes.scatter(
             result, index, lanes.warp_reduce(operator.add, sums), lanes.lane_in_warp() == 0
@@ -73,14 +74,17 @@ def _add_block(table: Table, block: Array, groups: Any, h: Any, result: Any) -> 
 def _add_subcarriers(h: Any, group: Group, layer: Array, subcarrier: Array, sums: Array) -> Array:
     num_antennas, num_layers, num_positions, width = h.shape
     at_once = largest_divisor(num_antennas, _ANTENNAS_AT_ONCE)
-    position, antenna = (lanes.iota((num_positions, at_once), axis) for axis in (0, 1))
-    exists = (subcarrier < SUBCARRIERS_PER_PRB * group.num_prb) & (position < group.num_positions)
+    position, antenna = np.indices((num_positions, at_once))
+    rows = antenna * num_layers * num_positions + position
+    exists = (subcarrier < SUBCARRIERS_PER_PRB * group.num_prb) & (
+        lanes.constants(position) < group.num_positions
+    )
     # Pairs stay within a PRB, as a precoder may change between two.
     paired = lanes.divide(subcarrier, SUBCARRIERS_PER_PRB)[1] < SUBCARRIERS_PER_PRB - 1
 
     def add_antennas(step: Array, sums: Array) -> Array:
-        row = ((at_once * step + antenna) * num_layers + layer) * num_positions + position
-        index = row * width + (group.first_subcarrier + subcarrier)
+        row = (at_once * step * num_layers + layer) * num_positions
+        index = lanes.Offsets(row * width + group.first_subcarrier + subcarrier, rows * width)
         own, following = (
             lanes.load_complex(h, index, exists),
             lanes.load_complex(h, index + 1, exists & paired),

@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from pallas_kernels import gpus, lanes, launch
 from pallas_kernels.channel_estimation import pilots
-from pallas_kernels.complex_rows import move, total, unstack, where
+from pallas_kernels.channel_estimation.work import largest_divisor
+from pallas_kernels.complex_rows import move, total, unstack, where, zeros
 from pallas_kernels.receiver.channel import Channel, for_each_antenna, interpolate
 from pallas_kernels.receiver.tables import Group, Layer, Table
 from pallas_kernels.shared.complex_pair import Complex
@@ -25,7 +27,8 @@ from pallas_kernels.shared.transforms import Shape
 
 NUM_SUMS = SET_SIZE + 2 * len(ANTENNA_PAIRS) + 2
 _PRB_PER_WARP = LANES_PER_WARP // SUBCARRIERS_PER_PRB
-_BLOCKS_PER_MULTIPROCESSOR = 12
+_BLOCKS_PER_MULTIPROCESSOR = 6
+_LAYERS_AT_ONCE = 4
 
 
 class Plan(NamedTuple):
@@ -44,7 +47,7 @@ class Inputs(NamedTuple):
     layers: Any
     rx_grid: Any
     channel: Channel
-    offsets: Any  # [group, layer], in subcarriers
+    offsets: Any  # [group, layer]: the frequency offsets, in any unit
     gold_masks: Any  # as in the estimator's `Slot`
     low_papr: Any
 
@@ -78,6 +81,7 @@ def _add_block(plan: Plan, block: Array, inputs: Inputs, result: Any, of_warps: 
     num_symbols = group.num_positions * group.dmrs_length
     num_tasks = num_symbols * lanes.divide(group.num_prb + (_PRB_PER_WARP - 1), _PRB_PER_WARP)[0]
 
+    @lanes.lane_read_anew()
     def step(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         task, sums = carry
         # Symbols come last, so that a block's warps find each other's channel in the L1 cache.
@@ -113,24 +117,37 @@ def _terms(
     prb = jnp.minimum(first_prb + jnp.minimum(own_prb, _PRB_PER_WARP - 1), group.num_prb - 1)
     position, member = dmrs >> group.dmrs_length - 1, dmrs & group.dmrs_length - 1
     symbol, subcarrier = group.position(position) + member, SUBCARRIERS_PER_PRB * prb + in_prb
-    antenna = SET_SIZE * antenna_set + lanes.iota((SET_SIZE,))
-    counted = exists & (has(group.without_data, in_prb) == 1) & (antenna < num_antennas)
-    antenna = jnp.minimum(antenna, num_antennas - 1)
-
-    element = (SYMBOLS_PER_SLOT * antenna + symbol) * plan.grid_subcarriers + subcarrier
-    received = lanes.load_complex(inputs.rx_grid, group.first_element + element)
-    h = inputs.channel.load(group, antenna, subcarrier, symbol)
-    number = num_layers * row + lanes.iota((num_layers,))
-    layers = plan.layers.read(Layer, inputs.layers, number)
-    sent = _pilots(plan, inputs, group, layers, symbol - member, member, subcarrier)
-    weights = inputs.channel.load_weights(row, symbol)
-    of_layers = interpolate(
-        h, move(lambda _, x: x[None], sent) if weights is None else weights * sent
+    first = SET_SIZE * antenna_set
+    counted = (
+        exists
+        & (has(group.without_data, in_prb) == 1)
+        & (first + lanes.iota((SET_SIZE,)) < num_antennas)
     )
 
-    residual = where(counted, received - total(of_layers))
-    offsets = lanes.gather(inputs.offsets, number)
-    weighted = total(of_layers * for_each_antenna(Complex(offsets, offsets), of_layers).re)
+    element = (
+        group.first_element
+        + (SYMBOLS_PER_SLOT * first + symbol) * plan.grid_subcarriers
+        + subcarrier
+    )
+    rows = SYMBOLS_PER_SLOT * plan.grid_subcarriers * np.arange(SET_SIZE)
+    received = lanes.load_complex(inputs.rx_grid, lanes.Offsets(element, rows), counted)
+    at_once = largest_divisor(num_layers, _LAYERS_AT_ONCE)
+
+    def add_layers(step: Array, sums: tuple[Complex, Complex]) -> tuple[Complex, Complex]:
+        run = at_once * step, at_once
+        h = inputs.channel.load(group, run, (first, SET_SIZE), subcarrier, symbol)
+        number = num_layers * row + run[0] + lanes.iota((at_once,))
+        layers = plan.layers.read(Layer, inputs.layers, number)
+        sent = _pilots(plan, inputs, group, layers, symbol - member, member, subcarrier)
+        weights = inputs.channel.load_weights(row, run, symbol)
+        each = interpolate(
+            h, move(lambda _, x: x[None], sent) if weights is None else weights * sent
+        )
+        offsets = for_each_antenna(Complex(*[lanes.gather(inputs.offsets, number)] * 2), each).re
+        return sums[0] + total(each), sums[1] + total(each * offsets)
+
+    expected, weighted = lanes.loop(num_layers // at_once, add_layers, (zeros((SET_SIZE,)),) * 2)
+    residual = where(counted, received - expected)
     leaked = where(counted, _leaked(weighted, in_prb))
     each = unstack(residual)
     powers = [(x * x.conj()).re for x in each]

@@ -26,6 +26,13 @@ class Complex:
             self.re * other.re - self.im * other.im, self.re * other.im + self.im * other.re
         )
 
+    def plus_product(self, first: "Complex", second: "Complex") -> "Complex":
+        """In four fused multiply-adds, where `self + first * second` takes six instructions."""
+        return Complex(
+            self.re + first.re * second.re - first.im * second.im,
+            self.im + first.re * second.im + first.im * second.re,
+        )
+
     def conj(self) -> "Complex":
         return Complex(self.re, -self.im)
 

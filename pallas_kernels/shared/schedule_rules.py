@@ -1,13 +1,15 @@
-"""What makes a row of a schedule legal.
+"""What makes a UE group legal, alone or as a row of a schedule.
 
 This is arithmetic on elements alone, which the host's checks, XLA and the kernels share. `xp` is
 NumPy or `jax.numpy`. Rules are returned by the name of the column that they judge.
 """
 
+import functools
+import operator
 from typing import Any, NamedTuple
 
 from pallas_kernels.shared.low_papr import GROUP_HOPPING, NUM_SEQUENCE_GROUPS, SEQUENCE_HOPPING
-from pallas_kernels.shared.schedule_table import Columns, RowLayout
+from pallas_kernels.shared.schedule_table import PER_LAYER, Columns, RowLayout
 
 # Up to 275 PRBs, the sizes 2^a·3^b·5^c are the divisors of this.
 DFT_SIZES_MULTIPLE = 2**8 * 3**5 * 5**3
@@ -93,6 +95,15 @@ def pilot_rules(
         "n_scid": spare_layer | between(row.n_scid, 0, 1),
         "dmrs_positions": (position >= row.num_positions) | symbols_ok,
     }
+
+
+def leaf_rules(
+    xp: Any, limits: Limits, row: Columns, grid_start_prb: Any, num_grid_prb: int
+) -> Any:
+    """Those for the fields of a lone UE group that may be traced, at some of its layers."""
+    obeyed = size_rules(limits, row) | pilot_rules(xp, limits, row, 0, 0, row.dmrs_positions)
+    leaves = (obeyed[name] for name in ("start_prb", "slot_number", *PER_LAYER))
+    return functools.reduce(operator.and_, leaves, is_inside(row, grid_start_prb, 1, num_grid_prb))
 
 
 def sequence_labels(xp: Any, row: Columns) -> Any:

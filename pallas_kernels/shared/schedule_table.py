@@ -77,7 +77,8 @@ class RowLayout(NamedTuple):
 
     def pack(self, xp: Any, columns: Columns, rows: tuple[int, ...]) -> Any:
         """Broadcast the columns to `rows` and join them. `xp` is NumPy or `jax.numpy`."""
-        table = xp.zeros((*rows, self.width), "int32")
+        # NumPy is quick only along a long axis that is contiguous.
+        table = xp.moveaxis(xp.zeros((self.width, *rows), "int32"), 0, -1)
         pairs = zip(_places(self).values(), columns, strict=True)
         for place, column in (pair for pair in pairs if pair[1] is not None):
             if hasattr(table, "at"):

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 
 # Two positions only imply a curvature. A slot in a fade seems faster than it is, and such slots
-# are the ones that fail, so the curve is that of 0.57 times the Doppler shift: so many entries less.
+# are the ones that fail, so the curve is that of 0.57 times the Doppler shift, so many entries
+# earlier in the tables.
 SLOWER_WITH_TWO = 8
 LEAST_POWER = 1e-12  # against that of the estimate and its error
 FIRST_OUTPUT = -13  # The tables count symbols from a pattern's first.
@@ -48,7 +49,7 @@ def mode_cost(energy: Array, signal: Array, noise: Array) -> Array:
 def offset_prior(
     departure: Array, slope_var: Array, mean: Array, count: Array, unit: Array
 ) -> Array:
-    """The log odds of the measured offset. One that was fitted must gain more than any fit would."""
+    """The log odds of the measured offset. Being fitted, it must gain more than any fit would."""
     doubt = jnp.sqrt(slope_var / (2 * count * mean)) / unit
     relative = departure * (1 / _USUAL_OFFSET)
     share = doubt / (_USUAL_OFFSET + doubt) / (1 + relative * relative)

@@ -4,11 +4,18 @@ Each gives a function and its arguments, of which only the shapes matter.
 """
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from benchmarks import workloads
 from jaxphy import cuckoo, fixed, nr, trigger
 from jaxphy.nr.adaptive.inverse import invert
+from jaxphy.nr.detection.kernel import detect_with_kernel
+from jaxphy.nr.detection.scene import Scene
+from jaxphy.nr.measurement.residual import measure_residual
+from jaxphy.nr.slot.codewords import Codewords
+from jaxphy.nr.slot.geometry import Placed, Slot
+from jaxphy.nr.tracking.follow import follow_smoothly
 from pallas_kernels import gpus, launch
 
 GROUP = nr.UeGroup(nr.Dmrs((2, 11)), 52, ports=(0, 1, 2, 3))
@@ -61,6 +68,22 @@ def inverse():
 
 def equalizer():
     return nr.equalize, grid(), shape(np.complex64, 4, 4, *grid().shape[1:]), np.float32(0.1)
+
+
+def receiver():
+    """The kernels between the estimator's and the decoder's, for a schedule."""
+
+    def detect(rx_grid, h, schedule):
+        slot = Slot.of(Placed(schedule, jnp.zeros(1, jnp.int32), 1, 52))
+        zeros = jnp.zeros(slot.rows.ports.shape, jnp.float32)
+        channel, *_ = follow_smoothly("pallas", slot, h, h.real[0, :, 0], zeros, zeros, turns=True)
+        power = measure_residual("pallas", slot, rx_grid, channel, zeros).power[:, 0]
+        codewords = Codewords(*[slot.rows.ports] * 3, orders=(2, 4, 6, 8), length=1024)
+        choices = {"zero_forcing": False, "exact": True, "dtype": jnp.bfloat16}
+        return detect_with_kernel(slot, Scene(rx_grid, channel, power, None), codewords, **choices)
+
+    schedule = nr.Schedule.from_pusch([nr.Pusch(GROUP, 4)], max_groups=2, max_total_prb=52)
+    return detect, grid(1), shape(np.complex64, 4, 4, 2, 12 * 52), schedule
 
 
 def decoder():
@@ -139,6 +162,7 @@ EVERY_KERNEL = [
     schedule,
     inverse,
     equalizer,
+    receiver,
     decoder,
     ofdm,
     fft,

@@ -140,7 +140,9 @@ CALLS = {
         lambda way, *x: nr.estimate_adaptive(*x, **way).h, grids_and_groups, ("invert_matrices",)
     ),
     "receive": Call(
-        receive, grids_and_groups, ("design_filters", "equalize_elements", "decode_ldpc")
+        receive,
+        grids_and_groups,
+        ("design_filters", "follow_channel", "detect_elements", "decode_ldpc"),
     ),
     "send": Call(send, lambda: (keys(), groups())),
     "ofdm": Call(front_end, samples(CARRIER.num_samples()), ("ofdm_demodulate",)),

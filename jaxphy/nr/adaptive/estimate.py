@@ -29,13 +29,8 @@ from jaxphy.nr.estimation.interpolation import check_rotation, on_symbols
 from jaxphy.nr.grid.dmrs import comb_of
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues
 from jaxphy.nr.grid.numerology import SYMBOL_PERIOD
-from jaxphy.nr.grid.received import (
-    check_slot,
-    count_prbs,
-    cut_allocation,
-    grid_shape,
-    is_receivable,
-)
+from jaxphy.nr.grid.received import check_slot, count_prbs, cut_allocation, grid_shape
+from jaxphy.nr.grid.rows import is_receivable
 
 _NUM_STEPS = 4
 _LATEST_ECHO = 0.6  # periods

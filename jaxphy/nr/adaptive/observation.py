@@ -11,8 +11,9 @@ from jaxphy._core.phasors import normalised
 from jaxphy.nr.adaptive.blocks import Blocks
 from jaxphy.nr.grid.dmrs import Dmrs, comb_of
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues
-from jaxphy.nr.grid.identities import sequence_labels
 from jaxphy.nr.grid.pilots import unit_pilots
+from jaxphy.nr.grid.rows import row_of
+from pallas_kernels.shared.schedule_rules import sequence_labels
 
 AtPilots = Complex64[Array, "ue symbol layer antenna block pilot"]
 
@@ -131,6 +132,6 @@ def observe(symbols: Complex64[Array, "antenna symbol subcarrier"], group: UeGro
         cdm_group,
         frequency_code,
         time_code,
-        sequence_labels(dmrs, group.n_id, group.n_scid)[layer],
+        sequence_labels(jnp, row_of(group))[layer],
     )
     return Observation(dmrs, seats, sent[..., None, :], received[..., None, :])

@@ -32,8 +32,8 @@ def filter_with_kernel(slot: Slot, rx_grid: Array) -> Filtered:
 
     plan = mmse_kernel.kernel_plan(rx_grid, source, tracked=False, wide=False)
     plan = plan._replace(gain=source.dmrs.num_cdm_groups_without_data**-0.5)
-    *found, _ = kernel.design_and_estimate(plan, mmse_kernel.kernel_slot(rx_grid, source, origins))
-    return _by_group(source.num_layers, *found)
+    found = kernel.design_and_estimate(plan, mmse_kernel.kernel_slot(rx_grid, source, origins))
+    return _by_group(source.num_layers, *found[:3])
 
 
 def filter_carriers_with_kernel(

@@ -135,8 +135,8 @@ class TransportBlock:
         mcs = checks.static_int(name, mcs, 0, MAX_MCS)
         if mcs > last and None in (size, base_graph):
             raise ValueError(
-                f"{name} must be in 0..{last}, got {mcs}; a reserved mcs must be in a retransmission, "
-                "with the size and base_graph of the first transmission"
+                f"{name} must be in 0..{last}, got {mcs}; a reserved mcs must be in a "
+                "retransmission, with the size and base_graph of the first transmission"
             )
         scheme = Scheme(*(int(column[mcs]) for column in schemes))
         num_prb = checks.static_int("num_prb", num_prb, 1, MAX_PRB)

@@ -5,6 +5,7 @@ This follows from sizes alone. `xp` is NumPy if they are concrete, and else `jax
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from jaxtyping import Array, Bool, Int32
 
 from jaxphy._core.struct import Struct, static
@@ -94,16 +95,12 @@ def lay_out(xp: Any, sizes: Sizes, is_sound: Any, capacities: Capacities) -> Lay
     flip_ends = xp.cumsum(num_chunks, dtype="int32")
     max_chunks = capacities.max_coded_bits // FLIPS_PER_CHUNK + len(valid)
 
-    number = xp.arange(capacities.max_code_blocks, dtype="int32")
-    rows = _search(xp, ends, number, "right")
     # Sent columns stand for the work of decoding.
     work = xp.minimum(
         sizes.num_coded_bits // (segments.num_code_blocks * segments.lifting_size), MAX_COLUMNS
     )
-    code = 2 * segments.lifting_size + sizes.base_graph - 1
-    keys = xp.append(128 * code + work, xp.int32(0))[rows]
-    order = xp.argsort(-keys, stable=True).astype("int32")
-    code_ends, tiles = _group(xp, keys[order], _num_tiles(capacities, len(valid)))
+    keys = 128 * (2 * segments.lifting_size + sizes.base_graph - 1) + work
+    order, code_ends, tiles = _group(xp, keys, counts, ends - counts, capacities)
     return Layout(
         capacities,
         valid,
@@ -111,8 +108,8 @@ def lay_out(xp: Any, sizes: Sizes, is_sound: Any, capacities: Capacities) -> Lay
             [*sizes, *segments, first_byte, first_coded, ends - counts, flip_ends - num_chunks]
         ),
         coded_end,
-        rows,
-        _search(xp, flip_ends, xp.arange(max_chunks, dtype="int32"), "right"),
+        _owners(xp, ends, capacities.max_code_blocks),
+        _owners(xp, flip_ends, max_chunks),
         order,
         code_ends,
         tiles,
@@ -140,19 +137,34 @@ def _num_tiles(capacities: Capacities, num_rows: int) -> int:
     return (capacities.max_code_blocks + (full - 1) * num_codes) // full
 
 
-def _group(xp: Any, keys: Any, num_tiles: int) -> tuple[Any, Any]:
-    """`Layout.code_ends` and `Layout.tiles`, from falling keys."""
-    codes, place = keys >> 7, xp.arange(len(keys), dtype="int32")
-    starts, ends = (_search(xp, -codes, -codes, side) for side in ("left", "right"))
-    ends = xp.where(codes > 0, ends, 0)
-    full = words_per_tile(xp.maximum(codes >> 1, 1))
+def _group(xp: Any, keys: Any, counts: Any, firsts: Any, capacities: Capacities) -> tuple[Any, ...]:
+    """`Layout.order`, `.code_ends` and `.tiles`, from each row's key and code blocks."""
+    by_key = xp.argsort(-keys, stable=True)
+    keys, counts, firsts = keys[by_key], counts[by_key], firsts[by_key]
+    ends, codes = xp.cumsum(counts, dtype="int32"), keys >> 7
+    of_codes = _add_at(xp, 2 * MAX_LIFTING_SIZE + 2, codes, counts)
+    code_ends = ends[-1] - xp.cumsum(of_codes, dtype="int32")[codes] + of_codes[codes]
+    of_rows = xp.stack([keys, firsts - (ends - counts), code_ends - of_codes[codes], code_ends])
+
+    place = xp.arange(capacities.max_code_blocks, dtype="int32")
+    keys, shift, starts, ends = xp.pad(of_rows, [(0, 0), (0, 1)])[:, _owners(xp, ends, len(place))]
+    full = words_per_tile(xp.maximum(keys >> 8, 1))
     counts = xp.where((place - starts) % full == 0, xp.clip(ends - place, 0, full), 0)
-    work = xp.where(counts > 0, 1 + (keys & 127) * (codes >> 1) * ceil_div(counts, 2), 0)
-    firsts = xp.argsort(-work, stable=True).astype("int32")[:num_tiles]
-    return ends, xp.stack([firsts, counts[firsts]], axis=-1)
+    work = xp.where(counts > 0, 1 + (keys & 127) * (keys >> 8) * ceil_div(counts, 2), 0)
+    # A narrow key halves the passes of a GPU's sort.
+    by_work = xp.argsort(-work.astype("int16"), stable=True).astype("int32")
+    firsts = by_work[: _num_tiles(capacities, len(by_key))]
+    return place + shift, ends, xp.stack([firsts, counts[firsts]], axis=-1)
 
 
-def _search(xp: Any, rising: Any, values: Any, side: str) -> Any:
-    # JAX's default is a loop, with launches for each step.
-    unrolled = {"method": "scan_unrolled"} if xp.__name__ == "jax.numpy" else {}
-    return xp.searchsorted(rising, values, side=side, **unrolled).astype("int32")
+def _owners(xp: Any, ends: Any, length: int) -> Any:
+    """For each of so many places, which of some parts laid end to end holds it."""
+    return xp.cumsum(
+        _add_at(xp, length + 1, xp.minimum(ends, length), xp.ones_like(ends))[:-1], dtype="int32"
+    )
+
+
+def _add_at(xp: Any, length: int, index: Any, values: Any) -> Any:
+    if xp is np:
+        return np.bincount(index, values, length).astype(np.int32)
+    return xp.zeros(length, "int32").at[index].add(values)

@@ -61,8 +61,11 @@ def from_bytes(data: UInt8[Array, " byte"]) -> UInt32[Array, " element"]:
 
 def split(packed: UInt32[Array, " element"], width: int, count: int) -> UInt8[Array, " count"]:
     """The first `count` bytes, for a `width` of 8, or bits, for 1."""
-    shifts = jnp.arange(WIDTH - width, -1, -width, dtype=jnp.int32).astype(jnp.uint32)
-    return (packed[:, None] >> shifts[None] & 2**width - 1).astype(jnp.uint8).ravel()[:count]
+    # XLA stores bytes slowly on a GPU, so four at a time are put into a word, the first lowest.
+    shifts = jnp.arange(WIDTH - 4 * width, -1, -4 * width, dtype=jnp.int32).astype(jnp.uint32)
+    fours = packed[:, None] >> shifts[None]
+    words = sum((fours >> width * (3 - i) & 2**width - 1) << 8 * i for i in range(4))
+    return lax.bitcast_convert_type(words, jnp.uint8).ravel()[:count]
 
 
 def join_bits(bits: UInt32[Array, "... 32"]) -> UInt32[Array, "..."]:

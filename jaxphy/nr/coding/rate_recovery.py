@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float32, Int16, Int32
 
+from jaxphy._core.batching import any_entry
 from jaxphy.nr.coding.packed import put, take
 from jaxphy.nr.coding.side_by_side import SideBySide
 from pallas_kernels.shared.ldpc import recovery
@@ -75,7 +76,9 @@ def recover(
             lambda carry: (carry[0] < num_coded_bits).any(), lap, varying_like(start, old)
         )
         if soft is not None:
-            total, spoiled = lax.cond(combines.any(), add_earlier, lambda *x: x, total, spoiled)
+            total, spoiled = lax.cond(
+                any_entry(combines.any()), add_earlier, lambda *x: x, total, spoiled
+            )
         return Recovered(
             lax.dynamic_update_slice_in_dim(old.sums, total, first, 0),
             jnp.maximum(old.num_columns, jnp.where(total != 0, column + 1, 0).max()),

@@ -27,7 +27,7 @@ class Scheme(NamedTuple):
 
 def look_up_mcs(xp: Any, mcs: Any, mcs_table: Any, transform_precoding: Any) -> Scheme:
     index = (2 * mcs_table + transform_precoding) * (MAX_MCS + 1) + mcs
-    return Scheme(*(xp.take(column, index, mode="clip") for column in _schemes()))
+    return Scheme(*(xp.asarray(column).take(index, mode="clip") for column in _schemes()))
 
 
 def block_size(xp: Any, num_prb: Any, elements_per_prb: Any, num_layers: Any, mcs: Scheme) -> Any:

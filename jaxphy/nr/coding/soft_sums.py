@@ -1,4 +1,4 @@
-"""A soft buffer as a plain sum, apart from the decoder, whose loops and kernel have no derivative."""
+"""A soft buffer as a plain sum, apart from the decoder, which has no derivative."""
 
 import functools
 from typing import Any

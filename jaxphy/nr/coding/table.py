@@ -256,7 +256,7 @@ def _checked_layout(columns: dict[str, Any], capacities: Capacities) -> Layout:
     xp: Any = jnp if checks.is_traced(columns) else np
     size, in_use = columns["size"], columns["size"] != 0
     sizes = _sizes(xp, columns)
-    is_sound = enforce(block_rules(xp, columns), in_use, **columns)
+    is_sound = enforce(size_rules(xp, columns) + transmission_rules(columns), in_use, **columns)
     layout = lay_out(
         xp,
         sizes._replace(num_coded_bits=xp.where(in_use, sizes.num_coded_bits, 0)),
@@ -279,7 +279,7 @@ def _sizes(xp: Any, columns: dict[str, Any]) -> Sizes:
     return Sizes(*((columns | {"base_graph": base_graph})[name] for name in Sizes._fields))
 
 
-def block_rules(xp: Any, columns: dict[str, Any]) -> list[Rule]:
+def size_rules(xp: Any, columns: dict[str, Any]) -> list[Rule]:
     size, num_coded_bits, order, num_layers, base_graph, lbrm_size = _sizes(xp, columns)
     total, count, *_ = segment(xp, xp.clip(size, 1, MAX_BITS), base_graph)
     step, rate = xp.maximum(order * num_layers, 1), columns["code_rate"]
@@ -289,9 +289,6 @@ def block_rules(xp: Any, columns: dict[str, Any]) -> list[Rule]:
         in_range("size", size, 0, MAX_BITS),
         in_range("num_coded_bits", num_coded_bits, 1, MAX_BITS),
         in_range("num_layers", num_layers, 1, MAX_LAYERS_PER_UE),
-        in_range("rnti", columns["rnti"], 0, MAX_RNTI),
-        in_range("n_id", columns["n_id"], 0, MAX_N_ID),
-        in_range("rv", columns["rv"], 0, MAX_RV),
         (is_order, "modulation_order must be 1, 2, 4, 6 or 8, got {modulation_order}"),
         ((rate > 0) & (rate < 1), "code_rate must be between 0 and 1, got {code_rate}"),
         (
@@ -307,6 +304,14 @@ def block_rules(xp: Any, columns: dict[str, Any]) -> list[Rule]:
             (lbrm_size == 0) | is_limit,
             f"lbrm_size must be 0, or from the block's size up to {MAX_BITS}, got {{lbrm_size}}",
         ),
+    ]
+
+
+def transmission_rules(columns: dict[str, Any]) -> list[Rule]:
+    return [
+        in_range("rnti", columns["rnti"], 0, MAX_RNTI),
+        in_range("n_id", columns["n_id"], 0, MAX_N_ID),
+        in_range("rv", columns["rv"], 0, MAX_RV),
         (columns["process"] >= -1, "process must be -1 for none, or 0 or more, got {process}"),
         (
             ~columns["retransmission"] | (columns["process"] >= 0),

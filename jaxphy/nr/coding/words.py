@@ -11,7 +11,6 @@ from jaxphy.nr.coding.layout import FLIPS_PER_CHUNK, Layout
 from jaxphy.nr.coding.packed import take
 from jaxphy.nr.coding.scrambling import MAX_N_ID, MAX_RNTI
 from jaxphy.nr.coding.sizes import MAX_SMALL_SIZE
-from jaxphy.nr.grid.group import within
 from pallas_kernels.shared.ldpc.code import (
     CODE_BLOCK_CRC,
     CODE_BLOCK_CRC_LENGTH,
@@ -23,6 +22,7 @@ from pallas_kernels.shared.ldpc.code import (
     num_message_columns,
     soft_length,
 )
+from pallas_kernels.shared.schedule_rules import between
 
 MAX_RV = 3
 _FIRST_COLUMNS = np.array([(0, 17, 33, 56), (0, 13, 25, 43)], np.int32)  # Table 5.4.2.1-2
@@ -38,7 +38,11 @@ class Transmission(NamedTuple):
 
     @property
     def valid(self) -> Bool[Array, " row"]:
-        return within(self.rnti, MAX_RNTI) & within(self.n_id, MAX_N_ID) & within(self.rv, MAX_RV)
+        return (
+            between(self.rnti, 0, MAX_RNTI)
+            & between(self.n_id, 0, MAX_N_ID)
+            & between(self.rv, 0, MAX_RV)
+        )
 
 
 def block_crc(size: Int32[Array, "..."]) -> Int32[Array, "..."]:

@@ -13,7 +13,7 @@ from jaxphy._core.branches import update_if
 from jaxphy._core.dispatch import Implementation, check_implementation, dispatch
 from jaxphy.nr.detection.equalizer import Equalized, EqualizerName
 from jaxphy.nr.detection.kernel import detect_with_kernel
-from jaxphy.nr.detection.plugins import Demapper, Detector, Equalizer
+from jaxphy.nr.detection.plugins import Demapper, Detector, Equalizer, checked_demapper
 from jaxphy.nr.detection.scene import Scene
 from jaxphy.nr.detection.stages import demap_slot, equalize_slot
 from jaxphy.nr.modulation.qam import DemapperName, demap
@@ -33,6 +33,12 @@ class Methods(NamedTuple):
     @property
     def are_ours(self) -> bool:
         return not any(map(callable, self))
+
+    @property
+    def demap(self) -> Demapper:
+        if callable(self.demapper):
+            return checked_demapper(self.demapper)
+        return functools.partial(demap, method=self.demapper)
 
     @property
     def narrow_type(self) -> DTypeLike:
@@ -102,5 +108,4 @@ def _by_stages(
     llr: Array, slot: Slot, scene: Scene, codewords: Codewords, where: Groups, methods: Methods
 ) -> Array:
     data = equalize_data(slot, scene, methods, where)
-    named = functools.partial(demap, method=methods.demapper)
-    return demap_slot(slot, codewords, data, where, llr, demap=named)
+    return demap_slot(slot, codewords, data, where, llr, demap=methods.demap)

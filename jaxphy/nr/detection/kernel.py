@@ -23,14 +23,14 @@ def detect_with_kernel(
     exact: bool,
     dtype: DTypeLike,
 ) -> Array:
-    """Groups with transform precoding are left out. So is all padding, unless the type is float32."""
+    """Groups with transform precoding are left out. Padding is cleared only in float32."""
     from pallas_kernels.receiver import detection as kernel
     from pallas_kernels.receiver.channel import Channel
     from pallas_kernels.receiver.tables import pack
 
     (h, weights, errors), placed, rows = scene.channel, slot.placed, slot.rows
     groups, ends, into = describe_groups(slot, len(h)), None, None
-    num_blocks = kernel.num_tasks(min(slot.max_prb, placed.num_cells * placed.num_grid_prb))
+    num_blocks = kernel.num_tasks(slot.max_prb)
     if not slot.group:
         counts = jnp.where(rows.transform_precoding == 0, kernel.num_tasks(rows.num_prb), 0)
         ends, num_blocks = jnp.cumsum(counts, dtype=jnp.int32), num_blocks + len(counts)

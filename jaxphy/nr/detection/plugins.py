@@ -90,7 +90,9 @@ class Arguments(NamedTuple):
                 "an equalizer must return an Equalized or a pair (symbols, noise_var), got "
                 f"{type(result).__name__}"
             )
-        symbols, noise_var = check_equalized(*pair, self._shape, "the equalizer's symbols")
+        symbols, noise_var = _check_equalized(
+            pair[0], pair[1], self._shape, "the equalizer's symbols"
+        )
         return Equalized(self._joined(symbols), self._joined(noise_var))
 
     def detect(self, detector: Detector, codewords: Codewords) -> Float32[Array, "layer 14 _ bit"]:
@@ -114,7 +116,7 @@ class Arguments(NamedTuple):
         return jnp.moveaxis(values, 0, -2).reshape(*values.shape[1:-1], -1)
 
 
-def check_equalized(
+def _check_equalized(
     symbols: Any, noise_var: Any, shape: tuple[int, ...], name: str
 ) -> tuple[Array, Array]:
     symbols, noise_var = checks.array(name, symbols), checks.variances("noise_var", noise_var)

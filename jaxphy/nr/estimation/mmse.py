@@ -17,7 +17,8 @@ from jaxphy.nr.grid.dmrs import Dmrs, comb_of
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 from jaxphy.nr.grid.pilots import comb_offsets
-from jaxphy.nr.grid.received import count_prbs, is_receivable
+from jaxphy.nr.grid.received import count_prbs
+from jaxphy.nr.grid.rows import is_receivable
 
 
 class ChannelEstimate(Struct):

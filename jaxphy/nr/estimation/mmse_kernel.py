@@ -3,19 +3,21 @@
 from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from jaxphy.nr.estimation.delay import lag_block_subcarriers
 from jaxphy.nr.estimation.filters import Filters
 from jaxphy.nr.estimation.mmse import ChannelEstimate, pilot_gain
 from jaxphy.nr.estimation.tiling import Tiling, tile
-from jaxphy.nr.grid.dmrs import HOPPING_MODES, comb_of, usable_ports
+from jaxphy.nr.grid.dmrs import HOPPING_MODES, comb_of
 from jaxphy.nr.grid.group import UeGroup
-from jaxphy.nr.grid.identities import max_n_id
 from jaxphy.nr.grid.low_papr import low_papr_tables
-from jaxphy.nr.grid.numerology import MAX_COMMON_PRB, MAX_SLOT_NUMBER
+from jaxphy.nr.grid.numerology import MAX_SLOT_NUMBER
 from jaxphy.nr.grid.pilots import sequence_masks
 from jaxphy.nr.grid.received import grid_shape
+from jaxphy.nr.grid.rows import limits_of_group, row_of
+from pallas_kernels.shared.schedule_table import Columns
 
 if TYPE_CHECKING:
     from pallas_kernels.channel_estimation import Plan, Slot, Tables
@@ -55,10 +57,11 @@ def kernel_plan(rx_grid: Array, group: UeGroup, *, tracked: bool, wide: bool = T
         num_cdm_groups=comb.num_cdm_groups,
         pilots_per_prb=comb.pilots_per_prb,
         **comb._asdict(),
-        usable_ports=usable_ports(dmrs),
-        max_start_prb=MAX_COMMON_PRB - group.num_prb,
         max_slot_number=MAX_SLOT_NUMBER,
-        max_n_id=max_n_id(dmrs),
+        limits=limits_of_group(group),
+        row=Columns(
+            *(x.item() if isinstance(x, np.ndarray) and not x.ndim else 0 for x in row_of(group))
+        ),
         gain=pilot_gain(dmrs),
         window_prb=tiling.window_prb,
         runs=tiling.runs,

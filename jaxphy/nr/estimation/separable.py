@@ -9,8 +9,9 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Complex64
 
 from jaxphy._core import checks
-from jaxphy.nr.grid.group import Integers, within
+from jaxphy.nr.grid.group import Integers
 from jaxphy.nr.grid.received import check_grid, grid_shape
+from pallas_kernels.shared.schedule_rules import between
 
 
 def estimate_separable(
@@ -71,6 +72,6 @@ def _estimate(
         time_filters.astype(jnp.complex64),
         precision=lax.Precision.HIGHEST,
     )
-    valid = within(freq_indices, num_subcarriers - 1).all()
-    valid &= within(time_indices, num_symbols - 1).all()
+    valid = between(freq_indices, 0, num_subcarriers - 1).all()
+    valid &= between(time_indices, 0, num_symbols - 1).all()
     return jnp.where(valid, h, jnp.nan)

@@ -133,12 +133,6 @@ def comb_of(dmrs: Dmrs) -> Comb:
     return COMBS[dmrs.config_type]
 
 
-def usable_ports(dmrs: Dmrs) -> tuple[int, ...]:
-    """The ports that this pattern can carry."""
-    comb = comb_of(dmrs)
-    return tuple(port for port in range(4 * comb.num_cdm_groups) if not broken_rule(dmrs, port))
-
-
 def broken_rule(dmrs: Dmrs, port: int) -> str | None:
     """Say why the pattern cannot carry `port`, if it cannot."""
     comb = comb_of(dmrs)

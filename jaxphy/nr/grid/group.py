@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Int32
+from jaxtyping import Array, Int32
 
 from jaxphy._core import checks
 from jaxphy._core.batching import common_batch_shape
 from jaxphy._core.struct import Struct, static
-from jaxphy.nr.grid.dmrs import Dmrs, usable_ports
+from jaxphy.nr.grid.dmrs import Dmrs
 from jaxphy.nr.grid.identities import (
     check_identity,
     check_layers_per_ue,
@@ -120,10 +120,7 @@ class UeGroup(Struct):
             **{name: checks.leaf(value, np.int32, batch) for name, value in per_group.items()},
         )
         identity = (self.ports, self.n_id, self.n_scid)
-        if (
-            not checks.is_traced(identity)
-            and repeats_pilots(dmrs, *map(np.asarray, identity)).any()
-        ):
+        if not checks.is_traced(identity) and repeats_pilots(dmrs, *map(np.asarray, identity)):
             raise ValueError(
                 f"ports {np.asarray(self.ports).tolist()} repeat a port with the same sequence, "
                 "so two layers would send the same pilots; give each layer its own port"
@@ -215,18 +212,3 @@ def check_group(group: Any) -> None:
     remedy = "build one with nr.UeGroup, or join several with nr.stack_groups"
     checks.instance("group", group, UeGroup, remedy)
     checks.leaves_of_type("group", group, "int32", "change them with group.replace")
-
-
-def is_valid(group: UeGroup) -> Bool[Array, ""]:
-    """Whether the leaves of one group obey the rules that the constructor applies to numbers."""
-    ports_ok = jnp.isin(group.ports, np.array(usable_ports(group.dmrs), np.int32))
-    return (
-        jnp.all(ports_ok & within(group.n_id, max_n_id(group.dmrs)) & within(group.n_scid, 1))
-        & within(group.slot_number, MAX_SLOT_NUMBER)
-        & within(group.start_prb, MAX_COMMON_PRB - group.num_prb)
-        & ~repeats_pilots(group.dmrs, group.ports, group.n_id, group.n_scid)
-    )
-
-
-def within(value: Array, high: int) -> Array:
-    return (value >= 0) & (value <= high)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from jaxphy._core import checks
-from jaxphy.nr.grid.dmrs import Dmrs, broken_rule
+from jaxphy.nr.grid.dmrs import HOPPING_MODES, Dmrs, broken_rule
 from jaxphy.nr.grid.numerology import MAX_LAYERS, MAX_N_ID, MAX_PRB, MAX_PUSCH_IDENTITY
-from pallas_kernels.shared.low_papr import NUM_SEQUENCE_GROUPS
-from pallas_kernels.shared.schedule_rules import DFT_SIZES_MULTIPLE
+from pallas_kernels.shared.schedule_rules import DFT_SIZES_MULTIPLE, pilot_labels
+from pallas_kernels.shared.schedule_table import Columns
 
 MAX_PORT = 11
 
@@ -18,19 +18,18 @@ def max_n_id(dmrs: Dmrs) -> int:
     return MAX_PUSCH_IDENTITY if dmrs.transform_precoding else MAX_N_ID
 
 
-def sequence_labels(dmrs: Dmrs, n_id: Any, n_scid: Any) -> Any:
-    """Numbers that are equal for layers with the same pilot sequence."""
-    if dmrs.transform_precoding:
-        # Identities in one sequence group hop apart.
-        return n_id if dmrs.hopping == "group" else n_id % NUM_SEQUENCE_GROUPS
-    return 2 * n_id + n_scid
-
-
-def repeats_pilots(dmrs: Dmrs, ports: Any, n_id: Any, n_scid: Any) -> Any:
+def repeats_pilots(dmrs: Dmrs, ports: np.ndarray, n_id: np.ndarray, n_scid: np.ndarray) -> bool:
     """Whether two layers, along the last axis, send the same sequence on the same port."""
-    pilots = sequence_labels(dmrs, n_id, n_scid) * (MAX_PORT + 1) + ports
-    same = pilots[..., :, None] == pilots[..., None, :]
-    return same.sum(axis=(-2, -1)) > ports.shape[-1]
+    hopping, precoded = HOPPING_MODES.index(dmrs.hopping), int(dmrs.transform_precoding)
+    row = Columns(*[None] * len(Columns._fields))._replace(
+        ports=ports,
+        n_id=n_id,
+        n_scid=n_scid,
+        hopping=hopping,
+        transform_precoding=precoded,
+        num_layers=1,
+    )
+    return bool((np.diff(np.sort(pilot_labels(np, row, layer=0))) == 0).any())
 
 
 def check_ports(dmrs: Dmrs, ports: Any) -> Any:

@@ -23,8 +23,8 @@ from jaxphy.nr.grid.carrier import (
     symbols_per_half_subframe,
     transmit_phases,
 )
-from jaxphy.nr.grid.group import within
 from pallas_kernels.shared.fourier import sizes
+from pallas_kernels.shared.schedule_rules import between
 
 
 def ofdm_modulate(
@@ -160,7 +160,7 @@ def _gains(carrier: Carrier, slot_number: Array, num_slots: int) -> Complex64[Ar
     table = (transmit_phases(carrier) / math.sqrt(carrier.fft_size)).astype(np.complex64)
     by_slot = jnp.asarray(table.reshape(-1, carrier.symbols_per_slot))
     gains = by_slot[(slot_number + jnp.arange(num_slots, dtype=jnp.int32)) % len(by_slot)]
-    exists = within(slot_number, carrier.slots_per_frame - 1)
+    exists = between(slot_number, 0, carrier.slots_per_frame - 1)
     return jnp.where(exists, gains.reshape(-1), np.complex64(complex(np.nan, np.nan)))
 
 

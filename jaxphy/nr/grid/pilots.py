@@ -12,9 +12,10 @@ from jaxtyping import Array, Complex64, Int32
 from jaxphy._core.batching import map_batch_axes
 from jaxphy.nr.grid.dmrs import HOPPING_MODES, Comb, comb_of
 from jaxphy.nr.grid.gold import gold_bits, gold_masks
-from jaxphy.nr.grid.group import UeGroup, check_group, is_valid
+from jaxphy.nr.grid.group import UeGroup, check_group
 from jaxphy.nr.grid.low_papr import low_papr_pilots
 from jaxphy.nr.grid.numerology import MAX_COMMON_PRB, SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
+from jaxphy.nr.grid.rows import is_receivable
 from pallas_kernels.shared.low_papr import Sequence
 
 
@@ -97,5 +98,7 @@ def _dmrs_grid(group: UeGroup) -> Array:
         lax.optimization_barrier(rows), is_row.argmax(axis=1).astype(np.int32), axis=1, mode="clip"
     )
     return jnp.where(
-        is_valid(group), jnp.where(is_row.any(axis=1)[None, :, None], grid, 0), jnp.nan
+        is_receivable(group.num_prb, group, group.start_prb),
+        jnp.where(is_row.any(axis=1)[None, :, None], grid, 0),
+        jnp.nan,
     )

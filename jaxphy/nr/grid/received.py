@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Complex64, Int32
+from jaxtyping import Array, Complex64
 
 from jaxphy._core import checks
 from jaxphy._core.batching import common_batch_shape, map_batch_axes
-from jaxphy.nr.grid.group import UeGroup, check_group, is_valid, within
+from jaxphy.nr.grid.group import UeGroup, check_group
 from jaxphy.nr.grid.numerology import MAX_COMMON_PRB, SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
+from jaxphy.nr.grid.rows import is_receivable
 
 
 def grid_shape(rx_grid: Any) -> tuple[int, ...]:
@@ -113,7 +114,8 @@ def _narrow(rx_grid: Array, group: UeGroup, grid_start_prb: Array) -> tuple[Arra
     valid = is_receivable(count_prbs(rx_grid), group, grid_start_prb)
     if group.num_prb < count_prbs(rx_grid):
         first, width = (
-            SUBCARRIERS_PER_PRB * x for x in (group.start_prb - grid_start_prb, group.num_prb)
+            SUBCARRIERS_PER_PRB * (group.start_prb - grid_start_prb),
+            SUBCARRIERS_PER_PRB * group.num_prb,
         )
         rx_grid = lax.dynamic_slice_in_dim(rx_grid, first, width, axis=2)
     return rx_grid, jnp.where(valid, group.start_prb, -1)
@@ -146,12 +148,3 @@ def paste_allocation(
         grid_start_prb=(grid_start_prb, grid_start_prb.shape),
         wanted=(wanted, wanted.shape),
     )
-
-
-def is_receivable(
-    num_grid_prb: int, group: UeGroup, grid_start_prb: Int32[Array, ""]
-) -> Bool[Array, ""]:
-    """`check_slot` for one traced group."""
-    spare_prb = num_grid_prb - group.num_prb
-    inside = (grid_start_prb >= 0) & within(group.start_prb - grid_start_prb, spare_prb)
-    return is_valid(group) & inside

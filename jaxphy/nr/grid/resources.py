@@ -4,6 +4,7 @@ import functools
 import operator
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Bool
 
@@ -18,7 +19,8 @@ from pallas_kernels.shared.schedule_table import Columns
 def map_resources(rows: Columns, config_type: int) -> ResourceMap:
     """For rows that obey the rules."""
     comb = COMBS[config_type]
-    one_group = sum(1 << subcarrier for subcarrier in comb.subcarriers(1).tolist())
+    pair = 1 | 1 << comb.pilot_gap
+    one_group = sum(pair << first for first in range(0, SUBCARRIERS_PER_PRB, comb.pair_spacing))
     cdm_groups = (
         (rows.num_cdm_groups_without_data > index).astype("int32") * one_group
         << comb.group_spacing * index
@@ -43,7 +45,9 @@ def resources_of(group: UeGroup) -> ResourceMap:
 
 
 def count_ones(members: Any) -> Any:
-    return members.__array_namespace__().bitwise_count(members).astype("int32")
+    if isinstance(members, jax.Array):
+        return jax.lax.population_count(members)
+    return np.bitwise_count(members).astype(np.int32)
 
 
 def data_mask(group: UeGroup) -> Bool[np.ndarray, "14 subcarrier"]:

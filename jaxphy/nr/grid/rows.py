@@ -1,9 +1,14 @@
 """A UE group as a row of a slot's table."""
 
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool
 
 from jaxphy.nr.grid.dmrs import HOPPING_MODES
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues
+from jaxphy.nr.grid.limits import limits_of
+from pallas_kernels.shared import schedule_rules as rules
+from pallas_kernels.shared.schedule_rules import Limits
 from pallas_kernels.shared.schedule_table import Columns
 
 
@@ -33,3 +38,16 @@ def row_of(group: UeGroup) -> Columns:
         n_scid=group.n_scid,
         **{name: np.array(value, np.int32) for name, value in static.items()},
     )
+
+
+def limits_of_group(group: UeGroup) -> Limits:
+    dmrs, num_ues = group.dmrs, len(layers_of_ues(group))
+    return limits_of(dmrs.config_type, dmrs.length, group.num_layers, len(dmrs.positions), num_ues)
+
+
+def is_receivable(num_grid_prb: int, group: UeGroup, grid_start_prb: Array) -> Bool[Array, ""]:
+    """The checks of `UeGroup` and of its place in a grid, for one traced group."""
+    row = row_of(group)
+    obeyed = rules.leaf_rules(jnp, limits_of_group(group), row, grid_start_prb, num_grid_prb)
+    labels = rules.pilot_labels(jnp, row, layer=0)
+    return obeyed.all() & ((labels[:, None] == labels[None]).sum() == group.num_layers)

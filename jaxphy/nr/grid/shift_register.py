@@ -10,12 +10,15 @@ def powers_of_x(polynomial: int, count: int) -> np.ndarray:
     [1, 2, 4, 3, 6, 7, 5, 1]
     """
     degree = polynomial.bit_length() - 1
-    powers = np.ones(1, np.uint32)
-    while len(powers) < count:
-        # Multiplying all n powers by xⁿ doubles the table. That is linear in their bits.
-        factor, later = int(powers[-1]), np.zeros_like(powers)
-        for bit in range(degree):
-            factor = min(factor << 1, factor << 1 ^ polynomial)
-            later ^= (powers >> bit & 1) * np.uint32(factor)
-        powers = np.concatenate([powers, later])
+    taps = [tap for tap in range(degree) if polynomial >> tap & 1]
+    powers = np.zeros(max(count, degree), np.uint32)
+    powers[:degree], done = 1 << np.arange(degree), degree
+    while done < count:
+        # Squaring a binary polynomial doubles its exponents, so the recurrence holds at any stride
+        # that is a power of two. A longer stride gives more entries at once.
+        stride = 1 << (done // degree).bit_length() - 1
+        length = min(stride * (degree - taps[-1]), count - done)
+        for tap in taps:
+            powers[done : done + length] ^= powers[done - stride * (degree - tap) :][:length]
+        done += length
     return powers[:count]

@@ -19,6 +19,7 @@ from jaxphy.nr.slot.codewords import room_for_bits
 from jaxphy.nr.slot.geometry import Placed, Slot, room_for_prbs
 from jaxphy.nr.slot.parts import map_parts, stage
 from jaxphy.nr.slot.schedule import Schedule, check_schedule, columns_of
+from pallas_kernels.shared.schedule_table import Columns
 from pallas_kernels.shared.sizes import ceil_div
 
 
@@ -93,16 +94,15 @@ def check_room(placed: Placed) -> None:
     rows = columns_of(schedule)
     needs = {"max_total_prb": (rows.num_prb.sum(axis=-1).max(initial=0), room_for_prbs(placed))}
     if schedule.max_bits or rows.size.any():
-        sizes = np.where(in_use(schedule), block_columns(np, rows, schedule.config_type)["size"], 0)
+        sizes = np.where(_in_use(rows), block_columns(np, rows, schedule.config_type)["size"], 0)
         needs["max_bits"] = 8 * ceil_div(sizes, 8).sum(axis=(-2, -1)).max(initial=0), max_bits
     for name, (need, room) in needs.items():
         if need > room:
             raise ValueError(f"the schedule needs {name}={need} or more, and has {room}; raise it")
 
 
-def in_use(schedule: Schedule) -> np.ndarray:
-    """`[..., group, ue]`, of a concrete schedule."""
-    rows = columns_of(schedule)
+def _in_use(rows: Columns) -> np.ndarray:
+    """`[..., group, ue]`."""
     return (rows.layers_per_ue > 0) & (rows.num_prb > 0)[..., None]
 
 
@@ -110,7 +110,8 @@ def host_table(placed: Placed) -> BlockTable:
     """The blocks of one concrete schedule."""
     schedule = placed.source
     assert isinstance(schedule, Schedule)
-    columns, used = block_columns(np, columns_of(schedule), schedule.config_type), in_use(schedule)
+    groups = columns_of(schedule)
+    columns, used = block_columns(np, groups, schedule.config_type), _in_use(groups)
     max_bits, max_coded_bits = room_for_bits(placed)
     rows = {
         name: np.pad(column[used], (0, used.size - used.sum())) for name, column in columns.items()
@@ -122,7 +123,8 @@ def _check_harq(placed: Placed, pool: Any) -> None:
     schedule = placed.source
     assert isinstance(schedule, Schedule)
     is_known = not (checks.is_traced(schedule, pool) or schedule.batch_shape)
-    names_any = is_known and (columns_of(schedule).process[in_use(schedule)] >= 0).any()
+    rows = columns_of(schedule) if is_known else None
+    names_any = rows and (rows.process[_in_use(rows)] >= 0).any()
     check_pool(pool, host_table(placed) if names_any else None)
 
 
@@ -133,9 +135,8 @@ def _up_to(name: str, values: Any, count: int, noun: str) -> Any:
             f"{name} must be one value, or end in an axis of the schedule's {noun}, of which there "
             f"are at most {count}, got shape {values.shape}"
         )
-    xp: Any = jnp if checks.is_traced(values) else np
     values = values.reshape(values.shape or (1,))
-    return xp.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, count - values.shape[-1])], "edge")
+    return values[..., np.minimum(np.arange(count), values.shape[-1] - 1)]
 
 
 def _check_channel(estimator: Any, shape: tuple[int, ...], schedule: Schedule) -> Any:
@@ -145,8 +146,9 @@ def _check_channel(estimator: Any, shape: tuple[int, ...], schedule: Schedule) -
     found = getattr(estimator, "shape", ())[-5:]
     if found not in (wanted, (*wanted[:3], 1, wanted[4])):
         raise ValueError(
-            "a schedule's estimator must be 'auto', or the true channel [..., cell, antenna, layer, "
-            f"14 or 1, subcarrier] = {wanted}, got {found or estimator!r}; for others use nr.receive"
+            "a schedule's estimator must be 'auto', or the true channel [..., cell, antenna, "
+            f"layer, 14 or 1, subcarrier] = {wanted}, got {found or estimator!r}; for others use "
+            "nr.receive"
         )
     return checks.array("the true channel", estimator).astype(np.complex64)
 

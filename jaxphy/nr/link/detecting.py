@@ -14,12 +14,11 @@ from jaxphy.nr.coding.block import TransportBlock
 from jaxphy.nr.coding.table import BlockTable
 from jaxphy.nr.detection.detector import Methods, detect, equalize_data
 from jaxphy.nr.detection.equalizer import Equalized
-from jaxphy.nr.detection.plugins import Arguments, checked_demapper
+from jaxphy.nr.detection.plugins import Arguments
 from jaxphy.nr.detection.scene import Scene, reject_interference
 from jaxphy.nr.detection.stages import collect, demap_slot
 from jaxphy.nr.link.hearing import Heard
 from jaxphy.nr.measurement.noise import measure_covariance
-from jaxphy.nr.modulation.qam import demap
 from jaxphy.nr.modulation.spreading import despread
 from jaxphy.nr.slot.codewords import Codewords, block_table
 from jaxphy.nr.slot.geometry import Slot
@@ -67,7 +66,7 @@ def equalized_of(heard: Heard, methods: Methods) -> Equalized:
 
 
 def detect_with_functions(heard: Heard, codewords: Codewords, methods: Methods) -> Detected:
-    equalizer, demapper, detector, _ = methods
+    equalizer, _, detector, _ = methods
 
     @jax.numpy_rank_promotion("allow")
     def of_one(slot: Slot, heard: Heard, codewords: Codewords) -> Detected:
@@ -85,12 +84,7 @@ def detect_with_functions(heard: Heard, codewords: Codewords, methods: Methods) 
             data = Equalized(*despread(slot, found.symbols, found.noise_var))
         else:
             data = equalize_data(slot, scene, methods)
-        own = (
-            checked_demapper(demapper)
-            if callable(demapper)
-            else functools.partial(demap, method=demapper)
-        )
-        return Detected(demap_slot(slot, codewords, data, None, blank, demap=own), data)
+        return Detected(demap_slot(slot, codewords, data, None, blank, demap=methods.demap), data)
 
     return for_each_slot(of_one, heard, codewords)
 

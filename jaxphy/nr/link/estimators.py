@@ -26,7 +26,7 @@ from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
 from jaxphy.nr.link.hearing import Estimate, Kind
 
 EstimatorName = Literal["least_squares", "mmse", "auto", "adaptive"]
-AUTO = "auto"
+AUTO: EstimatorName = "auto"
 NAMES = get_args(EstimatorName)
 TRUE_CHANNEL = "true"
 
@@ -39,7 +39,7 @@ class HasEstimate(Protocol):
 
 
 class Estimator(Protocol):
-    """It returns `[..., antenna, layer, position or 14, subcarrier]`, or an object with that as `h`.
+    """It returns `[..., antenna, layer, position or 14, subcarrier]`, or a `HasEstimate`.
 
     It gets the whole batch, and the keyword `grid_start_prb` unless that is 0.
     """

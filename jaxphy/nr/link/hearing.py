@@ -152,11 +152,11 @@ def _settle(
 
     noise_var = jnp.where(slot.valid, jnp.where(slot.rows.num_prb > 0, noise_var, 0), jnp.nan)
     signal = with_units(slot, look.reading, look.detected, noise_var, spacing, expected)
-    flags = (
+    noise_trusted, error_trusted = (
         x if x is None else x & jnp.isfinite(noise_var) for x in (noise_trusted, error_trusted)
     )
-    shrinkage = sounded.settings.shrinkage
-    return Heard(sounded.placed, rx_grid, channel, noise_var, residual, signal, *flags, shrinkage)  # type: ignore[call-arg]
+    measured = noise_var, residual, signal, noise_trusted, error_trusted
+    return Heard(sounded.placed, rx_grid, channel, *measured, sounded.settings.shrinkage)
 
 
 def _adopt(slot: Slot, sounded: Sounded, estimate: Estimate, kind: Kind, expected: Array) -> _Found:

@@ -163,8 +163,12 @@ def _receive_schedule(
     decoded = decode_tables(
         evidence.llr(methods.narrow_type), table, pool, effort, methods.implementation
     )
-    starts = {"first_code_block": table.first_code_block, "first_coded_bit": table.first_coded_bit}
-    return ReceivedSchedule(**vars(decoded), **starts, _evidence=evidence)
+    return ReceivedSchedule(
+        **vars(decoded),
+        first_code_block=table.first_code_block,
+        first_coded_bit=table.first_coded_bit,
+        _evidence=evidence,
+    )
 
 
 _compiled = jax.jit(_receive_schedule, static_argnums=(2, 3, 4))

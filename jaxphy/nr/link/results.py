@@ -191,7 +191,7 @@ class ReceivedSchedule(Struct):
 
     @property
     def equalized(self) -> Equalized:
-        """`[..., cell, layer, 14, subcarrier]`, after any inverse DFT. It is zero where no data is."""
+        """`[..., cell, layer, 14, subcarrier]`, after any inverse DFT; zero without data."""
         return _data_on_carriers(self._evidence.heard, self._evidence.equalized)
 
     @property

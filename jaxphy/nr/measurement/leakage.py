@@ -135,8 +135,10 @@ def _leak(
     own = inner(jnp.broadcast_to(around.spread(offset), owners.shape))[:, None]
     leaks = (windows(owners)[..., None] == inner(owners)[:, None]) & (distance != 0)
     shares = jnp.where(leaks, own / jnp.where(leaks, distance + own, 1), 0)
-    parts = windows(jnp.stack([turned.real, turned.imag]))
-    leaked = lax.complex(*jnp.einsum("...bm,bmk->...bk", parts, shares, precision="highest"))
+    # For a real product, XLA would spend seconds on tuning a GPU kernel.
+    leaked = jnp.einsum(
+        "...bm,bmk->...bk", windows(turned), shares.astype(jnp.complex64), precision="highest"
+    )
     leaked = (leaked * inner(turn).conj()).reshape(*leaked.shape[:-2], -1)
     return leaked[..., : SUBCARRIERS_PER_PRB * len(part.group)]
 

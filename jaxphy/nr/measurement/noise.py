@@ -95,7 +95,7 @@ def measure_covariance(
     *,
     shrinkage: Shrinkage,
 ) -> Complex64[Array, "antenna antenna prb"]:
-    """With the shape of the residual, whose power is `found`, and a variance that is known better."""
+    """With the shape of the residual, whose power is `found`, but the variance `noise_var`."""
 
     def of_part(part: Part) -> Array:
         samples = by_prb(unexplained(part, rx_grid, channel)[0])

@@ -47,11 +47,13 @@ def measure_residual(
     implementation: Implementation, slot: Slot, rx_grid: Array, channel: Channel, rotation: Array
 ) -> Residual:
     """`rotation` is each layer's frequency offset, in turns per symbol."""
-    operands = slot, rx_grid, channel, lax.stop_gradient(rotation) / SYMBOL_PERIOD
+    operands = slot, rx_grid, channel, lax.stop_gradient(rotation)
     obstacle = kernel_obstacle(slot, channel.h, rx_grid)
-    return dispatch(
+    sums = dispatch(
         implementation, *operands, xla=_with_xla, kernel=_with_kernel, obstacle=obstacle
     )
+    match, energy = sums.leak_match / SYMBOL_PERIOD, sums.leak_energy / SYMBOL_PERIOD**2
+    return sums._replace(leak_match=match, leak_energy=energy)
 
 
 def num_samples(slot: Slot) -> Float32[Array, " group"]:
@@ -84,7 +86,7 @@ def _with_xla(slot: Slot, rx_grid: Array, channel: Channel, offsets: Array) -> R
 
 
 def _leaked(part: Part, weighted: Array) -> Array:
-    """To first order. `weighted` are pilots times their offsets in subcarriers."""
+    """To first order. `weighted` are pilots times their offsets."""
 
     def from_distance(distance: int) -> Array:
         source = part.subcarrier + distance

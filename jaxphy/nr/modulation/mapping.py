@@ -4,6 +4,7 @@ TS 38.211 §6.3.1.3, §6.3.1.4 and §6.3.1.6.
 """
 
 from collections.abc import Sequence
+from typing import overload
 
 import jax
 import jax.numpy as jnp
@@ -47,6 +48,10 @@ def map_symbols(
     return _map_batch(checked, group)
 
 
+@overload
+def extract_symbols(equalized: Equalized, group: UeGroup) -> tuple[Equalized, ...]: ...
+@overload
+def extract_symbols(equalized: ArrayLike, group: UeGroup) -> tuple[Array, ...]: ...
 def extract_symbols(
     equalized: Equalized | ArrayLike, group: UeGroup
 ) -> tuple[Equalized, ...] | tuple[Array, ...]:

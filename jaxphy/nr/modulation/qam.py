@@ -1,8 +1,9 @@
 """Gray-coded QAM and π/2-BPSK (TS 38.211 §5.1), and its soft demapper."""
 
 import functools
+import itertools
 import math
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from jaxtyping import Array, Complex64, Float32
 
 from jaxphy._core import checks
 from jaxphy.nr.grid.numerology import check_modulation_order
-from pallas_kernels.shared.constellation import MIN_NOISE_VAR, amplitude, axis_llrs
+from pallas_kernels.shared.constellation import MIN_NOISE_VAR, amplitude
 
 DemapperName = Literal["exact", "maxlog"]
 
@@ -79,5 +80,20 @@ def _demap(symbols: Array, noise_var: Array, order: int, exact: bool) -> Array:
     if order == 1:
         return 4 * (symbols * _bpsk_axes(symbols.shape).conj()).real * sharpness[..., 0]
     values = jnp.stack([symbols.real, symbols.imag], axis=-1)
-    llr = axis_llrs(values, sharpness, order // 2, exact, lax.stop_gradient)
+    labels = list(itertools.product((1, -1), repeat=order // 2))
+    # −(value − point)², without the value², which all points share.
+    scores = [(2 * point) * values - point**2 for point in map(amplitude, labels)]
+
+    def evidence(bit: int, sign: int) -> tuple[Array, Any]:
+        own = [score for score, label in zip(scores, labels, strict=True) if label[bit] == sign]
+        best = functools.reduce(jnp.maximum, own)
+        if not exact or len(own) == 1:
+            return best, 0
+        best = lax.stop_gradient(best)
+        return best, jnp.log(sum(jnp.exp((score - best) * sharpness) for score in own))
+
+    llr = []
+    for bit in range(order // 2):
+        (zero, zero_rest), (one, one_rest) = evidence(bit, 1), evidence(bit, -1)
+        llr.append((zero - one) * sharpness + (zero_rest - one_rest))
     return jnp.stack(llr, axis=-2).reshape(*symbols.shape[:-1], symbols.shape[-1] * order)

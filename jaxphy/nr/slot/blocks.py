@@ -9,7 +9,7 @@ from pallas_kernels.shared.schedule_table import Columns
 
 
 def block_columns(xp: Any, rows: Columns, config_type: int) -> dict[str, Any]:
-    """The columns of a `BlockTable`, as `[..., group, ue]`. A row that is wrong gives any values."""
+    """The columns of a `BlockTable`, as `[..., group, ue]`. A wrong row gives any values."""
     per_prb = map_resources(rows, config_type).data_per_prb(count_ones)[..., None]
     num_prb, num_layers = rows.num_prb[..., None], rows.layers_per_ue
     mcs = look_up_mcs(xp, rows.mcs, rows.mcs_table, rows.transform_precoding[..., None])
@@ -22,6 +22,12 @@ def block_columns(xp: Any, rows: Columns, config_type: int) -> dict[str, Any]:
         "code_rate": xp.where(rows.base_graph > 0, rate_for_graph(xp, rows.base_graph), own_rate),
         "num_layers": num_layers,
         "lbrm_size": rows.lbrm_size,
+    } | transmission_columns(rows)
+
+
+def transmission_columns(rows: Columns) -> dict[str, Any]:
+    """Those that change no size."""
+    return {
         "rnti": rows.rnti,
         "n_id": rows.data_n_id,
         "rv": rows.rv,

@@ -4,6 +4,7 @@ One UE group gives a table of one row, whose sizes are constants. A schedule giv
 Arrays over a slot's subcarriers have the groups end to end, so mini-slots do not collide in them.
 """
 
+import functools
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -17,15 +18,13 @@ from jaxphy.nr.coding.packed import take
 from jaxphy.nr.grid.dmrs import COMBS, Comb
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues
 from jaxphy.nr.grid.numerology import MAX_PRB, SYMBOLS_PER_SLOT
-from jaxphy.nr.grid.received import is_receivable
 from jaxphy.nr.grid.resources import count_ones, map_resources
-from jaxphy.nr.grid.rows import row_of
-from jaxphy.nr.slot.limits import limits_of
+from jaxphy.nr.grid.rows import is_receivable, limits_of_group, row_of
 from jaxphy.nr.slot.rules import Verdict, judge
 from jaxphy.nr.slot.schedule import Schedule, schedule_limits
 from pallas_kernels.shared.resource_map import ResourceMap
 from pallas_kernels.shared.schedule_rules import Limits, sequence_labels
-from pallas_kernels.shared.schedule_table import Columns
+from pallas_kernels.shared.schedule_table import PER_UE, Columns
 
 # A CPU's time should follow the load, and anything else is fastest on as much as possible.
 _CPU_PART_PRB, _OTHER_PART_PRB = 24, 1536
@@ -84,6 +83,8 @@ class Slot(Struct):
 
     placed: Placed
     rows: Columns
+    layers: Layers
+    resources: ResourceMap
     valid: Bool[Array, " group"]  # True for padding
     first_prb: Int32[Array, " group"]  # in its cell's grid
     place: Int32[Array, " group"]  # its first PRB in the slot's arrays
@@ -91,53 +92,46 @@ class Slot(Struct):
     max_prb: int = static()  # the length of those arrays
     part_prb: int | None = static()  # how many XLA takes at a time; None for all
 
-    @classmethod
-    def of(cls, placed: Placed) -> Self:
+    @staticmethod
+    @jax.jit
+    def of(placed: Placed) -> "Slot":
         source = placed.source
         if isinstance(source, Schedule):
-            return cls._of_schedule(
+            return _of_schedule(
                 placed, placed.places or _find_places(placed), room_for_prbs(placed)
             )
 
-        dmrs, zero = source.dmrs, jnp.zeros(1, jnp.int32)
-        widths = source.num_layers, len(dmrs.positions), len(layers_of_ues(source))
+        limits, zero = limits_of_group(source), jnp.zeros(1, jnp.int32)
+        rows = jax.tree.map(lambda x: jnp.asarray(x[None]), row_of(source))
         valid = is_receivable(placed.num_grid_prb, source, placed.origins)[None]
         spare_prb = placed.num_grid_prb - source.num_prb
-        first_prb = jnp.clip(zero + source.start_prb - placed.origins, 0, spare_prb)
-        return cls(
+        first_prb = (
+            jnp.clip(zero + source.start_prb - placed.origins, 0, spare_prb) if spare_prb else zero
+        )
+        return Slot(
             placed,
-            jax.tree.map(lambda x: jnp.asarray(x[None]), row_of(source)),
+            rows,
+            *_derived(rows, limits),
             valid,
-            first_prb if spare_prb else zero,
+            first_prb,
             zero,
-            limits_of(dmrs.config_type, dmrs.length, *widths),
-            max_prb=source.num_prb,
-            part_prb=None,
+            limits,
+            source.num_prb,
+            None,
         )
 
-    @classmethod
-    def of_allocation(cls, group: UeGroup) -> Self:
+    @staticmethod
+    def of_allocation(group: UeGroup) -> "Slot":
         """On a grid that is just the allocation."""
-        return cls.of(Placed(group, group.start_prb, 1, group.num_prb))
+        return Slot.of(Placed(group, group.start_prb, 1, group.num_prb))
 
-    @classmethod
-    def of_carriers(cls, placed: Placed, verdict: Verdict) -> Self:
+    @staticmethod
+    def of_carriers(placed: Placed, verdict: Verdict) -> "Slot":
         """A schedule whose arrays are its cells' carriers end to end."""
         assert isinstance(placed.source, Schedule)
         place = placed.source.cell * placed.num_grid_prb + verdict.first_prb
         places = Places(verdict.valid, verdict.first_prb, place, *_number_ues(placed.source))
-        return cls._of_schedule(placed, places, placed.num_cells * placed.num_grid_prb)
-
-    @classmethod
-    def _of_schedule(cls, placed: Placed, places: Places, max_prb: int) -> Self:
-        assert isinstance(placed.source, Schedule)
-        limits = schedule_limits(placed.source)
-        columns = limits.layout.unpack(placed.source.table)
-        in_use = places.valid & (columns.num_prb != 0)
-        first_prb, place = (jnp.where(in_use, x, 0) for x in (places.first_prb, places.place))
-        part_prb = _CPU_PART_PRB if jax.default_backend() == "cpu" else _OTHER_PART_PRB
-        placed, rows = placed.replace(places=places), _tidy(columns, in_use)
-        return cls(placed, rows, places.valid, first_prb, place, limits, max_prb, part_prb)
+        return _of_schedule(placed, places, placed.num_cells * placed.num_grid_prb)
 
     def in_parts(self, size: int) -> Self:
         """One UE group, to be taken in parts as well."""
@@ -155,14 +149,6 @@ class Slot(Struct):
     @property
     def may_precode(self) -> bool:
         return self.group.dmrs.transform_precoding if self.group else self.limits.config_type == 1
-
-    @property
-    def resources(self) -> ResourceMap:
-        return map_resources(self.rows, self.limits.config_type)
-
-    @property
-    def layers(self) -> Layers:
-        return layers_of(self.rows, self.comb)
 
     @property
     def has_position(self) -> Bool[Array, "group position"]:
@@ -185,12 +171,11 @@ class Slot(Struct):
 
     def sum_over_ue(self, values: Array) -> Array:
         """For each of `[group, layer, ...]`, the sum over the layers of its UE."""
-        layers, total = self.layers, jnp.zeros_like(values)
+        in_use, ue = self.layers.in_use, self.layers.ue
+        shares = in_use[:, None] & (ue[:, None] == ue[:, :, None])
+        terms = jnp.where(leading(shares, values[:, None]), values[:, :, None], 0)
         # Plain sums fuse with what follows, where a reduction would be a launch of its own.
-        for other in range(self.limits.max_layers):
-            shares = layers.in_use & (layers.ue == layers.ue[:, other, None])
-            total += jnp.where(leading(shares, values), values[:, other, None], 0)
-        return total
+        return functools.reduce(jnp.add, jnp.unstack(terms, axis=1))
 
     def of_ues(self, values: Array, fill: Any = 0) -> Array:
         """From `[group, layer, ...]` to `[ue, ...]`, by each UE's first layer."""
@@ -204,14 +189,14 @@ class Slot(Struct):
         picked = take(values, group, take(first_layers, group, own))
         return jnp.where(leading(exists, picked), picked, fill)
 
-    def to_layers(self, values: Array) -> Array:
+    def to_layers(self, values: Array | np.ndarray) -> Array:
         """From `[ue]` to `[group, layer]`."""
         places = self.placed.places
         return take(values, self.layers.ue + (places.first_ue[:, None] if places else 0))
 
     @property
     def ues(self) -> tuple[Array, Array, Array]:
-        """For each UE of a schedule in order: its group, its number there, and whether it exists."""
+        """For each UE of a schedule: its group, its number there, and whether it exists."""
         assert self.placed.places
         *_, first_ue, group = self.placed.places
         own = jnp.arange(len(group), dtype=jnp.int32) - take(first_ue, group)
@@ -255,7 +240,31 @@ def leading(values: Array, like: Array) -> Array:
     return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
 
 
-@jax.jit
+def _of_schedule(placed: Placed, places: Places, max_prb: int) -> Slot:
+    assert isinstance(placed.source, Schedule)
+    limits = schedule_limits(placed.source)
+    columns = limits.layout.unpack(placed.source.table)
+    in_use = places.valid & (columns.num_prb != 0)
+    first_prb, place = (jnp.where(in_use, x, 0) for x in (places.first_prb, places.place))
+    part_prb = _CPU_PART_PRB if jax.default_backend() == "cpu" else _OTHER_PART_PRB
+    placed, rows = placed.replace(places=places), _tidy(columns, in_use)
+    return Slot(
+        placed,
+        rows,
+        *_derived(rows, limits),
+        places.valid,
+        first_prb,
+        place,
+        limits,
+        max_prb,
+        part_prb,
+    )
+
+
+def _derived(rows: Columns, limits: Limits) -> tuple[Layers, ResourceMap]:
+    return layers_of(rows, COMBS[limits.config_type]), map_resources(rows, limits.config_type)
+
+
 def _find_places(placed: Placed) -> Places:
     assert isinstance(placed.source, Schedule)
     verdict = judge_schedule(placed, with_data=True)
@@ -276,7 +285,8 @@ def _number_ues(schedule: Schedule) -> tuple[Array, Array]:
 
 def _tidy(columns: Columns, in_use: Array) -> Columns:
     """Rows and entries that are not in use become harmless."""
-    rows = Columns(*(jnp.where(leading(in_use, x), x, 0) for x in columns))
+    # The UEs' coding is read from the schedule itself.
+    rows = Columns(*(jnp.where(leading(in_use, x), x, 0) for x in columns[: -len(PER_UE) + 1]))
 
     def up_to(count: Array, entries: Array) -> Array:
         place = np.arange(entries.shape[1], dtype=np.int32)[None]

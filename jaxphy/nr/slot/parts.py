@@ -152,9 +152,11 @@ def stage(function: Callable[..., Tree]) -> Callable[..., Tree]:
     A loop of traced length has no reverse mode, so derivatives take the whole slot at once.
     """
 
+    lenient = jax.numpy_rank_promotion("allow")(jax.numpy_dtype_promotion("standard")(function))
+
     @functools.wraps(function)
     def call(slot: Slot, *arrays: Any, **static: Any) -> Tree:
-        run, operands = functools.partial(function, **static), (slot, *arrays)
+        run, operands = functools.partial(lenient, **static), (slot, *arrays)
         if slot.part_prb is None:
             return run(*operands)
 
@@ -163,7 +165,7 @@ def stage(function: Callable[..., Tree]) -> Callable[..., Tree]:
 
         return differentiated_as(at_once, run, varying_like(operands, operands))
 
-    return jax.numpy_rank_promotion("allow")(jax.numpy_dtype_promotion("standard")(call))
+    return call
 
 
 def fold_parts(
@@ -257,11 +259,13 @@ def _fold_needed(
     step: Callable[[Array, Tree], Tree], needed: Array, at_once: int, start: Tree
 ) -> Tree:
     """Call `step` on the indices that are needed, padded with the first past the end."""
-    num_steps = ceil_div(len(needed), at_once)
-    (indices,) = jnp.nonzero(needed, size=num_steps * at_once, fill_value=len(needed))
-    indices = indices.astype(jnp.int32).reshape(num_steps, at_once)
-    stop = most_of_entries(ceil_div(needed.sum(dtype=jnp.int32), at_once))
-    return lax.fori_loop(np.int32(0), stop, lambda i, carry: step(indices[i], carry), start)
+    ranks = jnp.cumsum(needed, dtype=jnp.int32)
+
+    def advance(number: Array, carry: Tree) -> Tree:
+        wanted = at_once * number + count(at_once)
+        return step((ranks[None] <= wanted[:, None]).sum(axis=1, dtype=jnp.int32), carry)
+
+    return lax.fori_loop(np.int32(0), most_of_entries(ceil_div(ranks[-1], at_once)), advance, start)
 
 
 def _shapes(slot: Slot, function: Callable[[Part], Tree]) -> Tree:

@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int32
 
+from jaxphy.nr.coding.rules import Rule
 from jaxphy.nr.coding.segmentation import MAX_BITS, choose_base_graph
 from jaxphy.nr.coding.sizes import MAX_MCS, MCS_TABLES, look_up_mcs
-from jaxphy.nr.coding.table import block_rules
+from jaxphy.nr.coding.table import size_rules, transmission_rules
 from jaxphy.nr.grid.numerology import MAX_LAYERS_PER_UE
 from jaxphy.nr.grid.resources import count_ones, map_resources
-from jaxphy.nr.slot.blocks import block_columns
+from jaxphy.nr.slot.blocks import block_columns, transmission_columns
 from pallas_kernels.shared import schedule_rules as rules
 from pallas_kernels.shared.schedule_rules import Limits, between
 from pallas_kernels.shared.schedule_table import Columns
@@ -45,7 +46,7 @@ _MUST_BE = {
     "mcs": f"in 0..{MAX_MCS}, and a reserved one (from 29, or 28) needs size and base_graph",
     "overhead": "0 or more, and below the data elements of a PRB, of which there must be some",
     "size": f"in 1..{MAX_BITS}, or 0 for that of the MCS",
-    "base_graph": "2, or 1 for a size above 292, or 0 for that of the MCS",
+    "base_graph": "1 or 2, or 0 for that of the MCS",
     "retransmission": "0 or 1",
 }
 
@@ -70,11 +71,15 @@ def check_rows(limits: Limits, columns: Columns) -> None:
     check_apart(columns, by_symbol=True)
     if not limits.max_ues:
         return
-    blocks = block_columns(np, columns, limits.config_type)
-    _enforce(limits, columns, in_use, _ue_rules(np, limits, columns, blocks))
-    in_use = in_use & (columns.layers_per_ue > 0)
-    for holds, message in block_rules(np, blocks):
-        if ue := _first(in_use & ~holds):
+    _enforce(limits, columns, in_use, _ue_rules(np, limits, columns))
+    blocks, in_use = transmission_columns(columns), in_use & (columns.layers_per_ue > 0)
+    of_blocks = transmission_rules(blocks)
+    # Sizes that follow from the MCS alone are right, and finding them takes time.
+    if (columns.size | columns.base_graph | columns.lbrm_size).any():
+        blocks = block_columns(np, columns, limits.config_type)
+        of_blocks += _size_rules(np, columns, blocks)
+    for holds, message in of_blocks:
+        if ue := _first_broken(in_use, holds):
             text = message.format(**{name: column[ue] for name, column in blocks.items()})
             raise ValueError(
                 f"UE {ue[-1]} of {_name(ue[:-1])}: {text.replace('n_id', 'data_n_id')}"
@@ -83,7 +88,9 @@ def check_rows(limits: Limits, columns: Columns) -> None:
 
 def check_apart(columns: Columns, *, by_symbol: bool) -> None:
     """Refuse two rows on the same PRBs, unless `by_symbol` and their symbols differ."""
-    if pair := _first(_overlaps(columns, columns.num_prb != 0, by_symbol)):
+    if _may_overlap(columns) and (
+        pair := _first(_overlaps(columns, columns.num_prb != 0, by_symbol))
+    ):
         one, other = pair[:-1], (*pair[:-2], pair[-1])
         remedy = (
             "UEs that share PRBs and symbols belong in one group"
@@ -98,13 +105,16 @@ def check_apart(columns: Columns, *, by_symbol: bool) -> None:
 
 def check_inside(columns: Columns, origins: np.ndarray, num_cells: int, num_grid_prb: int) -> None:
     """Refuse a concrete table with a row outside the grid. `origins` is `[..., cell or 1]`."""
-    batch = np.broadcast_shapes(columns.cell.shape[:-1], origins.shape[:-1])
-    places = {
-        name: np.broadcast_to(getattr(columns, name), batch + columns.cell.shape[-1:])
-        for name in ("cell", "start_prb", "num_prb")
-    }
-    columns, origins = columns._replace(**places), np.broadcast_to(origins, (*batch, num_cells))
-    origin = np.take_along_axis(origins, columns.cell.clip(0, num_cells - 1), axis=-1)
+    if origins.size == 1:
+        origin = np.full(columns.cell.shape, origins.item())
+    else:
+        batch = np.broadcast_shapes(columns.cell.shape[:-1], origins.shape[:-1])
+        places = {
+            name: np.broadcast_to(getattr(columns, name), batch + columns.cell.shape[-1:])
+            for name in ("cell", "start_prb", "num_prb")
+        }
+        columns, origins = columns._replace(**places), np.broadcast_to(origins, (*batch, num_cells))
+        origin = np.take_along_axis(origins, columns.cell.clip(0, num_cells - 1), axis=-1)
     inside = rules.is_inside(columns, origin, num_cells, num_grid_prb)
     if row := _first((columns.num_prb != 0) & ~inside):
         raise ValueError(
@@ -135,8 +145,9 @@ def judge(
     legal = placed & ~repeats & _all(x.all(axis=-1) for x in obeyed.values())
     if with_data:
         blocks = block_columns(jnp, columns, limits.config_type)
-        sound = (columns.layers_per_ue == 0) | _all(x for x, _ in block_rules(jnp, blocks))
-        legal &= _all([sound, *_ue_rules(jnp, limits, columns, blocks).values()]).all(axis=-1)
+        of_blocks = _size_rules(jnp, columns, blocks) + transmission_rules(blocks)
+        sound = (columns.layers_per_ue == 0) | _all(holds for holds, _ in of_blocks)
+        legal &= _all([sound, *_ue_rules(jnp, limits, columns).values()]).all(axis=-1)
     overlapping = _overlaps(columns, legal if with_data else placed, with_data).any(axis=-1)
     valid = legal & ~overlapping | (columns.num_prb == 0)
     return Verdict(placed, columns.start_prb - origin, overlapping, valid)
@@ -156,19 +167,18 @@ def _pilot_rules(xp: Any, limits: Limits, columns: Columns) -> tuple[dict[str, A
     return obeyed, ~_all([xp.ones(labels.shape[:-1], bool), *distinct])
 
 
-def _ue_rules(xp: Any, limits: Limits, columns: Columns, blocks: dict[str, Any]) -> dict[str, Any]:
+def _ue_rules(xp: Any, limits: Limits, columns: Columns) -> dict[str, Any]:
     """Those that a `BlockTable` does not have."""
     row, layers = _widened(columns), columns.layers_per_ue
     most = xp.where(row.transform_precoding == 0, MAX_LAYERS_PER_UE, 1)
     has_rate = look_up_mcs(xp, row.mcs, row.mcs_table, row.transform_precoding).rate > 0
     per_prb = map_resources(columns, limits.config_type).data_per_prb(count_ones)[..., None]
-    base_graph = choose_base_graph(xp, blocks["size"], blocks["code_rate"])
     of_each = {
         "mcs_table": between(row.mcs_table, 0, len(MCS_TABLES) - 1),
         "mcs": between(row.mcs, 0, MAX_MCS) & (has_rate | (row.size > 0) & (row.base_graph > 0)),
         "overhead": between(row.overhead, 0, per_prb - 1),
         "size": between(row.size, 0, MAX_BITS),
-        "base_graph": (row.base_graph == 0) | (row.base_graph == base_graph),
+        "base_graph": between(row.base_graph, 0, 2),
         "retransmission": between(row.retransmission, 0, 1),
     }
     divided = between(layers, 0, most) & ((layers == 0) | (_previous(xp, layers) > 0))
@@ -176,13 +186,26 @@ def _ue_rules(xp: Any, limits: Limits, columns: Columns, blocks: dict[str, Any])
     return {"layers_per_ue": divided} | {name: (layers == 0) | x for name, x in of_each.items()}
 
 
+def _size_rules(xp: Any, columns: Columns, blocks: dict[str, Any]) -> list[Rule]:
+    can_have = (columns.base_graph != 1) | (
+        choose_base_graph(xp, blocks["size"], blocks["code_rate"]) == 1
+    )
+    return [(can_have, "a block of {size} bits has base_graph 2, got 1"), *size_rules(xp, blocks)]
+
+
 def _enforce(limits: Limits, columns: Columns, in_use: Any, obeyed: dict[str, Any]) -> None:
     for name, holds in obeyed.items():
-        if row := _first(in_use & ~holds)[:-1]:
+        if row := _first_broken(in_use, holds)[:-1]:
             raise ValueError(
                 f"{name} of {_name(row)} must be {_MUST_BE[name].format(**limits._asdict())}, got "
                 f"{getattr(columns, name)[row].tolist()}"
             )
+
+
+def _may_overlap(columns: Columns) -> bool:
+    """Whether two rows of legal size share a PRB. Sorting is quicker than trying every pair."""
+    starts = np.where(columns.num_prb > 0, columns.cell * np.int64(2**16) + columns.start_prb, -1)
+    return bool((np.sort(starts + columns.num_prb)[..., :-1] > np.sort(starts)[..., 1:]).any())
 
 
 def _overlaps(columns: Columns, counted: Any, by_symbol: bool) -> Any:
@@ -214,9 +237,13 @@ def _all(flags: Iterable[Any]) -> Any:
     return functools.reduce(operator.and_, flags)
 
 
+def _first_broken(in_use: np.ndarray, holds: np.ndarray) -> tuple[int, ...]:
+    return _first(in_use > holds)  # One pass over the flags, where `& ~` takes two.
+
+
 def _first(flags: np.ndarray) -> tuple[int, ...]:
     """The index of the first flag that is set, or `()`."""
-    return tuple(np.argwhere(flags)[0].tolist()) if flags.any() else ()
+    return tuple(np.argwhere(flags)[0].tolist()) if np.count_nonzero(flags) else ()
 
 
 def _name(row: tuple[int, ...]) -> str:

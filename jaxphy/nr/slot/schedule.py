@@ -14,8 +14,8 @@ from jaxphy.nr.coding.layout import MAX_CAPACITY
 from jaxphy.nr.coding.sizes import MCS_TABLES, McsTable
 from jaxphy.nr.grid.dmrs import MAX_DMRS_SYMBOLS
 from jaxphy.nr.grid.group import Integers, UeGroup
+from jaxphy.nr.grid.limits import check_limits, limits_of
 from jaxphy.nr.grid.numerology import MAX_LAYERS, MAX_PRB, SYMBOLS_PER_SLOT
-from jaxphy.nr.slot.limits import check_limits, limits_of
 from jaxphy.nr.slot.listing import MAX_GROUPS, group_rows, padded_columns, pusch_rows
 from jaxphy.nr.slot.pusch import Pusch
 from jaxphy.nr.slot.rules import check_rows
@@ -32,7 +32,10 @@ class _Column:
         self._name = name
 
     def __get__(self, schedule: "Schedule | None", _: type) -> Any:
-        return self if schedule is None else _layout(schedule).column(schedule.table, self._name)
+        if schedule is None:
+            return self
+        column = _layout(schedule).column(schedule.table, self._name)
+        return checks.leaf(column, np.int32) if isinstance(column, np.ndarray) else column
 
 
 class Schedule(Struct):
@@ -163,13 +166,16 @@ class Schedule(Struct):
         table = _pack(limits.layout, given)
         if not checks.is_traced(table):
             check_rows(limits, limits.layout.unpack(table))
+            # It stays on the host, for the checks of a call, which also transfers it most quickly.
+            table = np.ascontiguousarray(table)
+            table.flags.writeable = False
         self._set(
             config_type=limits.config_type,
             max_dmrs_length=limits.max_dmrs_length,
             **limits.layout._asdict(),
             max_total_prb=_room("max_total_prb", max_total_prb, MAX_GROUPS * MAX_PRB),
             max_bits=_room("max_bits", max_bits, MAX_CAPACITY),
-            table=checks.leaf(table, np.int32),
+            table=table,
         )
 
     @classmethod
@@ -337,7 +343,7 @@ def _check_columns(given: dict[str, Any]) -> Columns:
 
 
 def _integers(name: str, value: Any) -> Any:
-    if name in ("transform_precoding", "retransmission"):
+    if name in ("transform_precoding", "retransmission") and type(value) is not int:
         value = checks.array(name, value, "biufc")
         value = value.astype(np.int32) if value.dtype == bool else value
     return checks.integers(name, value, *_WIDEST)

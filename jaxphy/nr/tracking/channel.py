@@ -1,4 +1,4 @@
-"""A slot's channel in the form that the receiver keeps: at a few times, with weights for the rest."""
+"""A slot's channel as the receiver keeps it: at a few times, with weights for the rest."""
 
 from typing import NamedTuple
 

@@ -45,9 +45,11 @@ def resolve_turns(
     tables, number = _tables(patterns, slot.limits.max_positions), pattern_numbers(slot)
 
     def choose(group: Array, correlation: Array, expected: Array, count: Array) -> Array:
-        own = (take(table, take(number, group)) for table in tables)
-        positions = take(rows.dmrs_positions, group), take(slot.has_position, group)
-        return _likely_departure(*own, *positions, correlation, expected, count)
+        inverses, log_determinants = (take(table, take(number, group)) for table in tables)
+        positions, exists = take(rows.dmrs_positions, group), take(slot.has_position, group)
+        return _likely_departure(
+            inverses, log_determinants, positions, exists, correlation, expected, count
+        )
 
     # Independent values in a UE's estimate. More PRBs of a flat channel add only noise.
     across_band = jnp.minimum(1 + rows.num_prb[:, None].astype(jnp.float32) / 4, 2)

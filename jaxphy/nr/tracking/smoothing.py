@@ -114,7 +114,7 @@ def _tables(patterns: tuple[Pattern, ...], width: int) -> Tables:
         own = motion(times, len(times), range(FIRST_OUTPUT, SYMBOLS_PER_SLOT))
         return (
             padded(mode_basis(times), width, 0, 1),
-            np.float32(slope_per_offset(times) if len(times) > 1 else 1),
+            np.array(slope_per_offset(times) if len(times) > 1 else 1, np.float32),
             padded(own.powers.T, width, 0),
             padded(own.interpolation.transpose(1, 2, 0), width, 1),
             own.unexplained.T,

@@ -71,7 +71,8 @@ def filter_schedule(
     """
     plan, limits = capacity.plan, capacity.limits
     planes = (plan.num_antennas, plan.num_layers, limits.max_positions)
-    shape, reports = (capacity.num_cells, *planes, plan.grid_subcarriers), Reports.buffers(capacity)
+    shape: Shape = (capacity.num_cells, *planes, plan.grid_subcarriers)
+    reports = Reports.buffers(capacity)
     if capacity.max_prb:
         shape, reports = (*planes, SUBCARRIERS_PER_PRB * capacity.max_prb), []
     h = jax.ShapeDtypeStruct(shape, jnp.complex64)
@@ -144,7 +145,8 @@ def _filter_task(
         slope, valid, _ = examine(capacity, inputs, claims, group)
         gain *= nan_unless(valid)
     else:
-        # Antennas are counted through all cells, and here the cells share their rows.
+        # Antennas are counted through all cells, but here the cells share their rows of `h`.
+        # Both terms may wrap, and their sum is right.
         first_output = SUBCARRIERS_PER_PRB * group.place - group.row.cell * math.prod(h.shape)
 
     num_antennas = plan.num_antennas >> (doublings + tiles.doublings)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pallas_kernels import gpus, lanes
-from pallas_kernels.channel_estimation.pilots import Layer, clamp, split_port
+from pallas_kernels.channel_estimation.pilots import Layer, clamp, sends_own_pilots, split_port
 from pallas_kernels.channel_estimation.plan import Plan
 from pallas_kernels.shared import schedule_rules as rules
 from pallas_kernels.shared.delay_profile import WINDOW_PRB
@@ -123,9 +123,7 @@ def has_legal_pilots(limits: Limits, slot: ScheduledSlot, group: Group) -> Array
     row = group.row._replace(dmrs_positions=symbol, **identity)
     previous = lanes.shuffle(symbol, jnp.maximum(position - 1, 0))
     obeyed = list(rules.pilot_rules(jnp, limits, row, layer, position, previous).values())
-    labels = rules.pilot_labels(jnp, row, layer)
-    for distance in range(1, limits.max_layers // 2 + 1):
-        obeyed.append(labels != lanes.shuffle(labels, layer + distance))
+    obeyed.append(sends_own_pilots(row, layer, limits.max_layers))
     return lanes.warp_all(functools.reduce(operator.and_, obeyed))
 
 

@@ -103,3 +103,55 @@ def test_replace_uses_the_whole_of_a_list_of_another_width():
         wider.replace(n_id=[[1, 2], [3, 4]]).replace(ports=(0, 1, 2))
     with pytest.raises(ValueError, match="pass num_layers"):
         jax.jit(lambda schedule: schedule.replace(ports=(0, 1)))(lone)
+
+
+PUSCH = nr.Pusch(
+    GROUP.replace(layers_per_ue=(1, 1)), (5, 20), mcs_table=("qam64", "qam256"), n_id=(8, 9)
+)
+GRID = np.ones((1, 1, 14, 12 * 13), np.complex64)
+
+
+def test_each_ue_of_a_pusch_fills_the_lists_of_its_row():
+    again = nr.Pusch(nr.UeGroup(GROUP.dmrs, 9), 3).resend(mcs=31, rv=3)
+    schedule = nr.Schedule.from_pusch([PUSCH, again], process=(4, 5, 6), max_groups=2, max_layers=2)
+    names = (
+        "layers_per_ue",
+        "mcs",
+        "mcs_table",
+        "rnti",
+        "data_n_id",
+        "process",
+        "size",
+        "base_graph",
+    )
+    assert [getattr(schedule, name).tolist() for name in names] == [
+        *([[1, 1], [1, 0]], [[5, 20], [31, 0]], [[0, 1], [0, 0]], [[1, 2], [1, 0]]),
+        *([[8, 9], [1, 0]], [[4, 5], [6, 0]], [[0, 0], [640, 0]], [[0, 0], [2, 0]]),
+    ]
+    assert nr.Schedule(**ROWS, mcs=(4, 7)).replace(rv=2).mcs.tolist() == [[4], [7]]
+
+
+def test_mini_slots_share_prbs_except_in_an_estimate_of_the_carrier():
+    halves = nr.Schedule(
+        start_prb=0, num_prb=4, start_symbol=(0, 7), num_symbols=7, dmrs_positions=[[0], [7]]
+    )
+    with pytest.raises(ValueError, match="one place for both"):
+        nr.estimate_schedule(GRID, halves)
+    with pytest.raises(ValueError, match="share PRBs and symbols"):
+        halves.replace(num_symbols=(8, 7))
+
+
+@pytest.mark.parametrize(
+    ("schedule", "options", "rule"),
+    [
+        (nr.Schedule.from_groups([GROUP]), {}, "has no MCS"),
+        (nr.Schedule.from_pusch([PUSCH], max_total_prb=3), {}, "needs max_total_prb=4"),
+        (nr.Schedule.from_pusch([PUSCH], max_bits=100), {}, "needs max_bits="),
+        (nr.Schedule.from_pusch([PUSCH], process=(0, 1)), {}, "pass a pool"),
+        (nr.Schedule.from_pusch([PUSCH]), {"estimator": "mmse"}, "for others use nr.receive"),
+        (nr.Schedule.from_pusch([PUSCH]), {"noise_var": np.ones(193)}, "at most 192"),
+    ],
+)
+def test_a_schedule_that_cannot_be_received_is_refused_at_once(schedule, options, rule):
+    with pytest.raises(ValueError, match=rule):
+        nr.receive_schedule(GRID, schedule, **options)

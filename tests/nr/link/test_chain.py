@@ -97,7 +97,7 @@ def test_the_receiver_lowers_for_cuda_with_its_kernels():
     pusch = nr.Pusch(nr.UeGroup(nr.Dmrs((2, 11)), 1), mcs=28)
     traced = jax.jit(jax.vmap(nr.receive, (0, None))).trace(noise((3, 2, 14, 12)), pusch)
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
-    assert all(name in text for name in ("filter_pilots", "equalize_elements", "decode_ldpc"))
+    assert all(name in text for name in ("filter_pilots", "detect_elements", "decode_ldpc"))
 
 
 def test_irc_rejects_an_interferer_that_defeats_mmse():
@@ -227,5 +227,3 @@ def test_the_gradient_reaches_the_filters_and_training_on_it_lowers_the_cross_en
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
-
-
