@@ -135,7 +135,9 @@ def _detect_task(plan: Plan, inputs: Inputs, task: _Task, llr: Any) -> None:
     channel, resources, lane = inputs.channel, task.group.resources, lanes.lane_in_warp()
     num_antennas, num_layers, num_times, _ = channel.h.shape
     held = None
-    if channel.weights is not None and num_antennas * num_layers * num_times <= _MOST_HELD:
+    # A schedule's masks and modulations leave no registers for that.
+    has_room = plan.groups.num_rows == 1 and num_antennas * num_layers * num_times <= _MOST_HELD
+    if channel.weights is not None and has_room:
         held = _gains(inputs, task, (0, num_antennas), None)
     has_data = (lane < SYMBOLS_PER_SLOT) & (resources.data(lane) != 0)
     with_data = lanes.ballot(has_data).astype(jnp.int32)

@@ -151,8 +151,7 @@ def _group(xp: Any, keys: Any, counts: Any, firsts: Any, capacities: Capacities)
     full = words_per_tile(xp.maximum(keys >> 8, 1))
     counts = xp.where((place - starts) % full == 0, xp.clip(ends - place, 0, full), 0)
     work = xp.where(counts > 0, 1 + (keys & 127) * (keys >> 8) * ceil_div(counts, 2), 0)
-    # A narrow key halves the passes of a GPU's sort.
-    by_work = xp.argsort(-work.astype("int16"), stable=True).astype("int32")
+    by_work = xp.argsort(-work, stable=True).astype("int32")
     firsts = by_work[: _num_tiles(capacities, len(by_key))]
     return place + shift, ends, xp.stack([firsts, counts[firsts]], axis=-1)
 
