@@ -10,6 +10,7 @@ from jaxphy import cuckoo, nr
 from pallas_kernels.cuckoo_filter import sorting
 from tests.devices.calls import CALLS, WITH_KERNELS, Call
 from tests.nr.coding import links
+from tests.nr.link import slots
 
 
 def sorted_batch():
@@ -30,8 +31,17 @@ def mixed_retransmission():
     )
 
 
+def random_slot():
+    rng = np.random.default_rng(0)
+    puschs, cells = slots.random_slot(rng, num_cells=2, num_prb=21, per_cell=3, max_layers=2)
+    schedule = nr.Schedule.from_pusch(puschs, cells, max_groups=12, max_layers=2)
+    sent = nr.transmit_schedule(slots.random_blocks(rng, puschs), schedule, 21, num_cells=2)
+    return slots.through_channel(sent, 2, 30.0)[0], schedule
+
+
 CHECKED = {name: CALLS[name] for name in WITH_KERNELS}
 CHECKED["table"] = Call(lambda way, *x: nr.decode_table(*x, **way), mixed_retransmission)
+CHECKED["any_slot"] = Call(lambda way, *x: nr.receive_schedule(*x, **way).data, random_slot)
 CHECKED["sorted_cuckoo"] = CALLS["cuckoo"]._replace(arguments=sorted_batch)
 
 

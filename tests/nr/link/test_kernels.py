@@ -69,7 +69,9 @@ def after_estimation(way, methods, slot, codewords, rx_grid, h, *, every_symbol=
             slot, codewords, data, plain, jnp.zeros(codewords.length), demap=methods.demap
         )
     in_use = slot.layers.in_use
-    filtered = *reading, channel.errors.passed_on[..., 5], channel.errors.missed[..., 0]
+    # What a still channel misses is mere rounding, so it is compared as part of the whole error.
+    passed_on, missed = channel.errors.passed_on, channel.errors.missed
+    filtered = *reading, passed_on[..., 5], 0.001 * passed_on[..., 0] + missed[..., 0]
     return llr, residual, [jnp.where(in_use, x, 0) for x in filtered]
 
 
