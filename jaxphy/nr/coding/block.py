@@ -136,7 +136,8 @@ class TransportBlock:
         if mcs > last and None in (size, base_graph):
             raise ValueError(
                 f"{name} must be in 0..{last}, got {mcs}; a reserved mcs must be in a "
-                "retransmission, with the size and base_graph of the first transmission"
+                "retransmission, with the size and base_graph of the first transmission, which "
+                "Pusch.resend fills in"
             )
         scheme = Scheme(*(int(column[mcs]) for column in schemes))
         num_prb = checks.static_int("num_prb", num_prb, 1, MAX_PRB)

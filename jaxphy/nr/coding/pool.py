@@ -92,7 +92,7 @@ def admit(pool: SoftPool, table: BlockTable) -> Bool[Array, " row"]:
         (
             ~xp.asarray(table.retransmission) | (held[0] == 0) | is_same,
             "process {process} holds a block of another size, base graph or rnti; a retransmission "
-            "keeps the size, code_rate and rnti of the first transmission",
+            "keeps those of the first transmission, as Pusch.resend or an equal code_rate does",
         ),
     ]
     columns = {"process": process, "size": own[0], "max_size": max_size}

@@ -34,7 +34,8 @@ class Detector(Protocol):
     """An equaliser and a demapper in one, such as a neural receiver.
 
     It also gets each layer's `modulation_order`, as an array `[..., layer]`. It returns LLRs
-    `[..., layer, 14, subcarrier, bit]`, of which each layer's first so many bits are used.
+    `[..., layer, 14, subcarrier, bit]`, of which each layer's first so many bits are used. With
+    transform precoding they are those of the symbols before the DFT.
     """
 
     def __call__(

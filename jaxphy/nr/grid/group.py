@@ -1,6 +1,5 @@
 """A UE group: the layers that share the same PRBs and symbols."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -186,13 +185,6 @@ def layers_of_ues(group: UeGroup) -> tuple[int, ...]:
 def split_ues(values: Array, group: UeGroup, axis: int) -> list[Array]:
     """Divide an axis of layers among the UEs."""
     return jnp.split(values, np.cumsum(layers_of_ues(group))[:-1].tolist(), axis=axis)
-
-
-def sum_over_ues(values: Array, group: UeGroup) -> Array:
-    """From `[layer, ...]` to `[ue, ...]`."""
-    # Plain sums fuse with what follows, where a reduction would be a launch of its own.
-    parts = split_ues(values, group, axis=0)
-    return jnp.stack([functools.reduce(jnp.add, jnp.unstack(part)) for part in parts])
 
 
 def one_for_each_ue(name: str, values: Any, group: UeGroup) -> list[Any]:

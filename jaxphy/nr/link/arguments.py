@@ -13,13 +13,12 @@ from jaxphy.nr.coding.table import BlockTable
 from jaxphy.nr.estimation.filters import spacing_of
 from jaxphy.nr.grid.numerology import SYMBOL_PERIOD, SYMBOLS_PER_SLOT
 from jaxphy.nr.grid.received import grid_shape
-from jaxphy.nr.slot.blocks import block_columns
+from jaxphy.nr.slot.blocks import block_columns, has_ue
 from jaxphy.nr.slot.cells import check_cells
 from jaxphy.nr.slot.codewords import room_for_bits
 from jaxphy.nr.slot.geometry import Placed, Slot, room_for_prbs
 from jaxphy.nr.slot.parts import map_parts, stage
-from jaxphy.nr.slot.schedule import Schedule, check_schedule, columns_of
-from pallas_kernels.shared.schedule_table import Columns
+from jaxphy.nr.slot.schedule import Schedule, check_coded, columns_of
 from pallas_kernels.shared.sizes import ceil_div
 
 
@@ -65,24 +64,14 @@ def check_schedule_arguments(
     _check_harq(placed, pool)
     num_groups, name = schedule.table.shape[-2], "expected_frequency_offset"
     if noise_var is not None:
-        noise_var = _up_to(
-            "noise_var", checks.variances("noise_var", noise_var), num_groups, "groups"
-        )
+        noise_var = checks.variances("noise_var", noise_var)
+        noise_var = _up_to("noise_var", noise_var, num_groups, schedule, of_ues=False)
     offset = checks.reals(name, 0.0 if expected_offset is None else expected_offset)
-    offset = _up_to(name, offset, num_groups * schedule.max_ues, "UEs")
+    offset = _up_to(name, offset, num_groups * schedule.max_ues, schedule, of_ues=True)
     true_h = _check_channel(estimator, grid_shape(rx_grid), schedule)
     return ScheduleArguments(
         rx_grid, placed, true_h, noise_var, offset, spacing_of(None, subcarrier_spacing)
     )
-
-
-def check_coded(schedule: Any) -> None:
-    check_schedule(schedule)
-    if not schedule.max_ues:
-        raise ValueError(
-            "schedule has no MCS, so it serves only estimate_schedule; build it with "
-            "nr.Schedule.from_pusch, or give it the column mcs"
-        )
 
 
 def check_room(placed: Placed) -> None:
@@ -94,16 +83,11 @@ def check_room(placed: Placed) -> None:
     rows = columns_of(schedule)
     needs = {"max_total_prb": (rows.num_prb.sum(axis=-1).max(initial=0), room_for_prbs(placed))}
     if schedule.max_bits or rows.size.any():
-        sizes = np.where(_in_use(rows), block_columns(np, rows, schedule.config_type)["size"], 0)
-        needs["max_bits"] = 8 * ceil_div(sizes, 8).sum(axis=(-2, -1)).max(initial=0), max_bits
+        num_bytes = ceil_div(schedule.block_size, 8).sum(axis=(-2, -1))
+        needs["max_bits"] = 8 * num_bytes.max(initial=0), max_bits
     for name, (need, room) in needs.items():
         if need > room:
             raise ValueError(f"the schedule needs {name}={need} or more, and has {room}; raise it")
-
-
-def _in_use(rows: Columns) -> np.ndarray:
-    """`[..., group, ue]`."""
-    return (rows.layers_per_ue > 0) & (rows.num_prb > 0)[..., None]
 
 
 def host_table(placed: Placed) -> BlockTable:
@@ -111,7 +95,7 @@ def host_table(placed: Placed) -> BlockTable:
     schedule = placed.source
     assert isinstance(schedule, Schedule)
     groups = columns_of(schedule)
-    columns, used = block_columns(np, groups, schedule.config_type), _in_use(groups)
+    columns, used = block_columns(np, groups, schedule.config_type), has_ue(groups)
     max_bits, max_coded_bits = room_for_bits(placed)
     rows = {
         name: np.pad(column[used], (0, used.size - used.sum())) for name, column in columns.items()
@@ -124,19 +108,43 @@ def _check_harq(placed: Placed, pool: Any) -> None:
     assert isinstance(schedule, Schedule)
     is_known = not (checks.is_traced(schedule, pool) or schedule.batch_shape)
     rows = columns_of(schedule) if is_known else None
-    names_any = rows and (rows.process[_in_use(rows)] >= 0).any()
+    names_any = rows and (rows.process[has_ue(rows)] >= 0).any()
     check_pool(pool, host_table(placed) if names_any else None)
 
 
-def _up_to(name: str, values: Any, count: int, noun: str) -> Any:
-    """From one value or a list, which may leave out the padding, to `[..., count]`."""
-    if values.ndim and values.shape[-1] > count:
+def check_detector(schedule: Schedule) -> None:
+    """A detector gets one PRB at a time, and so could not undo a DFT."""
+    if checks.is_traced(schedule):
+        return
+    rows = columns_of(schedule)
+    for row in np.argwhere((rows.transform_precoding == 1) & (rows.num_prb > 0))[:1]:
         raise ValueError(
-            f"{name} must be one value, or end in an axis of the schedule's {noun}, of which there "
-            f"are at most {count}, got shape {values.shape}"
+            f"group {row[-1]} has transform precoding, which a schedule's detector cannot undo; "
+            "pass an equalizer and a demapper instead, or use nr.receive"
         )
+
+
+def _counts_in_use(schedule: Schedule) -> tuple[int, int]:
+    """The groups and the UEs, up to the padding at the end. Those of a traced one are not known."""
+    num_groups = schedule.table.shape[-2]
+    if checks.is_traced(schedule):
+        return num_groups, num_groups * schedule.max_ues
+    used = has_ue(columns_of(schedule))
+    ends = np.where(used[..., 0], np.arange(1, num_groups + 1), 0)
+    return ends.max(initial=0), used.sum(axis=(-2, -1)).max(initial=0)
+
+
+def _up_to(name: str, values: Any, count: int, schedule: Schedule, of_ues: bool) -> Any:
+    """From one value or a list, which may leave out the padding, to `[..., count]`."""
     values = values.reshape(values.shape or (1,))
-    return values[..., np.minimum(np.arange(count), values.shape[-1] - 1)]
+    length = values.shape[-1]
+    if length != 1 and not max(least := _counts_in_use(schedule)[of_ues], 1) <= length <= count:
+        noun = "UEs" if of_ues else "groups"
+        raise ValueError(
+            f"{name} must be one value, or end in an axis of the schedule's {least} {noun}, "
+            f"or {count} with its padding, got shape {values.shape}"
+        )
+    return values[..., np.minimum(np.arange(count), length - 1)]
 
 
 def _check_channel(estimator: Any, shape: tuple[int, ...], schedule: Schedule) -> Any:

@@ -17,7 +17,7 @@ from jaxphy.nr.detection.detector import Methods, check_methods
 from jaxphy.nr.detection.equalizer import EqualizerName
 from jaxphy.nr.detection.plugins import Demapper, Detector, Equalizer
 from jaxphy.nr.grid.group import one_for_each_ue
-from jaxphy.nr.link.arguments import ScheduleArguments, check_schedule_arguments
+from jaxphy.nr.link.arguments import ScheduleArguments, check_detector, check_schedule_arguments
 from jaxphy.nr.link.detecting import codewords_of, tables_of
 from jaxphy.nr.link.estimators import EstimatorChoice
 from jaxphy.nr.link.hearing import Heard, Settings, settle, sound_slots
@@ -144,6 +144,8 @@ def receive_schedule(
     arguments = check_schedule_arguments(
         rx_grid, schedule, estimator, pool, grid_start_prb, *tuning
     )
+    if detector is not None:
+        check_detector(schedule)
     compiled = _compiled_in_place if checks.flag("donate", donate) else _compiled
     run = compiled if methods.are_ours else _receive_schedule
     return run(arguments, pool, settings, methods, effort)

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from jaxphy.nr.coding.segmentation import rate_for_graph
+from jaxphy.nr.coding.segmentation import MAX_BITS, rate_for_graph
 from jaxphy.nr.coding.sizes import RATE_UNIT, block_size, look_up_mcs
 from jaxphy.nr.grid.resources import count_ones, map_resources
+from pallas_kernels.shared.schedule_rules import between
 from pallas_kernels.shared.schedule_table import Columns
 
 
@@ -23,6 +24,16 @@ def block_columns(xp: Any, rows: Columns, config_type: int) -> dict[str, Any]:
         "num_layers": num_layers,
         "lbrm_size": rows.lbrm_size,
     } | transmission_columns(rows)
+
+
+def has_ue(rows: Columns) -> Any:
+    """`[..., group, ue]`."""
+    return (rows.layers_per_ue != 0) & (rows.num_prb != 0)[..., None]
+
+
+def claimed_sizes(xp: Any, rows: Columns, sizes: Any) -> Any:
+    """0 where there is no UE, or no block could have the size. Other faults leave it as it is."""
+    return xp.where(has_ue(rows) & between(sizes, 1, MAX_BITS), sizes, 0)
 
 
 def transmission_columns(rows: Columns) -> dict[str, Any]:

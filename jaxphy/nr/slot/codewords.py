@@ -15,10 +15,11 @@ from jaxphy.nr.coding.packed import take
 from jaxphy.nr.coding.table import BlockTable
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 from jaxphy.nr.grid.resources import count_ones
-from jaxphy.nr.slot.blocks import block_columns
+from jaxphy.nr.slot.blocks import block_columns, claimed_sizes
 from jaxphy.nr.slot.geometry import Placed, Slot, room_for_prbs
 from jaxphy.nr.slot.parts import Part, count, widen
 from jaxphy.nr.slot.schedule import Schedule
+from pallas_kernels.shared.sizes import ceil_div
 
 _ORDERS_OF_MCS = (2, 4, 6, 8)
 
@@ -78,14 +79,15 @@ def block_table(slot: Slot) -> BlockTable:
     assert isinstance(schedule, Schedule)
     rows = slot.limits.layout.unpack(schedule.table)
     group, own, exists = slot.ues
-    columns = {
-        name: take(column, group, own)
-        for name, column in block_columns(jnp, rows, slot.limits.config_type).items()
-    }
-    is_valid = exists & take(slot.valid, group)
-    columns["size"] = jnp.where(is_valid, columns["size"], -exists.astype(jnp.int32))
-    columns["num_coded_bits"] = jnp.where(is_valid, columns["num_coded_bits"], 0)
+    columns = block_columns(jnp, rows, slot.limits.config_type)
+    columns["size"] = claimed_sizes(jnp, rows, columns["size"])
+    columns = {name: take(column, group, own) for name, column in columns.items()}
+    is_valid, size = exists & take(slot.valid, group), jnp.where(exists, columns["size"], 0)
     max_bits, max_coded_bits = room_for_bits(slot.placed)
+    # A wrong row keeps its bytes, unless that would leave no room for a valid one.
+    all_fit = ceil_div(size, 8).sum(dtype=jnp.int32) <= ceil_div(max_bits, 8)
+    columns["size"] = jnp.where(is_valid | all_fit & (size > 0), size, -exists.astype(jnp.int32))
+    columns["num_coded_bits"] = jnp.where(is_valid, columns["num_coded_bits"], 0)
     # XLA would otherwise find the sizes again for each term of the table's sums.
     return BlockTable(
         **lax.optimization_barrier(columns), max_bits=max_bits, max_coded_bits=max_coded_bits

@@ -277,8 +277,8 @@ def _find_places(placed: Placed) -> Places:
 
 
 def _number_ues(schedule: Schedule) -> tuple[Array, Array]:
-    exists = (schedule.layers_per_ue != 0) & (schedule.num_prb != 0)[:, None]
-    counts = exists.sum(axis=1, dtype=jnp.int32)
+    exists = schedule.layers_per_ue != 0
+    counts = jnp.where(schedule.num_prb != 0, exists.sum(axis=1, dtype=jnp.int32).clip(1), 0)
     ends, ue = jnp.cumsum(counts, dtype=jnp.int32), jnp.arange(exists.size, dtype=jnp.int32)
     return ends - counts, (ends[None] <= ue[:, None]).sum(axis=1, dtype=jnp.int32)
 

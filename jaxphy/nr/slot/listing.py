@@ -80,7 +80,8 @@ def _checked_row(name: str, group: UeGroup, limits: Limits) -> Columns:
     if group.dmrs.config_type != limits.config_type:
         raise ValueError(
             f"{name} has DM-RS type {group.dmrs.config_type} but config_type is "
-            f"{limits.config_type!r}; make one schedule for each type"
+            f"{limits.config_type!r}; pass config_type={group.dmrs.config_type}, and make one "
+            "schedule for each type"
         )
     needs = {
         "max_layers": group.num_layers,

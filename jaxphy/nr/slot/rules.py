@@ -120,7 +120,8 @@ def check_inside(columns: Columns, origins: np.ndarray, num_cells: int, num_grid
         raise ValueError(
             f"{_name(row)}, on {_span(columns, row)}, leaves rx_grid, which holds cells "
             f"0..{num_cells - 1} and PRBs {origin[row]}..{origin[row] + num_grid_prb - 1}; check "
-            "the row, or set grid_start_prb to the PRB at which the grid begins"
+            "the row, or set grid_start_prb to the PRB at which the grid begins. For "
+            "transmit_schedule, num_cells and num_prb give the grid's size"
         )
 
 

@@ -16,11 +16,13 @@ from jaxphy.nr.grid.dmrs import MAX_DMRS_SYMBOLS
 from jaxphy.nr.grid.group import Integers, UeGroup
 from jaxphy.nr.grid.limits import check_limits, limits_of
 from jaxphy.nr.grid.numerology import MAX_LAYERS, MAX_PRB, SYMBOLS_PER_SLOT
+from jaxphy.nr.slot.blocks import block_columns, claimed_sizes
 from jaxphy.nr.slot.listing import MAX_GROUPS, group_rows, padded_columns, pusch_rows
 from jaxphy.nr.slot.pusch import Pusch
 from jaxphy.nr.slot.rules import check_rows
 from pallas_kernels.shared.schedule_rules import Limits
 from pallas_kernels.shared.schedule_table import PER_UE, Columns, RowLayout
+from pallas_kernels.shared.sizes import ceil_div
 
 _WIDEST = (-(2**31), 2**31 - 2)  # Entries that are not in use may hold anything.
 
@@ -255,6 +257,21 @@ class Schedule(Struct):
         """The axes before that of the groups."""
         return self.table.shape[:-2]
 
+    @property
+    def block_size(self) -> Int32[Array, "... group ue"]:
+        """The bits of each UE's transport block, or 0 where there is no UE."""
+        check_coded(self)
+        xp: Any = jnp if checks.is_traced(self.table) else np
+        rows = columns_of(self)
+        return claimed_sizes(xp, rows, block_columns(xp, rows, self.config_type)["size"])
+
+    @property
+    def first_byte(self) -> Int32[Array, "... group ue"]:
+        """Where each block starts when all are packed end to end, in whole bytes."""
+        lengths = ceil_div(self.block_size, 8)
+        flat = lengths.reshape(*self.batch_shape, lengths.shape[-2] * lengths.shape[-1])
+        return flat.cumsum(axis=-1, dtype=np.int32).reshape(lengths.shape) - lengths
+
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some columns changed, checked like a new one.
 
@@ -279,6 +296,8 @@ class Schedule(Struct):
             for identity in ("n_id", "n_scid") if name == "ports" else ():
                 if (kept[identity] == kept[identity][..., :1])[in_use].all():
                     kept[identity] = kept[identity][..., :1]
+        if self.max_ues == 1:
+            del kept["layers_per_ue"]  # A lone UE has all the layers.
         names = "config_type", "max_dmrs_length", "max_total_prb", "max_bits"
         statics = {name: getattr(self, name) for name in names}
         return type(self)(**(kept | statics | changes))
@@ -295,6 +314,15 @@ def check_schedule(schedule: Any) -> None:
         raise ValueError(
             f"the table of schedule must be [..., group, {width}] with 1 to {MAX_GROUPS} groups, "
             f"got shape {shape}; change it with schedule.replace"
+        )
+
+
+def check_coded(schedule: Any) -> None:
+    check_schedule(schedule)
+    if not schedule.max_ues:
+        raise ValueError(
+            "schedule has no MCS, so it serves only estimate_schedule; build it with "
+            "nr.Schedule.from_pusch, or give it the column mcs"
         )
 
 
@@ -363,9 +391,10 @@ def _lists(name: str, value: Any) -> Any:
 def _check_entries(name: str, column: Any, width: int) -> None:
     # A flat list could mean either the groups or the entries of each.
     if column.ndim == 1 or column.shape[-1:] not in ((), (1,), (width,)):
+        shapes = " or ".join(f"[..., group, {n}]" for n in sorted({1, width}))
         raise ValueError(
-            f"{name} must be one value, or of shape [..., group, 1] or [..., group, {width}], "
-            f"got {column.shape}; for one a group, pass {name}[:, None]"
+            f"{name} must be one value, or of shape {shapes}, got {column.shape}; "
+            f"for one a group, pass {name}[:, None]"
         )
 
 

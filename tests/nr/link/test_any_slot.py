@@ -32,6 +32,11 @@ def receive(rx_grid, schedule, pool=None):
     return nr.receive_schedule(rx_grid, schedule, pool=pool, implementation="xla")
 
 
+@jax.jit
+def send_packed(data, schedule):
+    return nr.transmit_schedule(data, schedule, NUM_PRB, num_cells=NUM_CELLS, packed=True)
+
+
 def send(puschs, cells, snr_db=30.0, bits=None, seed=0, **harq):
     schedule = nr.Schedule.from_pusch(puschs, cells, **ROOM, **harq)
     bits = bits or slots.random_blocks(np.random.default_rng(seed), puschs)
@@ -151,6 +156,61 @@ def test_a_wrong_row_is_named_if_concrete_and_harms_no_other_if_traced():
     assert receive(rx_grid, overlapping, POOL).crc_ok[:4].tolist() == [1, 0, 0, 0]
 
 
+def test_a_row_without_layers_keeps_its_place_among_the_ues():
+    schedule, _, _, rx_grid, _ = send(THREE, 0)
+    result = receive(rx_grid, with_entry(schedule, 0, "layers_per_ue", 0), POOL)
+    assert result.crc_ok[:5].tolist() == [0, 1, 1, 1, 0]
+
+
+@pytest.mark.parametrize(("name", "value"), [("rv", 4), ("size", 2**22), ("mcs", -5)])
+def test_after_a_wrong_row_each_ue_sends_its_own_block(name, value):
+    schedule, bits, sent, rx_grid, _ = send(THREE, 0)
+    assert schedule.block_size[schedule.block_size > 0].tolist() == list(map(len, bits))
+    wrong = with_entry(schedule, 1, name, value)
+    gap = np.full(-(-wrong.block_size[1].sum() // 8), 255, np.uint8)
+    blocks = np.concatenate([np.packbits(bits[0]), gap, np.packbits(bits[3])])
+    assert wrong.first_byte[2, 0] == len(blocks) - len(bits[3]) // 8
+    others = np.where(np.arange(12 * NUM_PRB) < 12 * 8, sent, 0)
+    data = np.zeros(2**20, np.uint8)
+    data[: len(blocks)] = blocks
+    np.testing.assert_allclose(send_packed(data, wrong), others, atol=1e-5)
+    if name == "rv":
+        assert receive(rx_grid, wrong, POOL).first_byte[3] == wrong.first_byte[2, 0]
+
+
+def test_a_bare_array_is_a_lone_ues_bits_and_never_taken_for_bytes():
+    schedule, (bits,), sent, _, _ = send(THREE[:1], 0)
+    np.testing.assert_array_equal(
+        nr.transmit_schedule(bits, schedule, NUM_PRB, num_cells=NUM_CELLS), sent
+    )
+    with pytest.raises(ValueError, match="packed=True"):
+        jax.jit(lambda x: nr.transmit_schedule(x, schedule, NUM_PRB))(bits)
+    with pytest.raises(ValueError, match="each of 4 rows, got 1"):
+        nr.transmit_schedule(bits, nr.Schedule.from_pusch(THREE), NUM_PRB)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"noise_var": [0.1, 0.2]}, "schedule's 3 groups"),
+        ({"expected_frequency_offset": [0, 100, 200]}, "schedule's 4 UEs"),
+        ({"detector": lambda *_, **__: 0}, "group 0 has transform precoding"),
+    ],
+)
+def test_an_option_that_does_not_fit_the_schedule_is_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        nr.receive_schedule(
+            noise((1, 1, 14, 12 * NUM_PRB)), nr.Schedule.from_pusch(THREE), **options
+        )
+
+
+def test_a_lone_ue_follows_new_ports():
+    schedule = nr.Schedule(start_prb=0, num_prb=4, dmrs_positions=(2, 11), mcs=9).replace(
+        ports=(0, 1)
+    )
+    assert schedule.block_size.item() == nr.TransportBlock.from_mcs(9, 4, num_layers=2).size
+
+
 def test_nan_and_scale_stay_within_their_own_group():
     puschs = [moved(KINDS[1], 6 * i) for i in range(4)] + [moved(KINDS[2], 6)]
     schedule, _, _, rx_grid, _ = send(puschs, 0)
@@ -200,7 +260,7 @@ def test_a_scheduler_runs_inside_scan_and_a_batch_under_shard_map():
     def slot(pool, rx_grid):
         width = 3 + (pool.size[0] > 0).astype(jnp.int32)
         schedule = nr.Schedule(start_prb=0, num_prb=width, dmrs_positions=2, mcs=width, process=0)
-        sent = nr.transmit_schedule(jnp.zeros(8, jnp.uint8), schedule, num_prb=4)
+        sent = nr.transmit_schedule(jnp.zeros(8, jnp.uint8), schedule, num_prb=4, packed=True)
         result = nr.receive_schedule(rx_grid + sent, schedule, pool=pool)
         return result.pool, result.crc_ok
 
