@@ -46,7 +46,7 @@ def test_the_demo_compiles_for_the_oldest():
     result = compile_for(OLDEST, "demo")
     assert result.returncode == 0, result.stderr
     estimators = {"design_filters", "filter_pilots", "sum_lag_products", "invert_matrices"}
-    assert set(result.stdout.split()) == estimators
+    assert set(result.stdout.split()) == estimators | {"add_moments", "follow_channel"}
 
 
 @pytest.mark.parametrize(

@@ -141,8 +141,8 @@ def _up_to(name: str, values: Any, count: int, schedule: Schedule, of_ues: bool)
     if length != 1 and not max(least := _counts_in_use(schedule)[of_ues], 1) <= length <= count:
         noun = "UEs" if of_ues else "groups"
         raise ValueError(
-            f"{name} must be one value, or end in an axis of the schedule's {least} {noun}, "
-            f"or {count} with its padding, got shape {values.shape}"
+            f"{name} must be one value, or end in an axis for the schedule's {noun}: {least}, "
+            f"or {count} with its padding; got shape {values.shape}"
         )
     return values[..., np.minimum(np.arange(count), length - 1)]
 

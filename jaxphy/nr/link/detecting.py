@@ -32,7 +32,8 @@ class Detected(NamedTuple):
     equalized: Equalized | None
 
 
-@functools.partial(jax.jit, static_argnames="blocks")
+# It reads only static fields, and without any argument `jit` would not know the mesh.
+@functools.partial(jax.jit, static_argnames="blocks", keep_unused=True)
 def codewords_of(heard: Heard, blocks: tuple[TransportBlock, ...]) -> Codewords:
     return for_each_slot(lambda slot, _: Codewords.of_blocks(slot, blocks), heard)
 

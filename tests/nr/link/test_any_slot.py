@@ -192,8 +192,8 @@ def test_a_bare_array_is_a_lone_ues_bits_and_never_taken_for_bytes():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"noise_var": [0.1, 0.2]}, "schedule's 3 groups"),
-        ({"expected_frequency_offset": [0, 100, 200]}, "schedule's 4 UEs"),
+        ({"noise_var": [0.1, 0.2]}, "groups: 3,"),
+        ({"expected_frequency_offset": [0, 100, 200]}, "UEs: 4,"),
         ({"detector": lambda *_, **__: 0}, "group 0 has transform precoding"),
     ],
 )

@@ -176,6 +176,14 @@ def test_the_whole_receiver_on_random_schedules(num_antennas, room, equalizer):
             slots.random_blocks(rng, puschs),
         )
         sent = nr.transmit_schedule(bits, schedule, 106, num_cells=6)
-        rx_grid, _ = slots.through_channel(sent, num_antennas, 28.0, seed)
-        found = assert_received_alike(nr.receive_schedule, rx_grid, schedule, equalizer=equalizer)
+        rx_grid, h = slots.through_channel(sent, num_antennas, 28.0, seed)
+        # One position cannot show an offset, which would cost 256-QAM its block.
+        offsets = np.angle(h[:, 0, 0, 1, 0] / h[:, 0, 0, 0, 0]) / (2 * np.pi) * 28e3
+        told = [
+            offsets[cell] * (len(pusch.group.dmrs.positions) == 1)
+            for pusch, cell in zip(puschs, cells, strict=True)
+            for _ in pusch.blocks
+        ]
+        options = {"equalizer": equalizer, "expected_frequency_offset": np.array(told)}
+        found = assert_received_alike(nr.receive_schedule, rx_grid, schedule, **options)
         jax.tree.map(np.testing.assert_array_equal, found.unpack(), bits)
