@@ -6,6 +6,8 @@ A new schedule is then one transfer to the device, and a kernel reads a row in a
 import functools
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pallas_kernels.shared.sizes import ceil_div
 
 PER_LAYER = ("ports", "n_id", "n_scid")
@@ -77,15 +79,21 @@ class RowLayout(NamedTuple):
 
     def pack(self, xp: Any, columns: Columns, rows: tuple[int, ...]) -> Any:
         """Broadcast the columns to `rows` and join them. `xp` is NumPy or `jax.numpy`."""
-        # NumPy is quick only along a long axis that is contiguous.
-        table = xp.moveaxis(xp.zeros((self.width, *rows), "int32"), 0, -1)
-        pairs = zip(_places(self).values(), columns, strict=True)
-        for place, column in (pair for pair in pairs if pair[1] is not None):
-            if hasattr(table, "at"):
-                table = table.at[..., place].set(column)
-            else:
-                table[..., place] = column
-        return table
+        given = {name: x for name, x in columns._asdict().items() if x is not None}
+        if xp is np:
+            # NumPy is quick only along a long axis that is contiguous.
+            table = np.moveaxis(np.zeros((self.width, *rows), "int32"), 0, -1)
+            for name, column in given.items():
+                table[..., _places(self)[name]] = column
+            return table
+        # Each update of a traced table would take a GPU two launches.
+        lists = self.list_lengths
+        parts = [
+            xp.broadcast_to(x if name in lists else x[..., None], (*rows, lists.get(name, 1)))
+            for name, x in given.items()
+        ]
+        padding = xp.zeros((*rows, self.width - sum(x.shape[-1] for x in parts)), "int32")
+        return xp.concatenate([*parts, padding], axis=-1, dtype="int32")
 
 
 @functools.cache

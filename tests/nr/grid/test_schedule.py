@@ -1,5 +1,7 @@
 """Building a schedule, and what it refuses."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -155,3 +157,13 @@ def test_mini_slots_share_prbs_except_in_an_estimate_of_the_carrier():
 def test_a_schedule_that_cannot_be_received_is_refused_at_once(schedule, options, rule):
     with pytest.raises(ValueError, match=rule):
         nr.receive_schedule(GRID, schedule, **options)
+
+
+def test_traced_columns_give_the_same_table_without_an_update_for_each():
+    def table(columns):
+        return nr.Schedule(**columns, layers_per_ue=(1, 1), rv=2).table
+
+    columns = ROWS | {"mcs": [[3, 9], [4, 5]], "n_id": [[7], [8]], "slot_number": [[1], [2], [3]]}
+    columns = {name: np.array(value, np.int32) for name, value in columns.items()}
+    np.testing.assert_array_equal(jax.jit(table)(columns), table(columns))
+    assert not re.search("scatter|update_slice", str(jax.make_jaxpr(table)(columns)))
