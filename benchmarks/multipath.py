@@ -11,7 +11,7 @@ from jaxtyping import Array, Complex64, PRNGKeyArray
 
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
-from jaxphy.nr.grid.pilots import dmrs_grid
+from jaxphy.nr.slot.pilots import dmrs_grid
 
 _PATH_DELAYS = np.linspace(0, 0.8e-6, 9)
 

@@ -33,7 +33,6 @@ from jaxphy.nr.grid.dmrs import Dmrs
 from jaxphy.nr.grid.group import UeGroup, stack_groups
 from jaxphy.nr.grid.layouts import export_estimate, export_grid, import_estimate, import_grid
 from jaxphy.nr.grid.ofdm import ofdm_demodulate, ofdm_modulate
-from jaxphy.nr.grid.pilots import dmrs_grid
 from jaxphy.nr.grid.positions import dmrs_symbols
 from jaxphy.nr.grid.received import cut_allocation
 from jaxphy.nr.grid.resources import data_mask
@@ -48,6 +47,7 @@ from jaxphy.nr.measurement.noise import Noise, measure_noise
 from jaxphy.nr.measurement.signal import Signal, measure_signal
 from jaxphy.nr.modulation.mapping import extract_symbols, map_symbols
 from jaxphy.nr.modulation.qam import demap, modulate
+from jaxphy.nr.slot.pilots import dmrs_grid
 from jaxphy.nr.slot.pusch import Pusch
 from jaxphy.nr.slot.schedule import Schedule
 

@@ -11,8 +11,8 @@ from jaxphy._core.phasors import normalised
 from jaxphy.nr.adaptive.blocks import Blocks
 from jaxphy.nr.grid.dmrs import Dmrs, comb_of
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues
-from jaxphy.nr.grid.pilots import unit_pilots
 from jaxphy.nr.grid.rows import row_of
+from jaxphy.nr.slot.pilots import unit_pilots
 from pallas_kernels.shared.schedule_rules import sequence_labels
 
 AtPilots = Complex64[Array, "ue symbol layer antenna block pilot"]

@@ -15,9 +15,9 @@ from jaxphy.nr.auto.findings import has_partner
 from jaxphy.nr.estimation.interpolation import on_symbols
 from jaxphy.nr.grid.dmrs import comb_of
 from jaxphy.nr.grid.group import UeGroup
-from jaxphy.nr.grid.pilots import dmrs_grid
 from jaxphy.nr.slot.geometry import Slot
 from jaxphy.nr.slot.parts import whole
+from jaxphy.nr.slot.pilots import dmrs_grid
 from jaxphy.nr.tracking.follow import follow_smoothly
 
 # An early port and a very late echo look the same. It is an echo if it is both weak and this early.

@@ -16,8 +16,8 @@ from jaxphy.nr.channels.fading import MAX_ANTENNAS, sample_channel
 from jaxphy.nr.channels.tdl import TdlChannel, check_channel
 from jaxphy.nr.estimation.filters import check_subcarrier_spacing
 from jaxphy.nr.grid.group import UeGroup, check_group
-from jaxphy.nr.grid.pilots import dmrs_grid
 from jaxphy.nr.grid.resources import data_mask
+from jaxphy.nr.slot.pilots import dmrs_grid
 
 _MAX_SNR_DB = 300
 

@@ -10,9 +10,10 @@ from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
-from jaxphy.nr.grid.pilots import pilot_subcarriers, unit_pilots
+from jaxphy.nr.grid.pilots import pilot_subcarriers
 from jaxphy.nr.grid.received import check_slot, count_prbs, grid_shape
 from jaxphy.nr.grid.rows import is_receivable
+from jaxphy.nr.slot.pilots import unit_pilots
 
 
 def estimate_least_squares(

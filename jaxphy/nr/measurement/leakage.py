@@ -16,7 +16,7 @@ from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOL_PERIOD
 from jaxphy.nr.measurement.residual import Residual, num_samples, unexplained
 from jaxphy.nr.slot.geometry import Slot
 from jaxphy.nr.slot.parts import Part, count, fold_parts, stage, sum_parts, widen
-from jaxphy.nr.slot.pilots import on_every_symbol, sent_pilots
+from jaxphy.nr.slot.pilots import pilot_grid
 from jaxphy.nr.tracking.channel import Channel
 from jaxphy.nr.tracking.moments import Reading
 
@@ -70,8 +70,7 @@ def undo_leakage(
         noise = jnp.broadcast_to(around.spread(noise_var), has_data.shape)
         received = jnp.where(has_data, around.read(tuned), 0)
         symbols, variances = equalize_with_xla(False, received, h, noise, None)
-        pilots = on_every_symbol(around, sent_pilots(around))
-        sent = jnp.where(has_data, symbols / (1 + variances), pilots)
+        sent = jnp.where(has_data, symbols / (1 + variances), pilot_grid(around))
         each = zip(jnp.unstack(h * sent, axis=1), offsets.T, strict=True)
         leaked = sum(_leak(part, own, offset - common, advance) for own, offset in each)
         return part.write(cleaned, part.read(tuned) - leaked)

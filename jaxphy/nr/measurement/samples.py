@@ -6,8 +6,8 @@ from jaxtyping import Array, Complex64
 from jaxphy.nr.estimation.interpolation import on_symbols
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
-from jaxphy.nr.grid.pilots import dmrs_grid
 from jaxphy.nr.grid.resources import dmrs_subcarriers
+from jaxphy.nr.slot.pilots import dmrs_grid
 
 Samples = Complex64[Array, "prb antenna symbol subcarrier"]
 

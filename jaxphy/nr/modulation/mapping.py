@@ -3,7 +3,7 @@
 TS 38.211 §6.3.1.3, §6.3.1.4 and §6.3.1.6.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import overload
 
 import jax
@@ -17,14 +17,13 @@ from jaxphy._core.batching import map_batch_axes, share_batch
 from jaxphy.nr.detection.equalizer import Equalized
 from jaxphy.nr.grid.group import UeGroup, check_group, layers_of_ues, one_for_each_ue, split_ues
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
-from jaxphy.nr.grid.pilots import dmrs_grid
 from jaxphy.nr.grid.resources import data_mask
 from jaxphy.nr.modulation.qam import modulate
 from jaxphy.nr.modulation.spreading import despread, spread
 from jaxphy.nr.slot.codewords import Codewords
 from jaxphy.nr.slot.geometry import Slot
 from jaxphy.nr.slot.parts import Part, fold_parts, map_parts, stage
-from jaxphy.nr.slot.pilots import on_every_symbol, sent_pilots
+from jaxphy.nr.slot.pilots import pilot_grid
 
 
 def map_symbols(
@@ -108,10 +107,7 @@ def map_bits(slot: Slot, codewords: Codewords, coded: Array) -> Complex64[Array,
             symbols = jnp.where(part.has_data & (own == order), points, symbols)
         return symbols
 
-    def add_pilots(part: Part, sent: Array) -> Array:
-        return part.paste(sent, part.cut(sent) + on_every_symbol(part, sent_pilots(part)))
-
-    return fold_parts(slot, add_pilots, spread(slot, map_parts(slot, data_of)))
+    return _fill(slot, data_of)
 
 
 @stage
@@ -127,15 +123,31 @@ def on_carriers(slot: Slot, values: Array) -> Array:
 @jax.jit
 def _map_batch(symbols: list[Array], group: UeGroup) -> Array:
     named = {f"UE {ue}": (own, own.shape[:-1]) for ue, own in enumerate(symbols)}
-    return map_batch_axes(_map, group=(group, group.batch_shape), **named)
+    return map_batch_axes(
+        lambda own, *of_ues: _map(Slot.of_allocation(own), of_ues),
+        group=(group, group.batch_shape),
+        **named,
+    )
 
 
-def _map(group: UeGroup, *symbols: Array) -> Array:
-    mask = data_mask(group)
-    layers = jnp.concatenate([own.reshape(mask.sum(), -1).T for own in symbols])
-    place = (np.cumsum(mask) - 1).astype(np.int32).reshape(mask.shape)
-    data = jnp.where(mask[None], jnp.take(layers, place, 1, mode="clip"), 0)
-    return dmrs_grid(group) + spread(Slot.of_allocation(group), data)
+@stage
+def _map(slot: Slot, symbols: Sequence[Array]) -> Array:
+    joined = jnp.concatenate(symbols)
+    codewords = Codewords.of_symbols(slot, [len(own) for own in symbols])
+
+    def data_of(part: Part) -> Array:
+        return jnp.take(joined, codewords.places(part, 1)[..., 0], mode="fill", fill_value=0)
+
+    return _fill(slot, data_of)
+
+
+def _fill(slot: Slot, data_of: Callable[[Part], Array]) -> Array:
+    """All that a slot sends, from the data symbols of each part."""
+
+    def add_pilots(part: Part, sent: Array) -> Array:
+        return part.paste(sent, part.cut(sent) + pilot_grid(part))
+
+    return fold_parts(slot, add_pilots, spread(slot, map_parts(slot, data_of)))
 
 
 @jax.jit

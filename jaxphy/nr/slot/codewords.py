@@ -42,6 +42,12 @@ class Codewords(Struct):
         )
 
     @classmethod
+    def of_symbols(cls, slot: Slot, lengths: Sequence[int]) -> Self:
+        """With a place for each symbol, and not for each bit."""
+        ends = np.cumsum([0, *lengths], dtype=np.int32)
+        return cls._of_ues(slot, np.ones_like(ends[1:]), ends[:-1], (1,), int(ends[-1]))
+
+    @classmethod
     def of_table(cls, slot: Slot, table: BlockTable) -> Self:
         orders = jnp.where(table.valid, table.modulation_order, 0)
         return cls._of_ues(

@@ -1,14 +1,44 @@
 """The pilots of a part of a slot: as they are sent, and despread."""
 
+import functools
+from collections.abc import Callable
+
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Complex64, Int32
 
+from jaxphy._core.batching import map_batch_axes
+from jaxphy.nr.grid.group import UeGroup, check_group
 from jaxphy.nr.grid.low_papr import low_papr_pilots
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 from jaxphy.nr.grid.pilots import gold_pilots, with_cover_codes
-from jaxphy.nr.slot.parts import Part, by_prb, count, widen
+from jaxphy.nr.slot.geometry import Slot
+from jaxphy.nr.slot.parts import Part, by_prb, count, stage, whole, widen
 from pallas_kernels.shared.low_papr import Sequence
+
+
+def dmrs_grid(group: UeGroup) -> Complex64[Array, "... layer 14 subcarrier"]:
+    """Return the DM-RS that each layer sends over its allocation, and zeros elsewhere.
+
+    Pilots include their power boost over unit-energy data. A group with a traced value out of
+    range gives NaN.
+    """
+    check_group(group)
+    return _dmrs_grids(group)
+
+
+def pilot_grid(part: Part) -> Complex64[Array, "layer 14 subcarrier"]:
+    # Without the barrier, XLA would find the sequence again for each of the 14 symbols.
+    grid = _on_every_symbol(part, lax.optimization_barrier(sent_pilots(part)))
+    return jnp.where(part.slot.valid[0], grid, jnp.nan) if part.slot.group else grid
+
+
+def unit_pilots(group: UeGroup) -> Complex64[Array, "layer dmrs_symbol pilot"]:
+    """Those of one group with their cover codes, at unit energy."""
+    pilots = _on_allocation(_unit_pilots, group)
+    return pilots.reshape(*pilots.shape[:2], -1)
 
 
 def sent_pilots(part: Part) -> Complex64[Array, "layer dmrs subcarrier"]:
@@ -48,7 +78,17 @@ def pick_symbols(part: Part, values: Array, symbols: Int32[Array, "group _"]) ->
     return picked.reshape(*picked.shape[:-2], -1)
 
 
-def on_every_symbol(part: Part, values: Array) -> Array:
+@jax.jit
+def _dmrs_grids(group: UeGroup) -> Array:
+    of_one = functools.partial(_on_allocation, pilot_grid)
+    return map_batch_axes(of_one, group=(group, group.batch_shape))
+
+
+def _on_allocation(function: Callable[[Part], Array], group: UeGroup) -> Array:
+    return stage(lambda slot: function(whole(slot)))(Slot.of_allocation(group))
+
+
+def _on_every_symbol(part: Part, values: Array) -> Array:
     """From `[..., dmrs, subcarrier]` to `[..., 14, subcarrier]`, with zeros between."""
     symbols, exists = map(part.spread, part.slot.dmrs_symbols)
     holds = exists & (symbols == count(SYMBOLS_PER_SLOT)[:, None, None]) & widen(part.used)
