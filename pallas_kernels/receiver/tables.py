@@ -8,9 +8,9 @@ from jax import Array
 
 from pallas_kernels import lanes
 from pallas_kernels.shared.resource_map import ResourceMap
+from pallas_kernels.shared.schedule_table import ENTRIES_PER_LOAD
 from pallas_kernels.shared.sizes import ceil_div
 
-_ENTRIES_PER_LOAD = 4
 Row = TypeVar("Row", bound=tuple[Any, ...])
 
 
@@ -59,9 +59,9 @@ class Table(NamedTuple):
     def read(self, kind: type[Row], ref: Any, index: Array) -> Row:
         names = kind._fields  # type: ignore[attr-defined]
         width = ref.shape[-1]
-        loads = range(0, len(names), _ENTRIES_PER_LOAD)
+        loads = range(0, len(names), ENTRIES_PER_LOAD)
         entries = [
-            x for i in loads for x in lanes.gather_vector(ref, width * index + i, _ENTRIES_PER_LOAD)
+            x for i in loads for x in lanes.gather_vector(ref, width * index + i, ENTRIES_PER_LOAD)
         ]
         known = {name: lanes.spread(jnp.int32(value)) for name, value in self.constants}
         return kind(*(known.get(name, x) for name, x in zip(names, entries, strict=False)))
@@ -70,6 +70,6 @@ class Table(NamedTuple):
 def pack(rows: tuple[Array, ...], constants: Mapping[str, int]) -> tuple[Table, Array]:
     """From a row's fields, which broadcast together."""
     fields = jnp.broadcast_arrays(*rows)
-    spare = _ENTRIES_PER_LOAD * ceil_div(len(fields), _ENTRIES_PER_LOAD) - len(fields)
+    spare = ENTRIES_PER_LOAD * ceil_div(len(fields), ENTRIES_PER_LOAD) - len(fields)
     table = jnp.stack([*fields, *[jnp.zeros_like(fields[0])] * spare], axis=-1)
     return Table(tuple(constants.items()), fields[0].size), table

@@ -77,9 +77,8 @@ class RowLayout(NamedTuple):
     def unpack(self, table: Any) -> Columns:
         return Columns(*(table[..., place] for place in _places(self).values()))
 
-    def pack(self, xp: Any, columns: Columns, rows: tuple[int, ...]) -> Any:
-        """Broadcast the columns to `rows` and join them. `xp` is NumPy or `jax.numpy`."""
-        given = {name: x for name, x in columns._asdict().items() if x is not None}
+    def pack(self, xp: Any, given: dict[str, Any], rows: tuple[int, ...]) -> Any:
+        """Broadcast columns to `rows` and join them, in order. `xp` is NumPy or `jax.numpy`."""
         if xp is np:
             # NumPy is quick only along a long axis that is contiguous.
             table = np.moveaxis(np.zeros((self.width, *rows), "int32"), 0, -1)

@@ -107,8 +107,9 @@ def test_the_receiver_shards_over_slots_and_groups_at_once():
     )
     result = nr.receive(rx_grid, nr.Pusch(groups, mcs=4))
     np.testing.assert_array_equal(result.bits[0], [bits, bits])
+    assert result.crc_ok.addressable_shards[0].data.shape == (1, 2, 1)
     on_demand = result.llr, result.soft_buffer, result.h, result.equalized, result.equalized_sinr_db
-    for field in jax.tree.leaves((result.crc_ok, on_demand)):
+    for field in jax.tree.leaves(on_demand):
         assert field.addressable_shards[0].data.shape[:2] == (1, 2)
 
 

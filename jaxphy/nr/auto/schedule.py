@@ -13,7 +13,7 @@ from jaxphy.nr.estimation.carriers import Carriers
 from jaxphy.nr.estimation.scheduled_xla import ScheduleEstimate
 from jaxphy.nr.grid.dmrs import COMBS
 from jaxphy.nr.slot.geometry import layers_of
-from jaxphy.nr.slot.schedule import Schedule, schedule_limits
+from jaxphy.nr.slot.schedule import Schedule, columns_of
 
 
 class FilteredCarriers(NamedTuple):
@@ -33,10 +33,7 @@ def filter_carriers(
 
 def report(result: FilteredCarriers, schedule: Schedule, spacing: Array) -> ScheduleEstimate:
     (h, errors, found), valid, overlapping = result
-    rows, comb = (
-        schedule_limits(schedule).layout.unpack(schedule.table),
-        COMBS[schedule.config_type],
-    )
+    rows, comb = columns_of(schedule), COMBS[schedule.config_type]
     layers = layers_of(rows, comb)
     layers = layers._replace(in_use=layers.in_use & (valid & (rows.num_prb > 0))[:, None])
     summary = summarise(rows, layers, comb, errors, found, num_antennas=h.shape[1])

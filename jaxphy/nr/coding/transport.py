@@ -97,19 +97,8 @@ def decode(
     _check_last_axes("llr", llr, (block.num_coded_bits,), "block.num_coded_bits")
     soft_buffer = check_soft_buffer(soft_buffer, block)
     sent, effort = _check_transmission(rnti, n_id, rv), check_effort(num_iterations, early_stop)
-    is_transformed = checks.is_transformed(llr, soft_buffer)
-    fixed = lax.stop_gradient((llr, soft_buffer)) if is_transformed else (llr, soft_buffer)
-    result = over_rows(
-        _decode,
-        block,
-        sent,
-        effort,
-        implementation,
-        True,
-        llr=(fixed[0], 1),
-        soft_buffer=(fixed[1], 2),
-    )
-    if not is_transformed:
+    result = decode_blocks(llr, block, sent, soft_buffer, effort, implementation, keeps_sums=True)
+    if not checks.is_transformed(llr, soft_buffer):
         return result
     return result.replace(soft_buffer=as_sum_of(block, result.soft_buffer, llr, soft_buffer, sent))
 
@@ -121,12 +110,14 @@ def decode_blocks(
     earlier: Array | None,
     effort: Effort,
     implementation: Implementation,
+    *,
+    keeps_sums: bool = False,
 ) -> Decoded:
-    """`decode` without checks, and without a `soft_buffer` in the result."""
+    """`decode` without checks or derivatives. Only with `keeps_sums` is there a `soft_buffer`."""
     if checks.is_transformed(llr, earlier):
         llr, earlier = lax.stop_gradient((llr, earlier))
     arrays = {"llr": (llr, 1), "soft_buffer": (earlier, 2)}
-    return over_rows(_decode, block, sent, effort, implementation, False, **arrays)
+    return over_rows(_decode, block, sent, effort, implementation, keeps_sums, **arrays)
 
 
 def check_soft_buffer(soft_buffer: Any, block: TransportBlock) -> Any:

@@ -99,8 +99,8 @@ def detect(
 
 def equalize_data(slot: Slot, scene: Scene, methods: Methods, where: Groups = None) -> Equalized:
     """On the grid, and after any inverse DFT."""
-    way: dict[str, Any] = {"implementation": methods.implementation}
-    equalized = equalize_slot(slot, scene, where, zero_forcing=methods.equalizer == "zf", **way)
+    zero_forcing, way = methods.equalizer == "zf", methods.implementation
+    equalized = equalize_slot(slot, scene, where, zero_forcing=zero_forcing, implementation=way)
     return Equalized(*despread(slot, equalized.symbols, equalized.noise_var))
 
 

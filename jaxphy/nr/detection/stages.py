@@ -1,7 +1,6 @@
 """From a grid and its channel to LLRs in XLA, which defines it: equalise, despread and demap."""
 
 import functools
-from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import lax
@@ -10,13 +9,12 @@ from jaxtyping import Array, Float, Float32
 from jaxphy._core.batching import any_entry
 from jaxphy._core.dispatch import Implementation
 from jaxphy.nr.detection.equalizer import Equalized, solve_elements
+from jaxphy.nr.detection.plugins import Demapper
 from jaxphy.nr.detection.scene import Scene
 from jaxphy.nr.slot.codewords import Codewords
 from jaxphy.nr.slot.geometry import Slot
 from jaxphy.nr.slot.parts import Groups, Part, fold_parts, map_parts, stage
 from pallas_kernels.shared.transforms import varying_like
-
-Demap = Callable[[Array, Array, int], Array]
 
 
 @stage
@@ -43,7 +41,7 @@ def demap_slot(
     where: Groups,
     llr: Float[Array, " coded_bit"],
     *,
-    demap: Demap,
+    demap: Demapper,
 ) -> Float[Array, " coded_bit"]:
     """Fill in the LLRs of those groups."""
     width = max(codewords.orders)

@@ -18,7 +18,6 @@ from jaxphy.nr.detection.plugins import Arguments
 from jaxphy.nr.detection.scene import Scene, reject_interference
 from jaxphy.nr.detection.stages import collect, demap_slot
 from jaxphy.nr.link.hearing import Heard
-from jaxphy.nr.measurement.noise import measure_covariance
 from jaxphy.nr.modulation.spreading import despread
 from jaxphy.nr.slot.codewords import Codewords, block_table
 from jaxphy.nr.slot.geometry import Slot
@@ -75,13 +74,11 @@ def detect_with_functions(heard: Heard, codewords: Codewords, methods: Methods) 
         slot = slot.replace(part_prb=None)
         part, scene = whole(slot), _scene(slot, heard, methods)
         blank = jnp.zeros(codewords.length, jnp.float32)
-        arguments = Arguments.of(part, scene, _covariance(slot, heard))
         if detector:
-            return Detected(
-                collect(part, codewords, arguments.detect(detector, codewords), blank), None
-            )
+            llr = Arguments.of(part, scene, heard.covariance(slot)).detect(detector, codewords)
+            return Detected(collect(part, codewords, llr, blank), None)
         if callable(equalizer):
-            found = arguments.equalize(equalizer)
+            found = Arguments.of(part, scene, heard.covariance(slot)).equalize(equalizer)
             data = Equalized(*despread(slot, found.symbols, found.noise_var))
         else:
             data = equalize_data(slot, scene, methods)
@@ -104,10 +101,5 @@ def _scene(slot: Slot, heard: Heard, methods: Methods) -> Scene:
     rejection = None
     if methods.equalizer == "irc":
         errors = heard.channel.errors
-        rejection = reject_interference(slot, _covariance(slot, heard), errors, heard.noise_var)
+        rejection = reject_interference(slot, heard.covariance(slot), errors, heard.noise_var)
     return Scene(heard.rx_grid, heard.channel, heard.noise_var, rejection)
-
-
-def _covariance(slot: Slot, heard: Heard) -> Array:
-    noise = heard.residual, heard.noise_var
-    return measure_covariance(slot, heard.rx_grid, heard.channel, *noise, shrinkage=heard.shrinkage)

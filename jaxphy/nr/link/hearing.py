@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float32
+from jaxtyping import Array, Bool, Complex64, Float32
 
 from jaxphy._core.batching import Shape, map_batch_axes
 from jaxphy._core.dispatch import Implementation
 from jaxphy._core.struct import Struct, static
 from jaxphy.nr.grid.received import grid_shape
 from jaxphy.nr.measurement.covariance import Shrinkage
-from jaxphy.nr.measurement.noise import reconcile
+from jaxphy.nr.measurement.noise import measure_covariance, reconcile
 from jaxphy.nr.measurement.residual import mean_residual, measure_residual
 from jaxphy.nr.measurement.signal import Signal, with_units
 from jaxphy.nr.measurement.sounding import Sounding, sound
@@ -74,6 +74,13 @@ class Heard(Struct):
     @property
     def batch_shape(self) -> Shape:
         return self.noise_var.shape[:-1]
+
+    def covariance(self, slot: Slot) -> Complex64[Array, "antenna antenna prb"]:
+        """Of the noise and interference in one slot of the batch."""
+        noise = self.residual, self.noise_var
+        return measure_covariance(
+            slot, self.rx_grid, self.channel, *noise, shrinkage=self.shrinkage
+        )
 
 
 @functools.partial(jax.jit, static_argnames="settings")

@@ -29,7 +29,6 @@ from jaxphy.nr.link.estimators import (
 )
 from jaxphy.nr.link.hearing import Heard, Settings, Sounded, settle, sound_slots
 from jaxphy.nr.measurement.covariance import Shrinkage, check_shrinkage
-from jaxphy.nr.measurement.noise import measure_covariance
 from jaxphy.nr.measurement.probing import probe
 from jaxphy.nr.measurement.signal import Signal
 from jaxphy.nr.slot.geometry import Placed, Slot
@@ -196,13 +195,12 @@ def state_of(heard: Heard) -> ChannelState:
 @jax.numpy_rank_promotion("allow")
 def _state_of(heard: Heard) -> ChannelState:
     slot, channel = Slot.of(heard.placed), heard.channel
-    noise, part = (heard.residual, heard.noise_var), whole(slot)
-    covariance = measure_covariance(slot, heard.rx_grid, channel, *noise, shrinkage=heard.shrinkage)
+    part = whole(slot)
     return ChannelState(
         channel.on(part),
         heard.noise_var[0],
         channel.errors.on(part)[None],
-        jnp.moveaxis(covariance, -1, 0),
+        jnp.moveaxis(heard.covariance(slot), -1, 0),
         heard.signal,
         jnp.where(slot.valid[0], part.read(heard.rx_grid), jnp.nan),
         *(x if x is None else x[0] for x in (heard.noise_trusted, heard.error_trusted)),

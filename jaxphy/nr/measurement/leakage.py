@@ -92,7 +92,7 @@ def _find_advance(
         weighted = jnp.sum(around.spread(offsets)[:, None] * expected, axis=1)
         sources = margin + distances[:, None] + count(SUBCARRIERS_PER_PRB * len(part.group))
         products = residual[..., None, margin:-margin] * weighted[..., sources].conj()
-        is_own = _owners(around)[sources] == _owners(part)
+        is_own = widen(around.owners)[sources] == widen(part.owners)
         return part.total(jnp.where(is_own, products.sum(axis=(0, 1)), 0))
 
     turns = np.exp(2j * np.pi * np.outer(distances, _ADVANCES))
@@ -115,10 +115,8 @@ def _leak(
     It is a convolution in blocks. FFTs that XLA runs side by side can deadlock on a CPU.
     """
     around, width = _around(part), SUBCARRIERS_PER_PRB * _block_prb(part)
-    owners, subcarrier = (
-        _owners(around),
-        SUBCARRIERS_PER_PRB * widen(around.offset) + around.subcarrier,
-    )
+    owners = widen(around.owners)
+    subcarrier = SUBCARRIERS_PER_PRB * widen(around.offset) + around.subcarrier
     turn = phasor(-around.spread(advance) * subcarrier.astype(jnp.float32))
     # One group's NaN must not reach another through a weight of zero.
     turned = jnp.where(jnp.isfinite(values), values, 0) * turn
@@ -144,7 +142,3 @@ def _leak(
 
 def _block_prb(part: Part) -> int:
     return min(_REACH_PRB, part.slot.max_prb)
-
-
-def _owners(part: Part) -> Array:
-    return widen(jnp.where(part.used, part.group, -1))

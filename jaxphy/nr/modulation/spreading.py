@@ -85,7 +85,7 @@ def _across_prbs(part: Part, halfway: Symbols, sign: int) -> Symbols:
         for x in [(block + 2 * reach,), (reach, reach + block)]
     )
 
-    owner, prb = jnp.where(around.used, around.group, -1), around.offset
+    owner, prb = around.owners, around.offset
     size = jnp.maximum(around.of_prbs(part.slot.rows.num_prb), 1)[targets][..., None]
     turns = prb[targets][..., None] * prb[sources][:, None] % size / size
     matrix = jnp.where(

@@ -35,17 +35,13 @@ class Codewords(Struct):
 
     @classmethod
     def of_blocks(cls, slot: Slot, blocks: Sequence[TransportBlock]) -> Self:
-        orders = np.array([block.modulation_order for block in blocks], np.int32)
-        ends = np.cumsum([0, *(block.num_coded_bits for block in blocks)], dtype=np.int32)
-        return cls._of_ues(
-            slot, orders, ends[:-1], tuple(np.unique(orders).tolist()), int(ends[-1])
-        )
+        orders = [block.modulation_order for block in blocks]
+        return cls._of_constants(slot, orders, [block.num_coded_bits for block in blocks])
 
     @classmethod
     def of_symbols(cls, slot: Slot, lengths: Sequence[int]) -> Self:
         """With a place for each symbol, and not for each bit."""
-        ends = np.cumsum([0, *lengths], dtype=np.int32)
-        return cls._of_ues(slot, np.ones_like(ends[1:]), ends[:-1], (1,), int(ends[-1]))
+        return cls._of_constants(slot, [1] * len(lengths), lengths)
 
     @classmethod
     def of_table(cls, slot: Slot, table: BlockTable) -> Self:
@@ -53,6 +49,11 @@ class Codewords(Struct):
         return cls._of_ues(
             slot, orders, table.first_coded_bit, _ORDERS_OF_MCS, table.max_coded_bits
         )
+
+    @classmethod
+    def _of_constants(cls, slot: Slot, orders: Sequence[int], lengths: Sequence[int]) -> Self:
+        ends, distinct = np.cumsum([0, *lengths], dtype=np.int32), tuple(sorted(set(orders)))
+        return cls._of_ues(slot, np.array(orders, np.int32), ends[:-1], distinct, int(ends[-1]))
 
     @classmethod
     def _of_ues(

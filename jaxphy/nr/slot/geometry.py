@@ -21,10 +21,10 @@ from jaxphy.nr.grid.numerology import MAX_PRB, SYMBOLS_PER_SLOT
 from jaxphy.nr.grid.resources import count_ones, map_resources
 from jaxphy.nr.grid.rows import is_receivable, limits_of_group, row_of
 from jaxphy.nr.slot.rules import Verdict, judge
-from jaxphy.nr.slot.schedule import Schedule, schedule_limits
+from jaxphy.nr.slot.schedule import Schedule, columns_of, schedule_limits
 from pallas_kernels.shared.resource_map import ResourceMap
 from pallas_kernels.shared.schedule_rules import Limits, sequence_labels
-from pallas_kernels.shared.schedule_table import PER_UE, Columns
+from pallas_kernels.shared.schedule_table import PER_LAYER, PER_UE, Columns
 
 # A CPU's time should follow the load, and anything else is fastest on as much as possible.
 _CPU_PART_PRB, _OTHER_PART_PRB = 24, 1536
@@ -198,7 +198,7 @@ class Slot(Struct):
     def ues(self) -> tuple[Array, Array, Array]:
         """For each UE of a schedule: its group, its number there, and whether it exists."""
         assert self.placed.places
-        *_, first_ue, group = self.placed.places
+        first_ue, group = self.placed.places.first_ue, self.placed.places.ue_groups
         own = jnp.arange(len(group), dtype=jnp.int32) - take(first_ue, group)
         return group, own, group < len(first_ue)
 
@@ -218,11 +218,8 @@ def layers_of(rows: Columns, comb: Comb) -> Layers:
 
 def judge_schedule(placed: Placed, *, with_data: bool) -> Verdict:
     assert isinstance(placed.source, Schedule)
-    limits = schedule_limits(placed.source)
-    columns, grid = (
-        limits.layout.unpack(placed.source.table),
-        (placed.num_cells, placed.num_grid_prb),
-    )
+    limits, columns = schedule_limits(placed.source), columns_of(placed.source)
+    grid = placed.num_cells, placed.num_grid_prb
     return judge(limits, columns, placed.origins, *grid, with_data=with_data)
 
 
@@ -242,8 +239,7 @@ def leading(values: Array, like: Array) -> Array:
 
 def _of_schedule(placed: Placed, places: Places, max_prb: int) -> Slot:
     assert isinstance(placed.source, Schedule)
-    limits = schedule_limits(placed.source)
-    columns = limits.layout.unpack(placed.source.table)
+    limits, columns = schedule_limits(placed.source), columns_of(placed.source)
     in_use = places.valid & (columns.num_prb != 0)
     first_prb, place = (jnp.where(in_use, x, 0) for x in (places.first_prb, places.place))
     part_prb = _CPU_PART_PRB if jax.default_backend() == "cpu" else _OTHER_PART_PRB
@@ -295,9 +291,6 @@ def _tidy(columns: Columns, in_use: Array) -> Columns:
     at_least_one = "num_positions", "dmrs_length", "num_cdm_groups_without_data"
     return rows._replace(
         **{name: jnp.maximum(getattr(rows, name), 1) for name in at_least_one},
-        **{
-            name: up_to(rows.num_layers, getattr(rows, name))
-            for name in ("ports", "n_id", "n_scid")
-        },
+        **{name: up_to(rows.num_layers, getattr(rows, name)) for name in PER_LAYER},
         dmrs_positions=up_to(rows.num_positions, rows.dmrs_positions),
     )

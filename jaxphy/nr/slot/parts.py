@@ -52,6 +52,11 @@ class Part(NamedTuple):
         return wider._replace(overhangs=True)
 
     @property
+    def owners(self) -> Int32[Array, " prb"]:
+        """`group`, with −1 where not used."""
+        return jnp.where(self.used, self.group, -1)
+
+    @property
     def subcarrier(self) -> Int32[Array, " subcarrier"]:
         """Within its PRB."""
         return count(SUBCARRIERS_PER_PRB * len(self.group)) % SUBCARRIERS_PER_PRB

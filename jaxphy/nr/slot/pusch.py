@@ -126,12 +126,13 @@ class Pusch(Struct):
     def blocks(self) -> tuple[TransportBlock, ...]:
         """Each UE's transport block."""
         group, names = self.group, ("mcs_table", "overhead", "lbrm_size", "size", "base_graph")
+        elements_per_prb = int(resources_of(group).data_per_prb(count_ones))
         return tuple(
             TransportBlock.from_mcs(
                 self.mcs[ue],
                 group.num_prb,
                 num_layers=num_layers,
-                elements_per_prb=int(resources_of(group).data_per_prb(count_ones)),
+                elements_per_prb=elements_per_prb,
                 transform_precoding=group.dmrs.transform_precoding,
                 **{name: getattr(self, name)[ue] for name in names},
             )

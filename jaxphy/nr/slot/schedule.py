@@ -409,4 +409,4 @@ def _pack(layout: RowLayout, given: Columns) -> Any:
             f"a schedule has 1 to {MAX_GROUPS} rows on the last axis of num_prb, got shape {rows}; "
             "pad with num_prb=0, or split the cells among several schedules"
         )
-    return layout.pack(jnp if checks.is_traced(columns) else np, given, rows)
+    return layout.pack(jnp if checks.is_traced(columns) else np, columns, rows)
