@@ -126,7 +126,8 @@ class TransportBlock:
             overhead: xOverhead, the elements of a PRB that the size does not count.
             lbrm_size: For limited-buffer rate matching.
             size, base_graph: Those of the first transmission, for a retransmission. None takes
-                them from the MCS, which a reserved one (29 to 31, or from 28) cannot give.
+                them from the MCS, which a reserved one (29 to 31, or from 28) cannot give. A size
+                needs its base graph.
         """
         precoded = checks.flag("transform_precoding", transform_precoding)
         checks.choice("mcs_table", mcs_table, MCS_TABLES)
@@ -138,6 +139,11 @@ class TransportBlock:
                 f"{name} must be in 0..{last}, got {mcs}; a reserved mcs must be in a "
                 "retransmission, with the size and base_graph of the first transmission, which "
                 "Pusch.resend fills in"
+            )
+        if size is not None and base_graph is None:
+            raise ValueError(
+                f"size {size!r} needs the base_graph of the block's first transmission, which this "
+                "mcs does not tell; pass it, or use Pusch.resend, which fills in both"
             )
         scheme = Scheme(*(int(column[mcs]) for column in schemes))
         num_prb = checks.static_int("num_prb", num_prb, 1, MAX_PRB)

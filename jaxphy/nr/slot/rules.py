@@ -46,7 +46,7 @@ _MUST_BE = {
     "mcs": f"in 0..{MAX_MCS}, and a reserved one (from 29, or 28) needs size and base_graph",
     "overhead": "0 or more, and below the data elements of a PRB, of which there must be some",
     "size": f"in 1..{MAX_BITS}, or 0 for that of the MCS",
-    "base_graph": "1 or 2, or 0 for that of the MCS",
+    "base_graph": "1 or 2, or without a size 0 for that of the MCS",
     "retransmission": "0 or 1",
 }
 
@@ -176,10 +176,10 @@ def _ue_rules(xp: Any, limits: Limits, columns: Columns) -> dict[str, Any]:
     per_prb = map_resources(columns, limits.config_type).data_per_prb(count_ones)[..., None]
     of_each = {
         "mcs_table": between(row.mcs_table, 0, len(MCS_TABLES) - 1),
-        "mcs": between(row.mcs, 0, MAX_MCS) & (has_rate | (row.size > 0) & (row.base_graph > 0)),
+        "mcs": between(row.mcs, 0, MAX_MCS) & (has_rate | (row.size > 0)),
         "overhead": between(row.overhead, 0, per_prb - 1),
         "size": between(row.size, 0, MAX_BITS),
-        "base_graph": between(row.base_graph, 0, 2),
+        "base_graph": between(row.base_graph, 0, 2) & ((row.size == 0) | (row.base_graph > 0)),
         "retransmission": between(row.retransmission, 0, 1),
     }
     divided = between(layers, 0, most) & ((layers == 0) | (_previous(xp, layers) > 0))

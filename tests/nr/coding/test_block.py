@@ -66,6 +66,13 @@ def test_impossible_blocks_are_refused(changes, message):
         nr.TransportBlock(72, 168, 2, 449 / 1024).replace(**changes)
 
 
+def test_a_retransmission_never_takes_its_base_graph_from_the_new_mcs():
+    # TS 38.212 §6.2.2: a rate of 567/1024 gave this size graph 1, and 193/1024 would give graph 2.
+    with pytest.raises(ValueError, match="needs the base_graph"):
+        nr.TransportBlock.from_mcs(2, 100, size=11528)
+    assert nr.TransportBlock.from_mcs(2, 100, size=11528, base_graph=1).base_graph == 1
+
+
 def test_a_reserved_mcs_is_refused():
     with pytest.raises(ValueError, match=r"mcs of table 'qam256' must be in 0\.\.27"):
         nr.TransportBlock.from_mcs(28, 4, mcs_table="qam256")

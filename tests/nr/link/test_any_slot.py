@@ -130,7 +130,7 @@ WRONG = [
     ("mcs_table", 3, "mcs_table of group 1"),
     ("rv", 4, "UE 0 of group 1: rv"),
     ("overhead", 144, "overhead of group 1"),
-    ("size", 8441, "UE 0 of group 1: size 8441 .* equal code blocks"),
+    ("size", 1032, "base_graph of group 1"),
     ("lbrm_size", 100, "UE 0 of group 1: lbrm_size"),
     ("rnti", 65536, "UE 0 of group 1: rnti"),
     ("data_n_id", 1024, "UE 0 of group 1: data_n_id"),
@@ -154,6 +154,14 @@ def test_a_wrong_row_is_named_if_concrete_and_harms_no_other_if_traced():
 
     overlapping = with_entry(schedule, 2, "start_prb", 6)
     assert receive(rx_grid, overlapping, POOL).crc_ok[:4].tolist() == [1, 0, 0, 0]
+
+
+def test_a_size_that_cannot_be_segmented_is_named_if_concrete_and_flagged_if_traced():
+    schedule, _, _, rx_grid, _ = send(THREE, 0)
+    wrong = with_entry(with_entry(schedule, 1, "base_graph", 1), 1, "size", 8441)
+    assert receive(rx_grid, wrong, POOL).valid[:4].tolist() == [1, 0, 0, 1]
+    with pytest.raises(ValueError, match=r"UE 0 of group 1: size 8441 .* equal code blocks"):
+        wrong.replace()
 
 
 def test_a_row_without_layers_keeps_its_place_among_the_ues():
