@@ -126,16 +126,17 @@ def decode_table(
     return run(values, table, pool, effort, implementation)
 
 
-def check_pool(pool: Any, table: BlockTable | None) -> None:
+def check_pool(pool: Any, table: BlockTable | None, noun: str = "row") -> None:
+    """`noun` is what the caller's user knows the rows as."""
     if pool is not None:
         checks.instance("pool", pool, SoftPool, "make one with nr.SoftPool.create")
     if table is None or checks.is_traced(table, pool) or table.batch_shape:
         return
     if pool is None and (np.asarray(table.valid) & (np.asarray(table.process) >= 0)).any():
-        raise ValueError("the rows name HARQ processes; pass a pool from nr.SoftPool.create")
+        raise ValueError(f"the {noun}s name HARQ processes; pass a pool from nr.SoftPool.create")
     if pool is not None and not pool.batch_shape:
         with jax.ensure_compile_time_eval():
-            admit(pool, table)
+            admit(pool, table, noun)
 
 
 def _rows(

@@ -72,7 +72,7 @@ def _room(max_size: Any, base_graph: int) -> Any:
     return count * soft_length(base_graph, np.minimum(2 * lifting_size, MAX_LIFTING_SIZE))
 
 
-def admit(pool: SoftPool, table: BlockTable) -> Bool[Array, " row"]:
+def admit(pool: SoftPool, table: BlockTable, noun: str = "row") -> Bool[Array, " row"]:
     """Which rows are valid, and can use the pool or do not ask to."""
     xp: Any = jnp if checks.is_traced(pool, table) else np
     valid, process = xp.asarray(table.valid), xp.asarray(table.process)
@@ -96,12 +96,12 @@ def admit(pool: SoftPool, table: BlockTable) -> Bool[Array, " row"]:
         ),
     ]
     columns = {"process": process, "size": own[0], "max_size": max_size}
-    admitted = enforce(rules, valid & (process >= 0), **columns)
+    admitted = enforce(rules, valid & (process >= 0), noun, **columns)
     keys = xp.where(admitted, process, -1)
     order = xp.argsort(keys, stable=True)
     is_first = (xp.diff(keys[order], prepend=xp.int32(-1)) != 0)[xp.argsort(order)]
     admitted = enforce(
-        [(is_first, "an earlier row has process {process} too")], admitted, **columns
+        [(is_first, f"an earlier {noun} has process {{process}} too")], admitted, noun, **columns
     )
     return admitted | valid & (process < 0)
 

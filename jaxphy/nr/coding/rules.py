@@ -13,13 +13,13 @@ from jaxphy._core import checks
 Rule = tuple[Any, str]
 
 
-def enforce(rules: Sequence[Rule], in_use: Any, **columns: Any) -> Any:
+def enforce(rules: Sequence[Rule], in_use: Any, noun: str = "row", **columns: Any) -> Any:
     """Return which rows are in use and follow all the rules."""
     if not checks.is_traced([holds for holds, _ in rules], in_use, columns):
         for holds, message in rules:
             for index in np.argwhere(np.asarray(in_use) & ~np.asarray(holds))[:1]:
                 values = {name: np.asarray(x)[tuple(index)] for name, x in columns.items()}
-                raise ValueError(f"row {index[-1]}: {message.format(**values)}")
+                raise ValueError(f"{noun} {index[-1]}: {message.format(**values)}")
     return functools.reduce(operator.and_, (holds for holds, _ in rules), in_use)
 
 

@@ -109,7 +109,7 @@ def _check_harq(placed: Placed, pool: Any) -> None:
     is_known = not (checks.is_traced(schedule, pool) or schedule.batch_shape)
     rows = columns_of(schedule) if is_known else None
     names_any = rows and (rows.process[has_ue(rows)] >= 0).any()
-    check_pool(pool, host_table(placed) if names_any else None)
+    check_pool(pool, host_table(placed) if names_any else None, noun="UE")
 
 
 def check_detector(schedule: Schedule) -> None:
@@ -140,9 +140,10 @@ def _up_to(name: str, values: Any, count: int, schedule: Schedule, of_ues: bool)
     length = values.shape[-1]
     if length != 1 and not max(least := _counts_in_use(schedule)[of_ues], 1) <= length <= count:
         noun = "UEs" if of_ues else "groups"
+        without = "as it is traced" if checks.is_traced(schedule) else f"or {least} without"
         raise ValueError(
-            f"{name} must be one value, or end in an axis for the schedule's {noun}: {least}, "
-            f"or {count} with its padding; got shape {values.shape}"
+            f"{name} must be one value, or end in an axis for the schedule's {noun}: {count} with "
+            f"its padding, {without}; got shape {values.shape}"
         )
     return values[..., np.minimum(np.arange(count), length - 1)]
 

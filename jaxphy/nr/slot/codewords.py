@@ -91,9 +91,16 @@ def block_table(slot: Slot) -> BlockTable:
     columns = {name: take(column, group, own) for name, column in columns.items()}
     is_valid, size = exists & take(slot.valid, group), jnp.where(exists, columns["size"], 0)
     max_bits, max_coded_bits = room_for_bits(slot.placed)
-    # A wrong row keeps its bytes, unless that would leave no room for a valid one.
-    all_fit = ceil_div(size, 8).sum(dtype=jnp.int32) <= ceil_div(max_bits, 8)
-    columns["size"] = jnp.where(is_valid | all_fit & (size > 0), size, -exists.astype(jnp.int32))
+
+    def all_fit(chosen: Array) -> Array:
+        num_bytes = jnp.where(chosen, ceil_div(size, 8), 0).sum(dtype=jnp.int32)
+        return num_bytes <= ceil_div(max_bits, 8)
+
+    # Without room for all, wrong rows give up their bytes, and then blocks that are larger than
+    # their allocations: the default has room for all others.
+    is_valid &= all_fit(is_valid) | (size <= columns["num_coded_bits"])
+    has_bytes = is_valid | all_fit(exists) & (size > 0)
+    columns["size"] = jnp.where(has_bytes, size, -exists.astype(jnp.int32))
     columns["num_coded_bits"] = jnp.where(is_valid, columns["num_coded_bits"], 0)
     # XLA would otherwise find the sizes again for each term of the table's sums.
     return BlockTable(

@@ -164,6 +164,25 @@ def test_a_size_that_cannot_be_segmented_is_named_if_concrete_and_flagged_if_tra
         wrong.replace()
 
 
+def test_a_block_that_leaves_no_room_for_the_others_is_the_one_that_is_flagged():
+    schedule, bits, sent, rx_grid, _ = send(THREE, 0)
+    # 29 code blocks, and just under the 241,920 bits that these grids can carry.
+    greedy = with_entry(with_entry(schedule, 0, "base_graph", 1), 0, "size", 241_720)
+    result = receive(rx_grid, greedy, POOL)
+    assert result.valid[:4].tolist() == result.crc_ok[:4].tolist() == [0, 1, 1, 1]
+    jax.tree.map(np.testing.assert_array_equal, result.unpack()[1:], bits[1:])
+
+    blocks = np.concatenate([np.zeros(241_720 // 8, np.uint8), *map(np.packbits, bits[1:])])
+    found = send_packed(np.pad(blocks, (0, 2**20 - len(blocks))), greedy)
+    np.testing.assert_allclose(found[..., 12 * 8 :], sent[..., 12 * 8 :], atol=1e-5)
+
+
+def test_the_pools_errors_name_the_ue():
+    schedule, _, _, rx_grid, _ = send(THREE, 0, process=(0, 1, 2, 2))
+    with pytest.raises(ValueError, match="UE 3: an earlier UE has process 2"):
+        nr.receive_schedule(rx_grid, schedule, pool=POOL)
+
+
 def test_a_row_without_layers_keeps_its_place_among_the_ues():
     schedule, _, _, rx_grid, _ = send(THREE, 0)
     result = receive(rx_grid, with_entry(schedule, 0, "layers_per_ue", 0), POOL)
@@ -200,8 +219,8 @@ def test_a_bare_array_is_a_lone_ues_bits_and_never_taken_for_bytes():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"noise_var": [0.1, 0.2]}, "groups: 3,"),
-        ({"expected_frequency_offset": [0, 100, 200]}, "UEs: 4,"),
+        ({"noise_var": [0.1, 0.2]}, "groups: 192 .* 3 without"),
+        ({"expected_frequency_offset": [0, 100, 200]}, "UEs: 768 .* 4 without"),
         ({"detector": lambda *_, **__: 0}, "group 0 has transform precoding"),
     ],
 )
