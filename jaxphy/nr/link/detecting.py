@@ -37,10 +37,12 @@ def codewords_of(heard: Heard, blocks: tuple[TransportBlock, ...]) -> Codewords:
     return for_each_slot(lambda slot, _: Codewords.of_blocks(slot, blocks), heard)
 
 
-def tables_of(heard: Heard) -> tuple[BlockTable, Codewords]:
-    """Of schedules."""
+def tables_of(heard: Heard, methods: Methods) -> tuple[BlockTable, Codewords]:
+    """Of schedules. A detector gets one PRB at a time, and so cannot serve a precoded group."""
 
     def of_one(slot: Slot, _: Heard) -> tuple[BlockTable, Codewords]:
+        if methods.detector is not None:
+            slot = slot.replace(valid=slot.valid & (slot.rows.transform_precoding == 0))
         table = block_table(slot)
         return table, Codewords.of_table(slot, table)
 
@@ -60,28 +62,25 @@ def llr_of(
 @functools.partial(jax.jit, static_argnames="methods")
 def equalized_of(heard: Heard, methods: Methods) -> Equalized:
     """`[..., layer, 14, subcarrier]`, after any inverse DFT."""
-    return for_each_slot(
-        lambda slot, x: equalize_data(slot, _scene(slot, x, methods), methods), heard
-    )
+    return for_each_slot(functools.partial(_equalize, methods=methods), heard)
 
 
 def detect_with_functions(heard: Heard, codewords: Codewords, methods: Methods) -> Detected:
-    equalizer, _, detector, _ = methods
+    equalizer, _, detector, implementation = methods
 
     @jax.numpy_rank_promotion("allow")
     def of_one(slot: Slot, heard: Heard, codewords: Codewords) -> Detected:
         # The loops over parts could not differentiate what a function holds.
         slot = slot.replace(part_prb=None)
-        part, scene = whole(slot), _scene(slot, heard, methods)
         blank = jnp.zeros(codewords.length, jnp.float32)
         if detector:
-            llr = Arguments.of(part, scene, heard.covariance(slot)).detect(detector, codewords)
-            return Detected(collect(part, codewords, llr, blank), None)
+            llr = _arguments(slot, heard).detect(detector, codewords)
+            return Detected(collect(whole(slot), codewords, llr, blank), None)
         if callable(equalizer):
-            found = Arguments.of(part, scene, heard.covariance(slot)).equalize(equalizer)
+            found = _arguments(slot, heard).equalize(equalizer)
             data = Equalized(*despread(slot, found.symbols, found.noise_var))
         else:
-            data = equalize_data(slot, scene, methods)
+            data = _equalize(slot, heard, Methods(equalizer, "exact", None, implementation))
         return Detected(demap_slot(slot, codewords, data, None, blank, demap=methods.demap), data)
 
     return for_each_slot(of_one, heard, codewords)
@@ -95,6 +94,18 @@ def for_each_slot(function: Callable[..., Any], heard: Heard, *others: Any) -> A
         rx_grid=(heard, batch),
         others=(others, batch if jax.tree.leaves(others) else ()),
     )
+
+
+# Around a user's function these run outside `jit`, where their loops would compile on each call.
+@functools.partial(jax.jit, static_argnames="methods")
+def _equalize(slot: Slot, heard: Heard, methods: Methods) -> Equalized:
+    return equalize_data(slot, _scene(slot, heard, methods), methods)
+
+
+@jax.jit
+def _arguments(slot: Slot, heard: Heard) -> Arguments:
+    scene = Scene(heard.rx_grid, heard.channel, heard.noise_var, None)
+    return Arguments.of(whole(slot), scene, heard.covariance(slot))
 
 
 def _scene(slot: Slot, heard: Heard, methods: Methods) -> Scene:

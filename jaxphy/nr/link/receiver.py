@@ -160,7 +160,7 @@ def _receive_schedule(
 ) -> ReceivedSchedule:
     sounded = sound_slots(given.rx_grid, given.placed, given.expected, given.packed_h, settings)
     heard = settle(sounded, given.spacing, given.noise_var)
-    table, codewords = tables_of(heard)
+    table, codewords = tables_of(heard, methods)
     evidence = Evidence.gather(heard, codewords, methods)
     decoded = decode_tables(
         evidence.llr(methods.narrow_type), table, pool, effort, methods.implementation

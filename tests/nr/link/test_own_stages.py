@@ -83,9 +83,21 @@ def test_the_data_mask_picks_what_extract_symbols_gives_of_a_plain_array():
     ids=["equalizer", "detector", "demapper"],
 )
 @pytest.mark.slow
-def test_a_function_takes_the_place_of_a_stage(own, named):
+def test_a_function_takes_the_place_of_a_stage_and_compiles_once(own, named, caplog):
     found, expected = (np.concatenate(receive(**x).llr, axis=-1) for x in (own, named))
     assert error_db(found, expected) < -80
+    with jax.log_compiles():
+        receive(**own)
+    assert "Compiling" not in caplog.text
+
+
+@pytest.mark.slow
+def test_a_traced_schedule_flags_a_precoded_group_that_its_detector_cannot_serve():
+    precoded = nr.UeGroup(nr.Dmrs((2, 11), transform_precoding=True), 2, start_prb=2)
+    schedule = nr.Schedule.from_pusch([PUSCH, nr.Pusch(precoded, 3)], max_groups=2, max_layers=2)
+    rx_grid, h = np.tile(slots()[1][:1], 2), np.tile(STILL[None], 2)
+    result = jax.jit(lambda x: nr.receive_schedule(rx_grid, x, h, detector=detector, **OPTIONS))
+    assert result(schedule).valid.tolist() == [True, True, False, False]
 
 
 @pytest.mark.slow
