@@ -151,7 +151,7 @@ def test_mini_slots_share_prbs_except_in_an_estimate_of_the_carrier():
         (nr.Schedule.from_pusch([PUSCH], max_bits=100), {}, "needs max_bits="),
         (nr.Schedule.from_pusch([PUSCH], process=(0, 1)), {}, "pass a pool"),
         (nr.Schedule.from_pusch([PUSCH]), {"estimator": "mmse"}, "for others use nr.receive"),
-        (nr.Schedule.from_pusch([PUSCH]), {"noise_var": np.ones(193)}, "groups: 1, or 192"),
+        (nr.Schedule.from_pusch([PUSCH]), {"noise_var": np.ones(193)}, "groups: 192 .* 1 without"),
     ],
 )
 def test_a_schedule_that_cannot_be_received_is_refused_at_once(schedule, options, rule):
