@@ -117,8 +117,9 @@ def test_a_files_name_stays_text(jaxphy, sweep, filters, name, label):
 
 
 @pytest.mark.slow
-def test_a_terminal_that_closes_costs_no_point(monkeypatch):
+def test_a_terminal_that_closes_costs_no_point(monkeypatch, tmp_path):
     """Writes to it fail from then on, those of the progress bar too."""
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setenv("TERM", "xterm")
     # At 40 dB no block is lost, so that point would go on for hours.
