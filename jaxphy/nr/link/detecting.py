@@ -66,7 +66,7 @@ def equalized_of(heard: Heard, methods: Methods) -> Equalized:
 
 
 def detect_with_functions(heard: Heard, codewords: Codewords, methods: Methods) -> Detected:
-    equalizer, _, detector, implementation = methods
+    equalizer, _, detector, _ = methods
 
     @jax.numpy_rank_promotion("allow")
     def of_one(slot: Slot, heard: Heard, codewords: Codewords) -> Detected:
@@ -80,7 +80,8 @@ def detect_with_functions(heard: Heard, codewords: Codewords, methods: Methods) 
             found = _arguments(slot, heard).equalize(equalizer)
             data = Equalized(*despread(slot, found.symbols, found.noise_var))
         else:
-            data = _equalize(slot, heard, Methods(equalizer, "exact", None, implementation))
+            # The user's demapper may hold arrays, so it cannot be a static argument.
+            data = _equalize(slot, heard, methods._replace(demapper="exact"))
         return Detected(demap_slot(slot, codewords, data, None, blank, demap=methods.demap), data)
 
     return for_each_slot(of_one, heard, codewords)
