@@ -98,6 +98,10 @@ def test_a_traced_schedule_flags_a_precoded_group_that_its_detector_cannot_serve
     rx_grid, h = np.tile(slots()[1][:1], 2), np.tile(STILL[None], 2)
     result = jax.jit(lambda x: nr.receive_schedule(rx_grid, x, h, detector=detector, **OPTIONS))
     assert result(schedule).valid.tolist() == [True, True, False, False]
+    # Listed first, the flagged group must not write over the LLRs of the UEs after it.
+    swapped = nr.Schedule.from_pusch([nr.Pusch(precoded, 3), PUSCH], max_groups=2, max_layers=2)
+    found = result(swapped)
+    assert found.valid.tolist() == found.crc_ok.tolist() == [False, True, True, False]
 
 
 @pytest.mark.slow
