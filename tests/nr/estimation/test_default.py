@@ -178,8 +178,13 @@ PATTERNS = {
 
 def assert_close(found, expected):
     assert error_db(found.h, expected.h) < -60
+    # `error_var` is a difference of two sums near the layer's power, and so has their rounding.
+    # XLA differs from itself by 20 epsilons of that power when it is compiled another way.
+    power = np.mean(abs(expected.h) ** 2, axis=(1, 3, 4), keepdims=True)
+    allowed = np.maximum(5e-3 * expected.error_var, 32 * np.finfo(np.float32).eps * power)
+    assert (abs(found.error_var - expected.error_var) <= allowed).all()
     for name, value in vars(expected).items():
-        if name != "h":
+        if name not in ("h", "error_var"):
             np.testing.assert_allclose(getattr(found, name), value, rtol=5e-3, atol=1e-10)
 
 
