@@ -140,6 +140,21 @@ def array(name: str, value: Any, kinds: str = "iufc") -> Any:
     return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
 
 
+def one_or_each(name: str, values: Any, count: int, noun: str) -> Any:
+    """Return `[count]`, from one value or from one for each of the `noun`."""
+    if values.shape not in ((), (count,)):
+        raise ValueError(
+            f"{name} must be one value, or one for each of the {count} {noun}, got shape "
+            f"{values.shape}"
+        )
+    return values.__array_namespace__().broadcast_to(values, (count,))
+
+
+def broadcasts_to(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
+    sizes = zip(shape[::-1], target[::-1], strict=False)
+    return len(shape) <= len(target) and all(size in (1, full) for size, full in sizes)
+
+
 def leaf(value: Any, dtype: Any, shape: tuple[int, ...] | None = None) -> jax.Array:
     """Cast and broadcast to a JAX array. A concrete one stays so inside `jit`, for later checks."""
     shape = value.shape if shape is None else shape

@@ -44,12 +44,7 @@ class SoftPool(Struct):
         sizes = checks.integers(
             "max_size", checks.host_array("max_size", max_size, "iu"), 1, MAX_BITS
         )
-        if sizes.shape not in ((), (count,)):
-            raise ValueError(
-                f"max_size must be one value, or one for each of the {count} processes, got shape "
-                f"{sizes.shape}"
-            )
-        sizes = np.broadcast_to(sizes, (count,))
+        sizes = checks.one_or_each("max_size", sizes, count, "processes")
         rooms = np.maximum(_room(sizes, 1), _room(sizes, 2)).astype(np.int64)
         if rooms.sum() > 2 * MAX_CAPACITY - 1:
             raise ValueError(

@@ -224,13 +224,10 @@ def layout_of(table: BlockTable) -> Layout:
 
 def _padded(name: str, column: Any, num_blocks: int, num_rows: int) -> Any:
     value = checks.array(name, column, "biufc")
-    if value.shape not in ((), (num_blocks,)):
-        raise ValueError(
-            f"{name} must be one value, or one for each of the {num_blocks} blocks, got shape "
-            f"{value.shape}"
-        )
+    if not value.ndim:
+        return value
     xp: Any = jnp if checks.is_traced(value) else np
-    return xp.pad(value, (0, num_rows - num_blocks)) if value.ndim else value
+    return xp.pad(checks.one_or_each(name, value, num_blocks, "blocks"), (0, num_rows - num_blocks))
 
 
 def _as_rows(**columns: Any) -> dict[str, Any]:

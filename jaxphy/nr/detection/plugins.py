@@ -121,12 +121,7 @@ def _check_equalized(
     symbols: Any, noise_var: Any, shape: tuple[int, ...], name: str
 ) -> tuple[Array, Array]:
     symbols, noise_var = checks.array(name, symbols), checks.variances("noise_var", noise_var)
-    sizes = zip(noise_var.shape[::-1], shape[::-1], strict=False)
-    if (
-        symbols.shape != shape
-        or noise_var.ndim > len(shape)
-        or any(n not in (1, m) for n, m in sizes)
-    ):
+    if symbols.shape != shape or not checks.broadcasts_to(noise_var.shape, shape):
         raise ValueError(
             f"{name} must have the shape {shape}, which ends in [layer, symbol, subcarrier], and "
             f"their noise_var must broadcast to that, got {symbols.shape} and {noise_var.shape}"

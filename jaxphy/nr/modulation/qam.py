@@ -50,8 +50,7 @@ def demap(
     checks.choice("method", method, get_args(DemapperName))
     points = checks.array("symbols", symbols).astype(np.complex64)
     variances = checks.variances("noise_var", noise_var)
-    sizes = zip(variances.shape[::-1], points.shape[::-1], strict=False)
-    if points.ndim < max(variances.ndim, 1) or any(n not in (1, full) for n, full in sizes):
+    if not points.ndim or not checks.broadcasts_to(variances.shape, points.shape):
         raise ValueError(
             "symbols must be [..., n], and noise_var must broadcast to that, got shapes "
             f"{points.shape} and {variances.shape}"

@@ -27,7 +27,7 @@ def pusch_rows(puschs: Any, max_groups: int, limits: Limits, **of_ues: Any) -> l
     """`of_ues` are columns with one value, or one for each UE of the whole list."""
     _check_list("puschs", puschs, Pusch, max_groups)
     ends = np.cumsum([0, *(len(pusch.mcs) for pusch in puschs)]).tolist()
-    of_ues = {name: _for_each(name, x, ends[-1], "UEs") for name, x in of_ues.items()}
+    of_ues = {name: checks.one_or_each(name, x, ends[-1], "UEs") for name, x in of_ues.items()}
     return [
         _checked_row(f"puschs[{i}]", pusch.group, limits)._replace(
             **_coding_of(pusch), **{name: x[ends[i] : ends[i + 1]] for name, x in of_ues.items()}
@@ -39,7 +39,8 @@ def pusch_rows(puschs: Any, max_groups: int, limits: Limits, **of_ues: Any) -> l
 def padded_columns(
     rows: Sequence[Columns], cells: Any, max_groups: int, limits: Limits
 ) -> dict[str, Any]:
-    cells = _for_each("cells", checks.integers("cells", cells, 0, _LARGEST), len(rows), "groups")
+    cells = checks.integers("cells", cells, 0, _LARGEST)
+    cells = checks.one_or_each("cells", cells, len(rows), "groups")
     rows = [row._replace(cell=cell) for row, cell in zip(rows, cells, strict=True)]
     lengths, columns = limits.layout.list_lengths, {}
     for name in (name for name in Columns._fields if limits.max_ues or name not in PER_UE):
@@ -62,15 +63,6 @@ def _check_list(name: str, values: Any, kind: type, max_groups: int) -> None:
         )
     for index, value in enumerate(values):
         checks.instance(f"{name}[{index}]", value, kind, f"build each with nr.{kind.__name__}")
-
-
-def _for_each(name: str, values: Any, count: int, noun: str) -> Any:
-    if values.shape not in ((), (count,)):
-        raise ValueError(
-            f"{name} must be one value, or one for each of the {count} {noun}, got shape "
-            f"{values.shape}"
-        )
-    return values.__array_namespace__().broadcast_to(values, (count,))
 
 
 def _checked_row(name: str, group: UeGroup, limits: Limits) -> Columns:
