@@ -109,8 +109,7 @@ def _call(
 
 def _checked_mask(mask: Any, keys: Keys) -> Any:
     mask = checks.array("mask", mask, "b")
-    pairs = zip(reversed(mask.shape), reversed(keys.shape), strict=False)
-    if mask.ndim > len(keys.shape) or any(size not in (1, full) for size, full in pairs):
+    if not checks.broadcasts_to(mask.shape, keys.shape):
         raise ValueError(f"mask must broadcast to the keys' shape {keys.shape}, got {mask.shape}")
     return mask
 
