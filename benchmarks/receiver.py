@@ -41,6 +41,7 @@ def rows(num_slots: int) -> list[Callable[[], list[str]]]:
         lambda: row("Equal slots, cuPHY's filters", equal(), estimator="mmse"),
         lambda: row("Equal slots, adaptive estimator", equal(), estimator="adaptive"),
         lambda: row("Equal slots that leak, 1 kHz off tune", slots.off_tune(equal(), 1e3)),
+        lambda: transmit_row(equal()),
     ]
 
 
@@ -59,10 +60,20 @@ def row(name: str, work: Slots, **options: Any) -> list[str]:
     arguments = jax.device_put(work[:2])
     receive = receiver(**options)
     check(work, *receive(*arguments)[:2])
-    memory = receive.lower(*arguments).compile().memory_analysis()
+    return _measure(name, receive, arguments)
+
+
+def transmit_row(work: Slots) -> list[str]:
+    """The other rows check it: they decode what it sent."""
+    arguments = jax.device_put((np.stack(work.bits), work.described))
+    return _measure("`transmit`, for the equal slots", jax.jit(nr.transmit), arguments)
+
+
+def _measure(name: str, call: Any, arguments: tuple[Any, ...]) -> list[str]:
+    memory = call.lower(*arguments).compile().memory_analysis()
     size = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
-    wall = timing.wall_seconds(receive, [arguments])
-    launches = timing.kernel_seconds(receive, [arguments]) if timing.on_gpu() else []
+    wall = timing.wall_seconds(call, [arguments])
+    launches = timing.kernel_seconds(call, [arguments]) if timing.on_gpu() else []
     seconds = sum(each for _, each in launches) or wall
     times = map(tables.microseconds, (seconds, wall))
     return [name, next(times), str(len(launches) or ""), next(times), f"{size / 2**30:.2f}"]
