@@ -6,9 +6,9 @@ from jaxtyping import Array, Bool, Complex64, Float32
 
 from jaxphy._core.dispatch import Implementation, dispatch
 from jaxphy._core.struct import Struct
-from jaxphy.nr.auto.filtering import Filtered, errors_on_subcarriers, filter_with_xla
+from jaxphy.nr.auto.filtering import Filtered, filter_with_xla
 from jaxphy.nr.auto.kernel import filter_with_kernel, kernel_obstacle
-from jaxphy.nr.auto.summary import judge_ues, summarise
+from jaxphy.nr.auto.summary import judge_ues, summarise_slot
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.received import count_prbs
 from jaxphy.nr.slot.geometry import Placed, Slot
@@ -65,18 +65,16 @@ def estimate_group(
     grid_start_prb: Array,
 ) -> AutoEstimate:
     slot = Slot.of(Placed(group, grid_start_prb, 1, count_prbs(rx_grid)))
-    h, errors, found = filter_slot(implementation, slot, rx_grid)
-    valid, summary = (
-        slot.valid[0],
-        summarise(slot.rows, slot.layers, slot.comb, errors, found, len(h)),
-    )
+    filtered = filter_slot(implementation, slot, rx_grid)
+    summary, errors = summarise_slot(slot, filtered)
+    found, valid = filtered.findings, filtered.valid[0]
     rsrp, detected = judge_ues(slot, summary)
     power, moment = (slot.sum_over_ue(x) for x in (found.power, found.power * found.delay))
     delay = jnp.where(detected, moment / jnp.where(detected, power, 1), 0)
     unless_valid = jnp.where(valid, jnp.float32(1), jnp.float32(np.nan))
     return AutoEstimate(
-        h=h,
-        error_var=unless_valid * errors_on_subcarriers(slot, errors)[None, :, None],
+        h=filtered.h,
+        error_var=unless_valid * errors[None, :, None],
         noise_var=unless_valid * summary.noise_var[0],
         noise_trusted=summary.trust.noise[0] & valid,
         error_trusted=summary.trust.error[0] & valid,

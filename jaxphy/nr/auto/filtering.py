@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Complex64, Float32
+from jaxtyping import Array, Bool, Complex64, Float32
 
 from jaxphy.nr.auto.design import Design, design_layer
 from jaxphy.nr.coding.packed import take
-from jaxphy.nr.estimation.tiling import precoding_groups
+from jaxphy.nr.estimation.least_squares import despread_pilots
+from jaxphy.nr.estimation.tiling import Run, Tiling, filter_allocation, precoding_groups
 from jaxphy.nr.estimation.windows import Window
+from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import MAX_PRB, SUBCARRIERS_PER_PRB
 from jaxphy.nr.slot.geometry import Slot
 from jaxphy.nr.slot.parts import Part, count, map_entries, map_parts, stage, whole
@@ -24,15 +26,18 @@ from pallas_kernels.shared.schedule_table import Columns
 
 
 class Filtered(NamedTuple):
-    """All three are arbitrary for a PRB, layer or position that is not in use."""
+    """The numbers are arbitrary for a PRB, layer or position that is not in use."""
 
     h: Complex64[Array, "antenna layer position subcarrier"]
     error_var: Float32[Array, "group layer size output"]  # as in `Design`
     findings: Findings  # [group, layer]
+    valid: Bool[Array, " group"]  # The kernels find it too, which saves a launch.
 
 
 @stage
 def filter_with_xla(slot: Slot, rx_grid: Array) -> Filtered:
+    if slot.group:
+        return _filter_group(slot, slot.group, rx_grid)
     pilots = map_parts(slot, lambda part: despread(part, rx_grid))
     design = _design_layers(slot, pilots)
 
@@ -43,8 +48,22 @@ def filter_with_xla(slot: Slot, rx_grid: Array) -> Filtered:
         h = jnp.einsum("alpnm,nlkm->alpnk", taps, weights, precision="highest")
         return h.reshape(*h.shape[:3], -1)
 
-    h = map_parts(slot, filter_part)
-    return Filtered(jnp.where(slot.valid[0], h, jnp.nan) if slot.group else h, *design[1:])
+    return Filtered(map_parts(slot, filter_part), *design[1:], slot.valid)
+
+
+def _filter_group(slot: Slot, group: UeGroup, rx_grid: Array) -> Filtered:
+    """With constant sizes, PRBs share their weights, which is nearly twice as fast."""
+    boost = group.dmrs.num_cdm_groups_without_data**0.5
+    pilots = despread_pilots(rx_grid, group, slot.placed.origins) / boost
+    design = _design_layers(slot, pilots)
+
+    def weights_of(size: int, tiling: Tiling, run: Run) -> Array:
+        first = SUBCARRIERS_PER_PRB * (run.first_prb - run.window_prb)
+        outputs = slice(first, first + SUBCARRIERS_PER_PRB * run.cluster_prb)
+        return design.weights[0, :, size, outputs, : slot.comb.pilots_per_prb * tiling.window_prb]
+
+    h = filter_allocation(pilots, group, weights_of, wide=False)
+    return Filtered(jnp.where(slot.valid[0], h, jnp.nan), *design[1:], slot.valid)
 
 
 def errors_on_subcarriers(slot: Slot, error_var: Array) -> Float32[Array, "layer subcarrier"]:

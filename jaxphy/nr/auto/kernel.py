@@ -28,12 +28,12 @@ def filter_with_kernel(slot: Slot, rx_grid: Array) -> Filtered:
         capacity, inputs = scheduled_kernel.describe(rx_grid, source, origins, tracked=False)
         inputs = inputs._replace(places=jnp.where(slot.rows.num_prb > 0, slot.place, -1))
         found = scheduled.design_and_estimate(capacity._replace(max_prb=slot.max_prb), inputs, None)
-        return _by_group(source.max_layers, *found)
+        return _by_group(source.max_layers, *found, slot.valid)
 
     plan = mmse_kernel.kernel_plan(rx_grid, source, tracked=False, wide=False)
     plan = plan._replace(gain=source.dmrs.num_cdm_groups_without_data**-0.5)
     found = kernel.design_and_estimate(plan, mmse_kernel.kernel_slot(rx_grid, source, origins))
-    return _by_group(source.num_layers, *found[:3])
+    return _by_group(source.num_layers, *found)
 
 
 def filter_carriers_with_kernel(
@@ -42,10 +42,11 @@ def filter_carriers_with_kernel(
     from pallas_kernels.channel_estimation import scheduled
 
     capacity, inputs = scheduled_kernel.describe(rx_grid, schedule, origins, tracked=False)
-    *found, valid, overlapping = scheduled.design_and_estimate(capacity, inputs, into)
-    return FilteredCarriers(_by_group(schedule.max_layers, *found), valid, overlapping)
+    *found, overlapping = scheduled.design_and_estimate(capacity, inputs, into)
+    return FilteredCarriers(_by_group(schedule.max_layers, *found), overlapping)
 
 
-def _by_group(num_layers: int, h: Array, *of_layers: Array) -> Filtered:
+def _by_group(num_layers: int, h: Array, *others: Array) -> Filtered:
+    *of_layers, valid = others
     error_var, findings = (x.reshape(-1, num_layers, *x.shape[1:]) for x in of_layers)
-    return Filtered(h, error_var, Findings(*jnp.unstack(findings, axis=-1)))
+    return Filtered(h, error_var, Findings(*jnp.unstack(findings, axis=-1)), valid.reshape(-1))

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxphy.nr.auto.filtering import Filtered, filter_with_xla
+from jaxphy.nr.auto.filtering import Filtered, filter_with_xla, mean_errors
 from jaxphy.nr.auto.findings import stands_out
 from jaxphy.nr.auto.summary import summarise
 from jaxphy.nr.estimation.carriers import Carriers
@@ -18,7 +18,6 @@ from jaxphy.nr.slot.schedule import Schedule, columns_of
 
 class FilteredCarriers(NamedTuple):
     filtered: Filtered  # with `h` as in `ScheduleEstimate`
-    valid: Array
     overlapping: Array
 
 
@@ -27,16 +26,16 @@ def filter_carriers(
 ) -> FilteredCarriers:
     carriers = Carriers.of(rx_grid, schedule, origins)
     filtered, verdict = filter_with_xla(carriers.slot, rx_grid), carriers.verdict
-    filtered = filtered._replace(h=carriers.join(filtered.h, into))
-    return FilteredCarriers(filtered, verdict.valid, verdict.overlapping)
+    filtered = filtered._replace(h=carriers.join(filtered.h, into), valid=verdict.valid)
+    return FilteredCarriers(filtered, verdict.overlapping)
 
 
 def report(result: FilteredCarriers, schedule: Schedule, spacing: Array) -> ScheduleEstimate:
-    (h, errors, found), valid, overlapping = result
+    (h, errors, found, valid), overlapping = result
     rows, comb = columns_of(schedule), COMBS[schedule.config_type]
     layers = layers_of(rows, comb)
     layers = layers._replace(in_use=layers.in_use & (valid & (rows.num_prb > 0))[:, None])
-    summary = summarise(rows, layers, comb, errors, found, num_antennas=h.shape[1])
+    summary = summarise(rows, layers, comb, mean_errors(rows, errors), found, h.shape[1])
     detected = stands_out(summary.found, comb, summary.num_snapshots, summary.snapshot_prb)
     powers, delays = (jnp.where(detected, x, 0) for x in (found.power, found.delay))
     power = powers.sum(axis=1)

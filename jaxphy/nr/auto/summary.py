@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float32, Int32
 
 from jaxphy._core.phasors import TINY
-from jaxphy.nr.auto.filtering import mean_errors, snapshot_windows
+from jaxphy.nr.auto.filtering import Filtered, errors_on_subcarriers, mean_errors, snapshot_windows
 from jaxphy.nr.auto.findings import group_noise, stands_out
 from jaxphy.nr.auto.trust import Trust, judge_variances
 from jaxphy.nr.grid.dmrs import Comb
@@ -30,11 +30,22 @@ class Summary(NamedTuple):
     snapshot_prb: Int32[Array, "group 1"]
 
 
+def summarise_slot(
+    slot: Slot, filtered: Filtered
+) -> tuple[Summary, Float32[Array, "layer subcarrier"]]:
+    """With the error on each subcarrier."""
+    h, errors, found, _ = filtered
+    spread = errors_on_subcarriers(slot, errors)
+    # One group's mean comes from the launch that spreads its errors.
+    mean = spread.mean(axis=1)[None] if slot.group else mean_errors(slot.rows, errors)
+    return summarise(slot.rows, slot.layers, slot.comb, mean, found, len(h)), spread
+
+
 def summarise(
-    rows: Columns, layers: Layers, comb: Comb, errors: Array, found: Findings, num_antennas: int
+    rows: Columns, layers: Layers, comb: Comb, error_var: Array, found: Findings, num_antennas: int
 ) -> Summary:
     found = Findings(*(jnp.where(layers.in_use, x, 0) for x in found))
-    error_var = mean_errors(rows, jnp.where(layers.in_use[..., None, None], errors, 0))
+    error_var = jnp.where(layers.in_use, error_var, 0)
     boost, length = (
         x.astype(jnp.float32) for x in (rows.num_cdm_groups_without_data, rows.dmrs_length)
     )

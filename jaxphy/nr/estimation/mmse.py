@@ -5,14 +5,13 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Bool, Complex64, Float32, Int32
 
 from jaxphy._core.struct import Struct
 from jaxphy.nr.estimation.delay import fixed_slope, rotations, tracked_slope
 from jaxphy.nr.estimation.filters import Filters
 from jaxphy.nr.estimation.least_squares import despread_pilots
-from jaxphy.nr.estimation.tiling import Run, cluster_windows, precoding_groups, tile
+from jaxphy.nr.estimation.tiling import Run, Tiling, filter_allocation
 from jaxphy.nr.grid.dmrs import Dmrs, comb_of
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
@@ -55,46 +54,20 @@ def estimate_with_xla(
         slope = fixed_slope(filters.unshift_seq)
         shift, unshift = filters.shift_seq, filters.unshift_seq
 
-    # Each precoding group is filtered as an allocation of its own.
-    pieces, start, outer = [], 0, least_squares.shape[:-1]
-    for num_prb, count in precoding_groups(group.num_prb, group.prg_size):
-        stop = start + comb.pilots_per_prb * num_prb * count
-        pilots = least_squares[..., start:stop].reshape(*outer[:2], outer[2] * count, -1)
-        pieces.append(_filter(pilots, group, filters, shift, unshift).reshape(*outer, -1))
-        start = stop
+    shift, spare_rows = pilot_gain(group.dmrs) * shift, comb.max_offset - comb_offsets(group)
 
+    def weights_of(_: int, tiling: Tiling, run: Run) -> Array:
+        taps = shift[: comb.pilots_per_prb * tiling.window_prb]
+        return _rotated_filters(getattr(filters, tiling.bank), run, spare_rows, taps, unshift)
+
+    h = filter_allocation(least_squares, group, weights_of, wide=True)
     valid = is_receivable(count_prbs(rx_grid), group, grid_start_prb)
     return ChannelEstimate(
-        h=jnp.where(valid, jnp.concatenate(pieces, axis=-1), jnp.nan),
+        h=jnp.where(valid, h, jnp.nan),
         delay=jnp.where(valid, slope / filters.subcarrier_spacing, jnp.nan),
         valid=valid,
         subcarrier_spacing=filters.subcarrier_spacing,
     )
-
-
-def _filter(
-    pilots: Complex64[Array, "antenna layer row pilot"],
-    group: UeGroup,
-    filters: Filters,
-    shift: Array,
-    unshift: Array,
-) -> Complex64[Array, "antenna layer row subcarrier"]:
-    comb = comb_of(group.dmrs)
-    tiling = tile(pilots.shape[-1] // comb.pilots_per_prb)
-    bank = getattr(filters, tiling.bank)
-    num_taps = comb.pilots_per_prb * tiling.window_prb
-    shift = pilot_gain(group.dmrs) * shift[:num_taps]
-    spare_rows = comb.max_offset - comb_offsets(group)
-    pieces = [
-        jnp.einsum(
-            "alpcm,lkm->alpck",
-            cluster_windows(pilots, run, comb.pilots_per_prb, num_taps),
-            _rotated_filters(bank, run, spare_rows, shift, unshift),
-            precision=lax.Precision.HIGHEST,
-        ).reshape(*pilots.shape[:-1], -1)
-        for run in tiling.runs
-    ]
-    return jnp.concatenate(pieces, axis=-1)
 
 
 def _rotated_filters(

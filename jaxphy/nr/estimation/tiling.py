@@ -1,10 +1,13 @@
 """Which filter estimates which PRBs of an allocation, as in cuPHY."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Complex64
 
+from jaxphy.nr.grid.dmrs import comb_of
+from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 
 MIDDLE, LOWER, UPPER = 0, 1, 2  # along the last axis of a bank
@@ -62,7 +65,33 @@ def tile(num_prb: int, *, wide: bool = True) -> Tiling:
     return Tiling(bank, window, tuple(run for run in runs if run.num_clusters))
 
 
-def cluster_windows(
+def filter_allocation(
+    pilots: Complex64[Array, "antenna layer position pilot"],
+    group: UeGroup,
+    weights_of: Callable[[int, Tiling, Run], Complex64[Array, "layer output tap"]],
+    *,
+    wide: bool,
+) -> Complex64[Array, "antenna layer position subcarrier"]:
+    """Filter each precoding group alone. `weights_of` gets its index in `precoding_groups`."""
+    per_prb, pieces, start = comb_of(group.dmrs).pilots_per_prb, [], 0
+    for index, (num_prb, count) in enumerate(precoding_groups(group.num_prb, group.prg_size)):
+        tiling, stop = tile(num_prb, wide=wide), start + per_prb * num_prb * count
+        rows = pilots[..., start:stop].reshape(*pilots.shape[:2], -1, per_prb * num_prb)
+        runs = [
+            jnp.einsum(
+                "alpcm,lkm->alpck",
+                _cluster_windows(rows, run, per_prb, per_prb * tiling.window_prb),
+                weights_of(index, tiling, run),
+                precision="highest",
+            ).reshape(*rows.shape[:-1], -1)
+            for run in tiling.runs
+        ]
+        pieces.append(jnp.concatenate(runs, axis=-1).reshape(*pilots.shape[:-1], -1))
+        start = stop
+    return jnp.concatenate(pieces, axis=-1)
+
+
+def _cluster_windows(
     pilots: Complex64[Array, "... pilot"], run: Run, pilots_per_prb: int, num_taps: int
 ) -> Complex64[Array, "... cluster tap"]:
     """Each cluster's pilots. Overlapping slices transpose more cheaply than a gather."""

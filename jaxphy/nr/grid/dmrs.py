@@ -42,6 +42,8 @@ class Comb(NamedTuple):
 
     def split_ports(self, ports: Any) -> tuple[Any, Any, Any]:
         """Return each port's frequency code, CDM group and time code."""
+        if self.num_cdm_groups == 2:  # XLA would launch a kernel just for a division.
+            return ports & 1, ports >> 1 & 1, ports >> 2
         return ports % 2, ports // 2 % self.num_cdm_groups, ports // (2 * self.num_cdm_groups)
 
 

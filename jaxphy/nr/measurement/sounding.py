@@ -15,8 +15,7 @@ from jaxphy._core.branches import update_if
 from jaxphy._core.dispatch import Implementation
 from jaxphy._core.phasors import TINY
 from jaxphy.nr.auto.estimate import filter_slot
-from jaxphy.nr.auto.filtering import errors_on_subcarriers
-from jaxphy.nr.auto.summary import judge_ues, summarise
+from jaxphy.nr.auto.summary import judge_ues, summarise_slot
 from jaxphy.nr.auto.trust import Trust
 from jaxphy.nr.measurement.jamming import (
     Whitening,
@@ -118,11 +117,10 @@ def _look_at(
 def _estimate(
     implementation: Implementation, slot: Slot, rx_grid: Array, expected: OfLayers, turns: bool
 ) -> Look:
-    h, errors, found = filter_slot(implementation, slot, rx_grid)
-    summary = summarise(slot.rows, slot.layers, slot.comb, errors, found, len(h))
-    variances = errors_on_subcarriers(slot, errors), summary.error_var
+    filtered = filter_slot(implementation, slot, rx_grid)
+    summary, errors = summarise_slot(slot, filtered)
     channel, reading, _ = follow_smoothly(
-        implementation, slot, h, *variances, expected, turns=turns
+        implementation, slot, filtered.h, errors, summary.error_var, expected, turns=turns
     )
     rsrp, detected = judge_ues(slot, summary)
     # The estimator's own power is unbiased, but it rests on a sample of a wide allocation.
