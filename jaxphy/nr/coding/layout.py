@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Int32
 
 from jaxphy._core.struct import Struct, static
 from jaxphy.nr.coding.graphs import LIFTING_SETS
+from jaxphy.nr.coding.packed import owner
 from jaxphy.nr.coding.segmentation import MAX_BITS, Segments, segment
 from pallas_kernels.shared.ldpc.code import MAX_COLUMNS, MAX_LIFTING_SIZE, words_per_tile
 from pallas_kernels.shared.sizes import ceil_div
@@ -142,9 +143,9 @@ def _group(xp: Any, keys: Any, counts: Any, firsts: Any, capacities: Capacities)
     by_key = xp.argsort(-keys, stable=True)
     keys, counts, firsts = keys[by_key], counts[by_key], firsts[by_key]
     ends, codes = xp.cumsum(counts, dtype="int32"), keys >> 7
-    of_codes = _add_at(xp, 2 * MAX_LIFTING_SIZE + 2, codes, counts)
-    code_ends = ends[-1] - xp.cumsum(of_codes, dtype="int32")[codes] + of_codes[codes]
-    of_rows = xp.stack([keys, firsts - (ends - counts), code_ends - of_codes[codes], code_ends])
+    first_row, end_row = (_count_up_to(xp, -codes, -codes - x) for x in (1, 0))
+    starts = ends - counts
+    of_rows = xp.stack([keys, firsts - starts, starts[first_row], ends[end_row - 1]])
 
     place = xp.arange(capacities.max_code_blocks, dtype="int32")
     keys, shift, starts, ends = xp.pad(of_rows, [(0, 0), (0, 1)])[:, _owners(xp, ends, len(place))]
@@ -158,12 +159,13 @@ def _group(xp: Any, keys: Any, counts: Any, firsts: Any, capacities: Capacities)
 
 def _owners(xp: Any, ends: Any, length: int) -> Any:
     """For each of so many places, which of some parts laid end to end holds it."""
-    return xp.cumsum(
-        _add_at(xp, length + 1, xp.minimum(ends, length), xp.ones_like(ends))[:-1], dtype="int32"
-    )
+    if xp is not np:
+        return owner(ends, xp.arange(length, dtype="int32"))
+    counts = np.diff(np.minimum(ends, length), prepend=0, append=length)
+    return np.repeat(np.arange(len(counts), dtype=np.int32), counts)
 
 
-def _add_at(xp: Any, length: int, index: Any, values: Any) -> Any:
+def _count_up_to(xp: Any, ascending: Any, limits: Any) -> Any:
     if xp is np:
-        return np.bincount(index, values, length).astype(np.int32)
-    return xp.zeros(length, "int32").at[index].add(values)
+        return np.searchsorted(ascending, limits, side="right").astype(np.int32)
+    return owner(ascending, limits)
