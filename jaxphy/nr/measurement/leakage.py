@@ -119,7 +119,8 @@ def _leak(
     subcarrier = SUBCARRIERS_PER_PRB * widen(around.offset) + around.subcarrier
     turn = phasor(-around.spread(advance) * subcarrier.astype(jnp.float32))
     # One group's NaN must not reach another through a weight of zero.
-    turned = jnp.where(jnp.isfinite(values), values, 0) * turn
+    turned = jnp.where(jnp.isfinite(values) & widen(around.used), values, 0) * turn
+    turned = lax.optimization_barrier(turned)  # Otherwise each of three windows turns it again.
 
     def inner(x: Array) -> Array:
         return x[..., width:-width].reshape(*x.shape[:-1], -1, width)
@@ -129,12 +130,15 @@ def _leak(
         return jnp.concatenate([blocks[..., :-2, :], inner(x), blocks[..., 2:, :]], axis=-1)
 
     distance = np.subtract.outer(np.arange(-width, 2 * width), np.arange(width)).astype(np.float32)
-    own = inner(jnp.broadcast_to(around.spread(offset), owners.shape))[:, None]
-    leaks = (windows(owners)[..., None] == inner(owners)[:, None]) & (distance != 0)
+    own, leaks = offset[:, None, None], distance[None] != 0
+    if len(offset) > 1:  # The blocks of a lone group share one matrix.
+        own = inner(around.spread(offset))[:, None]
+        leaks &= windows(owners)[..., None] == inner(owners)[:, None]
     shares = jnp.where(leaks, own / jnp.where(leaks, distance + own, 1), 0)
-    # For a real product, XLA would spend seconds on tuning a GPU kernel.
+    # For a real product, XLA would spend seconds on tuning a GPU kernel. TF32 errs 60 dB below
+    # the leakage, and so far below what the reach leaves.
     leaked = jnp.einsum(
-        "...bm,bmk->...bk", windows(turned), shares.astype(jnp.complex64), precision="highest"
+        "...bm,bmk->...bk", windows(turned), shares.astype(jnp.complex64), precision="high"
     )
     leaked = (leaked * inner(turn).conj()).reshape(*leaked.shape[:-2], -1)
     return leaked[..., : SUBCARRIERS_PER_PRB * len(part.group)]
