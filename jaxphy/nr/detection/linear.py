@@ -7,6 +7,7 @@ from jax import lax
 from jaxtyping import Array, Complex64, Float32
 
 from jaxphy._core.phasors import squared_magnitude
+from jaxphy.nr.measurement.matrices import whitening_of
 from pallas_kernels.shared import regularization as rules
 
 _LEAST_PIVOT = 2.0**-50  # For a silent layer without noise. Derivatives divide by its square.
@@ -75,11 +76,3 @@ def whiten(
     gain = squared_magnitude(whitening).sum(axis=(1, 2)) / num_antennas
     noise = level[:, None] + (errors - mean_error[:, None]) * gain[:, None]
     return jnp.maximum(noise, 0).reshape(error_var.shape), whitening
-
-
-def whitening_of(covariance: Complex64[Array, "prb antenna antenna"]) -> Array:
-    """The inverse Cholesky factors of covariances of about unit power, and of any rank."""
-    size = covariance.shape[-1]
-    identity = jnp.broadcast_to(np.eye(size, dtype=np.complex64), covariance.shape)
-    factor = lax.linalg.cholesky(covariance + size / 2 * rules.RESOLUTION * identity)
-    return lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)

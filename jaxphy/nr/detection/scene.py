@@ -7,9 +7,10 @@ from jax import lax
 from jaxtyping import Array, Complex64, Float32
 
 from jaxphy._core.phasors import TINY, squared_magnitude
-from jaxphy.nr.detection.linear import whiten, whitening_of
+from jaxphy.nr.detection.linear import whiten
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 from jaxphy.nr.measurement.covariance import mean_power
+from jaxphy.nr.measurement.matrices import whitening_of
 from jaxphy.nr.slot.geometry import Slot
 from jaxphy.nr.slot.parts import Part, map_parts, stage, sum_parts, widen
 from jaxphy.nr.tracking.channel import Channel, Errors

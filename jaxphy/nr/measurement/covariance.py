@@ -6,14 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Complex64, Float32
+from jaxtyping import Array, Float32
 
 from jaxphy._core import checks
 from jaxphy._core.phasors import TINY, squared_magnitude
-from jaxphy.nr.detection.linear import whitening_of
+from jaxphy.nr.measurement.matrices import Matrices, product, whitening_of
 
 Shrinkage = Literal["iterated", "rblw", "oas"] | None
-Covariances = Complex64[Array, "prb antenna antenna"]
 _ITERATIONS = 4  # Each deepens the null on an interferer by about 11 dB.
 
 
@@ -22,10 +21,9 @@ def check_shrinkage(shrinkage: Any) -> None:
         checks.choice("shrinkage", shrinkage, ("iterated", "rblw", "oas"))
 
 
-@jax.default_matmul_precision("highest")
 @jax.numpy_rank_promotion("allow")
 @jax.numpy_dtype_promotion("standard")
-def shrink(covariance: Covariances, num_samples: Any, shrinkage: Shrinkage) -> Covariances:
+def shrink(covariance: Matrices, num_samples: Any, shrinkage: Shrinkage) -> Matrices:
     """Mix in white noise, as far as the samples leave room for it."""
     identity = np.eye(covariance.shape[-1], dtype=np.complex64)
     power = mean_power(covariance)
@@ -39,12 +37,12 @@ def shrink(covariance: Covariances, num_samples: Any, shrinkage: Shrinkage) -> C
     return target * lax.stop_gradient(jnp.maximum(power, TINY))
 
 
-def _deepen(sample: Covariances, first: Covariances, num_samples: Any) -> Covariances:
+def _deepen(sample: Matrices, first: Matrices, num_samples: Any) -> Matrices:
     """Shrink towards the last result, while the sample is still far from that."""
 
-    def towards(_: Array, target: Covariances) -> Covariances:
+    def towards(_: Array, target: Matrices) -> Matrices:
         whitening = whitening_of(target)
-        relative = whitening @ sample @ whitening.mT.conj()
+        relative = product(product(whitening, sample), whitening.mT.conj())
         weight = _weight(relative, num_samples, "rblw")
         return weight * mean_power(relative) * target + (1 - weight) * sample
 
@@ -52,7 +50,7 @@ def _deepen(sample: Covariances, first: Covariances, num_samples: Any) -> Covari
     return deepened * (mean_power(sample) / jnp.maximum(mean_power(deepened), 1e-12))
 
 
-def _weight(sample: Covariances, n: Any, shrinkage: Shrinkage) -> Float32[Array, "prb 1 1"]:
+def _weight(sample: Matrices, n: Any, shrinkage: Shrinkage) -> Float32[Array, "prb 1 1"]:
     """Of the white matrix, by Chen, Wiesel, Eldar and Hero."""
     size, power = sample.shape[-1], mean_power(sample)
     departure = sample - power * np.eye(size, dtype=np.float32)
@@ -63,5 +61,5 @@ def _weight(sample: Covariances, n: Any, shrinkage: Shrinkage) -> Float32[Array,
     return wanted / jnp.maximum(jnp.maximum(count * spread, wanted), 1e-12)
 
 
-def mean_power(covariance: Covariances) -> Float32[Array, "prb 1 1"]:
+def mean_power(covariance: Matrices) -> Float32[Array, "prb 1 1"]:
     return jnp.trace(covariance, axis1=1, axis2=2).real[:, None, None] / covariance.shape[-1]

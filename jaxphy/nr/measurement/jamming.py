@@ -10,8 +10,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Complex64, Float32
 
 from jaxphy._core.phasors import TINY, squared_magnitude
-from jaxphy.nr.detection.linear import whitening_of
 from jaxphy.nr.measurement.covariance import mean_power, shrink
+from jaxphy.nr.measurement.matrices import whitening_of
 from jaxphy.nr.measurement.residual import (
     Residual,
     mean_residual,
