@@ -122,7 +122,7 @@ def decode_table(
             f"with an array for each row, got shape {values.shape}"
         )
     check_pool(pool, table)
-    run = _decode_in_place if checks.flag("donate", donate) else _decode_batch
+    run = _decode_in_place if checks.flag("donate", donate) else decode_tables
     return run(values, table, pool, effort, implementation)
 
 
@@ -179,6 +179,7 @@ def _encode(data: Array, table: BlockTable) -> Array:
     return bits | is_wrong * np.uint8(checks.NOT_A_BIT)
 
 
+@functools.partial(jax.jit, static_argnums=(3, 4))
 def decode_tables(
     llr: Array, table: BlockTable, pool: SoftPool | None, effort: Effort, way: Implementation
 ) -> DecodedTable:
@@ -190,7 +191,6 @@ def decode_tables(
     )
 
 
-_decode_batch = jax.jit(decode_tables, static_argnums=(3, 4))
 _decode_in_place = jax.jit(decode_tables, static_argnums=(3, 4), donate_argnums=2)
 
 

@@ -58,13 +58,5 @@ def data_mask(group: UeGroup) -> Bool[np.ndarray, "14 subcarrier"]:
     288
     """
     check_group(group)
-    return _as_mask(resources_of(group).data(np.arange(SYMBOLS_PER_SLOT)), group.num_prb)
-
-
-def dmrs_subcarriers(group: UeGroup) -> np.ndarray:
-    """Those of a PRB that carry no data on a DM-RS symbol."""
-    return np.flatnonzero(_as_mask(resources_of(group).without_data, num_prb=1)).astype(np.int32)
-
-
-def _as_mask(subcarriers: Any, num_prb: int) -> np.ndarray:
-    return np.tile(has(subcarriers[..., None], np.arange(SUBCARRIERS_PER_PRB)) == 1, num_prb)
+    subcarriers = resources_of(group).data(np.arange(SYMBOLS_PER_SLOT))[:, None]
+    return np.tile(has(subcarriers, np.arange(SUBCARRIERS_PER_PRB)) == 1, group.num_prb)

@@ -18,8 +18,9 @@ from jaxphy._core import checks
 from jaxphy.nr.estimation.design import DEFAULT_CENTER, design_filters
 from jaxphy.nr.estimation.estimate import estimate_channel
 from jaxphy.nr.estimation.filters import BANKS, Filters, check_one_set, leaves_of, table_shapes
-from jaxphy.nr.estimation.mmse import ChannelEstimate
+from jaxphy.nr.estimation.scheduled import estimate_schedule
 from jaxphy.nr.grid.group import UeGroup
+from jaxphy.nr.slot.schedule import Schedule
 
 
 class Fixed(nnx.Variable):
@@ -39,8 +40,10 @@ class LearnedEstimator(nnx.Module):
         """The filters as they are now, for `estimate_channel`."""
         raise NotImplementedError
 
-    def __call__(self, rx_grid: ArrayLike, group: UeGroup, **options: Any) -> ChannelEstimate:
-        """`estimate_channel` with these filters. `options` are its keywords, such as `delay`."""
+    def __call__(self, rx_grid: ArrayLike, group: UeGroup | Schedule, **options: Any) -> Any:
+        """`estimate_channel` or `estimate_schedule` with these filters, and their keywords."""
+        if isinstance(group, Schedule):
+            return estimate_schedule(rx_grid, group, self.filters, **options)
         return estimate_channel(rx_grid, group, self.filters, **options)
 
     def _start_values(self) -> dict[str, Array]:

@@ -7,17 +7,15 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxphy._core import checks
-from jaxphy._core.batching import map_batch_axes
 from jaxphy.nr.coding.mixed import check_pool
 from jaxphy.nr.coding.table import BlockTable
-from jaxphy.nr.estimation.filters import spacing_of
-from jaxphy.nr.grid.numerology import SYMBOL_PERIOD, SYMBOLS_PER_SLOT
-from jaxphy.nr.grid.received import grid_shape
+from jaxphy.nr.grid.numerology import SYMBOL_PERIOD
+from jaxphy.nr.link.carriers import check_carriers
+from jaxphy.nr.link.estimators import AUTO, is_finished, spacing_for
 from jaxphy.nr.slot.blocks import block_columns, has_ue
 from jaxphy.nr.slot.cells import check_cells
 from jaxphy.nr.slot.codewords import room_for_bits
-from jaxphy.nr.slot.geometry import Placed, Slot, room_for_prbs
-from jaxphy.nr.slot.parts import map_parts, stage
+from jaxphy.nr.slot.geometry import Placed, room_for_prbs
 from jaxphy.nr.slot.schedule import Schedule, check_coded, columns_of
 from pallas_kernels.shared.sizes import ceil_div
 
@@ -35,17 +33,6 @@ class ScheduleArguments(NamedTuple):
         """In turns per symbol."""
         offset, spacing = jnp.broadcast_arrays(self.offset, self.spacing[..., None])
         return offset * SYMBOL_PERIOD / spacing
-
-    @property
-    def packed_h(self) -> Array | None:
-        """With the groups end to end."""
-        if (h := self.true_h) is None:
-            return None
-
-        def pack(h: Array, source: Schedule, origins: Array) -> Array:
-            return _pack(Slot.of(self.placed.replace(source=source, origins=origins)), h)
-
-        return map_batch_axes(pack, h=(h, h.shape[:-5]), **self.placed.batches)
 
 
 def check_schedule_arguments(
@@ -68,9 +55,9 @@ def check_schedule_arguments(
         noise_var = _up_to("noise_var", noise_var, num_groups, schedule, of_ues=False)
     offset = checks.reals(name, 0.0 if expected_offset is None else expected_offset)
     offset = _up_to(name, offset, num_groups * schedule.max_ues, schedule, of_ues=True)
-    true_h = _check_channel(estimator, grid_shape(rx_grid), schedule)
+    true_h = _true_channel(estimator, rx_grid, schedule)
     return ScheduleArguments(
-        rx_grid, placed, true_h, noise_var, offset, spacing_of(None, subcarrier_spacing)
+        rx_grid, placed, true_h, noise_var, offset, spacing_for(estimator, subcarrier_spacing)
     )
 
 
@@ -148,21 +135,13 @@ def _up_to(name: str, values: Any, count: int, schedule: Schedule, of_ues: bool)
     return values[..., np.minimum(np.arange(count), length - 1)]
 
 
-def _check_channel(estimator: Any, shape: tuple[int, ...], schedule: Schedule) -> Any:
-    if isinstance(estimator, str) and estimator == "auto":
-        return None
-    wanted = (*shape[-4:-2], schedule.max_layers, SYMBOLS_PER_SLOT, shape[-1])
-    found = getattr(estimator, "shape", ())[-5:]
-    if found not in (wanted, (*wanted[:3], 1, wanted[4])):
+def _true_channel(estimator: Any, rx_grid: Any, schedule: Schedule) -> Any:
+    """None for an estimator."""
+    if isinstance(estimator, str) and estimator not in (AUTO, "mmse"):
         raise ValueError(
-            "a schedule's estimator must be 'auto', or the true channel [..., cell, antenna, "
-            f"layer, 14 or 1, subcarrier] = {wanted}, got {found or estimator!r}; for others use "
-            "nr.receive"
+            "a schedule's estimator must be 'auto', 'mmse', Filters, a function of (rx_grid, "
+            f"schedule) or the channel itself, got {estimator!r}; for others use nr.receive"
         )
-    return checks.array("the true channel", estimator).astype(np.complex64)
-
-
-@stage
-def _pack(slot: Slot, h: Array) -> Array:
-    on_symbols = jnp.broadcast_to(h, (*h.shape[:3], SYMBOLS_PER_SLOT, h.shape[-1]))
-    return map_parts(slot, lambda part: part.read(on_symbols).reshape(*on_symbols.shape[1:4], -1))
+    if not is_finished(estimator) or hasattr(estimator, "h"):
+        return None
+    return check_carriers("the true channel", estimator, rx_grid, schedule, times=1)

@@ -37,11 +37,12 @@ def codewords_of(heard: Heard, blocks: tuple[TransportBlock, ...]) -> Codewords:
     return for_each_slot(lambda slot, _: Codewords.of_blocks(slot, blocks), heard)
 
 
-def tables_of(heard: Heard, methods: Methods) -> tuple[BlockTable, Codewords]:
+@functools.partial(jax.jit, static_argnames="by_detector")
+def tables_of(heard: Heard, by_detector: bool) -> tuple[BlockTable, Codewords]:
     """Of schedules. A detector gets one PRB at a time, and so cannot serve a precoded group."""
 
     def of_one(slot: Slot, _: Heard) -> tuple[BlockTable, Codewords]:
-        if methods.detector is not None:
+        if by_detector:
             slot = slot.replace(valid=slot.valid & (slot.rows.transform_precoding == 0))
         table = block_table(slot)
         return table, Codewords.of_table(slot, table)

@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal, Protocol, get_args
+from typing import Any, Literal, Protocol, TypeVar, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array
+from jaxtyping import Array, Float32
 
 from jaxphy._core import checks
 from jaxphy._core.dispatch import Implementation
@@ -21,9 +21,13 @@ from jaxphy.nr.estimation.estimate import estimate_channel
 from jaxphy.nr.estimation.filters import Filters, spacing_of
 from jaxphy.nr.estimation.interpolation import check_estimate
 from jaxphy.nr.estimation.least_squares import estimate_least_squares
+from jaxphy.nr.estimation.scheduled import ScheduleEstimate, estimate_schedule
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
 from jaxphy.nr.link.hearing import Estimate, Kind
+from jaxphy.nr.measurement.probing import probe
+from jaxphy.nr.slot.geometry import Placed
+from jaxphy.nr.slot.schedule import Schedule
 
 EstimatorName = Literal["least_squares", "mmse", "auto", "adaptive"]
 AUTO: EstimatorName = "auto"
@@ -38,41 +42,68 @@ class HasEstimate(Protocol):
     def h(self) -> ArrayLike: ...
 
 
-class Estimator(Protocol):
+Source = TypeVar("Source", UeGroup, Schedule, contravariant=True)
+
+
+class Estimator(Protocol[Source]):
     """It returns `[..., antenna, layer, position or 14, subcarrier]`, or a `HasEstimate`.
 
-    It gets the whole batch, and the keyword `grid_start_prb` unless that is 0.
+    It gets the whole batch, and the keyword `grid_start_prb` unless that is 0. From
+    `receive_schedule` it gets a `Schedule`, and returns the shapes of `estimate_schedule`.
     """
 
-    def __call__(self, rx_grid: Array, group: UeGroup, /) -> ArrayLike | HasEstimate: ...
+    def __call__(self, rx_grid: Array, group: Source, /) -> ArrayLike | HasEstimate: ...
 
 
 EstimatorChoice = EstimatorName | Filters | Estimator | HasEstimate | ArrayLike
 
 
-def check_result(result: Any, group: UeGroup, num_antennas: int) -> Estimate:
-    """From an array, or from anything with an `h` and perhaps the variances."""
+def run_estimator(
+    estimator: EstimatorChoice,
+    function: Callable[[Array], Any],
+    check: Callable[[Any], Estimate],
+    rx_grid: Array,
+    placed: Placed,
+    noise_var: Float32[Array, "... group"] | None,
+) -> tuple[Any, Estimate]:
+    """Its own result, and that with the variances that it lacks, if a second run can show them."""
+    result = estimator if is_finished(estimator) else function(rx_grid)
     if isinstance(result, tuple | dict) and not hasattr(result, "h"):
         raise ValueError(
             "an estimator must return an array, or an object with the attribute h and perhaps "
             f"noise_var and error_var, such as a SimpleNamespace, got {type(result).__name__}"
         )
+    estimate = check(result)
+    if is_finished(estimator) or estimate.noise_var is not None:
+        return result, estimate
+    found = probe(lambda grid: check(function(grid)).h, rx_grid, estimate.h, placed, noise_var)
+    error_var = found.error_var if estimate.error_var is None else estimate.error_var
+    return result, estimate._replace(error_var=error_var, noise_var=found.noise_var)
+
+
+def check_result(group: UeGroup, num_antennas: int, result: Any) -> Estimate:
+    """From an array, or from anything with an `h` and perhaps the variances."""
     h = check_estimate(getattr(result, "h", result), group, num_antennas, "the estimator's h")
     error_var, noise_var = (getattr(result, name, None) for name in ("error_var", "noise_var"))
-    both = getattr(result, "variances_trusted", None)
-    flags = (getattr(result, f"{name}_trusted", both) for name in ("noise", "error"))
     on_every_symbol = (*h.shape[-4:-2], SYMBOLS_PER_SLOT, h.shape[-1])
+    noise_var = None if noise_var is None else checks.variances("noise_var", noise_var)
     return Estimate(
         jnp.asarray(h),
         None if error_var is None else check_error_var(error_var, on_every_symbol),
-        None if noise_var is None else checks.variances("noise_var", noise_var),
-        *(None if flag is None else jnp.asarray(flag) for flag in flags),
+        *(None if x is None else x[..., None] for x in (noise_var, *trust_of(result))),
     )
 
 
+def trust_of(result: Any) -> list[Array | None]:
+    both = getattr(result, "variances_trusted", None)
+    flags = (getattr(result, f"{name}_trusted", both) for name in ("noise", "error"))
+    return [None if flag is None else jnp.asarray(flag) for flag in flags]
+
+
 def kind_of(result: Any, estimate: Estimate) -> Kind:
-    is_default = isinstance(result, AutoEstimate) and estimate.h.shape[-2] != SYMBOLS_PER_SLOT
-    return Kind(is_default, isinstance(result, AutoEstimate | AdaptiveEstimate))
+    is_auto = isinstance(result, AutoEstimate | ScheduleEstimate) and result.noise_var is not None
+    is_default = is_auto and estimate.h.shape[-2] != SYMBOLS_PER_SLOT
+    return Kind(is_default, is_auto or isinstance(result, AdaptiveEstimate))
 
 
 def is_named(estimator: EstimatorChoice, name: str) -> bool:
@@ -111,7 +142,7 @@ def spacing_for(estimator: EstimatorChoice, subcarrier_spacing: Any) -> Any:
 
 def as_function(
     estimator: Any,
-    group: UeGroup,
+    source: UeGroup | Schedule,
     grid_start_prb: Any,
     spacing: Any,
     expected_frequency_offset: Any,
@@ -121,7 +152,8 @@ def as_function(
     if is_named(estimator, "least_squares"):
         estimator = _least_squares
     elif is_named(estimator, "mmse"):
-        estimator = _cuphys_filters(spacing, group.dmrs.config_type)
+        config_type = (source if isinstance(source, Schedule) else source.dmrs).config_type
+        estimator = _cuphys_filters(spacing, config_type)
     elif is_named(estimator, "adaptive"):
         estimator = functools.partial(
             estimate_adaptive,
@@ -130,13 +162,14 @@ def as_function(
             implementation=implementation,
         )
     if isinstance(estimator, Filters):
+        with_filters = estimate_schedule if isinstance(source, Schedule) else estimate_channel
         estimator = functools.partial(
-            estimate_channel, filters=estimator, implementation=implementation
+            with_filters, filters=estimator, implementation=implementation
         )
     # A function that only ever sees whole grids need not know the keyword.
     at_zero = not checks.is_traced(grid_start_prb) and not np.any(grid_start_prb)
     options = {} if at_zero else {"grid_start_prb": grid_start_prb}
-    return lambda rx_grid: estimator(rx_grid, group, **options)
+    return lambda rx_grid: estimator(rx_grid, source, **options)
 
 
 def _cuphys_filters(spacing: Any, config_type: int) -> Filters:

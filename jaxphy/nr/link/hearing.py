@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Complex64, Float32
 from jaxphy._core.batching import Shape, map_batch_axes
 from jaxphy._core.dispatch import Implementation
 from jaxphy._core.struct import Struct, static
+from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 from jaxphy.nr.grid.received import grid_shape
 from jaxphy.nr.measurement.covariance import Shrinkage
 from jaxphy.nr.measurement.noise import measure_covariance, reconcile
@@ -17,6 +18,7 @@ from jaxphy.nr.measurement.residual import mean_residual, measure_residual
 from jaxphy.nr.measurement.signal import Signal, with_units
 from jaxphy.nr.measurement.sounding import Sounding, sound
 from jaxphy.nr.slot.geometry import Placed, Slot
+from jaxphy.nr.slot.parts import whole
 from jaxphy.nr.tracking.channel import Channel, Errors, no_errors
 from jaxphy.nr.tracking.follow import follow_smoothly, follow_straight
 from jaxphy.nr.tracking.smoothing import follows_motion
@@ -42,7 +44,7 @@ class Sounded(Struct):
 
 
 class Estimate(NamedTuple):
-    """An estimator's result for one UE group, checked. What it does not report is None."""
+    """An estimator's result on a slot's subcarriers and groups. What it does not report is None."""
 
     h: Any
     error_var: Any = None
@@ -114,7 +116,7 @@ def settle(
     kind: Kind | None = None,
 ) -> Heard:
     """With the sounding's own channel, or with another estimate. `noise_var` is None if unknown."""
-    ranks = Estimate(4, 4, 0, 0, 0)
+    ranks = Estimate(4, 4, 1, 1, 1)
     fields = zip(Estimate._fields, estimate or (), ranks, strict=False)
     return map_batch_axes(
         functools.partial(_settle, kind),
@@ -166,18 +168,20 @@ def _settle(
     return Heard(sounded.placed, rx_grid, channel, *measured, sounded.settings.shrinkage)
 
 
+@jax.numpy_rank_promotion("allow")
 def _adopt(slot: Slot, sounded: Sounded, estimate: Estimate, kind: Kind, expected: Array) -> _Found:
     (rx_grid, _, look, _), (turns, _, way) = sounded.sounding, sounded.settings
     h, errors, rotation = estimate.h, no_errors(slot), look.reading.rotation
     if estimate.error_var is not None:
         spread = estimate.error_var.mean(axis=0)
         spread = jnp.broadcast_to(spread, (h.shape[1], spread.shape[1], h.shape[3]))
-        errors = Errors(spread, spread.mean(axis=2)[None], errors.passed_on, errors.missed)
+        width = SUBCARRIERS_PER_PRB * jnp.maximum(slot.rows.num_prb, 1)
+        mean = whole(slot).total(spread) / width[:, None, None].astype(jnp.float32)
+        errors = Errors(spread, mean, errors.passed_on, errors.missed)
     if kind.is_default:
         variances = errors.spread.mean(axis=1), errors.mean_spread.mean(axis=2)
         channel = follow_smoothly(way, slot, h, *variances, expected, turns=turns).channel
     else:
         channel = follow_straight(slot, h, errors, rotation if turns else jnp.zeros_like(rotation))
     residual = mean_residual(slot, measure_residual(way, slot, rx_grid, channel, rotation))
-    noise_var, *flags = (None if x is None else x[None] for x in estimate[2:])
-    return _Found(channel, residual, noise_var, (flags[0], flags[1]))
+    return _Found(channel, residual, estimate.noise_var, estimate[3:])

@@ -18,8 +18,9 @@ from jaxphy.nr.detection.equalizer import EqualizerName
 from jaxphy.nr.detection.plugins import Demapper, Detector, Equalizer
 from jaxphy.nr.grid.group import one_for_each_ue
 from jaxphy.nr.link.arguments import ScheduleArguments, check_detector, check_schedule_arguments
+from jaxphy.nr.link.carriers import hear_schedule, pack
 from jaxphy.nr.link.detecting import codewords_of, tables_of
-from jaxphy.nr.link.estimators import EstimatorChoice
+from jaxphy.nr.link.estimators import AUTO, EstimatorChoice, is_named
 from jaxphy.nr.link.hearing import Heard, Settings, settle, sound_slots
 from jaxphy.nr.link.results import Evidence, Received, ReceivedSchedule, split_llr
 from jaxphy.nr.link.state import check_settings, hear_group, sound_group
@@ -104,7 +105,7 @@ def decode_group(
 def receive_schedule(
     rx_grid: ArrayLike,
     schedule: Schedule,
-    estimator: str | ArrayLike = "auto",
+    estimator: EstimatorChoice = "auto",
     *,
     equalizer: EqualizerName | Equalizer = "mmse",
     demapper: DemapperName | Demapper = "exact",
@@ -128,7 +129,9 @@ def receive_schedule(
     Args:
         rx_grid, grid_start_prb: As in `estimate_schedule`: `[..., cell, antenna, 14, subcarrier]`.
         schedule: The groups, with an MCS for each UE.
-        estimator: "auto", or the true channel `[..., cell, antenna, layer, 14 or 1, subcarrier]`.
+        estimator: "auto", "mmse", `Filters`, an `Estimator` of schedules, a finished estimate like
+            that of `estimate_schedule`, or the true channel
+            `[..., cell, antenna, layer, 14 or 1, subcarrier]`.
         pool, donate: The soft buffers of the UEs that name a `process`, as in `decode_table`.
         noise_var: One value or `[..., group]`, if you know it.
         expected_frequency_offset: One value or `[..., ue]`, in Hz.
@@ -147,8 +150,10 @@ def receive_schedule(
     if detector is not None:
         check_detector(schedule)
     compiled = _compiled_in_place if checks.flag("donate", donate) else _compiled
-    run = compiled if methods.are_ours else _receive_schedule
-    return run(arguments, pool, settings, methods, effort)
+    # A function of the user's may hold arrays, so it cannot be a static argument.
+    other = None if is_named(estimator, AUTO) or arguments.true_h is not None else estimator
+    run = compiled if methods.are_ours and other is None else _receive_schedule
+    return run(arguments, pool, settings, methods, effort, other)
 
 
 def _receive_schedule(
@@ -157,10 +162,15 @@ def _receive_schedule(
     settings: Settings,
     methods: Methods,
     effort: Effort,
+    estimator: EstimatorChoice | None,
 ) -> ReceivedSchedule:
-    sounded = sound_slots(given.rx_grid, given.placed, given.expected, given.packed_h, settings)
-    heard = settle(sounded, given.spacing, given.noise_var)
-    table, codewords = tables_of(heard, methods)
+    true_h = None if given.true_h is None else pack(given.placed, given.true_h, None, False)[0]
+    sounded = sound_slots(given.rx_grid, given.placed, given.expected, true_h, settings)
+    if estimator is None:
+        heard = settle(sounded, given.spacing, given.noise_var)
+    else:
+        heard = hear_schedule(sounded, given.placed, estimator, given.spacing, given.noise_var)
+    table, codewords = tables_of(heard, by_detector=methods.detector is not None)
     evidence = Evidence.gather(heard, codewords, methods)
     decoded = decode_tables(
         evidence.llr(methods.narrow_type), table, pool, effort, methods.implementation

@@ -1,5 +1,6 @@
 """From any channel estimator to all that an equaliser needs, for one kind of UE group."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +16,13 @@ from jaxphy._core.struct import Struct
 from jaxphy.nr.estimation.interpolation import check_rotation
 from jaxphy.nr.estimation.mmse import ChannelEstimate
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues
-from jaxphy.nr.grid.received import check_slot, grid_shape, narrow_grid, paste_allocation
+from jaxphy.nr.grid.received import (
+    check_slot,
+    count_prbs,
+    grid_shape,
+    narrow_grid,
+    paste_allocation,
+)
 from jaxphy.nr.link.estimators import (
     AUTO,
     EstimatorChoice,
@@ -25,11 +32,11 @@ from jaxphy.nr.link.estimators import (
     is_finished,
     is_named,
     kind_of,
+    run_estimator,
     spacing_for,
 )
 from jaxphy.nr.link.hearing import Heard, Settings, Sounded, settle, sound_slots
 from jaxphy.nr.measurement.covariance import Shrinkage, check_shrinkage
-from jaxphy.nr.measurement.probing import probe
 from jaxphy.nr.measurement.signal import Signal
 from jaxphy.nr.slot.geometry import Placed, Slot
 from jaxphy.nr.slot.parts import whole
@@ -143,7 +150,7 @@ def sound_group(
         )
     true_h = None
     if is_finished(estimator) and not isinstance(estimator, ChannelEstimate):
-        estimate = check_result(estimator, group, grid_shape(rx_grid)[-3])
+        estimate = check_result(group, grid_shape(rx_grid)[-3], estimator)
         true_h = estimate.h if estimate.error_var is estimate.noise_var is None else None
 
     spacing, name = spacing_for(estimator, subcarrier_spacing), "expected_frequency_offset"
@@ -161,27 +168,16 @@ def sound_group(
 
 def hear_group(slot: SoundedGroup, estimator: EstimatorChoice, noise_var: Any) -> Heard:
     sounded, rx_grid, group, start, spacing = slot[:5]
-    known = None if noise_var is None else checks.variances("noise_var", noise_var)
-    of_groups = None if known is None else known[..., None]
+    of_groups = None if noise_var is None else checks.variances("noise_var", noise_var)[..., None]
     if slot.has_true_channel or is_named(estimator, AUTO):
         return settle(sounded, spacing, of_groups)
 
-    function, result, num_antennas = None, estimator, grid_shape(rx_grid)[-3]
-    if not is_finished(estimator):
-        tuned, retuned = sounded.sounding[:2]
-        rx_grid = paste_allocation(rx_grid, tuned, group, start, retuned[..., 0])
-        way = sounded.settings.implementation
-        function = as_function(estimator, group, start, spacing, slot.expected_offset, way)
-        result = function(rx_grid)
-    estimate = check_result(result, group, num_antennas)
-    if function and estimate.noise_var is None:
-
-        def estimate_again(grid: Array) -> Array:
-            return check_result(function(grid), group, num_antennas).h
-
-        measured, probed = probe(estimate_again, rx_grid, estimate.h, group, start, known)
-        error_var = probed if estimate.error_var is None else estimate.error_var
-        estimate = estimate._replace(error_var=error_var, noise_var=measured)
+    tuned, retuned = sounded.sounding[:2]
+    rx_grid = paste_allocation(rx_grid, tuned, group, start, retuned[..., 0])
+    way, placed = sounded.settings.implementation, Placed(group, start, 1, count_prbs(rx_grid))
+    function = as_function(estimator, group, start, spacing, slot.expected_offset, way)
+    check = functools.partial(check_result, group, grid_shape(rx_grid)[-3])
+    result, estimate = run_estimator(estimator, function, check, rx_grid, placed, of_groups)
     if slot.follows_spacing and (own := getattr(result, "subcarrier_spacing", None)) is not None:
         spacing = spacing_for(AUTO, own)
     return settle(sounded, spacing, of_groups, estimate, kind_of(result, estimate))

@@ -86,11 +86,12 @@ class Part(NamedTuple):
         return widen(jnp.moveaxis(self.of_prbs(values), 0, -1))
 
     def total(self, values: Array) -> Array:
-        """From `[..., subcarrier]` to the sums `[group, ...]`."""
-        values = jnp.where(widen(self.used), values, 0)
+        """From `[..., subcarrier]` to the sums `[group, ...]`; or from any entries a PRB."""
+        step = values.shape[-1] // len(self.group)
+        values = jnp.where(jnp.repeat(self.used, step), values, 0)
         if len(self.slot.place) == 1:
             return values.sum(axis=-1)[None]
-        of_prbs = jnp.moveaxis(by_prb(values).sum(axis=-1), -1, 0)
+        of_prbs = jnp.moveaxis(values.reshape(*values.shape[:-1], -1, step).sum(axis=-1), -1, 0)
         return jax.ops.segment_sum(of_prbs, self.group, len(self.slot.place))
 
     def cut(self, values: Array) -> Array:
@@ -147,7 +148,7 @@ class Part(NamedTuple):
     def _by_prb(self, grid: Array) -> Array:
         """`[cell, antenna, 14, prb, 12]`, and perhaps a last axis of pairs."""
         placed, pairs = self.slot.placed, grid.shape[-1:] * checks.is_half_pairs(grid)
-        shape = SYMBOLS_PER_SLOT, placed.num_grid_prb, SUBCARRIERS_PER_PRB
+        shape = grid.shape[-2 - len(pairs)], placed.num_grid_prb, SUBCARRIERS_PER_PRB
         return grid.reshape(placed.num_cells, -1, *shape, *pairs)
 
 

@@ -103,6 +103,10 @@ def check_apart(columns: Columns, *, by_symbol: bool) -> None:
         )
 
 
+def shares_prbs(columns: Columns) -> Any:
+    return _overlaps(columns, columns.num_prb != 0, by_symbol=False).any(axis=-1)
+
+
 def check_inside(columns: Columns, origins: np.ndarray, num_cells: int, num_grid_prb: int) -> None:
     """Refuse a concrete table with a row outside the grid. `origins` is `[..., cell or 1]`."""
     if origins.size == 1:

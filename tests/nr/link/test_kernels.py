@@ -160,6 +160,19 @@ def test_the_whole_receiver_on_a_jammed_batch(equalizer):
     jax.tree.map(np.testing.assert_array_equal, found.bits, bits)
 
 
+@pytest.mark.gpu
+@pytest.mark.kernel
+def test_the_whole_receiver_on_a_schedule_with_filters(filters):
+    groups = nr.UeGroup(TWO, 40, ports=(0, 1, 2), layers_per_ue=(1, 2)), nr.UeGroup(UNEVEN, 3)
+    puschs = [nr.Pusch(group, mcs=9) for group in groups]
+    schedule = nr.Schedule.from_pusch(puschs, (0, 1), max_groups=4, max_positions=3)
+    bits = slots.random_blocks(np.random.default_rng(0), puschs)
+    sent = nr.transmit_schedule(bits, schedule, 50, num_cells=2)
+    rx_grid, _ = slots.through_channel(sent, 4, snr_db=20.0)
+    found = assert_received_alike(nr.receive_schedule, rx_grid, schedule, estimator=filters)
+    jax.tree.map(np.testing.assert_array_equal, found.unpack(), bits)
+
+
 @pytest.mark.parametrize(
     ("num_antennas", "room", "equalizer"),
     [
