@@ -280,7 +280,8 @@ def test_one_cell_leaks_and_another_is_jammed_and_the_rest_stay_as_they_are():
     jammed = slots.place(puschs[1].group)
     assert abs(result.signal.timing_advance[2] - before.signal.timing_advance[2]) < 5e-8
     assert error_db(result.h[1, :, 0][jammed], h[1, :, 0][jammed]) < -10
-    assert result.noise_var[2] == before.noise_var[2]
+    rounding = 0 if jax.default_backend() == "cpu" else 1e-5  # A GPU adds in any order.
+    np.testing.assert_allclose(result.noise_var[2], before.noise_var[2], rtol=rounding)
 
 
 def test_a_scheduler_runs_inside_scan_and_a_batch_under_shard_map():
