@@ -33,7 +33,7 @@ from jaxphy.nr.tracking.follow import OfLayers, follow_smoothly, follow_straight
 from jaxphy.nr.tracking.moments import Reading
 
 # On a wide allocation the second look goes by parts, since its memory is set aside in any case.
-_SECOND_PART_PRB = 96
+_SECOND_PART_PRB = 48
 
 
 class Look(NamedTuple):
