@@ -25,14 +25,14 @@ def group_noise(found: Findings, layers: Layers, boost: Any, length: Any) -> Flo
     # To a layer, one with another sequence is white noise. The receiver knows better.
     white = boost * length * found.noise_var
     white = jnp.maximum(white - boost * other_sequences(found, layers), _LEAST_SHARE * white)
-    count = jnp.maximum(_add_layers(layers.in_use, jnp.float32(1)), 1)
-    unlisted = _add_layers(layers.in_use & ~has_partner(layers), found.other_power)
-    return _add_layers(layers.in_use, white) / count + unlisted
+    count = jnp.maximum(add_layers(layers.in_use, jnp.float32(1)), 1)
+    unlisted = add_layers(layers.in_use & ~has_partner(layers), found.other_power)
+    return add_layers(layers.in_use, white) / count + unlisted
 
 
 def other_sequences(found: Findings, layers: Layers) -> Float32[Array, " layer"]:
     """The power of the listed layers that share a layer's comb, but not its sequence."""
-    return _add_layers(_neighbours(layers) & ~_same(layers.sequence), found.power[None, :])
+    return add_layers(_neighbours(layers) & ~_same(layers.sequence), found.power[None, :])
 
 
 def has_partner(layers: Layers) -> Bool[Array, " layer"]:
@@ -57,10 +57,10 @@ def _same(values: Array) -> Bool[Array, "layer layer"]:
 
 
 def any_layer(mask: Array) -> Array:
-    return _add_layers(mask, jnp.float32(1)) > 0
+    return add_layers(mask, jnp.float32(1)) > 0
 
 
-def _add_layers(mask: Array, values: Array) -> Array:
+def add_layers(mask: Array, values: Array) -> Array:
     """Over the last axis, in plain sums: XLA would launch a kernel for each reduction."""
     return functools.reduce(jnp.add, jnp.unstack(jnp.where(mask, values, 0), axis=-1))
 

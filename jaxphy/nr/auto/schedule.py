@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxphy.nr.auto.filtering import Filtered, filter_with_xla, mean_errors
-from jaxphy.nr.auto.findings import stands_out
+from jaxphy.nr.auto.findings import add_layers, stands_out
 from jaxphy.nr.auto.summary import summarise
 from jaxphy.nr.estimation.carriers import Carriers
 from jaxphy.nr.estimation.scheduled_xla import ScheduleEstimate
@@ -37,9 +37,8 @@ def report(result: FilteredCarriers, schedule: Schedule, spacing: Array) -> Sche
     layers = layers._replace(in_use=layers.in_use & (valid & (rows.num_prb > 0))[:, None])
     summary = summarise(rows, layers, comb, mean_errors(rows, errors), found, h.shape[1])
     detected = stands_out(summary.found, comb, summary.num_snapshots, summary.snapshot_prb)
-    powers, delays = (jnp.where(detected, x, 0) for x in (found.power, found.delay))
-    power = powers.sum(axis=1)
-    delay = jnp.sum(powers * delays, axis=1) / jnp.where(power > 0, power, 1)
+    power, moment = (add_layers(detected, x) for x in (found.power, found.power * found.delay))
+    delay, delays = moment / jnp.where(power > 0, power, 1), jnp.where(detected, found.delay, 0)
     unless_valid = jnp.where(valid, jnp.float32(1), jnp.float32(np.nan))
     return ScheduleEstimate(
         h=h,
@@ -52,4 +51,5 @@ def report(result: FilteredCarriers, schedule: Schedule, spacing: Array) -> Sche
         detected=detected,
         noise_trusted=summary.trust.noise & valid,
         error_trusted=summary.trust.error & valid,
+        subcarrier_spacing=spacing,
     )

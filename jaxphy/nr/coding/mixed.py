@@ -122,7 +122,7 @@ def decode_table(
             f"with an array for each row, got shape {values.shape}"
         )
     check_pool(pool, table)
-    run = _decode_in_place if checks.flag("donate", donate) else decode_tables
+    run = decode_in_place if checks.flag("donate", donate) else decode_tables
     return run(values, table, pool, effort, implementation)
 
 
@@ -191,7 +191,7 @@ def decode_tables(
     )
 
 
-_decode_in_place = jax.jit(decode_tables, static_argnums=(3, 4), donate_argnums=2)
+decode_in_place = jax.jit(decode_tables, static_argnums=(3, 4), donate_argnums=2)
 
 
 def _decode(

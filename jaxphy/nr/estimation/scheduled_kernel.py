@@ -45,7 +45,10 @@ def estimate_with_kernel(
     rotations = filters.shift_seq, filters.unshift_seq, filters.subcarrier_spacing
     tables = Tables(filters.w_freq4, *rotations, filters.w_freq_small)
     capacity, slot = describe(rx_grid, schedule, origins, tracked=tracked)
-    return ScheduleEstimate(*kernel.estimate(capacity, slot, tables, filters.w_freq, into))
+    h, delay, valid, overlapping, spacing = kernel.estimate(
+        capacity, slot, tables, filters.w_freq, into
+    )
+    return ScheduleEstimate(h, delay, valid, overlapping, subcarrier_spacing=spacing.reshape(()))
 
 
 def describe(

@@ -34,13 +34,14 @@ class ScheduleEstimate(Struct):
         valid: False for a group that breaks a rule, leaves the grid or overlaps another. True for
             padding, so `valid.all()` checks a slot.
         overlapping: True for each of the groups that share a PRB.
-        noise_var: Each group's, as in `AutoEstimate`. None with filters, like all that follow.
+        noise_var: Each group's, as in `AutoEstimate`. None with filters, like the next five.
         error_var: Each layer's expected `abs(h - truth) ** 2`, on average over its allocation.
         layer_delay: Each layer's mean delay, of which `delay` is the mean by power. These three
             are NaN for a group that is not valid, and zero for what is not in use.
         detected: Whether each layer's pilots stand out from the noise, as in `AutoEstimate`. If
             not, its delay is 0.
         noise_trusted, error_trusted: Each group's, as in `AutoEstimate`. True for padding.
+        subcarrier_spacing: The one that gave `delay` its unit, which `receive_schedule` takes up.
     """
 
     h: Complex64[Array, "... cell antenna layer position subcarrier"]
@@ -53,6 +54,7 @@ class ScheduleEstimate(Struct):
     detected: Bool[Array, "... group layer"] | None = None
     noise_trusted: Bool[Array, "... group"] | None = None
     error_trusted: Bool[Array, "... group"] | None = None
+    subcarrier_spacing: Float32[Array, "..."] | None = None
 
 
 @jax.numpy_rank_promotion("allow")
@@ -85,6 +87,7 @@ def estimate_with_xla(
         delay=jnp.where(verdict.valid, seconds, jnp.nan),
         valid=verdict.valid,
         overlapping=verdict.overlapping,
+        subcarrier_spacing=filters.subcarrier_spacing,
     )
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -9,9 +10,10 @@ from jaxtyping import Array
 from jaxphy._core import checks
 from jaxphy.nr.coding.mixed import check_pool
 from jaxphy.nr.coding.table import BlockTable
+from jaxphy.nr.estimation.filters import Filters
 from jaxphy.nr.grid.numerology import SYMBOL_PERIOD
 from jaxphy.nr.link.carriers import check_carriers
-from jaxphy.nr.link.estimators import AUTO, is_finished, spacing_for
+from jaxphy.nr.link.estimators import AUTO, awaits_spacing, is_named, spacing_for
 from jaxphy.nr.slot.blocks import block_columns, has_ue
 from jaxphy.nr.slot.cells import check_cells
 from jaxphy.nr.slot.codewords import room_for_bits
@@ -26,11 +28,13 @@ class ScheduleArguments(NamedTuple):
     true_h: Array | None
     noise_var: Array | None
     offset: Array  # the expected one of each UE, in Hz
-    spacing: Array
+    spacing: Array | None  # None if a function's result will tell it
 
     @property
     def expected(self) -> Array:
         """In turns per symbol."""
+        if self.spacing is None:
+            return self.offset  # which is then zero
         offset, spacing = jnp.broadcast_arrays(self.offset, self.spacing[..., None])
         return offset * SYMBOL_PERIOD / spacing
 
@@ -56,9 +60,9 @@ def check_schedule_arguments(
     offset = checks.reals(name, 0.0 if expected_offset is None else expected_offset)
     offset = _up_to(name, offset, num_groups * schedule.max_ues, schedule, of_ues=True)
     true_h = _true_channel(estimator, rx_grid, schedule)
-    return ScheduleArguments(
-        rx_grid, placed, true_h, noise_var, offset, spacing_for(estimator, subcarrier_spacing)
-    )
+    awaits = awaits_spacing(estimator, subcarrier_spacing, expected_offset)
+    spacing = None if awaits else spacing_for(estimator, subcarrier_spacing)
+    return ScheduleArguments(rx_grid, placed, true_h, noise_var, offset, spacing)
 
 
 def check_room(placed: Placed) -> None:
@@ -137,11 +141,16 @@ def _up_to(name: str, values: Any, count: int, schedule: Schedule, of_ues: bool)
 
 def _true_channel(estimator: Any, rx_grid: Any, schedule: Schedule) -> Any:
     """None for an estimator."""
-    if isinstance(estimator, str) and estimator not in (AUTO, "mmse"):
+    if isinstance(estimator, jax.Array | np.ndarray):
+        remedy = "; for an estimate at the positions, pass all of estimate_schedule's result"
+        return check_carriers("the true channel", estimator, rx_grid, schedule, 1, remedy)
+    has_name = is_named(estimator, AUTO) or is_named(estimator, "mmse")
+    if not (
+        has_name or isinstance(estimator, Filters) or callable(estimator) or hasattr(estimator, "h")
+    ):
+        given = repr(estimator) if isinstance(estimator, str) else type(estimator).__name__
         raise ValueError(
             "a schedule's estimator must be 'auto', 'mmse', Filters, a function of (rx_grid, "
-            f"schedule) or the channel itself, got {estimator!r}; for others use nr.receive"
+            f"schedule) or the channel itself, got {given}; for others use nr.receive"
         )
-    if not is_finished(estimator) or hasattr(estimator, "h"):
-        return None
-    return check_carriers("the true channel", estimator, rx_grid, schedule, times=1)
+    return None

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxphy._core import checks
-from jaxphy._core.batching import map_batch_axes
+from jaxphy._core.batching import Shape, map_batch_axes
 from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
 from jaxphy.nr.grid.received import grid_shape
-from jaxphy.nr.link.estimators import as_function, kind_of, run_estimator, trust_of
+from jaxphy.nr.link.estimators import as_function, kind_of, run_estimator, spacing_for, trust_of
 from jaxphy.nr.link.hearing import Estimate, Heard, Sounded, settle
 from jaxphy.nr.slot.geometry import Placed, Slot
 from jaxphy.nr.slot.parts import map_parts, stage, whole
@@ -20,14 +20,16 @@ from jaxphy.nr.slot.rules import check_apart, shares_prbs
 from jaxphy.nr.slot.schedule import Schedule, columns_of
 
 
-def check_carriers(name: str, h: Any, rx_grid: Any, schedule: Schedule, times: int) -> Any:
-    """Return complex64. Beside 14 symbols, it may have 1 or `times`."""
+def check_carriers(
+    name: str, h: Any, rx_grid: Any, schedule: Schedule, times: int, remedy: str = ""
+) -> Any:
+    """Return complex64. Its time axis has 14 symbols, or `times` entries."""
     shape, h = grid_shape(rx_grid), checks.array(name, h)
     wanted = (*shape[-4:-2], schedule.max_layers, SYMBOLS_PER_SLOT, shape[-1])
-    if h.shape[-5:] not in [(*wanted[:3], x, wanted[4]) for x in (1, times, SYMBOLS_PER_SLOT)]:
+    if h.shape[-5:] not in (wanted, (*wanted[:3], times, wanted[4])):
         raise ValueError(
             f"{name} must be [..., cell, antenna, layer, symbol, subcarrier] = {wanted}, or have "
-            f"{times} in the place of 14, got shape {h.shape}"
+            f"{times} in the place of 14, got shape {h.shape}{remedy}"
         )
     return h.astype(np.complex64)
 
@@ -50,9 +52,9 @@ def pack(placed: Placed, h: Array, error_var: Array | None, at_positions: bool) 
 
 
 def hear_schedule(
-    sounded: Sounded, placed: Placed, estimator: Any, spacing: Array, noise_var: Array | None
+    sounded: Sounded, placed: Placed, estimator: Any, spacing: Any, noise_var: Array | None
 ) -> Heard:
-    """With an estimator other than the default. `placed` is as it was given."""
+    """With an estimator other than the default. `spacing` is None if its result tells it."""
     schedule, rx_grid = placed.source, sounded.sounding.rx_grid
     assert isinstance(schedule, Schedule)
     if checks.is_traced(schedule, placed.origins) and (places := sounded.placed.places):
@@ -64,8 +66,11 @@ def hear_schedule(
     function = as_function(estimator, schedule, placed.origins, spacing, None, way)
     check = functools.partial(_check_result, placed, rx_grid)
     result, estimate = run_estimator(estimator, function, check, rx_grid, placed, noise_var)
+    valid = _of_groups("valid", getattr(result, "valid", True), schedule.table.shape[-2:-1])
     if estimate.h.shape[-2] != SYMBOLS_PER_SLOT:
-        sounded = _without_mini_slots(sounded, schedule)
+        valid = _apart(valid, schedule)
+    sounded = _only(sounded, valid)
+    spacing = spacing_for(result, None) if spacing is None else spacing
     return settle(sounded, spacing, noise_var, estimate, kind_of(result, estimate))
 
 
@@ -74,35 +79,46 @@ def _check_result(placed: Placed, rx_grid: Array, result: Any) -> Estimate:
     assert isinstance(schedule, Schedule)
     times, sizes = schedule.max_positions, (schedule.table.shape[-2], schedule.max_layers)
     h = check_carriers("the estimator's h", getattr(result, "h", result), rx_grid, schedule, times)
-    error_var, noise_var = (
-        _of_groups(name, getattr(result, name, None), shape)
-        for name, shape in (("error_var", sizes), ("noise_var", sizes[:1]))
-    )
+
+    def variances(name: str, shape: Shape) -> Any:
+        given = getattr(result, name, None)
+        return None if given is None else _of_groups(name, checks.variances(name, given), shape)
+
+    error_var, noise_var = variances("error_var", sizes), variances("noise_var", sizes[:1])
+    flags = (x if x is None else _of_groups("flags", x, sizes[:1]) for x in trust_of(result))
     h, error_var = pack(placed, h, error_var, h.shape[-2] == times)
-    return Estimate(h, error_var, noise_var, *trust_of(result))
+    return Estimate(h, error_var, noise_var, *flags)
 
 
-def _of_groups(name: str, given: Any, shape: tuple[int, ...]) -> Any:
-    if given is None:
-        return None
-    values = checks.variances(name, given)
-    if values.ndim and values.shape[-len(shape) :] != shape:
+def _of_groups(name: str, values: Any, shape: Shape) -> Array:
+    if np.ndim(values) and np.shape(values)[-len(shape) :] != shape:
         raise ValueError(
-            f"the estimator's {name} must be one value, or end in {shape} like that of "
-            f"estimate_schedule, got shape {values.shape}"
+            f"the estimator's {name} must be one value, or end in {shape} as from "
+            f"estimate_schedule, got shape {np.shape(values)}"
         )
-    return jnp.broadcast_to(values, values.shape or shape)
+    return jnp.broadcast_to(values, np.shape(values) or shape)
 
 
-def _without_mini_slots(sounded: Sounded, schedule: Schedule) -> Sounded:
+@jax.numpy_rank_promotion("allow")
+def _apart(valid: Array, schedule: Schedule) -> Array:
     """An estimate at the positions has one place for two groups on the same PRBs."""
-    rows, places = columns_of(schedule), sounded.placed.places
-    assert places
-    if not checks.is_traced(schedule):
-        check_apart(rows, by_symbol=False)
-        return sounded
-    places = places._replace(valid=places.valid & ~shares_prbs(rows))
-    return sounded.replace(placed=sounded.placed.replace(places=places))
+    if checks.is_traced(schedule):
+        return valid & ~shares_prbs(columns_of(schedule))
+    check_apart(columns_of(schedule), by_symbol=False)
+    return valid
+
+
+def _only(sounded: Sounded, valid: Array) -> Sounded:
+    """The batch of `valid` may be larger than the sounding's, if the estimator's own is."""
+
+    def of_one(own: Sounded, valid: Array) -> Sounded:
+        assert own.placed.places
+        places = own.placed.places._replace(valid=own.placed.places.valid & valid)
+        return own.replace(placed=own.placed.replace(places=places))
+
+    return map_batch_axes(
+        of_one, rx_grid=(sounded, sounded.batch_shape), valid=(valid, valid.shape[:-1])
+    )
 
 
 @stage

@@ -140,6 +140,17 @@ def spacing_for(estimator: EstimatorChoice, subcarrier_spacing: Any) -> Any:
     return spacing_of(filters, subcarrier_spacing)
 
 
+def awaits_spacing(estimator: EstimatorChoice, subcarrier_spacing: Any, offset: Any) -> bool:
+    """Whether only a function's result can tell the spacing, too late for an expected `offset`."""
+    awaits = subcarrier_spacing is None and callable(estimator) and filters_of(estimator) is None
+    if awaits and offset is not None:
+        raise ValueError(
+            "expected_frequency_offset is in Hz, so beside an estimator that is a function it "
+            "needs subcarrier_spacing"
+        )
+    return awaits
+
+
 def as_function(
     estimator: Any,
     source: UeGroup | Schedule,

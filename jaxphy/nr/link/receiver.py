@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxphy._core import checks
 from jaxphy._core.dispatch import Implementation
 from jaxphy.nr.coding.decoding import check_effort
-from jaxphy.nr.coding.mixed import decode_tables
+from jaxphy.nr.coding.mixed import decode_in_place, decode_tables
 from jaxphy.nr.coding.pool import SoftPool
 from jaxphy.nr.coding.transport import check_soft_buffer, decode_blocks
 from jaxphy.nr.detection.detector import Methods, check_methods
@@ -149,11 +149,12 @@ def receive_schedule(
     )
     if detector is not None:
         check_detector(schedule)
-    compiled = _compiled_in_place if checks.flag("donate", donate) else _compiled
+    in_place = checks.flag("donate", donate)
+    compiled = _compiled_in_place if in_place else _compiled
     # A function of the user's may hold arrays, so it cannot be a static argument.
     other = None if is_named(estimator, AUTO) or arguments.true_h is not None else estimator
     run = compiled if methods.are_ours and other is None else _receive_schedule
-    return run(arguments, pool, settings, methods, effort, other)
+    return run(arguments, pool, settings, methods, effort, in_place, other)
 
 
 def _receive_schedule(
@@ -162,6 +163,7 @@ def _receive_schedule(
     settings: Settings,
     methods: Methods,
     effort: Effort,
+    in_place: bool,
     estimator: EstimatorChoice | None,
 ) -> ReceivedSchedule:
     true_h = None if given.true_h is None else pack(given.placed, given.true_h, None, False)[0]
@@ -172,7 +174,7 @@ def _receive_schedule(
         heard = hear_schedule(sounded, given.placed, estimator, given.spacing, given.noise_var)
     table, codewords = tables_of(heard, by_detector=methods.detector is not None)
     evidence = Evidence.gather(heard, codewords, methods)
-    decoded = decode_tables(
+    decoded = (decode_in_place if in_place else decode_tables)(
         evidence.llr(methods.narrow_type), table, pool, effort, methods.implementation
     )
     return ReceivedSchedule(
@@ -183,5 +185,5 @@ def _receive_schedule(
     )
 
 
-_compiled = jax.jit(_receive_schedule, static_argnums=(2, 3, 4))
-_compiled_in_place = jax.jit(_receive_schedule, static_argnums=(2, 3, 4), donate_argnums=1)
+_compiled = jax.jit(_receive_schedule, static_argnums=(2, 3, 4, 5))
+_compiled_in_place = jax.jit(_receive_schedule, static_argnums=(2, 3, 4, 5), donate_argnums=1)

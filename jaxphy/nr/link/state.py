@@ -27,8 +27,8 @@ from jaxphy.nr.link.estimators import (
     AUTO,
     EstimatorChoice,
     as_function,
+    awaits_spacing,
     check_result,
-    filters_of,
     is_finished,
     is_named,
     kind_of,
@@ -78,7 +78,7 @@ class SoundedGroup(NamedTuple):
     group: UeGroup
     grid_start_prb: Array
     spacing: Array
-    follows_spacing: bool  # whether a function's result may still tell the spacing
+    awaits_spacing: bool
     expected_offset: Any  # in Hz
     has_true_channel: bool
 
@@ -142,12 +142,7 @@ def sound_group(
     settings: Settings,
 ) -> SoundedGroup:
     rx_grid, start = check_slot(rx_grid, group, grid_start_prb)
-    unsettled = subcarrier_spacing is None and callable(estimator) and filters_of(estimator) is None
-    if unsettled and expected_offset is not None:
-        raise ValueError(
-            "expected_frequency_offset is in Hz, so beside an estimator that is a function it "
-            "needs subcarrier_spacing"
-        )
+    unsettled = awaits_spacing(estimator, subcarrier_spacing, expected_offset)
     true_h = None
     if is_finished(estimator) and not isinstance(estimator, ChannelEstimate):
         estimate = check_result(group, grid_shape(rx_grid)[-3], estimator)
@@ -178,8 +173,7 @@ def hear_group(slot: SoundedGroup, estimator: EstimatorChoice, noise_var: Any) -
     function = as_function(estimator, group, start, spacing, slot.expected_offset, way)
     check = functools.partial(check_result, group, grid_shape(rx_grid)[-3])
     result, estimate = run_estimator(estimator, function, check, rx_grid, placed, of_groups)
-    if slot.follows_spacing and (own := getattr(result, "subcarrier_spacing", None)) is not None:
-        spacing = spacing_for(AUTO, own)
+    spacing = spacing_for(result, None) if slot.awaits_spacing else spacing
     return settle(sounded, spacing, of_groups, estimate, kind_of(result, estimate))
 
 

@@ -21,7 +21,7 @@ __all__ = ["Capacity", "ScheduledSlot", "design_and_estimate", "estimate"]
 def estimate(
     capacity: Capacity, slot: ScheduledSlot, tables: Tables, wide_bank: Array, into: Array | None
 ) -> tuple[Array, ...]:
-    """Return the carriers' estimate, and each row's delay and flags `valid` and `overlapping`.
+    """Return the carriers' estimate, and the fields of `Reports`.
 
     `tables` holds the two banks for windows of up to 4 PRBs, and `wide_bank` is that for 8.
     """
@@ -45,6 +45,6 @@ def design_and_estimate(
     def run(batch: Shape, slot: ScheduledSlot, into: Array | None) -> tuple[Array, ...]:
         designs = design_schedule(capacity, batch, slot)
         h, *reports = filter_schedule(capacity, batch, slot, None, designs, None, into)
-        return h, designs.error_var, designs.findings, *reports[1:]
+        return h, designs.error_var, designs.findings, *reports[1:3]
 
     return batchable(run)(slot, into)

@@ -52,10 +52,12 @@ class Reports(NamedTuple):
     delay: Any
     valid: Any
     overlapping: Any
+    spacing: Any  # of `Tables`, which XLA would take a launch to repeat
 
     @staticmethod
     def buffers(capacity: Capacity) -> list[jax.ShapeDtypeStruct]:
-        return [jax.ShapeDtypeStruct((capacity.num_rows,), t) for t in (jnp.float32, bool, bool)]
+        rows = [jax.ShapeDtypeStruct((capacity.num_rows,), t) for t in (jnp.float32, bool, bool)]
+        return [*rows, jax.ShapeDtypeStruct((1,), jnp.float32)]
 
     def write_unplaced(self, capacity: Capacity, groups: Group, mask: Array) -> None:
         """Padding, and rows that have no place, of those that the lanes hold."""
@@ -80,7 +82,12 @@ class Reports(NamedTuple):
             lanes.if_any(writer, write, None)
 
         take_spare_turns(capacity.num_rows, block, num_blocks, take_turn)
+        if isinstance(inputs.tables, Tables):
+            is_first = (block == 0) & (lanes.lane_index() == 0)
+            lanes.scatter(
+                self.spacing, 0, lanes.gather(inputs.tables.subcarrier_spacing, 0), is_first
+            )
 
     def _write(self, row: Array, mask: Array, *values: Array) -> None:
-        for ref, value in zip(self, values, strict=True):
+        for ref, value in zip(self[:3], values, strict=True):
             lanes.scatter(ref, row, value, mask)

@@ -70,6 +70,7 @@ def test_every_kind_of_group_matches_the_model(run):
     grid = SITE.receive(GROUPS, CELLS)
     estimate = run(estimator(run, SITE), grid, SITE.schedule(GROUPS, CELLS))
     SITE.check(estimate, grid, GROUPS, CELLS, "tracked")
+    assert estimate.subcarrier_spacing == 30e3
 
 
 @slow

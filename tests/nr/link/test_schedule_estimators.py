@@ -83,11 +83,51 @@ def test_traced_rows_are_flagged_in_a_batch_and_filters_get_their_gradient(filte
     np.testing.assert_allclose(slope, (upper - lower) / 2e-3, rtol=0.02)
 
 
+def test_the_spacing_comes_from_the_estimate():
+    schedule, _, rx_grid, _ = send(PUSCHS)
+    turning = rx_grid * np.exp(2j * np.pi * 200 * 1e-3 / 14 * np.arange(14))[:, None]
+    filters = nr.design_filters(15e3)
+
+    def function(rx_grid, schedule):
+        return nr.estimate_schedule(rx_grid, schedule, filters)
+
+    by_default = nr.estimate_schedule(rx_grid, schedule, subcarrier_spacing=15e3)
+    for estimator in (function, function(rx_grid, schedule), by_default):
+        before, after = (
+            nr.receive_schedule(x.astype(np.complex64), schedule, estimator).signal
+            for x in (rx_grid, turning)
+        )
+        assert after.frequency_offset[0] - before.frequency_offset[0] == pytest.approx(200, abs=2)
+    with pytest.raises(ValueError, match="needs subcarrier_spacing"):
+        nr.receive_schedule(rx_grid, schedule, function, expected_frequency_offset=200.0)
+
+
+def test_a_group_that_its_estimate_flags_is_not_valid():
+    schedule, _, rx_grid, _ = send(PUSCHS)
+    estimate = nr.estimate_schedule(rx_grid, schedule)
+    flagged = estimate.replace(valid=estimate.valid.at[0].set(False))
+    result = nr.receive_schedule(rx_grid, schedule, flagged)
+    assert result.valid[:2].tolist() == result.crc_ok[:2].tolist() == [False, True]
+
+
+@pytest.mark.parametrize("donate", [False, True])
+def test_the_pool_is_given_up_only_if_it_is_donated(donate):
+    schedule, _, rx_grid, _ = send(PUSCHS)
+    pool = nr.SoftPool.create(2, 20_000)
+    result = nr.receive_schedule(
+        rx_grid, schedule.replace(process=-1), "mmse", pool=pool, donate=donate
+    )
+    assert result.crc_ok[:2].all()
+    assert {x.is_deleted() for x in jax.tree.leaves(pool)} == {donate}
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         (lambda h: h[0], r"h must be \[\.\.\., cell, antenna"),
+        (lambda h: h[..., :1, :], "or have 2 in the place of 14"),
         (lambda h: (h, 0.1), "got tuple"),
+        (lambda h: SimpleNamespace(h=h, noise_trusted=np.ones(2, bool)), r"flags .* \(5,\)"),
         (lambda h: SimpleNamespace(h=h, noise_var=np.ones(2)), r"noise_var .* end in \(5,\)"),
         (lambda h: SimpleNamespace(h=h, error_var=np.ones(5)), r"error_var .* end in \(5, 2\)"),
     ],
