@@ -66,7 +66,9 @@ def hear_schedule(
     function = as_function(estimator, schedule, placed.origins, spacing, None, way)
     check = functools.partial(_check_result, placed, rx_grid)
     result, estimate = run_estimator(estimator, function, check, rx_grid, placed, noise_var)
-    valid = _of_groups("valid", getattr(result, "valid", True), schedule.table.shape[-2:-1])
+    flags = getattr(result, "valid", None)
+    flags = True if flags is None else checks.array("the estimator's valid", flags, "b")
+    valid = _of_groups("valid", flags, schedule.table.shape[-2:-1])
     if estimate.h.shape[-2] != SYMBOLS_PER_SLOT:
         valid = _apart(valid, schedule)
     sounded = _only(sounded, valid)

@@ -108,6 +108,8 @@ def test_a_group_that_its_estimate_flags_is_not_valid():
     flagged = estimate.replace(valid=estimate.valid.at[0].set(False))
     result = nr.receive_schedule(rx_grid, schedule, flagged)
     assert result.valid[:2].tolist() == result.crc_ok[:2].tolist() == [False, True]
+    unflagged = nr.receive_schedule(rx_grid, schedule, estimate.replace(valid=None))
+    assert unflagged.crc_ok[:2].all()
 
 
 @pytest.mark.parametrize("donate", [False, True])
@@ -128,6 +130,7 @@ def test_the_pool_is_given_up_only_if_it_is_donated(donate):
         (lambda h: h[..., :1, :], "or have 2 in the place of 14"),
         (lambda h: (h, 0.1), "got tuple"),
         (lambda h: SimpleNamespace(h=h, noise_trusted=np.ones(2, bool)), r"flags .* \(5,\)"),
+        (lambda h: SimpleNamespace(h=h, valid=np.ones(5)), "estimator's valid must hold"),
         (lambda h: SimpleNamespace(h=h, noise_var=np.ones(2)), r"noise_var .* end in \(5,\)"),
         (lambda h: SimpleNamespace(h=h, error_var=np.ones(5)), r"error_var .* end in \(5, 2\)"),
     ],
