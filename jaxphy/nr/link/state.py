@@ -167,8 +167,9 @@ def hear_group(slot: SoundedGroup, estimator: EstimatorChoice, noise_var: Any) -
     if slot.has_true_channel or is_named(estimator, AUTO):
         return settle(sounded, spacing, of_groups)
 
-    tuned, retuned = sounded.sounding[:2]
-    rx_grid = paste_allocation(rx_grid, tuned, group, start, retuned[..., 0])
+    if not is_finished(estimator):
+        tuned, retuned = sounded.sounding[:2]
+        rx_grid = paste_allocation(rx_grid, tuned, group, start, retuned[..., 0])
     way, placed = sounded.settings.implementation, Placed(group, start, 1, count_prbs(rx_grid))
     function = as_function(estimator, group, start, spacing, slot.expected_offset, way)
     check = functools.partial(check_result, group, grid_shape(rx_grid)[-3])
