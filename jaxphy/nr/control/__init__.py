@@ -1,0 +1,1 @@
+"""Uplink control information on the PUSCH."""
