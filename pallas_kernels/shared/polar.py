@@ -59,7 +59,7 @@ def against_zero(level: Array) -> Array:
 
 
 def key_of(discrepancy: Array, checks: Array, path: Array, bit: Array | int) -> Array:
-    is_dead = checks >> _CHECK_BITS
+    is_dead, discrepancy = checks >> _CHECK_BITS, jnp.minimum(discrepancy, KNOWN_LEVEL)
     return (is_dead << _DISCREPANCY_BITS | discrepancy) << _CANDIDATE_BITS | 2 * path + bit
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from benchmarks import workloads
 from jaxphy import cuckoo, fixed, nr, trigger
 from jaxphy.nr.adaptive.inverse import invert
+from jaxphy.nr.control import codes
 from jaxphy.nr.detection.kernel import detect_with_kernel
 from jaxphy.nr.detection.scene import Scene
 from jaxphy.nr.measurement.residual import measure_residual
@@ -97,6 +98,13 @@ def decoder():
     return combine, nr.SoftPool.create(64, 24), shape(np.float32, 2, 288)
 
 
+def polar():
+    def decode(llr, words):
+        return codes.decode_words(lambda llr, *index: llr[index], llr, words, 1706)
+
+    return decode, shape(np.float32, 4, 4096), codes.ControlWords(*[shape(np.int32, 4)] * 3)
+
+
 def ofdm():
     carrier = nr.Carrier(30e3, num_prb=273, fft_size=4096)
     return lambda x: nr.ofdm_demodulate(x, carrier), shape(np.int16, carrier.num_samples(), 2)
@@ -164,6 +172,7 @@ EVERY_KERNEL = [
     equalizer,
     receiver,
     decoder,
+    polar,
     ofdm,
     fft,
     vertex_trigger,

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Int32
 from jaxphy._core.dispatch import Implementation, dispatch
 from jaxphy.nr.control import polar_code
 from jaxphy.nr.control.combining import add_copies, to_levels
-from jaxphy.nr.control.list_decoder import decode_lists
+from jaxphy.nr.control.list_decoder import Survivors, decode_lists
 from jaxphy.nr.control.polar_code import Capacity, Code, Segments
 from jaxphy.nr.control.presence import chernoff_limit
 from jaxphy.nr.control.triangle import Triangle
@@ -43,9 +43,9 @@ def decode_segments(
         implementation,
         jnp.where(first_turn >= code.num_coded_bits, polar.KNOWN_LEVEL, levels),
         jnp.asarray(_steps(xp, code, capacity)),
-        jnp.asarray(code.num_inputs[:, 0]),
+        jnp.asarray(_num_steps(xp, code)),
         xla=decode_lists,
-        kernel=decode_lists,
+        kernel=_with_kernel,
     )
     # A code with too few bits for those odds passes only if no level contradicts it.
     num_sent = xp.clip(segments.num_coded_bits, 1, code.length[:, 0]).astype(xp.float32)
@@ -53,6 +53,12 @@ def decode_segments(
     limit = chernoff_limit(levels, surprise)
     is_present = survivors.discrepancy.astype(jnp.float32) < limit
     return survivors.message, survivors.crc_ok & is_present
+
+
+def _with_kernel(levels: Array, steps: Array, num_steps: Array) -> Survivors:
+    from pallas_kernels.polar import decoder
+
+    return Survivors(*decoder.decode_lists(levels, steps, num_steps))
 
 
 def _recover(
@@ -79,7 +85,14 @@ def _recover(
     return add_copies(read_copies, num_copies, first_turn.shape[1], operands)
 
 
+def _num_steps(xp: Any, code: Code) -> Any:
+    """A shortened code ends in frozen inputs. One more step, to the last, accounts for them."""
+    num_dropped = code.length - code.num_coded_bits - code.num_punctured
+    return (code.num_inputs + ((num_dropped > 0) & (code.num_bits > 0)).astype(xp.int32))[:, 0]
+
+
 def _steps(xp: Any, code: Code, capacity: Capacity) -> Int32[Array, "segment step"]:
+    """One for each input that is not frozen, and then some for the last input."""
     is_message, is_parity = polar_code.input_roles(xp, code, capacity.length)
     position = np.arange(capacity.length, dtype=np.int32)[None]
     place = xp.cumsum(is_message, axis=1, dtype=xp.int32) - 1
@@ -91,4 +104,4 @@ def _steps(xp: Any, code: Code, capacity: Capacity) -> Int32[Array, "segment ste
         is_parity.astype(xp.int32),
     )
     in_turn = xp.sort(xp.where(is_message | is_parity, position, capacity.length - 1), axis=1)
-    return xp.take_along_axis(steps, in_turn[:, : capacity.num_inputs], axis=1)
+    return xp.take_along_axis(steps, in_turn[:, : capacity.num_inputs + 1], axis=1)

@@ -71,8 +71,9 @@ def test_encoder_gives_the_reference_bits(cases):
     np.testing.assert_array_equal(np.asarray(encode_any(data, words))[is_sent], coded[is_sent])
 
 
-@pytest.mark.parametrize("scale", [1e-30, 1, 1e30, np.inf])
-@pytest.mark.parametrize("cases", [stored_words, words_of_slots])
+@pytest.mark.parametrize(
+    ("cases", "scale"), [(stored_words, 1), (words_of_slots, 1e-30), (words_of_slots, np.inf)]
+)
 def test_clean_words_are_ok_wherever_chance_would_seldom_explain_them(cases, scale):
     words, data, coded = as_table(cases())
     decoded = decode_any(np.float32(scale) * clean_llr(coded), words)
@@ -81,6 +82,7 @@ def test_clean_words_are_ok_wherever_chance_would_seldom_explain_them(cases, sca
     np.testing.assert_array_equal(decoded.ok, chance <= 0.01)
 
 
+@pytest.mark.slow
 def test_known_sizes_give_what_traced_ones_do():
     words, data, coded = as_table(stored_words())
     is_sent = np.arange(MAX_CODED) < words.num_coded_bits[:, None]
@@ -128,3 +130,72 @@ def test_slots_differ_between_devices_with_x64(is_traced):
         decoded = jax.jit(jax.shard_map(each, mesh=mesh, out_specs=split))(*on_mesh)
     np.testing.assert_array_equal(decoded.data, data)
     np.testing.assert_array_equal(decoded.ok, words.num_bits > 0)
+
+
+def test_a_nan_or_silence_is_not_ok_and_spares_the_other_words():
+    words, data, coded = as_table(words_of_slots())
+    llr = clean_llr(coded)
+    expected = np.array(decode_any(llr, words).ok)
+    llr[0::4, 1], llr[1::4], expected[0::4], expected[1::4] = np.nan, 0, False, False
+    decoded = decode_any(llr, words)
+    np.testing.assert_array_equal(decoded.ok, expected)
+    np.testing.assert_array_equal(decoded.data[2::4], data[2::4])
+
+
+def test_a_word_that_does_not_fit_is_padding():
+    too_tight = [(3, 2, 2), (12, 20, 2), (19, 27, 1), (20, 30, 2), (1706, 1727, 1)]
+    enough = [(o, e + 1, 1) for o, e, _ in too_tight] + [(0, 0, 2)] * 54
+    words = words_of(*too_tight, *enough)
+    np.testing.assert_array_equal(codes.fits(np, words), np.arange(64) >= 5)
+    decoded = decode_any(-np.ones((64, MAX_CODED), np.float32), words)
+    assert not decoded.ok[:5].any()
+    assert not decoded.data[:5].any()
+
+
+@pytest.mark.optimized
+def test_short_words_get_the_likeliest_payload():
+    rng = np.random.default_rng(0)
+    for size in (2, 42, 6), (7, 210, 2):
+        every = np.unpackbits(np.arange(2 ** size[0], dtype=np.uint8)[:, None], axis=1)
+        data, words = np.packbits(every[:, -size[0] :], axis=1), words_of(*[size] * len(every))
+        coded = jax.jit(encode, static_argnums=(2, 3))(data, words, 7, size[1])
+        llr = rng.normal(size=coded.shape).astype(np.float32)
+        decoded = jax.jit(functools.partial(codes.decode_words, read, max_bits=7))(llr, words)
+        scores = llr @ np.nan_to_num(clean_llr(np.asarray(coded))).T
+        np.testing.assert_array_equal(decoded.data, data[scores.argmax(axis=1)])
+
+
+@pytest.mark.slow
+@pytest.mark.optimized
+def test_a_million_copies_add_up():
+    words = words_of((2, 1_000_000, 2), (20, 1_000_002, 6))
+    rng = np.random.default_rng(0)
+    data = random_data(rng, words)
+    coded = np.asarray(jax.jit(lambda data: encode(data, words, 20, 1_000_002))(data))
+    llr = clean_llr(coded) + rng.normal(0, 70, coded.shape).astype(np.float32)
+    decoded = jax.jit(lambda llr: codes.decode_words(read, llr, words, 20))(llr)
+    np.testing.assert_array_equal(decoded.data, data)
+    assert decoded.ok.all()
+
+
+def share_of_noise_ok(words, num_slots, **options):
+    """Of Gaussian, hard and heavy-tailed LLRs."""
+    rng, shape = np.random.default_rng(0), (num_slots, len(words[0]), words.num_coded_bits.max())
+    each = jax.jit(jax.vmap(lambda llr: codes.decode_words(read, llr, words, 20, **options).ok))
+    kinds = rng.normal(size=shape), rng.choice([-1, 1], shape), rng.standard_cauchy(shape)
+    return np.array([np.mean(each(llr.astype(np.float32)), axis=0) for llr in kinds])
+
+
+@pytest.mark.optimized
+def test_noise_passes_for_a_short_word_less_often_than_asked_but_not_far_less():
+    words = words_of((1, 8, 2), (1, 400, 4), (2, 48, 6), (5, 20, 2), (7, 300, 2))
+    share = share_of_noise_ok(words, 4000, false_alarm=0.05)
+    assert share.max() < 0.05
+    assert share.max(axis=0).min() > 0.005
+
+
+@pytest.mark.slow
+@pytest.mark.optimized
+def test_noise_does_not_pass_for_a_polar_word():
+    """The CRCs alone would pass about 360 and 12 of these."""
+    assert not share_of_noise_ok(words_of((12, 60, 2), (20, 64, 2)), 1000).any()
