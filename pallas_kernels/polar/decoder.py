@@ -80,7 +80,7 @@ def _decode(segment: Array, *refs: Any) -> None:
 
     def advance(number: Array, state: _State) -> _State:
         following = load_step(number + 1)  # It arrives while this step runs.
-        run = polar.position_of(state.step) >> 5
+        run = polar.run_of(state.step)
         path = lanes.branch(
             run != state.run, lambda: _enter_run(state.path, channel, run), lambda: state.path
         )

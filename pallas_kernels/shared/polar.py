@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 LIST_SIZE = 8
+RUN_LENGTH = 32
 TOTAL_LEVEL = 2**20  # the sum of a codeword's magnitudes, but for rounding
 KNOWN_LEVEL = 2 * TOTAL_LEVEL  # of a shortened bit, which outweighs all the others
 
@@ -29,6 +30,10 @@ def pack_step(position: Any, crc_term: Any, parity_group: Any, is_parity: Any) -
 
 def position_of(step: Array) -> Array:
     return step & 2**_POSITION_BITS - 1
+
+
+def run_of(step: Array) -> Array:
+    return position_of(step) >> 5
 
 
 def num_message_bits(step: Array) -> Array:
