@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Int16, UInt8
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Array, Bool, Integer, UInt8
 
 from jaxphy._core import checks
 from jaxphy.fixed import operands
@@ -40,17 +40,30 @@ def bfp_compress(iq: ArrayLike, width: int = 9) -> UInt8[Array, "... byte"]:
     return _compress(iq, width)
 
 
-def bfp_decompress(packed: ArrayLike, width: int = 9) -> Int16[Array, "... 12 2"]:
-    """Unpack O-RAN's `[..., 1 + 3 * width]` bytes into int16 `[..., 12, 2]`.
+def bfp_decompress(
+    packed: ArrayLike, width: int = 9, dtype: DTypeLike = "int16"
+) -> Integer[Array, "... 12 2"]:
+    """Unpack O-RAN's `[..., 1 + 3 * width]` bytes into `[..., 12, 2]`, as int16 or int32.
 
-    The high four bits of the first byte are reserved, and ignored. An exponent that takes a sample
-    beyond int16 is refused. If it is traced the sample saturates, and `bfp_valid` tells.
+    The high four bits of the first byte are reserved, and ignored. int32 holds every block. With
+    int16, an exponent that takes a sample beyond it is refused. If it is traced the sample
+    saturates, and `bfp_valid` tells.
+
+    Examples:
+        >>> bfp_decompress([15] + [127, 128] * 12, width=8, dtype="int32")[0].tolist()
+        [4161536, -4194304]
     """
-    iq, valid = _decompress(*_check_packed(packed, width))
+    dtype = checks.dtype_name(dtype)
+    checks.choice("dtype", dtype, ("int16", "int32"))
+    packed, width = _check_packed(packed, width)
+    if dtype == "int32":
+        return _expand(packed, width)
+    iq, valid = _decompress(packed, width)
     if not checks.is_traced(valid) and not valid.all():
         raise ValueError(
             f"packed has an exponent that takes a sample beyond int16 at width={width}; check "
-            "that each block begins with its exponent, or find such blocks with bfp_valid"
+            "that each block begins with its exponent, pass dtype='int32', or find such blocks "
+            "with bfp_valid"
         )
     return iq
 
@@ -84,13 +97,19 @@ def _compress(iq: Array, width: int) -> Array:
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def _decompress(packed: Array, width: int) -> tuple[Array, Array]:
+def _expand(packed: Array, width: int) -> Array:
     words = packed.astype(jnp.int32)
     ends = 8 + width * np.arange(1, _NUM_MANTISSAS + 1, dtype=np.int32)
     mantissas = _bits_before(ends, width, words, 8) << (32 - width) >> (32 - width)
     values = mantissas << (words[..., :1] & _EXPONENT_MASK)
+    return values.reshape(*packed.shape[:-1], *_BLOCK)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _decompress(packed: Array, width: int) -> tuple[Array, Array]:
+    values = _expand(packed, width)
     iq = jnp.clip(values, INT16_MIN, INT16_MAX)
-    return iq.astype(jnp.int16).reshape(*packed.shape[:-1], *_BLOCK), (iq == values).all(axis=-1)
+    return iq.astype(jnp.int16), (iq == values).all(axis=(-2, -1))
 
 
 @jax.numpy_rank_promotion("allow")
