@@ -60,6 +60,7 @@ def fused(rx_grid: jax.Array, link: Link) -> jax.Array:
 
 def by_stages(rx_grid: jax.Array, link: Link) -> jax.Array:
     group, (block,) = link.pusch.group, link.pusch.blocks
+    assert block
     if link.interferer:
         # `receive` prepares the covariance for IRC, which no public stage does.
         (llr,) = nr.receive(rx_grid, link.pusch, equalizer="irc", implementation="xla").llr

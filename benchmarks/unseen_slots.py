@@ -11,7 +11,7 @@ import scipy.special
 from benchmarks.tables import print_table
 from jaxphy import nr
 from jaxphy.nr.channels.profiles import profiles
-from jaxphy.nr.grid.numerology import SYMBOL_PERIOD
+from jaxphy.nr.grid.numerology import symbol_period
 
 _SEED, _SPACING, _N_ID, _NUM_SLOTS = 20261229, 30e3, 41, 32
 _SIZES = ((2, 1, 2), (6, 4, 4), (12, 2, 4), (20, 1, 2))  # PRBs, layers and antennas
@@ -90,7 +90,10 @@ def _sionnas_lmmse(case: Case) -> np.ndarray:
 
 def _covariances(case: Case) -> tuple[np.ndarray, np.ndarray]:
     """Over symbols, and over subcarriers."""
-    profile, symbols = profiles()[case.channel.model], np.arange(14) * SYMBOL_PERIOD / _SPACING
+    profile, symbols = (
+        profiles()[case.channel.model],
+        np.arange(14) * symbol_period(extended_cp=False) / _SPACING,
+    )
     lags = np.subtract.outer(symbols, symbols)
     frequencies = _SPACING * np.arange(12 * case.group.num_prb)
     delays = profile.delays * np.asarray(case.channel.delay_spread, float)

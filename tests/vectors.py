@@ -96,3 +96,34 @@ def uncoded_ber(case, pusch, estimator, **options):
         case["rx_grid"], estimator
     )
     return np.mean((np.stack(llr, axis=1) < 0) != case["coded_bits"])
+
+
+UPLINK_COUNTS = {"plain": 1, "uci": 18, "dft": 5, "lbrm": 3, "codebook": 6, "hopping": 3, "ptrs": 3}
+UPLINK_CASES = [f"{kind}_{i:02}" for kind, count in UPLINK_COUNTS.items() for i in range(count)]
+
+
+def uplink_case(name):
+    """A file of `uplink`, its settings, and the PUSCH that they describe."""
+    contents, config = load(f"uplink/{name}.npz")
+
+    def pick(*keys):
+        return {key: config[key] for key in keys}
+
+    dmrs = nr.Dmrs(
+        config["dmrs_symbols"],
+        config["dmrs_length"],
+        hopping=config["dmrs_hopping"],
+        **pick("config_type", "num_cdm_groups_without_data", "transform_precoding"),
+    )
+    places = pick("num_prb", "start_prb", "start_symbol", "num_symbols")
+    pilots = pick("ports", "slot_number", "n_scid")
+    ptrs = [config[f"ptrs_{x}"] for x in ("time_density", "frequency_density", "re_offset", "port")]
+    pusch = nr.Pusch(
+        nr.UeGroup(dmrs, **places, **pilots, n_id=config["dmrs_n_id"]),
+        mcs_table=["qam64", "qam256", "qam64LowSE"][config["mcs_table"] - 1],
+        uci=nr.Uci(**pick(*vars(nr.Uci()))),
+        ptrs=nr.Ptrs(*ptrs) if ptrs[0] else None,
+        **pick("mcs", "rv", "rnti", "n_id", "lbrm_size", "has_data", "pi2_bpsk"),
+        **pick("second_hop_prb", "tpmi", "num_antenna_ports"),
+    )
+    return contents, config, pusch

@@ -17,6 +17,7 @@ from jaxphy.nr.coding.mixed import DecodedTable, decode_table, encode_table
 from jaxphy.nr.coding.pool import SoftPool
 from jaxphy.nr.coding.table import BlockTable
 from jaxphy.nr.coding.transport import Decoded, decode, encode
+from jaxphy.nr.control.uci import Uci
 from jaxphy.nr.detection.equalizer import Equalized, equalize
 from jaxphy.nr.detection.plugins import Demapper, Detector, Equalizer
 from jaxphy.nr.estimation.design import design_filters
@@ -34,15 +35,17 @@ from jaxphy.nr.grid.group import UeGroup, stack_groups
 from jaxphy.nr.grid.layouts import export_estimate, export_grid, import_estimate, import_grid
 from jaxphy.nr.grid.ofdm import ofdm_demodulate, ofdm_modulate
 from jaxphy.nr.grid.positions import dmrs_symbols
+from jaxphy.nr.grid.ptrs import Ptrs
 from jaxphy.nr.grid.received import cut_allocation
 from jaxphy.nr.grid.resources import data_mask
 from jaxphy.nr.link.curves import BlerCurves
 from jaxphy.nr.link.estimators import Estimator
 from jaxphy.nr.link.receiver import receive, receive_schedule
 from jaxphy.nr.link.results import Received, ReceivedSchedule
+from jaxphy.nr.link.schedule_transmitter import transmit_schedule
 from jaxphy.nr.link.state import ChannelState, channel_state
 from jaxphy.nr.link.sweep import simulate_bler
-from jaxphy.nr.link.transmitter import random_bits, transmit, transmit_schedule
+from jaxphy.nr.link.transmitter import random_bits, transmit
 from jaxphy.nr.measurement.noise import Noise, measure_noise
 from jaxphy.nr.measurement.signal import Signal, measure_signal
 from jaxphy.nr.modulation.mapping import extract_symbols, map_symbols
@@ -81,6 +84,7 @@ __all__ = [
     "LearnedDesign",
     "LearnedFilters",
     "Noise",
+    "Ptrs",
     "Pusch",
     "Received",
     "ReceivedSchedule",
@@ -91,6 +95,7 @@ __all__ = [
     "SoftPool",
     "TdlChannel",
     "TransportBlock",
+    "Uci",
     "UeGroup",
     "apply_channel",
     "channel_state",

@@ -124,7 +124,7 @@ class Despreader:
         self._members = [0, layer.length - 1][: plan.length]
 
         scale *= 1 / (math.sqrt(2) * plan.length)
-        symbol += SYMBOLS_PER_SLOT * layer.slot_number
+        symbol += plan.symbols_per_slot * layer.slot_number
         sent = sent_pilots(plan.max_slot_number, slot, layer, symbol, self._members, pilot)
         self._weights = [values.conj() * scale for values in sent]
 

@@ -19,6 +19,7 @@ class Plan(NamedTuple):
     pilot_gap: int  # within a pair,
     group_spacing: int  # and from one CDM group to the next
     max_slot_number: int
+    symbols_per_slot: int  # that the pilots' sequences count
 
     tracked: bool  # whether the delay is measured from the slot
     lag_block_subcarriers: int

@@ -24,7 +24,13 @@ from pallas_kernels.receiver.demapping import axis_llrs
 from pallas_kernels.receiver.tables import Group, Table
 from pallas_kernels.shared.complex_pair import Complex
 from pallas_kernels.shared.constellation import MIN_NOISE_VAR
-from pallas_kernels.shared.resource_map import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT, below, has
+from pallas_kernels.shared.resource_map import (
+    SUBCARRIERS_PER_PRB,
+    SYMBOLS_PER_SLOT,
+    WordMap,
+    below,
+    has,
+)
 from pallas_kernels.shared.sizes import LANES_PER_WARP, WARPS_PER_BLOCK, ceil_div
 from pallas_kernels.shared.transforms import Shape
 
@@ -66,6 +72,7 @@ class Rejection(NamedTuple):
 class Inputs(NamedTuple):
     groups: Any
     codewords: Any
+    maps: Any  # a `WordMap` for each layer; None if the words just fill their groups
     ends: Any  # [group]: the tasks up to and including its own; None for a lone group
     rx_grid: Any
     channel: Channel
@@ -150,9 +157,8 @@ def _detect_task(plan: Plan, inputs: Inputs, task: _Task, llr: Any) -> None:
         symbols, variances = solve(
             _equations(plan, inputs, task, symbol, held), noise, plan.zero_forcing
         )
-        index = resources.data_index(lanes.count_ones, symbol, prb, in_prb)
         is_data = task.exists & (turn < num_symbols) & (has(resources.data(symbol), in_prb) == 1)
-        _demap_layers(plan, inputs, task, symbols, variances, index, is_data, llr)
+        _demap_layers(plan, inputs, task, symbols, variances, (symbol, prb, in_prb), is_data, llr)
         return turn + WARPS_PER_BLOCK
 
     lanes.while_any(lambda turn: turn < num_symbols, step, lanes.warp_index())
@@ -239,7 +245,7 @@ def _demap_layers(
     task: _Task,
     symbols: Complex,
     variances: Array,
-    index: Array,
+    element: tuple[Array, Array, Array],
     is_data: Array,
     llr: Any,
 ) -> None:
@@ -247,9 +253,16 @@ def _demap_layers(
     num_layers = len(variances)
     sharpness = lanes.reciprocal(jnp.maximum(variances, MIN_NOISE_VAR))
 
+    in_group = task.group.resources.data_index(lanes.count_ones, *element)
+
     def demap(layer: Any, values: Array) -> None:
         re, im, sharpness = lanes.unstack(values)
-        word = plan.codewords.read(Codeword, inputs.codewords, num_layers * task.row + layer)
+        row, index, is_sent = num_layers * task.row + layer, in_group, is_data
+        word = plan.codewords.read(Codeword, inputs.codewords, row)
+        if inputs.maps is not None:
+            own = Table((), plan.codewords.num_rows).read(WordMap, inputs.maps, row)
+            index = own.data_index(lanes.count_ones, *element)
+            is_sent &= ~own.is_ptrs(*element)
 
         def store(order: int, _: None) -> None:
             each = axis_llrs(lanes.stack([re, im]), sharpness, order // 2, plan.exact)
@@ -258,7 +271,7 @@ def _demap_layers(
                 llr,
                 word.first_bit + word.step * index,
                 bits,
-                is_data & (word.modulation_order == order),
+                is_sent & (word.modulation_order == order),
             )
 
         for order in plan.orders:

@@ -40,6 +40,7 @@ class Plan(NamedTuple):
     pilot_gap: int
     transform_precoding: bool | None  # None if it differs between groups
     max_slot_number: int
+    symbols_per_slot: int  # that the pilots' sequences count
 
 
 class Inputs(NamedTuple):
@@ -176,7 +177,7 @@ def _pilots(
         *(layers.frequency_code, layers.time_code, group.first_pilot, layers.n_id, layers.n_scid),
         *(group.num_prb, group.transform_precoding != 0 if known is None else known, group.hopping),
     )
-    in_frame = SYMBOLS_PER_SLOT * group.slot_number + first_symbol
+    in_frame = plan.symbols_per_slot * group.slot_number + first_symbol
     (sent,) = pilots.sent_pilots(plan.max_slot_number, inputs, sequence, in_frame, [member], pilot)
     return where(
         is_pilot, sent * jnp.sqrt(0.5 * group.num_cdm_groups_without_data.astype(jnp.float32))

@@ -15,7 +15,7 @@ CountOnes = Callable[[Any], Any]
 
 
 class ResourceMap(NamedTuple):
-    """A signal that takes elements from the data is a field here, and a term of the methods."""
+    """What all UEs of a group share. Control information counts as data."""
 
     num_prb: Any
     symbols: Any
@@ -40,6 +40,51 @@ class ResourceMap(NamedTuple):
         own = self.data(symbol)
         in_symbol = prb * count_ones(own) + count_ones(own & below(subcarrier))
         return self.num_prb * self.data_per_prb(count_ones, symbol) + in_symbol
+
+
+class WordMap(NamedTuple):
+    """Where one UE's code word lies, if it has several pieces or leaves room for PT-RS.
+
+    A piece is a hop, or a run of PRBs. The map has all of them joined, and one of them in view.
+    """
+
+    num_prb: Any  # as in `ResourceMap`
+    symbols: Any
+    dmrs_symbols: Any
+    without_data: Any
+    first_prb: Any  # of the piece, from which the methods count PRBs
+    ptrs_symbols: Any
+    ptrs_shift: Any  # PT-RS is in every `2 ** ptrs_shift` PRBs,
+    ptrs_prb: Any  # from this one on,
+    ptrs_subcarrier: Any  # and on this subcarrier of each
+
+    @property
+    def joined(self) -> ResourceMap:
+        return ResourceMap(*self[:4])
+
+    def is_ptrs(self, symbol: Any, prb: Any, subcarrier: Any) -> Any:
+        in_prb = self.first_prb + prb & below(self.ptrs_shift) == self.ptrs_prb
+        return (has(self.ptrs_symbols, symbol) == 1) & in_prb & (subcarrier == self.ptrs_subcarrier)
+
+    def num_data(self, count_ones: CountOnes, symbols: Any) -> Any:
+        """The data elements in a set of symbols."""
+        own = self.joined._replace(symbols=self.symbols & symbols)
+        own = own._replace(dmrs_symbols=self.dmrs_symbols & symbols)
+        num_ptrs = self._ptrs_per_symbol * count_ones(self.ptrs_symbols & symbols)
+        return self.num_prb * own.data_per_prb(count_ones) - num_ptrs
+
+    def data_index(self, count_ones: CountOnes, symbol: Any, prb: Any, subcarrier: Any) -> Any:
+        prb = self.first_prb + prb
+        is_past = self.ptrs_subcarrier - subcarrier >> 31 & 1
+        in_symbol = prb + is_past - self.ptrs_prb + below(self.ptrs_shift) >> self.ptrs_shift
+        num_ptrs = self._ptrs_per_symbol * count_ones(self.ptrs_symbols & below(symbol))
+        num_ptrs = num_ptrs + has(self.ptrs_symbols, symbol) * in_symbol
+        return self.joined.data_index(count_ones, symbol, prb, subcarrier) - num_ptrs
+
+    @property
+    def _ptrs_per_symbol(self) -> Any:
+        """The standard picks `ptrs_prb` so that it does not change this."""
+        return self.num_prb + below(self.ptrs_shift) >> self.ptrs_shift
 
 
 def has(members: Any, member: Any) -> Any:

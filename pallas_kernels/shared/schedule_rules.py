@@ -23,6 +23,7 @@ class Limits(NamedTuple):
     max_positions: int
     max_ues: int
     max_dmrs_length: int
+    whole_pusch: bool
 
     num_cdm_groups: int
     max_prb: int
@@ -36,7 +37,7 @@ class Limits(NamedTuple):
 
     @property
     def layout(self) -> RowLayout:
-        return RowLayout(self.max_layers, self.max_positions, self.max_ues)
+        return RowLayout(self.max_layers, self.max_positions, self.max_ues, self.whole_pusch)
 
 
 def size_rules(limits: Limits, row: Columns) -> dict[str, Any]:

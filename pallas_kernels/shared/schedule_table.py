@@ -46,15 +46,39 @@ class Columns(NamedTuple):
     data_n_id: Any = None
     process: Any = None
     retransmission: Any = None
+    # From here on, a column is None if no row can use its feature.
+    continues: Any = None
+    has_data: Any = None
+    num_ack_bits: Any = None
+    num_csi1_bits: Any = None
+    num_csi2_bits: Any = None
+    beta_ack: Any = None
+    beta_csi1: Any = None
+    beta_csi2: Any = None
+    alpha: Any = None
+    ptrs_time_density: Any = None
+    ptrs_frequency_density: Any = None
+    ptrs_re_offset: Any = None
+    ptrs_port: Any = None
+    ptrs_boost: Any = None
+    pi2_bpsk: Any = None
+    tpmi: Any = None
+    num_antenna_ports: Any = None
 
 
-PER_UE = tuple(Columns._field_defaults)
+PER_UE = tuple(name for name in Columns._field_defaults if name != "continues")
+FEATURES = Columns._fields[Columns._fields.index("continues") :]
 
 
 class RowLayout(NamedTuple):
     max_layers: int
     max_positions: int
     max_ues: int  # 0 if the schedule is only for estimation
+    whole_pusch: bool  # whether it has the `FEATURES`
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return Columns._fields if self.whole_pusch else Columns._fields[: -len(FEATURES)]
 
     @property
     def list_lengths(self) -> dict[str, int]:
@@ -64,7 +88,7 @@ class RowLayout(NamedTuple):
 
     @property
     def width(self) -> int:
-        used = self.offset(Columns._fields[-1]) + self.max_ues
+        used = self.offset(self.names[-1]) + self.max_ues
         return ENTRIES_PER_LOAD * ceil_div(used, ENTRIES_PER_LOAD)
 
     def offset(self, name: str) -> int:
@@ -99,7 +123,7 @@ class RowLayout(NamedTuple):
 def _places(layout: RowLayout) -> dict[str, int | slice]:
     places: dict[str, int | slice] = {}
     first, lengths = 0, layout.list_lengths
-    for name in Columns._fields:
+    for name in layout.names:
         places[name] = slice(first, first + lengths[name]) if name in lengths else first
         first += lengths.get(name, 1)
     return places

@@ -24,11 +24,11 @@ from jaxphy.nr.adaptive.observation import Observation, observe
 from jaxphy.nr.adaptive.preview import preview
 from jaxphy.nr.adaptive.synthesis import across_frequency, across_time
 from jaxphy.nr.adaptive.wiener import solve
-from jaxphy.nr.estimation.filters import check_subcarrier_spacing
+from jaxphy.nr.estimation.filters import spacing_of
 from jaxphy.nr.estimation.interpolation import check_rotation, on_symbols
 from jaxphy.nr.grid.dmrs import comb_of
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues
-from jaxphy.nr.grid.numerology import SYMBOL_PERIOD
+from jaxphy.nr.grid.numerology import symbol_period
 from jaxphy.nr.grid.received import check_slot, count_prbs, cut_allocation, grid_shape
 from jaxphy.nr.grid.rows import is_receivable
 
@@ -77,7 +77,7 @@ class AdaptiveEstimate(Struct):
 def estimate_adaptive(
     rx_grid: ArrayLike,
     group: UeGroup,
-    subcarrier_spacing: ArrayLike = 30e3,
+    subcarrier_spacing: ArrayLike | None = None,
     grid_start_prb: ArrayLike = 0,
     *,
     expected_frequency_offset: ArrayLike = 0.0,
@@ -98,11 +98,9 @@ def estimate_adaptive(
     """
     check_implementation(implementation)
     rx_grid, grid_start_prb = check_slot(rx_grid, group, grid_start_prb)
-    spacing = check_subcarrier_spacing(subcarrier_spacing)
+    spacing = spacing_of(None, subcarrier_spacing, group.extended_cp)
     offset = checks.reals("expected_frequency_offset", expected_frequency_offset)
-    expected = check_rotation(
-        "expected_frequency_offset", offset, len(layers_of_ues(group)), spacing
-    )
+    expected = check_rotation("expected_frequency_offset", offset, group, spacing)
     return _estimate_batch(rx_grid, group, spacing, grid_start_prb, expected, implementation)
 
 
@@ -175,6 +173,7 @@ def _estimate(
     shares = powers / powers.sum(-1, keepdims=True)
     delay = jnp.sum(shares * delays, axis=-1)
     doppler = jnp.where(sees_motion(whole), jnp.exp(statistics.log_doppler), 0)
+    symbol_rate = spacing / symbol_period(group.extended_cp)
     return AdaptiveEstimate(
         h=h * unit,
         error_var=error_var * unit**2,
@@ -182,8 +181,8 @@ def _estimate(
         variances_trusted=valid & trusted & _shows_variances(whole, statistics),
         delay=delay / spacing,
         delay_spread=jnp.sqrt(jnp.sum(shares * (delays - delay[:, None]) ** 2, axis=-1)) / spacing,
-        doppler=doppler * spacing / SYMBOL_PERIOD,
-        frequency_offset=statistics.frequency_offset * spacing / SYMBOL_PERIOD,
+        doppler=doppler * symbol_rate,
+        frequency_offset=statistics.frequency_offset * symbol_rate,
         tap_delays=delays / spacing,
         tap_powers=powers * (without_boost * unit) ** 2,
         valid=valid,

@@ -16,9 +16,9 @@ from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.phasors import phasor
 from jaxphy.nr.channels.profiles import profiles
 from jaxphy.nr.channels.tdl import TdlChannel, check_channel, is_in_range
-from jaxphy.nr.estimation.filters import check_subcarrier_spacing
+from jaxphy.nr.estimation.filters import spacing_of
 from jaxphy.nr.grid.group import UeGroup, check_group, layers_of_ues
-from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOL_PERIOD, SYMBOLS_PER_SLOT
+from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT, symbol_period
 
 MAX_ANTENNAS = 1024
 _NUM_RAYS = 32
@@ -31,7 +31,7 @@ def sample_channel(
     channel: TdlChannel,
     *,
     num_antennas: int = 4,
-    subcarrier_spacing: ArrayLike = 30e3,
+    subcarrier_spacing: ArrayLike | None = None,
 ) -> Complex64[Array, "... antenna layer 14 subcarrier"]:
     """Draw the channel of each layer and antenna over a group's allocation.
 
@@ -43,7 +43,7 @@ def sample_channel(
         group: Gives the width of the allocation and its layers and UEs.
         channel: The statistics to draw from, which may differ between the group's UEs.
         num_antennas: Receive antennas. Static.
-        subcarrier_spacing: In Hz.
+        subcarrier_spacing: In Hz. None is 30e3, or 60e3 with the extended prefix.
     """
     key = checks.random_keys("key", key)
     check_group(group)
@@ -51,14 +51,15 @@ def sample_channel(
     return _sample_batch(
         key,
         channel,
-        check_subcarrier_spacing(subcarrier_spacing),
+        spacing_of(None, subcarrier_spacing, group.extended_cp),
         checks.static_int("num_antennas", num_antennas, 1, MAX_ANTENNAS),
         layers_of_ues(group),
         SUBCARRIERS_PER_PRB * group.num_prb,
+        symbol_period(group.extended_cp),
     )
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4, 5))
+@functools.partial(jax.jit, static_argnums=(3, 4, 5, 6))
 def _sample_batch(key: PRNGKeyArray, channel: TdlChannel, spacing: Array, *sizes: Any) -> Array:
     return map_batch_axes(
         functools.partial(_sample, *sizes),
@@ -74,13 +75,14 @@ def _sample(
     num_antennas: int,
     layers_per_ue: tuple[int, ...],
     num_subcarriers: int,
+    period: float,
     key: PRNGKeyArray,
     channel: TdlChannel,
     spacing: Array,
 ) -> Array:
     profile = profiles()[channel.model]
     ue = np.repeat(np.arange(len(layers_per_ue), dtype=np.int32), layers_per_ue)
-    times = SYMBOL_PERIOD * jnp.arange(SYMBOLS_PER_SLOT, dtype=jnp.float32) / spacing
+    times = period * jnp.arange(SYMBOLS_PER_SLOT, dtype=jnp.float32) / spacing
     frequencies = spacing * (jnp.arange(num_subcarriers, dtype=jnp.float32) - num_subcarriers // 2)
     fading_key, direct_key = jax.random.split(key)
 

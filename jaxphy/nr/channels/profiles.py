@@ -1,11 +1,11 @@
 """The delay profiles of TR 38.901 §7.7.2 and TS 38.101-4 Annex B, as Sionna 2.2.0 lists them."""
 
-import csv
 import functools
-from importlib import resources
 from typing import NamedTuple
 
 import numpy as np
+
+from jaxphy._files.tables import table
 
 
 class Profile(NamedTuple):
@@ -17,9 +17,8 @@ class Profile(NamedTuple):
 
 @functools.cache
 def profiles() -> dict[str, Profile]:
-    table = resources.files(__package__).joinpath("tdl_profiles.csv").read_text("utf-8")
     paths: dict[str, list[dict[str, str]]] = {}
-    for row in csv.DictReader(table.splitlines()):
+    for row in table(__package__, "tdl_profiles"):
         paths.setdefault(row["model"], []).append(row)
     return {model: _profile(rows) for model, rows in paths.items()}
 

@@ -14,7 +14,7 @@ from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.struct import Struct
 from jaxphy.nr.channels.fading import MAX_ANTENNAS, sample_channel
 from jaxphy.nr.channels.tdl import TdlChannel, check_channel
-from jaxphy.nr.estimation.filters import check_subcarrier_spacing
+from jaxphy.nr.estimation.filters import spacing_of
 from jaxphy.nr.grid.group import UeGroup, check_group
 from jaxphy.nr.grid.resources import data_mask
 from jaxphy.nr.slot.pilots import dmrs_grid
@@ -43,7 +43,7 @@ def simulate_slot(
     *,
     num_antennas: int = 4,
     snr_db: ArrayLike = 20.0,
-    subcarrier_spacing: ArrayLike = 30e3,
+    subcarrier_spacing: ArrayLike | None = None,
 ) -> SimulatedSlot:
     """Send a group's DM-RS and random QPSK data through a draw of `channel`, and add noise.
 
@@ -55,7 +55,7 @@ def simulate_slot(
     check_group(group)
     channel = check_channel(channel, group)
     num_antennas = checks.static_int("num_antennas", num_antennas, 1, MAX_ANTENNAS)
-    spacing = check_subcarrier_spacing(subcarrier_spacing)
+    spacing = spacing_of(None, subcarrier_spacing, group.extended_cp)
     return _simulate_batch(key, group, channel, check_snr(snr_db), spacing, num_antennas)
 
 

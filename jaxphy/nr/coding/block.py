@@ -109,6 +109,7 @@ class TransportBlock:
         elements_per_prb: int = 144,
         mcs_table: McsTable = "qam64",
         transform_precoding: bool = False,
+        pi2_bpsk: bool = False,
         overhead: int = 0,
         lbrm_size: int | None = None,
         size: int | None = None,
@@ -123,6 +124,7 @@ class TransportBlock:
             elements_per_prb: The resource elements of a PRB that carry data.
             mcs_table: "qam64", "qam256" or "qam64LowSE".
             transform_precoding: Whether to take the tables of DFT-s-OFDM.
+            pi2_bpsk: With that, whether the lowest indices mean π/2-BPSK at twice the rate.
             overhead: xOverhead, the elements of a PRB that the size does not count.
             lbrm_size: For limited-buffer rate matching.
             size, base_graph: Those of the first transmission, for a retransmission. None takes
@@ -131,7 +133,10 @@ class TransportBlock:
         """
         precoded = checks.flag("transform_precoding", transform_precoding)
         checks.choice("mcs_table", mcs_table, MCS_TABLES)
-        schemes = look_up_mcs(np, np.arange(MAX_MCS + 1), MCS_TABLES.index(mcs_table), precoded)
+        if checks.flag("pi2_bpsk", pi2_bpsk) and not precoded:
+            raise ValueError("pi2_bpsk needs transform_precoding=True")
+        indices = np.arange(MAX_MCS + 1), MCS_TABLES.index(mcs_table)
+        schemes = look_up_mcs(np, *indices, int(precoded), int(pi2_bpsk))
         name, last = f"mcs of table {mcs_table!r}", int(np.count_nonzero(schemes.rate)) - 1
         mcs = checks.static_int(name, mcs, 0, MAX_MCS)
         if mcs > last and None in (size, base_graph):

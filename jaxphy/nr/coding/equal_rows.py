@@ -31,6 +31,12 @@ class EqualRows:
     block: TransportBlock
     batch: Shape
     room: int | None = None  # None for a table of just this size
+    lead: int = 0  # as in `Sizes`
+
+    @property
+    def length(self) -> int:
+        """Of a row's coded bits."""
+        return self.lead + self.block.num_coded_bits
 
     @property
     def count(self) -> int:
@@ -39,8 +45,7 @@ class EqualRows:
     @property
     def num_llrs(self) -> int:
         """Coded or soft, whichever are more."""
-        block = self.block
-        return self.count * max(block.num_coded_bits, math.prod(block.soft_buffer_shape))
+        return self.count * max(self.length, math.prod(self.block.soft_buffer_shape))
 
     @property
     def max_rows(self) -> int:
@@ -57,7 +62,7 @@ class EqualRows:
         block = self.block
         return Capacities(
             self.max_rows * ceil_div(block.size, 8),
-            self.max_rows * block.num_coded_bits,
+            self.max_rows * self.length,
             self.max_rows * block.num_code_blocks,
             block.lifting_size,
             block.base_graph,
@@ -89,13 +94,15 @@ class EqualRows:
 @functools.lru_cache(maxsize=256)
 def _layout(rows: EqualRows) -> Layout:
     is_used = np.arange(rows.max_rows) < rows.count
-    sizes = (is_used * np.int32(getattr(rows.block, name) or 0) for name in Sizes._fields)
+    of_one = [getattr(rows.block, name) or 0 for name in Sizes._fields[:-1]]
+    sizes = (is_used * np.int32(size) for size in (*of_one, rows.lead))
     return lay_out(np, Sizes(*sizes), is_used, rows.capacities)
 
 
 def over_rows(
     function: Callable[..., Any],
     block: TransportBlock,
+    lead: int,
     sent: Transmission,
     *options: Any,
     **arrays: tuple[Any, int],
@@ -110,7 +117,7 @@ def over_rows(
     }
     shapes = {name: shape for name, (_, shape) in (given | named).items()}
     values = [x for x, _ in (given | named).values()]
-    rows = EqualRows(block, common_batch_shape(**shapes))
+    rows = EqualRows(block, common_batch_shape(**shapes), lead=lead)
 
     is_eager = not (checks.is_traced(values) or meshes.spans_devices(values))
     rooms = [room for room in _ROOMS if rows.num_llrs <= room]
@@ -118,20 +125,21 @@ def over_rows(
         return function(
             dataclasses.replace(rows, room=rooms[0]), sent, *values[: len(arrays)], *options
         )
-    return _in_own_table(function, block, options, tuple(shapes.items()), values)
+    return _in_own_table(function, block, lead, options, tuple(shapes.items()), values)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3, 4))
 def _in_own_table(
     function: Callable[..., Any],
     block: TransportBlock,
+    lead: int,
     options: tuple[Any, ...],
     shapes: tuple[tuple[str, Shape], ...],
     values: list[Any],
 ) -> Any:
     def run(batch: Shape, *operands: Any) -> Any:
         *arrays, rnti, n_id, rv = operands
-        rows = EqualRows(block, batch)
+        rows = EqualRows(block, batch, lead=lead)
         # One table would bring all rows to each device, or be too long to index.
         if batch and (meshes.spans_devices(operands) or rows.num_llrs > MAX_CAPACITY):
             axes = jax.tree.map(lambda x: 0 if len(x) == batch[0] else None, operands)

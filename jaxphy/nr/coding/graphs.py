@@ -2,7 +2,7 @@
 
 import functools
 
-from jaxphy.nr.coding.tables import table
+from jaxphy._files.tables import table
 from pallas_kernels.shared.ldpc.code import (
     MAX_LIFTING_SIZE,
     NUM_CORE_ROWS,
@@ -30,7 +30,7 @@ def base_graphs() -> tuple[Graph, ...]:
 def _read_graph(number: int) -> Graph:
     first_parity = num_message_columns(number)
     rows: list[list[Edge]] = [[] for _ in range(num_columns(number) - first_parity)]
-    for entry in table(f"ldpc_base_graph_{number}"):
+    for entry in table(__package__, f"ldpc_base_graph_{number}"):
         if (column := int(entry["column"])) < first_parity + NUM_CORE_ROWS:
             shifts = (int(entry[f"shift_set_{index}"]) for index in range(NUM_SHIFT_SETS))
             rows[int(entry["row"])].append(Edge(column, tuple(shifts)))

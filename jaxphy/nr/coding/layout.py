@@ -38,6 +38,7 @@ class Sizes(NamedTuple):
     num_layers: Any
     base_graph: Any
     lbrm_size: Any  # 0 for none
+    lead: Any  # The row's coded bits and its scrambling begin with so many that are not its own.
 
 
 class Starts(NamedTuple):
@@ -84,15 +85,14 @@ class Layout(Struct):
 def lay_out(xp: Any, sizes: Sizes, is_sound: Any, capacities: Capacities) -> Layout:
     """A row that is not sound still takes up its bits, so the others stay where they belong."""
     first_byte, _, bytes_fit = _end_to_end(xp, sizes.size, 8, capacities.max_bytes)
-    first_coded, coded_end, coded_fit = _end_to_end(
-        xp, sizes.num_coded_bits, 1, capacities.max_coded_bits
-    )
+    length = sizes.lead + sizes.num_coded_bits
+    first_coded, coded_end, coded_fit = _end_to_end(xp, length, 1, capacities.max_coded_bits)
     valid = is_sound & bytes_fit & coded_fit
     sizes = Sizes(*(xp.where(valid, x, 1) for x in sizes))
     segments = segment(xp, sizes.size, sizes.base_graph)
     counts = xp.where(valid, segments.num_code_blocks, 0)
     ends = xp.cumsum(counts, dtype="int32")
-    num_chunks = xp.where(valid, ceil_div(sizes.num_coded_bits, FLIPS_PER_CHUNK), 0)
+    num_chunks = xp.where(valid, ceil_div(length, FLIPS_PER_CHUNK), 0)
     flip_ends = xp.cumsum(num_chunks, dtype="int32")
     max_chunks = capacities.max_coded_bits // FLIPS_PER_CHUNK + len(valid)
 

@@ -18,8 +18,7 @@ from jaxphy.nr.coding import packed
 from jaxphy.nr.coding.decoding import SoftBuffers, as_llr, check_effort, decode_rows
 from jaxphy.nr.coding.encoding import encode_rows
 from jaxphy.nr.coding.pool import SoftPool, admit, close_buffers, open_buffers
-from jaxphy.nr.coding.table import BlockTable, check_table, layout_of, spans
-from jaxphy.nr.coding.words import Transmission
+from jaxphy.nr.coding.table import BlockTable, check_table, layout_of, sent_in, spans
 from pallas_kernels.shared.ldpc.code import Effort
 
 
@@ -52,15 +51,9 @@ class DecodedTable(Struct):
 
 def unpack_rows(data: Array, first_byte: Array, size: Array, valid: Array) -> list[np.ndarray]:
     values, sizes = checks.host_array("data", data, "iu"), np.where(valid, size, 0)
-    parts = spans(first_byte, -(-sizes // 8), size)
+    # A UE that sends only control information is valid, and has no bits.
+    parts = spans(first_byte, -(-sizes // 8), np.where(valid, 1, size))
     return [np.unpackbits(values[part], count=n) for part, n in zip(parts, sizes, strict=False)]
-
-
-def pack_rows(bits: Sequence[ArrayLike], table: BlockTable) -> np.ndarray:
-    rows = _rows("bits", bits, table, table.size, checks.bits)
-    return _joined(
-        [np.packbits(row) for row in rows], layout_of(table).capacities.max_bytes, np.uint8
-    )
 
 
 def encode_table(
@@ -76,10 +69,11 @@ def encode_table(
         table: The rows. Its leading axes broadcast with those of `bits`.
     """
     check_table(table)
-    if isinstance(bits, list | tuple):
-        bits = pack_rows(bits, table)
-    data = checks.array("bits", bits, "biuf")
     length = layout_of(table).capacities.max_bytes
+    if isinstance(bits, list | tuple):
+        rows = check_rows("bits", bits, _lengths(table, table.size), checks.bits)
+        bits = join_rows([np.packbits(row) for row in rows], length, np.uint8)
+    data = checks.array("bits", bits, "biuf")
     if data.dtype != np.uint8 or data.shape[-1:] != (length,):
         raise ValueError(
             f"bits must be a list with an array for each row, or packed uint8 [..., {length}], got "
@@ -113,8 +107,8 @@ def decode_table(
     check_implementation(implementation)
     effort = check_effort(num_iterations, early_stop)
     if isinstance(llr, list | tuple):
-        rows = _rows("llr", llr, table, table.num_coded_bits, as_llr)
-        llr = _joined(rows, table.max_coded_bits, np.float32)
+        rows = check_rows("llr", llr, _lengths(table, table.num_coded_bits), as_llr)
+        llr = join_rows(rows, table.max_coded_bits, np.float32)
     values = as_llr("llr", llr)
     if values.shape[-1:] != (table.max_coded_bits,):
         raise ValueError(
@@ -139,29 +133,28 @@ def check_pool(pool: Any, table: BlockTable | None, noun: str = "row") -> None:
             admit(pool, table, noun)
 
 
-def _rows(
-    name: str, values: Sequence[Any], table: BlockTable, lengths: Any, check: Callable[..., Any]
+def _lengths(table: BlockTable, column: Any) -> list[int]:
+    return [part.stop for part in spans(np.zeros(table.size.shape, int), column, table.size)]
+
+
+def check_rows(
+    name: str, values: Sequence[Any], lengths: Sequence[int], check: Callable[..., Any]
 ) -> list[np.ndarray]:
-    parts = spans(np.zeros(table.size.shape, int), lengths, table.size)
-    if len(values) != len(parts):
+    if len(values) != len(lengths):
         raise ValueError(
-            f"{name} must have an array for each of {len(parts)} rows, got {len(values)}"
+            f"{name} must have an array for each of {len(lengths)} rows, got {len(values)}"
         )
     rows = []
-    for index, (value, part) in enumerate(zip(values, parts, strict=True)):
+    for index, (value, length) in enumerate(zip(values, lengths, strict=True)):
         label = f"{name}[{index}]"
         rows.append(check(label, checks.host_array(label, value, "biuf")))
-        if rows[-1].shape != (part.stop,):
-            raise ValueError(f"{label} must have shape ({part.stop},), got {rows[-1].shape}")
+        if rows[-1].shape != (length,):
+            raise ValueError(f"{label} must have shape ({length},), got {rows[-1].shape}")
     return rows
 
 
-def _joined(rows: list[np.ndarray], length: int, dtype: Any) -> np.ndarray:
+def join_rows(rows: list[np.ndarray], length: int, dtype: Any) -> np.ndarray:
     return np.concatenate([*rows, np.zeros(length, dtype)[sum(map(len, rows)) :]])[:length]
-
-
-def _sent(table: BlockTable) -> Transmission:
-    return Transmission(table.rnti, table.n_id, table.rv)
 
 
 @jax.jit
@@ -171,7 +164,7 @@ def _encode_batch(data: Array, table: BlockTable) -> Array:
 
 def _encode(data: Array, table: BlockTable) -> Array:
     layout = layout_of(table)
-    coded = encode_rows(data, layout, _sent(table), table.valid)
+    coded = encode_rows(data, layout, sent_in(table), table.valid)
     starts = table.first_coded_bit
     ends = jnp.append(starts[1:], layout.coded_end)
     marks = packed.mark_spans(starts, jnp.where(table.valid, starts, ends), len(coded))
@@ -208,7 +201,7 @@ def _decode(
     else:
         valid = admit(pool, table)
         soft = open_buffers(pool, table, valid)
-    rows = decode_rows(llr, layout, _sent(table), valid, soft, effort, implementation)
+    rows = decode_rows(llr, layout, sent_in(table), valid, soft, effort, implementation)
     return DecodedTable(
         packed.split(rows.bits, 8, layout.capacities.max_bytes),
         table.first_byte,

@@ -23,5 +23,18 @@ def enforce(rules: Sequence[Rule], in_use: Any, noun: str = "row", **columns: An
     return functools.reduce(operator.and_, (holds for holds, _ in rules), in_use)
 
 
+def require(rules: Sequence[Rule], **values: Any) -> None:
+    """`enforce`, for plain numbers."""
+    for holds, message in rules:
+        if not holds:
+            raise ValueError(message.format(**values))
+
+
+def one_of(name: str, value: Any, options: Sequence[int]) -> Rule:
+    holds = functools.reduce(operator.or_, (value == option for option in options))
+    listed = f"{', '.join(map(str, options[:-1]))} or {options[-1]}"
+    return holds, f"{name} must be {listed}, got {{{name}}}"
+
+
 def in_range(name: str, value: Any, low: int, high: int) -> Rule:
     return (value >= low) & (value <= high), f"{name} must be in {low}..{high}, got {{{name}}}"

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Int32, UInt32
 
 from jaxphy._core import checks
@@ -30,11 +31,8 @@ def flips(
     layout: Layout, rnti: Int32[Array, " row"], n_id: Int32[Array, " row"]
 ) -> UInt32[Array, " n"]:
     """The rows' sequences end to end, each from the start of a chunk."""
-    longest = min(layout.capacities.max_coded_bits, MAX_BITS)
-    fixed, jumps = _tables(next_power_of_two(ceil_div(longest, FLIPS_PER_CHUNK)))
-    seed, masks = (rnti << 15) + n_id, gold_masks(2 * WIDTH) & _SECOND_REGISTER
-    bits = gold_bits(seed[None, :, None], jnp.reshape(masks, (2, 1, WIDTH)))
-    first_outputs = packed.join_bits(bits.astype(jnp.uint32))
+    fixed, jumps = _tables_for(layout.capacities.max_coded_bits)
+    first_outputs = packed.join_bits(_first_outputs(rnti, n_id))
 
     # The second register's output n + j is the sum of its outputs i + j, for each xⁱ in xⁿ.
     def fill(chunk: Array) -> Array:
@@ -48,6 +46,29 @@ def flips(
 
     num_used = (layout.flip_rows < len(rnti)).sum(dtype=jnp.int32)
     return packed.map_used(fill, num_used, len(layout.flip_rows), _CHUNKS_PER_STEP).ravel()
+
+
+def seeds(rnti: Int32[Array, " row"], n_id: Int32[Array, " row"]) -> UInt32[Array, "2 row"]:
+    """For `flip_at`."""
+    return packed.join_bits(_first_outputs(rnti, n_id)[..., ::-1])
+
+
+def flip_at(seeds: UInt32[Array, "2 row"], row: Array, place: Array, longest: int) -> Array:
+    """Single bits of the rows' sequences, from places below `longest`, as booleans."""
+    fixed, jump = (take(x.ravel().view(np.uint32), place >> 5) for x in _tables_for(longest))
+    shift = (place & WIDTH - 1).astype(jnp.uint32)
+    outputs = take(seeds[0], row) >> shift | take(seeds[1], row) << WIDTH - shift
+    return (lax.population_count(outputs & jump) ^ fixed >> WIDTH - 1 - shift) & 1 == 1
+
+
+def _first_outputs(rnti: Array, n_id: Array) -> UInt32[Array, "2 row 32"]:
+    """Of the second register."""
+    seed, masks = (rnti << 15) + n_id, gold_masks(2 * WIDTH) & _SECOND_REGISTER
+    return gold_bits(seed[None, :, None], jnp.reshape(masks, (2, 1, WIDTH))).astype(jnp.uint32)
+
+
+def _tables_for(length: int) -> tuple[np.ndarray, np.ndarray]:
+    return _tables(next_power_of_two(ceil_div(min(length, MAX_BITS), FLIPS_PER_CHUNK)))
 
 
 @functools.cache

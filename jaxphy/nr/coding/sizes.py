@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
-from jaxphy.nr.coding.tables import table
+from jaxphy._files.tables import table
 from pallas_kernels.shared.sizes import ceil_div
 
 McsTable = Literal["qam64", "qam256", "qam64LowSE"]
@@ -18,6 +18,8 @@ MAX_MCS = 31
 MAX_SMALL_SIZE = 3824
 RATE_UNIT = 2048  # The tables have halves of 1/1024.
 _MAX_ELEMENTS_PER_PRB = 156
+_NUM_WAVEFORMS = 3  # CP-OFDM, transform precoding, and that with π/2-BPSK
+_BPSK_INDICES = {"qam64": [0, 1, 28], "qam64LowSE": [0, 1, 2, 3, 4, 5, 28]}
 
 
 class Scheme(NamedTuple):
@@ -25,8 +27,12 @@ class Scheme(NamedTuple):
     rate: Any  # times `RATE_UNIT`; 0 for a reserved index, which is for retransmissions
 
 
-def look_up_mcs(xp: Any, mcs: Any, mcs_table: Any, transform_precoding: Any) -> Scheme:
-    index = (2 * mcs_table + transform_precoding) * (MAX_MCS + 1) + mcs
+def look_up_mcs(
+    xp: Any, mcs: Any, mcs_table: Any, transform_precoding: Any, pi2_bpsk: Any
+) -> Scheme:
+    """`pi2_bpsk` needs transform precoding. It may be None for 0."""
+    waveform = transform_precoding if pi2_bpsk is None else transform_precoding + pi2_bpsk
+    index = (_NUM_WAVEFORMS * mcs_table + waveform) * (MAX_MCS + 1) + mcs
     return Scheme(*(xp.asarray(column).take(index, mode="clip") for column in _schemes()))
 
 
@@ -54,20 +60,24 @@ def _floor_log2(xp: Any, value: Any) -> Any:
 
 @functools.cache
 def _schemes() -> Scheme:
-    """Flat `[table, transform precoding, index]`."""
-    schemes = np.zeros((len(MCS_TABLES), 2, MAX_MCS + 1, 2), np.int32)
-    # Reserved indices end each table. The lowest stands for π/2-BPSK where that is on.
+    """Flat `[table, waveform, index]`."""
+    schemes = np.zeros((len(MCS_TABLES), _NUM_WAVEFORMS, MAX_MCS + 1, 2), np.int32)
+    # Reserved indices end each table.
     schemes[:, :, -4:, 0] = 2, 2, 4, 6
     schemes[MCS_TABLES.index("qam256"), :, -4:, 0] = 2, 4, 6, 8
-    for row in table("mcs"):
+    for row in table(__package__, "mcs"):
         precoded = slice(None) if row["table"] == "qam256" else int(row["transform_precoding"])
         scheme = int(row["modulation_order"]), 2 * float(row["code_rate_x1024"])
         schemes[MCS_TABLES.index(row["table"]), precoded, int(row["index"])] = scheme
+    schemes[:, 2] = schemes[:, 1]
+    for name, indices in _BPSK_INDICES.items():
+        own = schemes[MCS_TABLES.index(name), 2]
+        own[indices] = [(1, 2 * rate) for rate in own[indices, 1]]
     return Scheme(*schemes.reshape(-1, 2).T.copy())
 
 
 @functools.cache
 def _small_sizes() -> np.ndarray:
     """The least size that holds each multiple of 8."""
-    sizes = np.array([int(row["size"]) for row in table("small_tb_sizes")], np.int32)
+    sizes = np.array([int(row["size"]) for row in table(__package__, "small_tb_sizes")], np.int32)
     return sizes[np.searchsorted(sizes, np.arange(0, MAX_SMALL_SIZE + 1, 8))]

@@ -34,7 +34,7 @@ def _sum_tangents(block: TransportBlock, primals: Any, tangents: Any) -> tuple[A
 
 @functools.partial(jax.jit, static_argnames="block")
 def sum_llrs(block: TransportBlock, llr: Array, earlier: Array | None, sent: Transmission) -> Array:
-    """`Decoded.soft_buffer`, without decoding."""
+    """`Decoded.soft_buffer`, without decoding. The block's bits are the last of `llr`."""
     return _add_up(block, finite(llr), earlier if earlier is None else finite(earlier), sent)
 
 
@@ -45,10 +45,11 @@ def _add_up(block: TransportBlock, llr: Array, earlier: Array | None, sent: Tran
 
 
 def _recover(block: TransportBlock, llr: Array, *sent: Array) -> Float32[Array, "code_block n"]:
-    layout, (rnti, n_id, rv) = EqualRows(block, ()).layout, (x[None] for x in sent)
+    lead = len(llr) - block.num_coded_bits
+    layout, (rnti, n_id, rv) = EqualRows(block, (), lead=lead).layout, (x[None] for x in sent)
     number = np.repeat(np.arange(block.num_code_blocks, dtype=np.int32), block.code_block_lengths)
     word = words_of(layout, rv, layout.valid, jax.lax.optimization_barrier(number))
-    place = jnp.arange(len(llr), dtype=jnp.int32) - word.first_coded_bit
+    place = jnp.arange(lead, len(llr), dtype=jnp.int32) - word.first_coded_bit
     symbol, plane = jnp.divmod(place, block.modulation_order)
     copy = plane * (word.num_coded_bits // block.modulation_order) + symbol
     in_ring = (word.ring_start + copy) % word.ring_length
@@ -56,4 +57,4 @@ def _recover(block: TransportBlock, llr: Array, *sent: Array) -> Float32[Array, 
     index = jnp.where(in_ring >= first_filler, in_ring + block.num_filler_bits, in_ring)
     is_flipped = packed.split(scrambling.flips(layout, rnti, n_id), 1, len(llr)) == 1
     blank = jnp.zeros(block.soft_buffer_shape, jnp.float32)
-    return blank.at[number, index].add(jnp.where(is_flipped, -llr, llr))
+    return blank.at[number, index].add(jnp.where(is_flipped, -llr, llr)[lead:])

@@ -1,7 +1,6 @@
 """A padded table of transport blocks, in which only the capacities are static."""
 
-import functools
-import operator
+import copy
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -15,10 +14,10 @@ from jaxphy._core import checks
 from jaxphy._core.struct import Struct, static
 from jaxphy.nr.coding.block import TransportBlock
 from jaxphy.nr.coding.layout import MAX_CAPACITY, Capacities, Layout, Sizes, lay_out
-from jaxphy.nr.coding.rules import Rule, enforce, in_range
+from jaxphy.nr.coding.rules import Rule, enforce, in_range, one_of
 from jaxphy.nr.coding.scrambling import MAX_N_ID, MAX_RNTI
 from jaxphy.nr.coding.segmentation import MAX_BITS, MIN_LBRM_SIZE, choose_base_graph, segment
-from jaxphy.nr.coding.words import MAX_RV
+from jaxphy.nr.coding.words import MAX_RV, Transmission
 from jaxphy.nr.grid.group import Integers
 from jaxphy.nr.grid.numerology import MAX_LAYERS_PER_UE, MODULATION_ORDERS
 from pallas_kernels.shared.sizes import ceil_div
@@ -222,6 +221,19 @@ def layout_of(table: BlockTable) -> Layout:
     return table._layout
 
 
+def sent_in(table: BlockTable) -> Transmission:
+    return Transmission(table.rnti, table.n_id, table.rv)
+
+
+def with_leads(table: BlockTable, leads: Int32[Array, " row"]) -> BlockTable:
+    """A traced table in which each row's coded bits come after so many others."""
+    layout, moved = table._layout, copy.copy(table)
+    num_coded_bits = jnp.where(table.size != 0, table.num_coded_bits, 0)
+    sizes = _sizes(jnp, vars(table))._replace(num_coded_bits=num_coded_bits, lead=leads)
+    moved._set(_layout=lay_out(jnp, sizes, layout.valid, layout.capacities))
+    return moved
+
+
 def _padded(name: str, column: Any, num_blocks: int, num_rows: int) -> Any:
     value = checks.array(name, column, "biufc")
     if not value.ndim:
@@ -273,20 +285,20 @@ def _checked_layout(columns: dict[str, Any], capacities: Capacities) -> Layout:
 
 def _sizes(xp: Any, columns: dict[str, Any]) -> Sizes:
     base_graph = choose_base_graph(xp, columns["size"], columns["code_rate"])
-    return Sizes(*((columns | {"base_graph": base_graph})[name] for name in Sizes._fields))
+    derived = {"base_graph": base_graph, "lead": 0}
+    return Sizes(*((columns | derived)[name] for name in Sizes._fields))
 
 
 def size_rules(xp: Any, columns: dict[str, Any]) -> list[Rule]:
-    size, num_coded_bits, order, num_layers, base_graph, lbrm_size = _sizes(xp, columns)
+    size, num_coded_bits, order, num_layers, base_graph, lbrm_size, _ = _sizes(xp, columns)
     total, count, *_ = segment(xp, xp.clip(size, 1, MAX_BITS), base_graph)
     step, rate = xp.maximum(order * num_layers, 1), columns["code_rate"]
-    is_order = functools.reduce(operator.or_, (order == known for known in MODULATION_ORDERS))
     is_limit = (lbrm_size >= xp.maximum(size, MIN_LBRM_SIZE)) & (lbrm_size <= MAX_BITS)
     return [
         in_range("size", size, 0, MAX_BITS),
         in_range("num_coded_bits", num_coded_bits, 1, MAX_BITS),
         in_range("num_layers", num_layers, 1, MAX_LAYERS_PER_UE),
-        (is_order, "modulation_order must be 1, 2, 4, 6 or 8, got {modulation_order}"),
+        one_of("modulation_order", order, MODULATION_ORDERS),
         ((rate > 0) & (rate < 1), "code_rate must be between 0 and 1, got {code_rate}"),
         (
             total % count == 0,

@@ -65,7 +65,12 @@ def encode(
     check_block(block)
     bits = checks.bits("bits", bits)
     _check_last_axes("bits", bits, (block.size,), "block.size")
-    return over_rows(_encode, block, _check_transmission(rnti, n_id, rv), bits=(bits, 1))
+    return encode_blocks(bits, block, 0, _check_transmission(rnti, n_id, rv))
+
+
+def encode_blocks(bits: Any, block: TransportBlock, lead: int, sent: Transmission) -> Array:
+    """`encode`, after `lead` zeros that the scrambling counts."""
+    return over_rows(_encode, block, lead, sent, bits=(bits, 1))
 
 
 def decode(
@@ -97,7 +102,9 @@ def decode(
     _check_last_axes("llr", llr, (block.num_coded_bits,), "block.num_coded_bits")
     soft_buffer = check_soft_buffer(soft_buffer, block)
     sent, effort = _check_transmission(rnti, n_id, rv), check_effort(num_iterations, early_stop)
-    result = decode_blocks(llr, block, sent, soft_buffer, effort, implementation, keeps_sums=True)
+    result = decode_blocks(
+        llr, block, 0, sent, soft_buffer, effort, implementation, keeps_sums=True
+    )
     if not checks.is_transformed(llr, soft_buffer):
         return result
     return result.replace(soft_buffer=as_sum_of(block, result.soft_buffer, llr, soft_buffer, sent))
@@ -106,6 +113,7 @@ def decode(
 def decode_blocks(
     llr: Array,
     block: TransportBlock,
+    lead: int,
     sent: Transmission,
     earlier: Array | None,
     effort: Effort,
@@ -113,16 +121,18 @@ def decode_blocks(
     *,
     keeps_sums: bool = False,
 ) -> Decoded:
-    """`decode` without checks or derivatives. Only with `keeps_sums` is there a `soft_buffer`."""
+    """Undo `encode_blocks`, without derivatives. Only `keeps_sums` gives a `soft_buffer`."""
     if checks.is_transformed(llr, earlier):
         llr, earlier = lax.stop_gradient((llr, earlier))
     arrays = {"llr": (llr, 1), "soft_buffer": (earlier, 2)}
-    return over_rows(_decode, block, sent, effort, implementation, keeps_sums, **arrays)
+    return over_rows(_decode, block, lead, sent, effort, implementation, keeps_sums, **arrays)
 
 
-def check_soft_buffer(soft_buffer: Any, block: TransportBlock) -> Any:
+def check_soft_buffer(soft_buffer: Any, block: TransportBlock | None) -> Any:
     if soft_buffer is None:
         return None
+    if block is None:
+        raise ValueError("a UE without data has no soft_buffer; pass None for it")
     values = as_llr("soft_buffer", soft_buffer)
     _check_last_axes("soft_buffer", values, block.soft_buffer_shape, "block.soft_buffer_shape")
     return values
@@ -155,7 +165,7 @@ def _before_encoding(rows: EqualRows, sent: Transmission, bits: Array) -> Any:
 
 @jax.jit
 def _after_encoding(rows: EqualRows, coded: Array, valid: Array) -> Array:
-    length = rows.block.num_coded_bits
+    length = rows.length
     bits = rows.unflatten(packed.split(coded, 1, rows.count * length), length)
     return jnp.where(rows.unflatten(valid, 1), bits, checks.NOT_A_BIT)
 

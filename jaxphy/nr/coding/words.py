@@ -1,5 +1,6 @@
 """A table's code blocks, each with its share of the bits and its ring (TS 38.212 §5.4.2.1)."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -36,6 +37,11 @@ class Transmission(NamedTuple):
     n_id: Any
     rv: Any
 
+    @classmethod
+    def stack(cls, each: Sequence["Transmission"]) -> "Transmission":
+        """From one for each row."""
+        return cls(*(jnp.stack(column, axis=-1) for column in zip(*each, strict=True)))
+
     @property
     def valid(self) -> Bool[Array, " row"]:
         return (
@@ -64,7 +70,7 @@ def words_of(
     step = sizes.modulation_order * sizes.num_layers
     num_steps, num_longer = jnp.divmod(sizes.num_coded_bits // step, count)
     among_longer = index - (count - num_longer)
-    coded_offset = step * (index * num_steps + jnp.maximum(among_longer, 0))
+    coded_offset = sizes.lead + step * (index * num_steps + jnp.maximum(among_longer, 0))
     num_coded_bits = step * jnp.where(among_longer >= 0, num_steps + 1, num_steps)
 
     whole = soft_length(sizes.base_graph, lifting_size)

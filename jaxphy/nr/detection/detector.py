@@ -63,19 +63,24 @@ def check_methods(equalizer: Any, demapper: Any, detector: Any, implementation: 
 
 
 def detect(
-    slot: Slot, scene: Scene, codewords: Codewords, methods: Methods, dtype: DTypeLike
+    slot: Slot,
+    scene: Scene,
+    codewords: Codewords,
+    methods: Methods,
+    dtype: DTypeLike,
+    into: Array | None = None,
 ) -> Float[Array, " coded_bit"]:
-    """With the methods that have names."""
+    """With the methods that have names. `into` has the LLRs of the code words' other pieces."""
 
     def by_stages(
-        slot: Slot, scene: Scene, codewords: Codewords, way: Implementation = "xla"
+        slot: Slot, scene: Scene, codewords: Codewords, into: Any, way: Implementation = "xla"
     ) -> Array:
-        blank = jnp.zeros(codewords.length, dtype)
+        blank = jnp.zeros(codewords.length, dtype) if into is None else into
         return _by_stages(blank, slot, scene, codewords, None, methods._replace(implementation=way))
 
-    def fused(slot: Slot, scene: Scene, codewords: Codewords) -> Array:
+    def fused(slot: Slot, scene: Scene, codewords: Codewords, into: Any) -> Array:
         choices = {"zero_forcing": methods.equalizer == "zf", "exact": methods.demapper == "exact"}
-        llr = detect_with_kernel(slot, scene, codewords, **choices, dtype=dtype)
+        llr = detect_with_kernel(slot, scene, codewords, into, **choices, dtype=dtype)
         if not slot.may_precode:
             return llr
         precoded = slot.rows.transform_precoding == 1
@@ -84,13 +89,14 @@ def detect(
 
     # A DFT lies between equalising and demapping, so those cannot be fused.
     if slot.group and slot.may_precode:
-        return by_stages(slot, scene, codewords, methods.implementation)
+        return by_stages(slot, scene, codewords, into, methods.implementation)
     obstacle = kernel_obstacle(slot, scene.channel.h, scene.rx_grid, *scene.rejection or ())
     return dispatch(
         methods.implementation,
         slot,
         scene,
         codewords,
+        into,
         xla=by_stages,
         kernel=fused,
         obstacle=obstacle,

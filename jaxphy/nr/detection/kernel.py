@@ -18,6 +18,7 @@ def detect_with_kernel(
     slot: Slot,
     scene: Scene,
     codewords: Codewords,
+    into: Array | None = None,
     *,
     zero_forcing: bool,
     exact: bool,
@@ -29,13 +30,15 @@ def detect_with_kernel(
     from pallas_kernels.receiver.tables import pack
 
     (h, weights, errors), placed, rows = scene.channel, slot.placed, slot.rows
-    groups, ends, into = describe_groups(slot, len(h)), None, None
+    groups, ends = describe_groups(slot, len(h)), None
     num_blocks = kernel.num_tasks(slot.max_prb)
     if not slot.group:
         counts = jnp.where(rows.transform_precoding == 0, kernel.num_tasks(rows.num_prb), 0)
         ends, num_blocks = jnp.cumsum(counts, dtype=jnp.int32), num_blocks + len(counts)
         into = jnp.zeros(codewords.length, dtype) if dtype == jnp.float32 else None
-    only_order = {"modulation_order": codewords.orders[0]} if len(codewords.orders) == 1 else {}
+    orders = tuple(order for order in codewords.orders if order > 1)  # π/2-BPSK is precoded.
+    only_order = {"modulation_order": orders[0]} if len(orders) == 1 else {}
+    maps = pack(codewords.maps, {})[1] if codewords.maps else None
     table, words = pack(
         kernel.Codeword(codewords.modulation_order, codewords.first_bit, codewords.step), only_order
     )
@@ -46,8 +49,8 @@ def detect_with_kernel(
     else:
         noise = kernel.WhiteNoise(scene.noise_var, errors.spread, errors.passed_on, errors.missed)
     width = SUBCARRIERS_PER_PRB * placed.num_grid_prb
-    plan = kernel.Plan(
-        groups.table, table, width, num_blocks, codewords.orders, zero_forcing, exact
+    plan = kernel.Plan(groups.table, table, width, num_blocks, orders, zero_forcing, exact)
+    inputs = kernel.Inputs(
+        groups.rows, words, maps, ends, scene.rx_grid, Channel(h, weights), noise
     )
-    inputs = kernel.Inputs(groups.rows, words, ends, scene.rx_grid, Channel(h, weights), noise)
     return batchable(functools.partial(kernel.detect, plan, codewords.length, dtype))(inputs, into)

@@ -53,7 +53,7 @@ def estimate_channel(  # type: ignore[misc]
         delay: With filters: "tracked" measures one delay for the group from the slot (cuPHY's
             default, algorithm 1), and "fixed" uses their rotation sequences (algorithm 0).
         subcarrier_spacing: In Hz. It gives the reported delay its unit, and does not affect `h`.
-            None is that of the filters, or else 30e3.
+            None is that of the filters, or else 30e3, or 60e3 with the extended prefix.
         grid_start_prb: The common resource block at which `rx_grid` begins.
         implementation: "auto" takes the Pallas kernel on a GPU that can run it, and XLA elsewhere.
 
@@ -69,7 +69,7 @@ def estimate_channel(  # type: ignore[misc]
     check_implementation(implementation)
     rx_grid, grid_start_prb = check_slot(rx_grid, group, grid_start_prb)
     check_filter_choice(filters, delay, group.dmrs.config_type)
-    spacing = spacing_of(filters, subcarrier_spacing)
+    spacing = spacing_of(filters, subcarrier_spacing, group.extended_cp)
     if filters is None:
         return _estimate_auto(rx_grid, group, spacing, grid_start_prb, implementation)
     if subcarrier_spacing is not None:

@@ -12,7 +12,7 @@ from jaxphy._core.batching import common_batch_shape
 from jaxphy._core.struct import Struct, static
 from jaxphy.nr.estimation.tiling import MAX_SMALL_PRB, MAX_WINDOW_PRB, WINDOW_PRB
 from jaxphy.nr.grid.dmrs import COMBS
-from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
+from jaxphy.nr.grid.numerology import EXTENDED_CP_SPACING, SUBCARRIERS_PER_PRB
 
 BANKS = ("w_freq", "w_freq4", "w_freq_small")
 DEFAULT_SPACING = 30e3
@@ -119,14 +119,23 @@ def check_subcarrier_spacing(subcarrier_spacing: Any) -> Any:
     return spacing
 
 
-def spacing_of(filters: Filters | None, subcarrier_spacing: Any) -> Any:
+def spacing_of(filters: Filters | None, subcarrier_spacing: Any, extended_cp: bool) -> Any:
     """The spacing of whichever argument carries one. Two traced ones that differ give NaN."""
-    if subcarrier_spacing is None:
-        subcarrier_spacing = DEFAULT_SPACING if filters is None else filters.subcarrier_spacing
-        return check_subcarrier_spacing(subcarrier_spacing)
-    spacing = check_subcarrier_spacing(subcarrier_spacing)
-    if filters is None:
-        return spacing
+    implied = EXTENDED_CP_SPACING if extended_cp else DEFAULT_SPACING
+    if filters is None or subcarrier_spacing is None:
+        given = subcarrier_spacing if filters is None else filters.subcarrier_spacing
+        spacing = check_subcarrier_spacing(implied if given is None else given)
+    else:
+        spacing = _agreed(filters, check_subcarrier_spacing(subcarrier_spacing))
+    if extended_cp and not checks.is_traced(spacing) and (np.asarray(spacing) != implied).any():
+        raise ValueError(
+            f"the extended prefix needs a subcarrier_spacing of 60e3, got {spacing.tolist()}; "
+            "leave it out, and design any filters for 60e3"
+        )
+    return spacing
+
+
+def _agreed(filters: Filters, spacing: Any) -> Any:
     designed = filters.subcarrier_spacing
     common_batch_shape(filters=designed.shape, subcarrier_spacing=spacing.shape)
     if checks.is_traced(designed, spacing):

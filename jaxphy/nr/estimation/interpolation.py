@@ -14,9 +14,9 @@ from jaxtyping import Array, Complex64
 from jaxphy._core import checks
 from jaxphy._core.batching import common_batch_shape, map_batch_axes
 from jaxphy._core.phasors import phasor
-from jaxphy.nr.estimation.filters import check_subcarrier_spacing
+from jaxphy.nr.estimation.filters import spacing_of
 from jaxphy.nr.grid.group import UeGroup, check_group, layers_of_ues
-from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOL_PERIOD, SYMBOLS_PER_SLOT
+from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT, symbol_period
 
 
 def interpolate_time(
@@ -24,7 +24,7 @@ def interpolate_time(
     group: UeGroup,
     *,
     frequency_offset: ArrayLike | None = None,
-    subcarrier_spacing: ArrayLike = 30e3,
+    subcarrier_spacing: ArrayLike | None = None,
 ) -> Complex64[Array, "... 14 subcarrier"]:
     """Spread `[..., position, subcarrier]` estimates over the 14 symbols, as cuPHY's model does.
 
@@ -45,26 +45,25 @@ def interpolate_time(
     if frequency_offset is None:
         return _interpolate(estimates, group.dmrs.positions)
 
-    num_ues = len(layers_of_ues(group))
-    rotation = check_rotation("frequency_offset", frequency_offset, num_ues, subcarrier_spacing)
+    rotation = check_rotation("frequency_offset", frequency_offset, group, subcarrier_spacing)
     return _interpolate_turning(check_estimate(estimates, group), group, rotation)
 
 
-def check_rotation(name: str, frequency_offset: Any, num_ues: int, spacing: Any) -> Any:
+def check_rotation(name: str, frequency_offset: Any, group: UeGroup, spacing: Any) -> Any:
     """From Hz, one value or `[..., ue]`, to `[..., ue]` in turns per symbol."""
-    offset = checks.array(name, frequency_offset, "iuf")
+    offset, num_ues = checks.array(name, frequency_offset, "iuf"), len(layers_of_ues(group))
     if offset.shape[-1:] not in ((), (1,), (num_ues,)):
         raise ValueError(
             f"{name} must be one value, or end in an axis of the group's {num_ues} UEs, got shape "
             f"{offset.shape}"
         )
-    spacing = check_subcarrier_spacing(spacing)
+    spacing = spacing_of(None, spacing, group.extended_cp)
     batch = common_batch_shape(**{name: offset.shape[:-1]}, subcarrier_spacing=spacing.shape)
     offset, spacing = (
         jnp.broadcast_to(x, (*batch, num_ues))
         for x in (offset.astype(np.float32), spacing[..., None])
     )
-    return offset * SYMBOL_PERIOD / spacing
+    return offset * symbol_period(group.extended_cp) / spacing
 
 
 def check_estimate(h: Any, group: UeGroup, num_antennas: int | None = None, name: str = "h") -> Any:

@@ -13,7 +13,7 @@ from jaxphy.nr.estimation.tiling import Tiling, tile
 from jaxphy.nr.grid.dmrs import HOPPING_MODES, comb_of
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.low_papr import low_papr_tables
-from jaxphy.nr.grid.numerology import MAX_SLOT_NUMBER
+from jaxphy.nr.grid.numerology import MAX_SLOT_NUMBER, symbols_in_slot
 from jaxphy.nr.grid.pilots import sequence_masks
 from jaxphy.nr.grid.received import grid_shape
 from jaxphy.nr.grid.rows import limits_of_group, row_of
@@ -58,6 +58,7 @@ def kernel_plan(rx_grid: Array, group: UeGroup, *, tracked: bool, wide: bool = T
         pilots_per_prb=comb.pilots_per_prb,
         **comb._asdict(),
         max_slot_number=MAX_SLOT_NUMBER,
+        symbols_per_slot=symbols_in_slot(group.extended_cp),
         limits=limits_of_group(group),
         row=Columns(
             *(x.item() if isinstance(x, np.ndarray) and not x.ndim else 0 for x in row_of(group))

@@ -69,7 +69,7 @@ def estimate_schedule(
     check_implementation(implementation)
     check_schedule(schedule)
     check_filter_choice(filters, delay, schedule.config_type)
-    spacing = spacing_of(filters, subcarrier_spacing)
+    spacing = spacing_of(filters, subcarrier_spacing, schedule.extended_cp)
     if filters is not None and subcarrier_spacing is not None:
         filters = filters.replace(subcarrier_spacing=spacing)
     rx_grid, placed = check_cells(rx_grid, schedule, grid_start_prb)

@@ -69,6 +69,7 @@ def describe(
         pilots_per_prb=comb.pilots_per_prb,
         **comb._asdict(),
         max_slot_number=limits.max_slot_number,
+        symbols_per_slot=limits.symbols_per_slot,
         tracked=tracked,
         lag_block_subcarriers=lag_block_subcarriers(None),
     )

@@ -21,7 +21,13 @@ from jaxphy.nr.grid.identities import (
     max_n_id,
     repeats_pilots,
 )
-from jaxphy.nr.grid.numerology import MAX_COMMON_PRB, MAX_PRB, MAX_PRG_SIZE, MAX_SLOT_NUMBER
+from jaxphy.nr.grid.numerology import (
+    MAX_COMMON_PRB,
+    MAX_PRB,
+    MAX_PRG_SIZE,
+    MAX_SLOT_NUMBER,
+    symbols_in_slot,
+)
 from jaxphy.nr.grid.positions import check_symbol_span
 
 Integers = ArrayLike | Sequence[Any]
@@ -37,10 +43,12 @@ class UeGroup(Struct):
         dmrs: The DM-RS pattern. Static.
         num_prb: The width of the allocation, 1 to 275. Static.
         start_symbol: The first symbol of the PUSCH. Static.
-        num_symbols: Its length in symbols. Static.
+        num_symbols: Its length in symbols; by default, all of the slot. Static.
         layers_per_ue: How consecutive layers divide among UEs; None is one UE. Static.
         prg_size: The PRBs, 1 to 4, over which the UEs keep one precoder, counted from the start
             of the allocation. No filter reaches across two. None is the whole allocation. Static.
+        extended_cp: Whether the slot has the extended prefix: 12 symbols, at 60 kHz. A received
+            grid may then have 12 symbols. All other arrays keep 14, and leave two unused. Static.
         ports: The DM-RS port of each layer, from 0.
         start_prb: The first PRB, counted from common resource block 0.
         slot_number: The slot in the frame.
@@ -55,6 +63,7 @@ class UeGroup(Struct):
     num_symbols: int = static()
     layers_per_ue: tuple[int, ...] | None = static()
     prg_size: int | None = static()
+    extended_cp: bool = static()
     ports: Int32[Array, "... layer"]
     start_prb: Int32[Array, "..."]
     slot_number: Int32[Array, "..."]
@@ -67,9 +76,10 @@ class UeGroup(Struct):
         num_prb: int,
         *,
         start_symbol: int = 0,
-        num_symbols: int = 14,
+        num_symbols: int | None = None,
         layers_per_ue: Sequence[int] | None = None,
         prg_size: int | None = None,
+        extended_cp: bool = False,
         ports: Integers = (0,),
         start_prb: Integers = 0,
         slot_number: Integers = 0,
@@ -78,7 +88,10 @@ class UeGroup(Struct):
     ) -> None:
         checks.instance("dmrs", dmrs, Dmrs, "build one with nr.Dmrs(symbols=...)")
         num_prb = checks.static_int("num_prb", num_prb, 1, MAX_PRB)
-        start_symbol, num_symbols = check_symbol_span(start_symbol, num_symbols)
+        extended_cp = checks.flag("extended_cp", extended_cp)
+        in_slot = symbols_in_slot(extended_cp)
+        num_symbols = in_slot if num_symbols is None else num_symbols
+        start_symbol, num_symbols = check_symbol_span(start_symbol, num_symbols, in_slot)
         if dmrs.symbols[0] < start_symbol or dmrs.symbols[-1] >= start_symbol + num_symbols:
             raise ValueError(
                 f"DM-RS symbols {dmrs.symbols} must lie within the PUSCH, symbols "
@@ -115,6 +128,7 @@ class UeGroup(Struct):
             num_symbols=num_symbols,
             layers_per_ue=layers_per_ue,
             prg_size=prg_size,
+            extended_cp=extended_cp,
             **{name: checks.leaf(value, np.int32, shape) for name, value in per_layer.items()},
             **{name: checks.leaf(value, np.int32, batch) for name, value in per_group.items()},
         )
@@ -174,6 +188,7 @@ _SHARED_BY_A_STACK = (
     "num_layers",
     "layers_per_ue",
     "prg_size",
+    "extended_cp",
     "batch_shape",
 )
 

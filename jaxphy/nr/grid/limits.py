@@ -10,7 +10,13 @@ from pallas_kernels.shared.schedule_rules import Limits
 
 
 def check_limits(
-    config_type: Any, max_dmrs_length: Any, max_layers: Any, max_positions: Any, max_ues: int
+    config_type: Any,
+    max_dmrs_length: Any,
+    max_layers: Any,
+    max_positions: Any,
+    max_ues: int,
+    whole_pusch: Any,
+    extended_cp: Any,
 ) -> Limits:
     return limits_of(
         checks.static_int("config_type", config_type, 1, 2),
@@ -18,12 +24,20 @@ def check_limits(
         checks.static_int("max_layers", max_layers, 1, numerology.MAX_LAYERS),
         checks.static_int("max_positions", max_positions, 1, MAX_DMRS_SYMBOLS),
         max_ues,
+        checks.flag("whole_pusch", whole_pusch),
+        checks.flag("extended_cp", extended_cp),
     )
 
 
 @functools.cache
 def limits_of(
-    config_type: int, max_dmrs_length: int, max_layers: int, max_positions: int, max_ues: int
+    config_type: int,
+    max_dmrs_length: int,
+    max_layers: int,
+    max_positions: int,
+    max_ues: int,
+    whole_pusch: bool,
+    extended_cp: bool,
 ) -> Limits:
     return Limits(
         config_type=config_type,
@@ -31,6 +45,7 @@ def limits_of(
         max_positions=max_positions,
         max_ues=max_ues,
         max_dmrs_length=max_dmrs_length,
+        whole_pusch=whole_pusch,
         num_cdm_groups=COMBS[config_type].num_cdm_groups,
         max_prb=numerology.MAX_PRB,
         max_common_prb=numerology.MAX_COMMON_PRB,
@@ -39,5 +54,5 @@ def limits_of(
         max_n_id=numerology.MAX_N_ID,
         max_pusch_identity=numerology.MAX_PUSCH_IDENTITY,
         max_dmrs_symbols=MAX_DMRS_SYMBOLS,
-        symbols_per_slot=numerology.SYMBOLS_PER_SLOT,
+        symbols_per_slot=numerology.symbols_in_slot(extended_cp),
     )

@@ -42,7 +42,8 @@ def row_of(group: UeGroup) -> Columns:
 
 def limits_of_group(group: UeGroup) -> Limits:
     dmrs, num_ues = group.dmrs, len(layers_of_ues(group))
-    return limits_of(dmrs.config_type, dmrs.length, group.num_layers, len(dmrs.positions), num_ues)
+    widths = dmrs.length, group.num_layers, len(dmrs.positions), num_ues
+    return limits_of(dmrs.config_type, *widths, False, group.extended_cp)
 
 
 def is_receivable(num_grid_prb: int, group: UeGroup, grid_start_prb: Array) -> Bool[Array, ""]:

@@ -11,12 +11,13 @@ from jaxphy._core import checks
 from jaxphy.nr.coding.mixed import check_pool
 from jaxphy.nr.coding.table import BlockTable
 from jaxphy.nr.estimation.filters import Filters
-from jaxphy.nr.grid.numerology import SYMBOL_PERIOD
+from jaxphy.nr.grid.codebook import count_antenna_ports
+from jaxphy.nr.grid.numerology import symbol_period
 from jaxphy.nr.link.carriers import check_carriers
 from jaxphy.nr.link.estimators import AUTO, awaits_spacing, is_named, spacing_for
-from jaxphy.nr.slot.blocks import block_columns, has_ue
+from jaxphy.nr.slot.blocks import contents_of, has_ue
 from jaxphy.nr.slot.cells import check_cells
-from jaxphy.nr.slot.codewords import room_for_bits
+from jaxphy.nr.slot.coded import room_for_bits
 from jaxphy.nr.slot.geometry import Placed, room_for_prbs
 from jaxphy.nr.slot.schedule import Schedule, check_coded, columns_of
 from pallas_kernels.shared.sizes import ceil_div
@@ -36,7 +37,7 @@ class ScheduleArguments(NamedTuple):
         if self.spacing is None:
             return self.offset  # which is then zero
         offset, spacing = jnp.broadcast_arrays(self.offset, self.spacing[..., None])
-        return offset * SYMBOL_PERIOD / spacing
+        return offset * symbol_period(self.placed.source.extended_cp) / spacing
 
 
 def check_schedule_arguments(
@@ -61,7 +62,7 @@ def check_schedule_arguments(
     offset = _up_to(name, offset, num_groups * schedule.max_ues, schedule, of_ues=True)
     true_h = _true_channel(estimator, rx_grid, schedule)
     awaits = awaits_spacing(estimator, subcarrier_spacing, expected_offset)
-    spacing = None if awaits else spacing_for(estimator, subcarrier_spacing)
+    spacing = None if awaits else spacing_for(estimator, subcarrier_spacing, schedule.extended_cp)
     return ScheduleArguments(rx_grid, placed, true_h, noise_var, offset, spacing)
 
 
@@ -81,17 +82,28 @@ def check_room(placed: Placed) -> None:
             raise ValueError(f"the schedule needs {name}={need} or more, and has {room}; raise it")
 
 
-def host_table(placed: Placed) -> BlockTable:
+def _host_table(placed: Placed) -> BlockTable:
     """The blocks of one concrete schedule."""
     schedule = placed.source
     assert isinstance(schedule, Schedule)
     groups = columns_of(schedule)
-    columns, used = block_columns(np, groups, schedule.config_type), has_ue(groups)
+    columns, used = contents_of(np, groups, schedule.config_type).blocks, has_ue(groups)
     max_bits, max_coded_bits = room_for_bits(placed)
     rows = {
         name: np.pad(column[used], (0, used.size - used.sum())) for name, column in columns.items()
     }
     return BlockTable(**rows, max_bits=max_bits, max_coded_bits=max_coded_bits)
+
+
+def check_ports(schedule: Schedule, num_antenna_ports: int) -> None:
+    if checks.is_traced(schedule):
+        return
+    rows = columns_of(schedule)
+    need = np.where(has_ue(rows), count_antenna_ports(np, rows), 0).sum(axis=-1).max(initial=0)
+    if need > num_antenna_ports:
+        raise ValueError(
+            f"a group sends on {need} antenna ports; pass num_antenna_ports={need} or more"
+        )
 
 
 def _check_harq(placed: Placed, pool: Any) -> None:
@@ -100,7 +112,7 @@ def _check_harq(placed: Placed, pool: Any) -> None:
     is_known = not (checks.is_traced(schedule, pool) or schedule.batch_shape)
     rows = columns_of(schedule) if is_known else None
     names_any = rows and (rows.process[has_ue(rows)] >= 0).any()
-    check_pool(pool, host_table(placed) if names_any else None, noun="UE")
+    check_pool(pool, _host_table(placed) if names_any else None, noun="UE")
 
 
 def check_detector(schedule: Schedule) -> None:
@@ -120,9 +132,9 @@ def _counts_in_use(schedule: Schedule) -> tuple[int, int]:
     num_groups = schedule.table.shape[-2]
     if checks.is_traced(schedule):
         return num_groups, num_groups * schedule.max_ues
-    used = has_ue(columns_of(schedule))
-    ends = np.where(used[..., 0], np.arange(1, num_groups + 1), 0)
-    return ends.max(initial=0), used.sum(axis=(-2, -1)).max(initial=0)
+    rows = columns_of(schedule)
+    ends = np.where(rows.num_prb != 0, np.arange(1, num_groups + 1), 0)
+    return ends.max(initial=0), has_ue(rows).sum(axis=(-2, -1)).max(initial=0)
 
 
 def _up_to(name: str, values: Any, count: int, schedule: Schedule, of_ues: bool) -> Any:

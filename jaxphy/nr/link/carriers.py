@@ -72,7 +72,7 @@ def hear_schedule(
     if estimate.h.shape[-2] != SYMBOLS_PER_SLOT:
         valid = _apart(valid, schedule)
     sounded = _only(sounded, valid)
-    spacing = spacing_for(result, None) if spacing is None else spacing
+    spacing = spacing_for(result, None, schedule.extended_cp) if spacing is None else spacing
     return settle(sounded, spacing, noise_var, estimate, kind_of(result, estimate))
 
 

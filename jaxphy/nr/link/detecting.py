@@ -10,8 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Float32
 
 from jaxphy._core.batching import map_batch_axes
-from jaxphy.nr.coding.block import TransportBlock
-from jaxphy.nr.coding.table import BlockTable
+from jaxphy.nr.coding.words import Transmission
 from jaxphy.nr.detection.detector import Methods, detect, equalize_data
 from jaxphy.nr.detection.equalizer import Equalized
 from jaxphy.nr.detection.plugins import Arguments
@@ -19,45 +18,79 @@ from jaxphy.nr.detection.scene import Scene, reject_interference
 from jaxphy.nr.detection.stages import collect, demap_slot
 from jaxphy.nr.link.hearing import Heard
 from jaxphy.nr.modulation.spreading import despread
-from jaxphy.nr.slot.codewords import Codewords, block_table
+from jaxphy.nr.slot.coded import Coded, code_schedule
+from jaxphy.nr.slot.codewords import Codewords
+from jaxphy.nr.slot.form import Form
 from jaxphy.nr.slot.geometry import Slot
 from jaxphy.nr.slot.parts import whole
+from jaxphy.nr.tracking.channel import Channel
+from jaxphy.nr.tracking.phase import measure_phase, turn_channel
+
+
+class Source(NamedTuple):
+    """Where LLRs come from: a schedule, or one piece of a `Pusch`. All fill the same code words."""
+
+    heard: Heard
+    codewords: Codewords
+
+    @property
+    def slot(self) -> Slot:
+        return Slot.of(self.heard.placed)
+
+
+Sources = tuple[Source, ...]
 
 
 class Detected(NamedTuple):
     """What functions of the user's gave. They may hold traced arrays, so they run only once."""
 
     llr: Float32[Array, "... coded_bit"]
-    equalized: Equalized | None
+    equalized: tuple[Equalized, ...] | None
 
 
-# It reads only static fields, and without any argument `jit` would not know the mesh.
-@functools.partial(jax.jit, static_argnames="blocks", keep_unused=True)
-def codewords_of(heard: Heard, blocks: tuple[TransportBlock, ...]) -> Codewords:
-    return for_each_slot(lambda slot, _: Codewords.of_blocks(slot, blocks), heard)
+# It may read only static fields, and without any argument `jit` would not know the mesh.
+@functools.partial(jax.jit, static_argnames="piece", keep_unused=True)
+def codewords_of(heard: Heard, sent: tuple[Transmission, ...], form: Form, piece: int) -> Codewords:
+    def of_one(slot: Slot, _: Heard, sent: tuple[Transmission, ...]) -> Codewords:
+        return Codewords.of_form(slot, form, piece, Transmission.stack(sent).rnti)
+
+    return for_each_slot(of_one, heard, sent)
 
 
 @functools.partial(jax.jit, static_argnames="by_detector")
-def tables_of(heard: Heard, by_detector: bool) -> tuple[BlockTable, Codewords]:
+def tables_of(heard: Heard, by_detector: bool) -> Coded:
     """Of schedules. A detector gets one PRB at a time, and so cannot serve a precoded group."""
 
-    def of_one(slot: Slot, _: Heard) -> tuple[BlockTable, Codewords]:
+    def of_one(slot: Slot, _: Heard) -> Coded:
         if by_detector:
             slot = slot.replace(valid=slot.valid & (slot.rows.transform_precoding == 0))
-        table = block_table(slot)
-        return table, Codewords.of_table(slot, table)
+        return code_schedule(slot)
 
     return for_each_slot(of_one, heard)
 
 
-@functools.partial(jax.jit, static_argnames=("methods", "dtype"))
-def llr_of(
-    heard: Heard, codewords: Codewords, methods: Methods, dtype: DTypeLike
-) -> Float[Array, "... coded_bit"]:
-    def of_one(slot: Slot, heard: Heard, codewords: Codewords) -> Array:
-        return detect(slot, _scene(slot, heard, methods), codewords, methods, dtype)
+@jax.jit
+def follow_phase(sources: Sources) -> tuple[Channel, ...]:
+    """Each one's channel, turned as the PT-RS of them all show."""
 
-    return for_each_slot(of_one, heard, codewords)
+    def of_one(sources: Sources) -> tuple[Channel, ...]:
+        each = [measure_phase(x.slot, _white_scene(x.heard), x.codewords) for x in sources]
+        sums = jax.tree.map(lambda *terms: functools.reduce(jnp.add, terms), *each)
+        return tuple(turn_channel(x.slot, x.heard.channel, sums) for x in sources)
+
+    return for_each_entry(of_one, sources)
+
+
+@functools.partial(jax.jit, static_argnames=("methods", "dtype"))
+def llr_of(sources: Sources, methods: Methods, dtype: DTypeLike) -> Float[Array, "... coded_bit"]:
+    def of_one(sources: Sources) -> Any:
+        llr = None
+        for source in sources:
+            scene = _scene(slot := source.slot, source.heard, methods)
+            llr = detect(slot, scene, source.codewords, methods, dtype, llr)
+        return llr
+
+    return for_each_entry(of_one, sources)
 
 
 @functools.partial(jax.jit, static_argnames="methods")
@@ -66,26 +99,30 @@ def equalized_of(heard: Heard, methods: Methods) -> Equalized:
     return for_each_slot(functools.partial(_equalize, methods=methods), heard)
 
 
-def detect_with_functions(heard: Heard, codewords: Codewords, methods: Methods) -> Detected:
+def detect_with_functions(sources: Sources, methods: Methods) -> Detected:
     equalizer, _, detector, _ = methods
 
     @jax.numpy_rank_promotion("allow")
-    def of_one(slot: Slot, heard: Heard, codewords: Codewords) -> Detected:
-        # The loops over parts could not differentiate what a function holds.
-        slot = slot.replace(part_prb=None)
-        blank = jnp.zeros(codewords.length, jnp.float32)
-        if detector:
-            llr = _arguments(slot, heard).detect(detector, codewords)
-            return Detected(collect(whole(slot), codewords, llr, blank), None)
-        if callable(equalizer):
-            found = _arguments(slot, heard).equalize(equalizer)
-            data = Equalized(*despread(slot, found.symbols, found.noise_var))
-        else:
-            # The user's demapper may hold arrays, so it cannot be a static argument.
-            data = _equalize(slot, heard, methods._replace(demapper="exact"))
-        return Detected(demap_slot(slot, codewords, data, None, blank, demap=methods.demap), data)
+    def of_one(sources: Sources) -> Detected:
+        llr, equalized = jnp.zeros(sources[0].codewords.length, jnp.float32), []
+        for source in sources:
+            # The loops over parts could not differentiate what a function holds.
+            slot, (heard, codewords) = source.slot.replace(part_prb=None), source
+            if detector:
+                own = _arguments(slot, heard).detect(detector, codewords)
+                llr = collect(whole(slot), codewords, own, llr)
+                continue
+            if callable(equalizer):
+                found = _arguments(slot, heard).equalize(equalizer)
+                data = Equalized(*despread(slot, found.symbols, found.noise_var))
+            else:
+                # The user's demapper may hold arrays, so it cannot be a static argument.
+                data = _equalize(slot, heard, methods._replace(demapper="exact"))
+            llr = demap_slot(slot, codewords, data, None, llr, demap=methods.demap)
+            equalized.append(data)
+        return Detected(llr, tuple(equalized) or None)
 
-    return for_each_slot(of_one, heard, codewords)
+    return for_each_entry(of_one, sources)
 
 
 def for_each_slot(function: Callable[..., Any], heard: Heard, *others: Any) -> Any:
@@ -98,6 +135,12 @@ def for_each_slot(function: Callable[..., Any], heard: Heard, *others: Any) -> A
     )
 
 
+def for_each_entry(function: Callable[..., Any], sources: Sources, *others: Any) -> Any:
+    """Likewise for all the sources at once."""
+    batch = sources[0].heard.batch_shape
+    return map_batch_axes(lambda own: function(*own), rx_grid=((sources, *others), batch))
+
+
 # Around a user's function these run outside `jit`, where their loops would compile on each call.
 @functools.partial(jax.jit, static_argnames="methods")
 def _equalize(slot: Slot, heard: Heard, methods: Methods) -> Equalized:
@@ -106,13 +149,16 @@ def _equalize(slot: Slot, heard: Heard, methods: Methods) -> Equalized:
 
 @jax.jit
 def _arguments(slot: Slot, heard: Heard) -> Arguments:
-    scene = Scene(heard.rx_grid, heard.channel, heard.noise_var, None)
-    return Arguments.of(whole(slot), scene, heard.covariance(slot))
+    return Arguments.of(whole(slot), _white_scene(heard), heard.covariance(slot))
+
+
+def _white_scene(heard: Heard) -> Scene:
+    return Scene(heard.rx_grid, heard.channel, heard.noise_var, None)
 
 
 def _scene(slot: Slot, heard: Heard, methods: Methods) -> Scene:
-    rejection = None
-    if methods.equalizer == "irc":
-        errors = heard.channel.errors
-        rejection = reject_interference(slot, heard.covariance(slot), errors, heard.noise_var)
-    return Scene(heard.rx_grid, heard.channel, heard.noise_var, rejection)
+    if methods.equalizer != "irc":
+        return _white_scene(heard)
+    errors = heard.channel.errors
+    rejection = reject_interference(slot, heard.covariance(slot), errors, heard.noise_var)
+    return _white_scene(heard)._replace(rejection=rejection)

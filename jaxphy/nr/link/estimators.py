@@ -132,12 +132,12 @@ def filters_of(estimator: EstimatorChoice) -> Filters | None:
     return filters if isinstance(filters, Filters) else None
 
 
-def spacing_for(estimator: EstimatorChoice, subcarrier_spacing: Any) -> Any:
+def spacing_for(estimator: EstimatorChoice, subcarrier_spacing: Any, extended_cp: bool) -> Any:
     """Filters must agree with a spacing that is given. An estimate's only stands in for one."""
     filters = filters_of(estimator)
     if subcarrier_spacing is None and filters is None:
         subcarrier_spacing = getattr(estimator, "subcarrier_spacing", None)
-    return spacing_of(filters, subcarrier_spacing)
+    return spacing_of(filters, subcarrier_spacing, extended_cp)
 
 
 def awaits_spacing(estimator: EstimatorChoice, subcarrier_spacing: Any, offset: Any) -> bool:

@@ -12,21 +12,23 @@ from jaxphy._core.dispatch import Implementation
 from jaxphy.nr.coding.decoding import check_effort
 from jaxphy.nr.coding.mixed import decode_in_place, decode_tables
 from jaxphy.nr.coding.pool import SoftPool
-from jaxphy.nr.coding.transport import check_soft_buffer, decode_blocks
+from jaxphy.nr.coding.transport import Decoded, check_soft_buffer, decode_blocks
 from jaxphy.nr.detection.detector import Methods, check_methods
 from jaxphy.nr.detection.equalizer import EqualizerName
 from jaxphy.nr.detection.plugins import Demapper, Detector, Equalizer
 from jaxphy.nr.grid.group import one_for_each_ue
 from jaxphy.nr.link.arguments import ScheduleArguments, check_detector, check_schedule_arguments
 from jaxphy.nr.link.carriers import hear_schedule, pack
-from jaxphy.nr.link.detecting import codewords_of, tables_of
+from jaxphy.nr.link.control import check_false_alarm, demultiplex_pusch, demultiplex_schedule
+from jaxphy.nr.link.detecting import Source, codewords_of, tables_of
 from jaxphy.nr.link.estimators import AUTO, EstimatorChoice, is_named
+from jaxphy.nr.link.evidence import Evidence, pool_heard
 from jaxphy.nr.link.hearing import Heard, Settings, settle, sound_slots
-from jaxphy.nr.link.results import Evidence, Received, ReceivedSchedule, split_llr
-from jaxphy.nr.link.state import check_settings, hear_group, sound_group
+from jaxphy.nr.link.results import Received, ReceivedSchedule
+from jaxphy.nr.link.state import check_settings, for_each_piece, hear_group, sound_group
 from jaxphy.nr.measurement.covariance import Shrinkage
 from jaxphy.nr.modulation.qam import DemapperName
-from jaxphy.nr.slot.pusch import Pusch, check_pusch, transmissions_of
+from jaxphy.nr.slot.pusch import Pusch, check_pusch, form_of, transmissions_of
 from jaxphy.nr.slot.schedule import Schedule
 from pallas_kernels.shared.ldpc.code import Effort
 
@@ -42,6 +44,7 @@ def receive(
     soft_buffer: ArrayLike | Sequence[ArrayLike | None] | None = None,
     num_iterations: int = 20,
     early_stop: bool = True,
+    false_alarm: float = 0.01,
     noise_var: ArrayLike | None = None,
     shrinkage: Shrinkage = "iterated",
     correct_frequency_offset: bool = True,
@@ -56,12 +59,16 @@ def receive(
         rx_grid, grid_start_prb: As in `estimate_channel`.
         pusch: What was sent.
         estimator: "auto", "least_squares", "mmse", "adaptive", `Filters`, an `Estimator` or the
-            channel itself; see `channel_state`.
+            channel itself; see `channel_state`. Each of `pusch.pieces` is estimated on its own. For
+            a PUSCH that hops or has a `prb_mask`, the channel itself spans the whole of `rx_grid`,
+            or is a list with an entry for each piece.
         equalizer: "zf", "mmse", "irc" or an `Equalizer`.
         demapper: "exact", "maxlog" or a `Demapper`.
         detector: A `Detector`, in the place of those two.
         soft_buffer: That of an earlier result, with None for a UE that sends a new block.
         num_iterations, early_stop: As in `decode`.
+        false_alarm: How often control information of up to 11 bits, which has no CRC, may count as
+            received when it was not sent. Static.
         noise_var, shrinkage, correct_frequency_offset, expected_frequency_offset,
             subcarrier_spacing: As in `channel_state`.
         implementation: "xla", "pallas", or "auto" for the kernels wherever they can run.
@@ -71,25 +78,49 @@ def receive(
     settings = check_settings(correct_frequency_offset, shrinkage, implementation)
     effort = check_effort(num_iterations, early_stop)
     tuning = expected_frequency_offset, subcarrier_spacing
+    false_alarm, pieces = check_false_alarm(false_alarm), pusch.pieces
 
-    sounded = sound_group(rx_grid, pusch.group, estimator, grid_start_prb, *tuning, settings)
-    heard = hear_group(sounded, estimator, noise_var)
-    return decode_group(heard, pusch, methods, effort, soft_buffer)
+    heard = [
+        hear_group(
+            sound_group(rx_grid, piece, own, grid_start_prb, *tuning, settings), own, noise_var
+        )
+        for piece, own in zip(pieces, for_each_piece(estimator, pusch, grid_start_prb), strict=True)
+    ]
+    return decode_group(heard, pusch, methods, effort, false_alarm, soft_buffer)
 
 
 def decode_group(
-    heard: Heard, pusch: Pusch, methods: Methods, effort: Effort, soft_buffer: Any = None
+    heard: Sequence[Heard],
+    pusch: Pusch,
+    methods: Methods,
+    effort: Effort,
+    false_alarm: float,
+    soft_buffer: Any = None,
 ) -> Received:
-    blocks, sent = pusch.blocks, transmissions_of(pusch, heard.batch_shape)
+    """`heard` has the PUSCH's pieces."""
+    batch, way = heard[0].batch_shape, methods.implementation
+    form, blocks, sent = form_of(pusch), pusch.blocks, transmissions_of(pusch, batch)
     given = [None] * len(blocks) if soft_buffer is None else soft_buffer
     earlier = tuple(
         map(check_soft_buffer, one_for_each_ue("soft_buffer", given, pusch.group), blocks)
     )
-    evidence = Evidence.gather(heard, codewords_of(heard, blocks), methods)
-    each_ue = zip(
-        split_llr(evidence.llr(methods.narrow_type), blocks), blocks, sent, earlier, strict=True
-    )
-    decoded = [decode_blocks(*own, effort, methods.implementation) for own in each_ue]
+    sources = (Source(own, codewords_of(own, sent, form, i)) for i, own in enumerate(heard))
+    evidence = Evidence.gather(tuple(sources), methods)
+    llr, control = evidence.llr(methods.narrow_type), None
+    if form.placement:
+        llr, control = demultiplex_pusch(llr, sent, form, false_alarm, way)
+
+    def without_data(ue: int) -> Decoded:
+        assert control
+        is_ok = (control.report_ok & pool_heard(evidence.heard)[0].detected)[..., ue]
+        bits, flags, counts = (jnp.zeros((*batch, 0), x) for x in (jnp.uint8, bool, jnp.int32))
+        return Decoded(bits, is_ok, flags, counts, bits)
+
+    each_ue = zip(form.split(llr), blocks, form.leads, sent, earlier, strict=True)
+    decoded = [
+        decode_blocks(own, block, lead, how, soft, effort, way) if block else without_data(ue)
+        for ue, (own, block, lead, how, soft) in enumerate(each_ue)
+    ]
     return Received(
         tuple(ue.bits for ue in decoded),
         jnp.stack(jnp.broadcast_arrays(*(ue.crc_ok for ue in decoded)), axis=-1),
@@ -98,7 +129,9 @@ def decode_group(
         evidence,
         sent,
         earlier,
+        control,
         blocks,
+        form,
     )
 
 
@@ -114,6 +147,7 @@ def receive_schedule(
     donate: bool = False,
     num_iterations: int = 20,
     early_stop: bool = True,
+    false_alarm: float = 0.01,
     noise_var: ArrayLike | None = None,
     shrinkage: Shrinkage = "iterated",
     correct_frequency_offset: bool = True,
@@ -154,7 +188,9 @@ def receive_schedule(
     # A function of the user's may hold arrays, so it cannot be a static argument.
     other = None if is_named(estimator, AUTO) or arguments.true_h is not None else estimator
     run = compiled if methods.are_ours and other is None else _receive_schedule
-    return run(arguments, pool, settings, methods, effort, in_place, other)
+    return run(
+        arguments, pool, settings, methods, effort, check_false_alarm(false_alarm), in_place, other
+    )
 
 
 def _receive_schedule(
@@ -163,6 +199,7 @@ def _receive_schedule(
     settings: Settings,
     methods: Methods,
     effort: Effort,
+    false_alarm: float,
     in_place: bool,
     estimator: EstimatorChoice | None,
 ) -> ReceivedSchedule:
@@ -172,18 +209,24 @@ def _receive_schedule(
         heard = settle(sounded, given.spacing, given.noise_var)
     else:
         heard = hear_schedule(sounded, given.placed, estimator, given.spacing, given.noise_var)
-    table, codewords = tables_of(heard, by_detector=methods.detector is not None)
-    evidence = Evidence.gather(heard, codewords, methods)
-    decoded = (decode_in_place if in_place else decode_tables)(
-        evidence.llr(methods.narrow_type), table, pool, effort, methods.implementation
-    )
+    table, codewords, placement, only_control = tables_of(heard, methods.detector is not None)
+    evidence = Evidence.gather((Source(heard, codewords),), methods)
+    llr, control, way = evidence.llr(methods.narrow_type), None, methods.implementation
+    if placement:
+        llr, control = demultiplex_schedule(llr, table, placement, false_alarm, way)
+    decoded = (decode_in_place if in_place else decode_tables)(llr, table, pool, effort, way)
+    if control:
+        is_ok = only_control & control.report_ok & heard.signal.detected
+        decoded = decoded.replace(crc_ok=decoded.crc_ok | is_ok, valid=decoded.valid | only_control)
     return ReceivedSchedule(
         **vars(decoded),
         first_code_block=table.first_code_block,
         first_coded_bit=table.first_coded_bit,
         _evidence=evidence,
+        _control=control,
     )
 
 
-_compiled = jax.jit(_receive_schedule, static_argnums=(2, 3, 4, 5))
-_compiled_in_place = jax.jit(_receive_schedule, static_argnums=(2, 3, 4, 5), donate_argnums=1)
+_STATIC = 2, 3, 4, 5, 6
+_compiled = jax.jit(_receive_schedule, static_argnums=_STATIC)
+_compiled_in_place = jax.jit(_receive_schedule, static_argnums=_STATIC, donate_argnums=1)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Complex64, Float32
@@ -15,10 +16,11 @@ from jaxphy._core.dispatch import Implementation, check_implementation
 from jaxphy._core.struct import Struct
 from jaxphy.nr.estimation.interpolation import check_rotation
 from jaxphy.nr.estimation.mmse import ChannelEstimate
-from jaxphy.nr.grid.group import UeGroup, layers_of_ues
+from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.received import (
     check_slot,
     count_prbs,
+    cut_channel,
     grid_shape,
     narrow_grid,
     paste_allocation,
@@ -40,6 +42,7 @@ from jaxphy.nr.measurement.covariance import Shrinkage, check_shrinkage
 from jaxphy.nr.measurement.signal import Signal
 from jaxphy.nr.slot.geometry import Placed, Slot
 from jaxphy.nr.slot.parts import whole
+from jaxphy.nr.slot.pusch import Pusch
 
 
 class ChannelState(Struct):
@@ -116,7 +119,8 @@ def channel_state(
             and to undo its leakage between subcarriers.
         expected_frequency_offset: In Hz, one value or `[..., ue]`, such as that of an earlier
             slot. The offset is measured about it; None is 0.
-        subcarrier_spacing: In Hz. None is that of the estimator or its result, or else 30e3.
+        subcarrier_spacing: In Hz. None is that of the estimator or its result, or else 30e3,
+            or 60e3 with the extended prefix.
         implementation: That of the named estimators, and of `Filters`.
     """
     settings = check_settings(correct_frequency_offset, shrinkage, implementation)
@@ -130,6 +134,23 @@ def check_settings(correct_frequency_offset: Any, shrinkage: Any, implementation
     check_shrinkage(shrinkage)
     turns = checks.flag("correct_frequency_offset", correct_frequency_offset)
     return Settings(turns, shrinkage, implementation)
+
+
+def for_each_piece(estimator: Any, pusch: Pusch, grid_start_prb: Any) -> list[EstimatorChoice]:
+    """A channel over the whole grid is cut. A list has its entries."""
+    if pusch.second_hop_prb is None and pusch.prb_mask is None:
+        return [estimator]
+    pieces = pusch.pieces
+    if isinstance(estimator, list | tuple) and len(estimator) == len(pieces):
+        return list(estimator)
+    if isinstance(estimator, jax.Array | np.ndarray):
+        return [cut_channel(estimator, piece, grid_start_prb) for piece in pieces]
+    if isinstance(estimator, list | tuple) or is_finished(estimator):
+        raise ValueError(
+            f"this PUSCH has {len(pieces)} pieces, so pass a list with an estimate for each of "
+            "pusch.pieces, or the channel over the whole of rx_grid"
+        )
+    return [estimator] * len(pieces)
 
 
 def sound_group(
@@ -148,10 +169,11 @@ def sound_group(
         estimate = check_result(group, grid_shape(rx_grid)[-3], estimator)
         true_h = estimate.h if estimate.error_var is estimate.noise_var is None else None
 
-    spacing, name = spacing_for(estimator, subcarrier_spacing), "expected_frequency_offset"
+    spacing = spacing_for(estimator, subcarrier_spacing, group.extended_cp)
+    name = "expected_frequency_offset"
     offset = checks.reals(name, 0.0 if expected_offset is None else expected_offset)
     # A gradient in filters would otherwise go through the whole sounding, for their spacing.
-    expected = check_rotation(name, offset, len(layers_of_ues(group)), lax.stop_gradient(spacing))
+    expected = check_rotation(name, offset, group, lax.stop_gradient(spacing))
     allocation, origin = narrow_grid(rx_grid, group, start)
     # Tree maps bypass the constructor, whose shapes and types the kernels rely on.
     placed = Placed(group.replace(), origin, 1, group.num_prb)
@@ -174,7 +196,7 @@ def hear_group(slot: SoundedGroup, estimator: EstimatorChoice, noise_var: Any) -
     function = as_function(estimator, group, start, spacing, slot.expected_offset, way)
     check = functools.partial(check_result, group, grid_shape(rx_grid)[-3])
     result, estimate = run_estimator(estimator, function, check, rx_grid, placed, of_groups)
-    spacing = spacing_for(result, None) if slot.awaits_spacing else spacing
+    spacing = spacing_for(result, None, group.extended_cp) if slot.awaits_spacing else spacing
     return settle(sounded, spacing, of_groups, estimate, kind_of(result, estimate))
 
 

@@ -21,7 +21,7 @@ from jaxphy.nr.estimation.filters import Filters, spacing_of
 from jaxphy.nr.grid.resources import data_mask
 from jaxphy.nr.link.curves import BlerCurves, check_curves
 from jaxphy.nr.link.estimators import NAMES, TRUE_CHANNEL, EstimatorChoice, filters_of
-from jaxphy.nr.link.trials import Trials, receiver_options
+from jaxphy.nr.link.trials import Trials, channel_span, receiver_options
 from jaxphy.nr.slot.pusch import Pusch, check_pusch
 from pallas_kernels.shared.sizes import ceil_div
 
@@ -59,7 +59,7 @@ def simulate_bler(
 
     Args:
         key: Draws the slots. The same key gives the same result.
-        pusch: What to send; not a batch.
+        pusch: What to send; not a batch. A UE without data counts errors in its UCI.
         channel: The statistics of the channel; not a batch. A tuple gives each UE its own value.
         snr_db: The points, each the SNR of one layer at one antenna.
         estimators: Some of "least_squares", "mmse", "auto", "adaptive" and "true"; or a dict from
@@ -108,7 +108,7 @@ def simulate_bler(
         num_antennas,
         share,
         checks.flag("known_noise", known_noise),
-        chosen | {"subcarrier_spacing": _common_spacing(named, subcarrier_spacing)},
+        chosen | {"subcarrier_spacing": _common_spacing(named, subcarrier_spacing, pusch)},
     )
     run = jax.jit(trials.__call__ if mesh is None else trials.on_each_device(mesh))
     # Mistakes show before the bar does.
@@ -167,10 +167,10 @@ def _starting_curves(
     return curves
 
 
-def _common_spacing(estimators: dict[str, EstimatorChoice], subcarrier_spacing: Any) -> Any:
+def _common_spacing(estimators: dict[str, EstimatorChoice], spacing: Any, pusch: Pusch) -> Any:
     for filters in filter(None, map(filters_of, estimators.values())):
-        subcarrier_spacing = spacing_of(filters, subcarrier_spacing)
-    return spacing_of(None, subcarrier_spacing)
+        spacing = spacing_of(filters, spacing, pusch.group.extended_cp)
+    return spacing_of(None, spacing, pusch.group.extended_cp)
 
 
 def _count(name: str, value: Any) -> int:
@@ -208,4 +208,5 @@ def _default_batch_size(pusch: Pusch, num_antennas: int) -> int:
 
 
 def _gains_per_slot(pusch: Pusch, num_antennas: int) -> int:
-    return num_antennas * pusch.group.num_layers * data_mask(pusch.group).size
+    span = channel_span(pusch)
+    return num_antennas * span.num_layers * data_mask(span).size

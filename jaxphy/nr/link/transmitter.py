@@ -1,4 +1,4 @@
-"""The transmitter, for one UE group or a schedule."""
+"""The transmitter for one UE group."""
 
 import functools
 from collections.abc import Sequence
@@ -12,122 +12,133 @@ from jaxtyping import Array, Complex64, PRNGKeyArray, UInt8
 
 from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes
-from jaxphy.nr.coding.mixed import encode_table, pack_rows
-from jaxphy.nr.coding.packed import take
-from jaxphy.nr.coding.table import BlockTable
-from jaxphy.nr.coding.transport import encode
-from jaxphy.nr.grid.group import one_for_each_ue
+from jaxphy.nr.coding.transport import encode_blocks
+from jaxphy.nr.coding.words import Transmission
+from jaxphy.nr.control.multiplexing import multiplex
+from jaxphy.nr.grid.codebook import count_antenna_ports
+from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import MAX_COMMON_PRB
-from jaxphy.nr.link.arguments import check_room, host_table
-from jaxphy.nr.modulation.mapping import map_bits, map_symbols, on_carriers
+from jaxphy.nr.grid.received import check_origin
+from jaxphy.nr.link import payloads
+from jaxphy.nr.link.payloads import Bits
+from jaxphy.nr.modulation.mapping import map_joined, on_carriers
+from jaxphy.nr.modulation.precoding import precode, precoding_matrices
 from jaxphy.nr.modulation.qam import modulate
-from jaxphy.nr.slot.cells import place_schedule
-from jaxphy.nr.slot.codewords import Codewords, block_table
+from jaxphy.nr.slot.codewords import Codewords
+from jaxphy.nr.slot.form import Form
 from jaxphy.nr.slot.geometry import Placed, Slot
-from jaxphy.nr.slot.pusch import Pusch, check_pusch, transmissions_of
-from jaxphy.nr.slot.schedule import Schedule, check_coded
-from pallas_kernels.shared.sizes import ceil_div
-
-_MAX_CELLS = 2**16
+from jaxphy.nr.slot.pieces import join_pieces
+from jaxphy.nr.slot.pusch import Pusch, block_sizes, check_pusch, form_of, transmissions_of
 
 
 def transmit(
-    bits: ArrayLike | Sequence[ArrayLike], pusch: Pusch
-) -> Complex64[Array, "... layer 14 subcarrier"]:
-    """Return what each layer sends over the allocation, DM-RS included.
-
-    `bits` has a transport block `[..., size]` for each UE; a lone UE's may come bare. Their leading
-    axes broadcast with those of `pusch`.
-    """
-    check_pusch(pusch)
-    blocks, sent = (
-        one_for_each_ue("bits", bits, pusch.group),
-        transmissions_of(pusch, pusch.batch_shape),
-    )
-    symbols = [
-        modulate(encode(own, block, *transmission), block.modulation_order)
-        for own, block, transmission in zip(blocks, pusch.blocks, sent, strict=True)
-    ]
-    return map_symbols(symbols, pusch.group)
-
-
-def transmit_schedule(
-    bits: ArrayLike | Sequence[ArrayLike],
-    schedule: Schedule,
-    num_prb: int,
+    bits: Bits,
+    pusch: Pusch,
     *,
-    num_cells: int = 1,
+    ack_bits: Bits = None,
+    csi1_bits: Bits = None,
+    csi2_bits: Bits = None,
+    num_prb: int | None = None,
     grid_start_prb: ArrayLike = 0,
-    packed: bool = False,
-) -> Complex64[Array, "... cell layer 14 subcarrier"]:
-    """`transmit` every group of a schedule, in its first layers and at its place in its cell.
+) -> Complex64[Array, "... layer 14 subcarrier"]:
+    """Return what each layer sends, pilots included; with a `tpmi`, each antenna port.
 
-    A new schedule of the same capacities never recompiles. A traced row that breaks a rule sends
-    nothing. Leading axes broadcast together.
+    Leading axes broadcast together.
 
     Args:
-        bits: A list with an array of bits for each UE, in the order of the groups. A lone UE's
-            may come bare.
-        schedule: The groups, with an MCS for each UE.
-        num_prb: The width of each cell's grid.
-        num_cells: The number of grids.
-        grid_start_prb: The common resource block at which they begin: one, or `[..., cell]`.
-        packed: Whether `bits` is instead uint8 `[..., byte]`, with each block from its
-            `schedule.first_byte` on, as `np.packbits` packs it. This form also works under `jit`.
-            Bytes that are missing at the end are zeros.
+        bits: A transport block `[..., size]` for each UE; a lone UE's may come bare. A UE without
+            data has None.
+        pusch: How to send them.
+        ack_bits, csi1_bits, csi2_bits: Likewise, in the sizes of each UE's `uci`.
+        num_prb: The width of a grid to place the PUSCH in. None gives just the group's PRBs, which
+            a PUSCH that hops cannot have.
+        grid_start_prb: The common resource block at which that grid begins.
     """
-    check_coded(schedule)
-    num_cells = checks.static_int("num_cells", num_cells, 1, _MAX_CELLS)
-    num_prb = checks.static_int("num_prb", num_prb, 1, MAX_COMMON_PRB)
-    placed = place_schedule(schedule, grid_start_prb, num_cells, num_prb)
-    check_room(placed)
-    if not checks.flag("packed", packed):
-        if checks.is_traced(bits, schedule) or schedule.batch_shape:
-            raise ValueError(
-                "under jit or for a batch of schedules, pack the blocks end to end as uint8 "
-                "[..., byte], and pass packed=True"
-            )
-        of_ues: Any = bits if isinstance(bits, list | tuple) else [bits]
-        bits = pack_rows(of_ues, host_table(placed))
-    data = checks.array("bits", bits, "biuf")
-    if data.dtype != np.uint8 or not data.ndim or not data.shape[-1]:
+    check_pusch(pusch)
+    form, pieces, sent = form_of(pusch), pusch.pieces, transmissions_of(pusch, pusch.batch_shape)
+    if num_prb is not None:
+        num_prb = checks.static_int("num_prb", num_prb, 1, MAX_COMMON_PRB)
+        origin, *_ = (check_origin(piece, grid_start_prb, num_prb, "the grid") for piece in pieces)
+    elif pusch.second_hop_prb is None:
+        origin = None
+    else:
         raise ValueError(
-            f"packed bits must be uint8 [..., byte], got {data.dtype}{list(data.shape)}"
+            "a PUSCH that hops lies in two places; pass num_prb, the width of a grid for both"
         )
-    return _transmit_batch(data, placed)
+    control = payloads.control_of_pusch(pusch, (ack_bits, csi1_bits, csi2_bits))
+    data = payloads.bits_of_ues("bits", bits, block_sizes(pusch), pusch)
+    coded = [
+        np.zeros(lead, np.uint8) if block is None else encode_blocks(own, block, lead, transmission)
+        for own, block, lead, transmission in zip(data, pusch.blocks, form.leads, sent, strict=True)
+    ]
+    control = control if form.placement else []
+    return _send_batch(coded, control, pieces, sent, origin, form, num_prb or pusch.group.num_prb)
 
 
-@jax.jit
-def _transmit_batch(data: Array, placed: Placed) -> Array:
-    def send(data: Array, schedule: Schedule, origins: Array) -> Array:
-        slot = Slot.of(placed.replace(source=schedule, origins=origins))
-        table = block_table(slot)
-        coded = encode_table(
-            _as_in_table(data, take(schedule.first_byte, *slot.ues[:2]), table), table
-        )
-        return on_carriers(slot, map_bits(slot, Codewords.of_table(slot, table), coded))
+@functools.partial(jax.jit, static_argnames="num_prb")
+def _send_batch(
+    coded: list[Array],
+    control: list[Array],
+    pieces: tuple[UeGroup, ...],
+    sent: tuple[Transmission, ...],
+    origin: Array | None,
+    form: Form,
+    num_prb: int,
+) -> Array:
+    def send(described: Any, origin: Array | None, *arrays: Array) -> Array:
+        pieces, sent = described[0], Transmission.stack(described[1])
+        symbols = _modulate(form, sent, arrays[: len(coded)], arrays[len(coded) :])
+        grids = []
+        for index, piece in enumerate(pieces):
+            slot = (
+                Slot.of_allocation(piece)
+                if origin is None
+                else Slot.of(Placed(piece, origin, 1, num_prb))
+            )
+            codewords = Codewords.of_form(slot, form, index, sent.rnti).for_symbols(slot, form)
+            grid = _to_antenna_ports(slot, form, map_joined(slot, codewords, symbols))
+            grids.append(grid if origin is None else on_carriers(slot, grid)[0])
+        if origin is None:
+            return join_pieces(form.pieces, num_prb, grids)
+        return functools.reduce(jnp.add, grids)
 
-    return map_batch_axes(send, bits=(data, data.shape[:-1]), **placed.batches)
-
-
-def _as_in_table(data: Array, first_byte: Array, table: BlockTable) -> Array:
-    """Close the gaps of wrong rows for which the table has no room."""
-    steps = jnp.diff(first_byte - table.first_byte, prepend=jnp.int32(0))
-    places = jnp.arange(ceil_div(table.max_bits, 8), dtype=jnp.int32)
-    shifts = (
-        jnp.zeros_like(places).at[table.first_byte].add(steps, mode="drop").cumsum(dtype=jnp.int32)
+    return map_batch_axes(
+        send,
+        pusch=((pieces, sent), pieces[0].batch_shape),
+        grid_start_prb=(origin, () if origin is None else origin.shape),
+        **{f"UE {ue}": (own, own.shape[:-1]) for ue, own in enumerate(coded)},
+        **{f"control part {i}": (own, own.shape[:-1]) for i, own in enumerate(control)},
     )
-    return jnp.take(data, places + shifts, mode="fill", fill_value=0)
+
+
+def _modulate(
+    form: Form, sent: Transmission, coded: Sequence[Array], control: Sequence[Array]
+) -> Complex64[Array, " symbol"]:
+    """The UEs' whole code words, end to end."""
+    if placement := form.placement:
+        packed = payloads.pack_control(control, placement.max_bits)
+        joined = multiplex(jnp.concatenate(coded), packed, placement, sent)
+        are_bits = sent.valid.all() & (jnp.concatenate(control) <= 1).all()
+        coded = form.split(jnp.where(are_bits, joined, checks.NOT_A_BIT))
+    return jnp.concatenate(list(map(modulate, coded, form.orders)))
+
+
+def _to_antenna_ports(slot: Slot, form: Form, layers: Array) -> Array:
+    if form.rows.tpmi is None:
+        return layers
+    rows = jax.tree.map(lambda x: x[:1], form.rows)
+    num_ports = int(count_antenna_ports(np, rows).sum())
+    return precode(slot, precoding_matrices(slot, rows, num_ports=num_ports), layers)
 
 
 def random_bits(key: PRNGKeyArray, pusch: Pusch) -> tuple[UInt8[Array, "... size"], ...]:
     """Draw a transport block for each UE. An array of keys gives a batch."""
     check_pusch(pusch)
-    return _draw_batch(checks.random_keys("key", key), tuple(b.size for b in pusch.blocks))
+    return draw_bits(checks.random_keys("key", key), block_sizes(pusch))
 
 
 @functools.partial(jax.jit, static_argnames="sizes")
-def _draw_batch(key: PRNGKeyArray, sizes: tuple[int, ...]) -> tuple[Array, ...]:
+def draw_bits(key: PRNGKeyArray, sizes: tuple[int, ...]) -> tuple[Array, ...]:
     def draw(key: PRNGKeyArray) -> tuple[Array, ...]:
         pairs = zip(jax.random.split(key, len(sizes)), sizes, strict=True)
         return tuple(jax.random.bits(own, (size,), jnp.uint8) & 1 for own, size in pairs)

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Complex64, Float32
 
 from jaxphy._core.phasors import TINY, phasor
 from jaxphy.nr.detection.linear import equalize_with_xla
-from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOL_PERIOD
+from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 from jaxphy.nr.measurement.residual import Residual, num_samples, unexplained
 from jaxphy.nr.slot.geometry import Slot
 from jaxphy.nr.slot.parts import Part, count, fold_parts, stage, sum_parts, widen
@@ -48,7 +48,7 @@ def undo_leakage(
 ) -> Array:
     """Return the grid with each UE's gain and turn as they were, but without its leakage."""
     layers = slot.layers
-    offsets = jnp.where(layers.in_use & leaks[:, None], reading.rotation / SYMBOL_PERIOD, 0)
+    offsets = jnp.where(layers.in_use & leaks[:, None], reading.rotation / slot.symbol_period, 0)
     power = lax.stop_gradient(jnp.where(layers.in_use, reading.rsrp / layers.num_in_ue, 0))
     shares = power / jnp.maximum(power.sum(axis=1, keepdims=True), TINY)
     common = jnp.where(leaks, jnp.sum(shares * offsets, axis=1), 0)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Complex64, Float32
 from jaxphy._core.dispatch import Implementation, dispatch
 from jaxphy._core.phasors import squared_magnitude
 from jaxphy.nr.grid.low_papr import low_papr_tables
-from jaxphy.nr.grid.numerology import MAX_PRB, MAX_SLOT_NUMBER, SUBCARRIERS_PER_PRB, SYMBOL_PERIOD
+from jaxphy.nr.grid.numerology import MAX_PRB, MAX_SLOT_NUMBER, SUBCARRIERS_PER_PRB
 from jaxphy.nr.grid.pilots import sequence_masks
 from jaxphy.nr.slot.geometry import Slot
 from jaxphy.nr.slot.kernel import describe_groups, describe_layers, kernel_obstacle
@@ -52,7 +52,7 @@ def measure_residual(
     sums = dispatch(
         implementation, *operands, xla=_with_xla, kernel=_with_kernel, obstacle=obstacle
     )
-    match, energy = sums.leak_match / SYMBOL_PERIOD, sums.leak_energy / SYMBOL_PERIOD**2
+    match, energy = sums.leak_match / slot.symbol_period, sums.leak_energy / slot.symbol_period**2
     return sums._replace(leak_match=match, leak_energy=energy)
 
 
@@ -110,6 +110,7 @@ def _with_kernel(slot: Slot, rx_grid: Array, channel: Channel, offsets: Array) -
         pilot_gap=comb.pilot_gap,
         transform_precoding=None if slot.may_precode and not slot.group else slot.may_precode,
         max_slot_number=MAX_SLOT_NUMBER,
+        symbols_per_slot=limits.symbols_per_slot,
     )
     tables = jnp.asarray(sequence_masks()), low_papr_tables() if slot.may_precode else None
     inputs = kernel.Inputs(

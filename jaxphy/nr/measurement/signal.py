@@ -1,5 +1,8 @@
 """Each UE's power, frequency offset and timing, from its channel."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -8,13 +11,14 @@ from jaxtyping import Array, Bool, Float32
 from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.struct import Struct
-from jaxphy.nr.estimation.filters import check_subcarrier_spacing
+from jaxphy.nr.estimation.filters import spacing_of
 from jaxphy.nr.estimation.interpolation import check_estimate, check_rotation
-from jaxphy.nr.grid.group import UeGroup, check_group, layers_of_ues
-from jaxphy.nr.grid.numerology import SYMBOL_PERIOD
+from jaxphy.nr.grid.group import UeGroup, check_group
 from jaxphy.nr.slot.geometry import Slot
 from jaxphy.nr.tracking.follow import read_channel
 from jaxphy.nr.tracking.moments import Reading
+
+_FAINT = 1e-9
 
 
 class Signal(Struct):
@@ -41,7 +45,7 @@ def measure_signal(
     group: UeGroup,
     noise_var: ArrayLike,
     *,
-    subcarrier_spacing: ArrayLike = 30e3,
+    subcarrier_spacing: ArrayLike | None = None,
     expected_frequency_offset: ArrayLike = 0.0,
 ) -> Signal:
     """Measure each UE's channel at the DM-RS positions. Leading axes broadcast together.
@@ -53,14 +57,14 @@ def measure_signal(
         h: `[..., antenna, layer, position or 14, subcarrier]`.
         group: The allocation.
         noise_var: `[...]`, for the SINR.
-        subcarrier_spacing: In Hz.
+        subcarrier_spacing: In Hz. None is 30e3, or 60e3 with the extended prefix.
         expected_frequency_offset: As in `channel_state`.
     """
     check_group(group)
     noise = checks.variances("noise_var", noise_var)
-    spacing = check_subcarrier_spacing(subcarrier_spacing)
-    name, num_ues = "expected_frequency_offset", len(layers_of_ues(group))
-    expected = check_rotation(name, expected_frequency_offset, num_ues, spacing)
+    spacing = spacing_of(None, subcarrier_spacing, group.extended_cp)
+    name = "expected_frequency_offset"
+    expected = check_rotation(name, expected_frequency_offset, group, spacing)
     return _measure_batch(check_estimate(h, group), group, noise, spacing, expected)
 
 
@@ -97,16 +101,50 @@ def with_units(
     rsrp, rotation, slope = (jnp.where(slot.valid[:, None], x, jnp.nan) for x in reading)
     detected &= slot.valid[:, None]
     spacing, absent = jnp.where(spacing > 0, spacing, jnp.nan), ~detected & ~jnp.isnan(rsrp)
-    rsrp, noise_var = (
-        slot.of_ues(rsrp),
-        slot.of_ues(jnp.broadcast_to(noise_var[:, None], rsrp.shape), 1),
-    )
-    return Signal(
+    noise_var = jnp.broadcast_to(noise_var[:, None], rsrp.shape)
+    signal = Signal(
         rsrp=rsrp,
-        sinr_db=10 * (jnp.log10(rsrp) - jnp.log10(noise_var)),
-        frequency_offset=slot.of_ues(jnp.where(absent, expected, rotation))
-        * spacing
-        / SYMBOL_PERIOD,
-        timing_advance=slot.of_ues(jnp.where(absent, 0, slope)) / spacing,
-        detected=slot.of_ues(detected, False),
+        sinr_db=_ratio_db(rsrp, noise_var),
+        frequency_offset=jnp.where(absent, expected, rotation) * spacing / slot.symbol_period,
+        timing_advance=jnp.where(absent, 0, slope) / spacing,
+        detected=detected,
     )
+    if slot.limits.whole_pusch:
+        num_prb, num_positions = (
+            jnp.maximum(x, 1).astype(jnp.float32)[:, None]
+            for x in (slot.rows.num_prb, slot.rows.num_positions)
+        )
+        signal, _ = pool_pieces(signal, noise_var, num_prb, num_positions, slot.sum_over_pieces)
+    of_ues = jax.tree.map(lambda x: slot.of_ues(x, x.dtype.type(0)), signal)
+    return of_ues.replace(sinr_db=slot.of_ues(signal.sinr_db, -jnp.inf))
+
+
+def pool_pieces(
+    signal: Signal,
+    noise_var: Array,
+    num_prb: Any,
+    num_positions: Any,
+    total: Callable[[Array], Array],
+) -> tuple[Signal, Array]:
+    """The means over a PUSCH's hops or runs of PRBs, which `total` adds up."""
+
+    def mean(values: Array, weights: Any) -> Array:
+        return total(values * weights) / total(jnp.broadcast_to(weights, values.shape))
+
+    # A piece that shows nothing counts only if none does.
+    evidence = num_prb * jnp.where(
+        signal.detected, 10 ** (signal.sinr_db.clip(-30, 30) / 10), _FAINT
+    )
+    rsrp, noise_var = mean(signal.rsrp, num_prb), mean(noise_var, num_prb)
+    pooled = Signal(
+        rsrp=rsrp,
+        sinr_db=_ratio_db(rsrp, noise_var),
+        frequency_offset=mean(signal.frequency_offset, evidence * (num_positions - 1 + _FAINT)),
+        timing_advance=mean(signal.timing_advance, evidence),
+        detected=total(signal.detected.astype(jnp.int32)) > 0,
+    )
+    return pooled, noise_var
+
+
+def _ratio_db(power: Array, noise_var: Array) -> Array:
+    return 10 * (jnp.log10(power) - jnp.log10(noise_var))

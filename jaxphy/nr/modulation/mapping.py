@@ -23,7 +23,7 @@ from jaxphy.nr.modulation.spreading import despread, spread
 from jaxphy.nr.slot.codewords import Codewords
 from jaxphy.nr.slot.geometry import Slot
 from jaxphy.nr.slot.parts import Part, fold_parts, map_parts, stage
-from jaxphy.nr.slot.pilots import pilot_grid
+from jaxphy.nr.slot.pilots import pilot_grid, ptrs_values
 
 
 def map_symbols(
@@ -78,23 +78,6 @@ def extract_symbols(
     return tuple(ue.symbols for ue in of_ues) if is_plain else of_ues
 
 
-@jax.jit
-def data_of_ues(equalized: Equalized, group: UeGroup) -> tuple[Equalized, ...]:
-    """`extract_symbols` after the inverse DFT."""
-    mask = data_mask(group)
-    places = np.flatnonzero(mask).astype(np.int32)
-
-    def of_each_ue(grid: Array) -> list[Array]:
-        data = jnp.take(grid.reshape(*grid.shape[:-2], mask.size), places, axis=-1, mode="clip")
-        parts = split_ues(data, group, axis=-2)
-        return [x.mT.reshape(*x.shape[:-2], x.shape[-2] * len(places)) for x in parts]
-
-    def gather(own: Equalized) -> tuple[Equalized, ...]:
-        return tuple(map(Equalized, of_each_ue(own.symbols), of_each_ue(own.noise_var)))
-
-    return share_batch(gather, equalized=(equalized, equalized.symbols.shape[:-3]))
-
-
 @stage
 def map_bits(slot: Slot, codewords: Codewords, coded: Array) -> Complex64[Array, "layer 14 _"]:
     """`modulate` and `map_symbols` for any slot."""
@@ -102,12 +85,23 @@ def map_bits(slot: Slot, codewords: Codewords, coded: Array) -> Complex64[Array,
     def data_of(part: Part) -> Array:
         bits = jnp.take(coded, codewords.places(part, max(codewords.orders)), mode="clip")
         own, symbols = part.spread(codewords.modulation_order)[:, None], jnp.complex64(0)
+        has_data = codewords.has_data(part)
         for order in codewords.orders:
-            points = modulate(bits[..., :order], order)[..., 0]
-            symbols = jnp.where(part.has_data & (own == order), points, symbols)
+            points = modulate(bits[..., :order].reshape(*bits.shape[:2], -1), order)
+            symbols = jnp.where(has_data & (own == order), points, symbols)
         return symbols
 
-    return _fill(slot, data_of)
+    return _fill(slot, codewords, data_of)
+
+
+@stage
+def map_joined(slot: Slot, codewords: Codewords, symbols: Array) -> Complex64[Array, "layer 14 _"]:
+    """`map_symbols` for the UEs' symbols end to end. `codewords` has a place for each."""
+
+    def data_of(part: Part) -> Array:
+        return jnp.take(symbols, codewords.places(part, 1)[..., 0], mode="fill", fill_value=0)
+
+    return _fill(slot, codewords, data_of)
 
 
 @stage
@@ -122,30 +116,21 @@ def on_carriers(slot: Slot, values: Array) -> Array:
 
 @jax.jit
 def _map_batch(symbols: list[Array], group: UeGroup) -> Array:
+    def map_one(group: UeGroup, *of_ues: Array) -> Array:
+        slot = Slot.of_allocation(group)
+        codewords = Codewords.of_symbols(slot, [len(own) for own in of_ues])
+        return map_joined(slot, codewords, jnp.concatenate(of_ues))
+
     named = {f"UE {ue}": (own, own.shape[:-1]) for ue, own in enumerate(symbols)}
-    return map_batch_axes(
-        lambda own, *of_ues: _map(Slot.of_allocation(own), of_ues),
-        group=(group, group.batch_shape),
-        **named,
-    )
+    return map_batch_axes(map_one, group=(group, group.batch_shape), **named)
 
 
-@stage
-def _map(slot: Slot, symbols: Sequence[Array]) -> Array:
-    joined = jnp.concatenate(symbols)
-    codewords = Codewords.of_symbols(slot, [len(own) for own in symbols])
-
-    def data_of(part: Part) -> Array:
-        return jnp.take(joined, codewords.places(part, 1)[..., 0], mode="fill", fill_value=0)
-
-    return _fill(slot, data_of)
-
-
-def _fill(slot: Slot, data_of: Callable[[Part], Array]) -> Array:
+def _fill(slot: Slot, codewords: Codewords, data_of: Callable[[Part], Array]) -> Array:
     """All that a slot sends, from the data symbols of each part."""
 
     def add_pilots(part: Part, sent: Array) -> Array:
-        return part.paste(sent, part.cut(sent) + pilot_grid(part))
+        ptrs = 0 if codewords.ptrs is None else ptrs_values(part, codewords)
+        return part.paste(sent, part.cut(sent) + pilot_grid(part) + ptrs)
 
     return fold_parts(slot, add_pilots, spread(slot, map_parts(slot, data_of)))
 
@@ -156,6 +141,22 @@ def _extract_batch(equalized: Equalized, group: UeGroup) -> tuple[Equalized, ...
         return Equalized(*despread(Slot.of_allocation(group), own.symbols, own.noise_var))
 
     batch = equalized.symbols.shape[:-3]
-    return data_of_ues(
+    return _data_of_ues(
         map_batch_axes(undo_dft, equalized=(equalized, batch), group=(group, ())), group
     )
+
+
+def _data_of_ues(equalized: Equalized, group: UeGroup) -> tuple[Equalized, ...]:
+    """`extract_symbols` after the inverse DFT."""
+    mask = data_mask(group)
+    places = np.flatnonzero(mask).astype(np.int32)
+
+    def of_each_ue(grid: Array) -> list[Array]:
+        data = jnp.take(grid.reshape(*grid.shape[:-2], mask.size), places, axis=-1, mode="clip")
+        parts = split_ues(data, group, axis=-2)
+        return [x.mT.reshape(*x.shape[:-2], x.shape[-2] * len(places)) for x in parts]
+
+    def gather(own: Equalized) -> tuple[Equalized, ...]:
+        return tuple(map(Equalized, of_each_ue(own.symbols), of_each_ue(own.noise_var)))
+
+    return share_batch(gather, equalized=(equalized, equalized.symbols.shape[:-3]))

@@ -5,14 +5,14 @@ from typing import Any
 from jaxphy._core import checks
 from jaxphy._core.batching import common_batch_shape
 from jaxphy.nr.grid.numerology import MAX_COMMON_PRB
-from jaxphy.nr.grid.received import check_grid, count_prbs, grid_shape
+from jaxphy.nr.grid.received import check_grid, count_prbs, grid_shape, pad_slot
 from jaxphy.nr.slot.geometry import Placed
 from jaxphy.nr.slot.rules import check_inside
 from jaxphy.nr.slot.schedule import Schedule, columns_of
 
 
 def check_cells(rx_grid: Any, schedule: Schedule, grid_start_prb: Any) -> tuple[Any, Placed]:
-    rx_grid = check_grid(rx_grid)
+    rx_grid = pad_slot(check_grid(rx_grid), schedule.extended_cp)
     shape, num_grid_prb = grid_shape(rx_grid), count_prbs(rx_grid)
     if len(shape) < 4 or shape[-4] == 0:
         raise ValueError(

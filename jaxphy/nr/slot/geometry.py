@@ -17,14 +17,15 @@ from jaxphy._core.struct import Struct, static
 from jaxphy.nr.coding.packed import take
 from jaxphy.nr.grid.dmrs import COMBS, Comb
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues
-from jaxphy.nr.grid.numerology import MAX_PRB, SYMBOLS_PER_SLOT
+from jaxphy.nr.grid.numerology import MAX_PRB, SYMBOLS_PER_SLOT, symbol_period
 from jaxphy.nr.grid.resources import count_ones, map_resources
 from jaxphy.nr.grid.rows import is_receivable, limits_of_group, row_of
+from jaxphy.nr.slot.pieces import Pieces, starts_pusch
 from jaxphy.nr.slot.rules import Verdict, judge
 from jaxphy.nr.slot.schedule import Schedule, columns_of, schedule_limits
 from pallas_kernels.shared.resource_map import ResourceMap
 from pallas_kernels.shared.schedule_rules import Limits, sequence_labels
-from pallas_kernels.shared.schedule_table import PER_LAYER, PER_UE, Columns
+from pallas_kernels.shared.schedule_table import PER_LAYER, Columns
 
 # A CPU's time should follow the load, and anything else is fastest on as much as possible.
 _CPU_PART_PRB, _OTHER_PART_PRB = 24, 1536
@@ -147,6 +148,10 @@ class Slot(Struct):
         return COMBS[self.limits.config_type]
 
     @property
+    def symbol_period(self) -> float:
+        return symbol_period(self.placed.source.extended_cp)
+
+    @property
     def may_precode(self) -> bool:
         return self.group.dmrs.transform_precoding if self.group else self.limits.config_type == 1
 
@@ -176,6 +181,13 @@ class Slot(Struct):
         terms = jnp.where(leading(shares, values[:, None]), values[:, :, None], 0)
         # Plain sums fuse with what follows, where a reduction would be a launch of its own.
         return functools.reduce(jnp.add, jnp.unstack(terms, axis=1))
+
+    def sum_over_pieces(self, values: Array) -> Array:
+        """For each of `[group, ...]`, the sum over the rows of its PUSCH in a schedule."""
+        if not self.limits.whole_pusch:
+            return values
+        assert isinstance(self.placed.source, Schedule)
+        return Pieces.of(jnp, columns_of(self.placed.source)).total(jnp, values)
 
     def of_ues(self, values: Array, fill: Any = 0) -> Array:
         """From `[group, layer, ...]` to `[ue, ...]`, by each UE's first layer."""
@@ -240,6 +252,8 @@ def leading(values: Array, like: Array) -> Array:
 def _of_schedule(placed: Placed, places: Places, max_prb: int) -> Slot:
     assert isinstance(placed.source, Schedule)
     limits, columns = schedule_limits(placed.source), columns_of(placed.source)
+    if limits.whole_pusch:
+        places = places._replace(valid=Pieces.of(jnp, columns).all(jnp, places.valid))
     in_use = places.valid & (columns.num_prb != 0)
     first_prb, place = (jnp.where(in_use, x, 0) for x in (places.first_prb, places.place))
     part_prb = _CPU_PART_PRB if jax.default_backend() == "cpu" else _OTHER_PART_PRB
@@ -275,14 +289,17 @@ def _find_places(placed: Placed) -> Places:
 def _number_ues(schedule: Schedule) -> tuple[Array, Array]:
     exists = schedule.layers_per_ue != 0
     counts = jnp.where(schedule.num_prb != 0, exists.sum(axis=1, dtype=jnp.int32).clip(1), 0)
-    ends, ue = jnp.cumsum(counts, dtype=jnp.int32), jnp.arange(exists.size, dtype=jnp.int32)
+    # A further piece has the UEs of the row before it.
+    new = jnp.where(starts_pusch(columns_of(schedule)), counts, 0)
+    ends, ue = jnp.cumsum(new, dtype=jnp.int32), jnp.arange(exists.size, dtype=jnp.int32)
     return ends - counts, (ends[None] <= ue[:, None]).sum(axis=1, dtype=jnp.int32)
 
 
 def _tidy(columns: Columns, in_use: Array) -> Columns:
     """Rows and entries that are not in use become harmless."""
     # The UEs' coding is read from the schedule itself.
-    rows = Columns(*(jnp.where(leading(in_use, x), x, 0) for x in columns[: -len(PER_UE) + 1]))
+    kept = columns[: Columns._fields.index("mcs")]
+    rows = Columns(*(jnp.where(leading(in_use, x), x, 0) for x in kept))
 
     def up_to(count: Array, entries: Array) -> Array:
         place = np.arange(entries.shape[1], dtype=np.int32)[None]

@@ -14,6 +14,7 @@ from jaxphy.nr.grid.group import UeGroup, check_group
 from jaxphy.nr.grid.low_papr import low_papr_pilots
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 from jaxphy.nr.grid.pilots import gold_pilots, with_cover_codes
+from jaxphy.nr.slot.codewords import Codewords
 from jaxphy.nr.slot.geometry import Slot
 from jaxphy.nr.slot.parts import Part, by_prb, count, stage, whole, widen
 from pallas_kernels.shared.low_papr import Sequence
@@ -43,12 +44,17 @@ def unit_pilots(group: UeGroup) -> Complex64[Array, "layer dmrs_symbol pilot"]:
 
 def sent_pilots(part: Part) -> Complex64[Array, "layer dmrs subcarrier"]:
     """What each layer sends on `Slot.dmrs_symbols`, boost included."""
-    comb, pilots = part.slot.comb, _unit_pilots(part) * _boost(part)
-    pilot_of = np.full(SUBCARRIERS_PER_PRB, -1, np.int32)
-    pilot_of[comb.subcarriers(1)] = np.arange(comb.pilots_per_prb)
-    pilot = jnp.take(pilot_of, count(SUBCARRIERS_PER_PRB) - _comb_offsets(part), mode="wrap")
-    placed = jnp.where(pilot >= 0, jnp.take_along_axis(pilots, pilot, axis=-1, mode="clip"), 0)
-    return placed.reshape(*placed.shape[:2], -1)
+    return _on_subcarriers(part, _unit_pilots(part) * _boost(part))
+
+
+def ptrs_values(part: Part, codewords: Codewords) -> Complex64[Array, "layer 14 subcarrier"]:
+    """They repeat the first DM-RS symbol's sequence, without its cover code and boost."""
+    assert codewords.ptrs is not None
+    first = lax.optimization_barrier(
+        _on_subcarriers(part, _unit_pilots(part, covered=False)[:, :1])
+    )
+    is_sent = codewords.is_ptrs(part) & part.has_data
+    return jnp.where(is_sent, first * part.spread(codewords.ptrs)[:, None], 0)
 
 
 def despread(part: Part, rx_grid: Array) -> Complex64[Array, "antenna layer position pilot"]:
@@ -88,6 +94,15 @@ def _on_allocation(function: Callable[[Part], Array], group: UeGroup) -> Array:
     return stage(lambda slot: function(whole(slot)))(Slot.of_allocation(group))
 
 
+def _on_subcarriers(part: Part, pilots: Array) -> Complex64[Array, "layer dmrs subcarrier"]:
+    comb = part.slot.comb
+    pilot_of = np.full(SUBCARRIERS_PER_PRB, -1, np.int32)
+    pilot_of[comb.subcarriers(1)] = np.arange(comb.pilots_per_prb)
+    pilot = jnp.take(pilot_of, count(SUBCARRIERS_PER_PRB) - _comb_offsets(part), mode="wrap")
+    placed = jnp.where(pilot >= 0, jnp.take_along_axis(pilots, pilot, axis=-1, mode="clip"), 0)
+    return placed.reshape(*placed.shape[:2], -1)
+
+
 def _on_every_symbol(part: Part, values: Array) -> Array:
     """From `[..., dmrs, subcarrier]` to `[..., 14, subcarrier]`, with zeros between."""
     symbols, exists = map(part.spread, part.slot.dmrs_symbols)
@@ -96,7 +111,7 @@ def _on_every_symbol(part: Part, values: Array) -> Array:
     return sum(terms[1:], terms[0])
 
 
-def _unit_pilots(part: Part) -> Complex64[Array, "layer dmrs prb pilot"]:
+def _unit_pilots(part: Part, covered: bool = True) -> Complex64[Array, "layer dmrs prb pilot"]:
     slot, comb, rows = part.slot, part.slot.comb, part.slot.rows
 
     def of_rows(column: Array) -> Array:
@@ -106,7 +121,7 @@ def _unit_pilots(part: Part) -> Complex64[Array, "layer dmrs prb pilot"]:
         return part.of_prbs(column).T[:, None, :, None]
 
     symbol, exists = (part.of_prbs(x).T[:, :, None] for x in slot.dmrs_symbols)
-    symbol += SYMBOLS_PER_SLOT * of_rows(rows.slot_number)
+    symbol += slot.limits.symbols_per_slot * of_rows(rows.slot_number)
     member = count(len(symbol))[:, None, None] % slot.limits.max_dmrs_length
     pilot = comb.pilots_per_prb * part.offset[:, None] + count(comb.pilots_per_prb)
     in_carrier = comb.pilots_per_prb * of_rows(rows.start_prb) + pilot
@@ -116,8 +131,9 @@ def _unit_pilots(part: Part) -> Complex64[Array, "layer dmrs prb pilot"]:
         chosen = Sequence(num_prb, of_layers(rows.n_id), of_rows(rows.hopping))
         low_papr = low_papr_pilots(chosen, symbol - member, pilot)
         sequence = jnp.where(of_rows(rows.transform_precoding) == 1, low_papr, sequence)
-    sent = with_cover_codes(sequence, comb, of_layers(rows.ports), pilot, member)
-    return jnp.where(of_layers(slot.layers.in_use) & exists & part.used[:, None], sent, 0)
+    if covered:
+        sequence = with_cover_codes(sequence, comb, of_layers(rows.ports), pilot, member)
+    return jnp.where(of_layers(slot.layers.in_use) & exists & part.used[:, None], sequence, 0)
 
 
 def _boost(part: Part) -> Array:

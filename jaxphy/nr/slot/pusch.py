@@ -6,6 +6,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from jaxtyping import Array, Int32
 
 from jaxphy._core import checks
@@ -14,11 +15,19 @@ from jaxphy._core.struct import Struct, static
 from jaxphy.nr.coding.block import TransportBlock
 from jaxphy.nr.coding.scrambling import check_identities
 from jaxphy.nr.coding.segmentation import MAX_BITS
-from jaxphy.nr.coding.sizes import MAX_MCS, McsTable
+from jaxphy.nr.coding.sizes import MAX_MCS, MCS_TABLES, McsTable
 from jaxphy.nr.coding.words import MAX_RV, Transmission
+from jaxphy.nr.control.uci import Uci, uci_columns
+from jaxphy.nr.grid.codebook import MAX_ANTENNA_PORTS, MAX_TPMI
 from jaxphy.nr.grid.group import Integers, UeGroup, check_group, layers_of_ues
 from jaxphy.nr.grid.numerology import MAX_LAYERS_PER_UE
+from jaxphy.nr.grid.ptrs import Ptrs, ptrs_columns
 from jaxphy.nr.grid.resources import count_ones, resources_of
+from jaxphy.nr.slot.features import UNUSED
+from jaxphy.nr.slot.form import Form
+from jaxphy.nr.slot.pieces import Piece, check_hop, check_mask, cut_pieces
+
+_OF_ALL_UES = "prb_mask", "second_hop_prb"
 
 
 class Pusch(Struct):
@@ -33,6 +42,15 @@ class Pusch(Struct):
         lbrm_size: As in `TransportBlock`. Static.
         size, base_graph: For a retransmission, those of the first transmission; `resend` fills
             them in. None takes them from the MCS and the allocation. Static.
+        uci: Control information to send as well, or None. Static.
+        has_data: False sends only that. The MCS still sets its modulation and size. Static.
+        ptrs: Phase-tracking pilots, or None. Static.
+        pi2_bpsk: With transform precoding, whether the lowest MCS indices mean π/2-BPSK. Static.
+        tpmi, num_antenna_ports: The codebook's matrix from the layers to 1, 2 or 4 antenna ports.
+            With None, each layer is a port. Static.
+        prb_mask: For all UEs: a flag for each PRB of the group, False where it is left out. Static.
+        second_hop_prb: For all UEs: where the second half of the symbols begins, counted like
+            `start_prb`, or None. The group has the symbols and the DM-RS of both hops.
         rnti: The UEs' identities, 0 to 65535. None counts from 1.
         n_id: The data scrambling identity, 0 to 1023. That of the DM-RS is in the group.
 
@@ -50,8 +68,16 @@ class Pusch(Struct):
     lbrm_size: tuple[int | None, ...] = static()
     size: tuple[int | None, ...] = static()
     base_graph: tuple[int | None, ...] = static()
+    uci: tuple[Uci | None, ...] = static()
+    has_data: tuple[bool, ...] = static()
+    ptrs: tuple[Ptrs | None, ...] = static()
+    pi2_bpsk: tuple[bool, ...] = static()
+    tpmi: tuple[int | None, ...] = static()
+    num_antenna_ports: tuple[int | None, ...] = static()
+    prb_mask: tuple[bool, ...] | None = static()
     rnti: Int32[Array, "... ue"]
     n_id: Int32[Array, "... ue"]
+    second_hop_prb: Int32[Array, "..."] | None
 
     def __init__(
         self,
@@ -64,6 +90,14 @@ class Pusch(Struct):
         lbrm_size: int | Sequence[int | None] | None = None,
         size: int | Sequence[int | None] | None = None,
         base_graph: int | Sequence[int | None] | None = None,
+        uci: Uci | Sequence[Uci | None] | None = None,
+        has_data: bool | Sequence[bool] = True,
+        ptrs: Ptrs | Sequence[Ptrs | None] | None = None,
+        pi2_bpsk: bool | Sequence[bool] = False,
+        tpmi: int | Sequence[int | None] | None = None,
+        num_antenna_ports: int | Sequence[int | None] | None = None,
+        prb_mask: ArrayLike | Sequence[bool] | None = None,
+        second_hop_prb: Integers | None = None,
         rnti: Integers | None = None,
         n_id: Integers = 1,
     ) -> None:
@@ -87,9 +121,18 @@ class Pusch(Struct):
             values = tuple(value) if is_many else (value,)
             return values * (len(layers) // len(values))
 
-        def optional(name: str, value: Any, high: int) -> tuple[int | None, ...]:
+        def optional(name: str, value: Any, high: int, low: int = 1) -> tuple[int | None, ...]:
             values = for_each_ue(name, value)
-            return tuple(x if x is None else checks.static_int(name, x, 1, high) for x in values)
+            return tuple(x if x is None else checks.static_int(name, x, low, high) for x in values)
+
+        def settings(name: str, value: Any, kind: type) -> tuple[Any, ...]:
+            values = for_each_ue(name, value)
+            for own in (own for own in values if own is not None):
+                checks.instance(name, own, kind, f"build one with nr.{kind.__name__}(...)")
+            return values
+
+        def flags(name: str, value: Any) -> tuple[bool, ...]:
+            return tuple(checks.flag(name, own) for own in for_each_ue(name, value))
 
         counting = np.arange(1, len(layers) + 1)
         identities = dict(
@@ -105,8 +148,11 @@ class Pusch(Struct):
                     f"{name} has {value.shape[-1]} values on its last axis, which counts UEs, but "
                     f"the group has {len(layers)}; for a batch pass shape ({value.shape[-1]}, 1)"
                 )
+        hop = check_hop(group, second_hop_prb)
         batch = common_batch_shape(
-            group=group.batch_shape, **{name: x.shape[:-1] for name, x in identities.items()}
+            group=group.batch_shape,
+            second_hop_prb=np.shape(hop),
+            **{name: x.shape[:-1] for name, x in identities.items()},
         )
         rank = len(group.batch_shape)
         self._set(
@@ -118,26 +164,38 @@ class Pusch(Struct):
             lbrm_size=optional("lbrm_size", lbrm_size, MAX_BITS),
             size=optional("size", size, MAX_BITS),
             base_graph=optional("base_graph", base_graph, 2),
+            uci=settings("uci", uci, Uci),
+            has_data=flags("has_data", has_data),
+            ptrs=settings("ptrs", ptrs, Ptrs),
+            pi2_bpsk=flags("pi2_bpsk", pi2_bpsk),
+            tpmi=optional("tpmi", tpmi, MAX_TPMI, low=0),
+            num_antenna_ports=optional("num_antenna_ports", num_antenna_ports, MAX_ANTENNA_PORTS),
+            prb_mask=check_mask(group, prb_mask, hop is not None),
+            second_hop_prb=hop if hop is None else checks.leaf(hop, np.int32, batch),
             **{n: checks.leaf(x, np.int32, (*batch, len(layers))) for n, x in identities.items()},
         )
-        _ = self.blocks  # They check the rest.
+        _plain_blocks(self)  # They check the coding.
+        if _feature_columns(self):
+            form_of(self).check(None if checks.is_traced(group.ports) else np.asarray(group.ports))
+            _ = self.blocks
 
     @property
-    def blocks(self) -> tuple[TransportBlock, ...]:
-        """Each UE's transport block."""
-        group, names = self.group, ("mcs_table", "overhead", "lbrm_size", "size", "base_graph")
-        elements_per_prb = int(resources_of(group).data_per_prb(count_ones))
+    def blocks(self) -> tuple[TransportBlock | None, ...]:
+        """Each UE's transport block, or None for a UE without data."""
+        lengths = form_of(self).contents.blocks["num_coded_bits"].tolist()
         return tuple(
-            TransportBlock.from_mcs(
-                self.mcs[ue],
-                group.num_prb,
-                num_layers=num_layers,
-                elements_per_prb=elements_per_prb,
-                transform_precoding=group.dmrs.transform_precoding,
-                **{name: getattr(self, name)[ue] for name in names},
+            block.replace(num_coded_bits=length) if has_data else None
+            for block, length, has_data in zip(
+                _plain_blocks(self), lengths, self.has_data, strict=True
             )
-            for ue, num_layers in enumerate(layers_of_ues(group))
         )
+
+    @property
+    def pieces(self) -> tuple[UeGroup, ...]:
+        """A group for each hop or run of PRBs, as an estimator sees it; or just the group."""
+        if self.second_hop_prb is None and self.prb_mask is None:
+            return (self.group,)
+        return tuple(piece.of(self.group, self.second_hop_prb) for piece in cut_pusch(self))
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -153,7 +211,7 @@ class Pusch(Struct):
         if "group" in changes:
             check_group(changes["group"])
             num_ues = len(layers_of_ues(changes["group"]))
-            kept = [name for name in vars(self) if name not in changes]
+            kept = [name for name in vars(self) if name not in (*changes, *_OF_ALL_UES)]
             changes |= {name: self._carry_over(name, num_ues) for name in kept}
         return super().replace(**changes)
 
@@ -166,7 +224,8 @@ class Pusch(Struct):
         >>> again.blocks[0].size == first.blocks[0].size, again.blocks[0].modulation_order
         (True, 4)
         """
-        kept = {name: [getattr(x, name) for x in self.blocks] for name in ("size", "base_graph")}
+        names, blocks = ("size", "base_graph"), self.blocks
+        kept = {name: [block and getattr(block, name) for block in blocks] for name in names}
         return self.replace(**kept | changes)
 
     def _carry_over(self, name: str, num_ues: int) -> Any:
@@ -205,3 +264,66 @@ def transmissions_of(pusch: Pusch, batch: tuple[int, ...]) -> tuple[Transmission
         Transmission(*(xp.broadcast_to(x[..., ue], batch) for x in columns))
         for ue in range(len(pusch.rv))
     )
+
+
+def block_sizes(pusch: Pusch) -> tuple[int, ...]:
+    """0 for a UE without data."""
+    return tuple(form_of(pusch).contents.blocks["size"].tolist())
+
+
+def control_sizes(pusch: Pusch, part: str) -> tuple[int, ...]:
+    return tuple(getattr(uci, f"num_{part}_bits", 0) for uci in pusch.uci)
+
+
+def form_of(pusch: Pusch) -> Form:
+    return Form.of(pusch.group, cut_pusch(pusch), ue_columns(pusch))
+
+
+def ue_columns(pusch: Pusch) -> dict[str, Any]:
+    """The static columns of its UEs in a slot's table. Features that none uses are left out."""
+    names = "mcs", "rv", "overhead", "size", "base_graph", "lbrm_size"
+    columns = {name: [x or 0 for x in getattr(pusch, name)] for name in names}
+    columns["mcs_table"] = [MCS_TABLES.index(table) for table in pusch.mcs_table]
+    return columns | _feature_columns(pusch)
+
+
+def _feature_columns(pusch: Pusch) -> dict[str, list[int]]:
+    rows: list[dict[str, int]] = [{} for _ in pusch.mcs]
+    for ue, row in enumerate(rows):
+        uci, ptrs, tpmi = pusch.uci[ue], pusch.ptrs[ue], pusch.tpmi[ue]
+        if (uci and uci.num_ack_bits + uci.num_csi1_bits) or not pusch.has_data[ue]:
+            row |= uci_columns(uci or Uci()) | {"has_data": int(pusch.has_data[ue])}
+        if ptrs:
+            row |= ptrs_columns(ptrs)
+        if pusch.pi2_bpsk[ue]:
+            row |= {"pi2_bpsk": 1}
+        if tpmi is not None:
+            row |= {"tpmi": tpmi, "num_antenna_ports": pusch.num_antenna_ports[ue] or 1}
+        elif pusch.num_antenna_ports[ue] not in (None, 1, layers_of_ues(pusch.group)[ue]):
+            raise ValueError(f"num_antenna_ports={pusch.num_antenna_ports[ue]} needs a tpmi")
+    used = [name for name in UNUSED if any(name in row for row in rows)]
+    return {name: [row.get(name, UNUSED[name]) for row in rows] for name in used}
+
+
+def cut_pusch(pusch: Pusch) -> list[Piece]:
+    return cut_pieces(pusch.group, pusch.second_hop_prb is not None, pusch.prb_mask)
+
+
+def _plain_blocks(pusch: Pusch) -> list[TransportBlock]:
+    """As if they had all the data elements to themselves."""
+    group, names = (
+        pusch.group,
+        ("mcs_table", "pi2_bpsk", "overhead", "lbrm_size", "size", "base_graph"),
+    )
+    elements_per_prb = int(resources_of(group).data_per_prb(count_ones))
+    return [
+        TransportBlock.from_mcs(
+            pusch.mcs[ue],
+            sum(pusch.prb_mask) if pusch.prb_mask else group.num_prb,
+            num_layers=num_layers,
+            elements_per_prb=elements_per_prb,
+            transform_precoding=group.dmrs.transform_precoding,
+            **{name: getattr(pusch, name)[ue] for name in names},
+        )
+        for ue, num_layers in enumerate(layers_of_ues(group))
+    ]

@@ -11,14 +11,16 @@ from jaxtyping import Array, Bool, Int32
 
 from jaxphy.nr.coding.rules import Rule
 from jaxphy.nr.coding.segmentation import MAX_BITS, choose_base_graph
-from jaxphy.nr.coding.sizes import MAX_MCS, MCS_TABLES, look_up_mcs
+from jaxphy.nr.coding.sizes import MAX_MCS, MCS_TABLES
 from jaxphy.nr.coding.table import size_rules, transmission_rules
 from jaxphy.nr.grid.numerology import MAX_LAYERS_PER_UE
 from jaxphy.nr.grid.resources import count_ones, map_resources
-from jaxphy.nr.slot.blocks import block_columns, transmission_columns
+from jaxphy.nr.slot.blocks import Contents, contents_of, scheme_of, transmission_columns
+from jaxphy.nr.slot.features import feature_rules
+from jaxphy.nr.slot.pieces import follows_its_row
 from pallas_kernels.shared import schedule_rules as rules
 from pallas_kernels.shared.schedule_rules import Limits, between
-from pallas_kernels.shared.schedule_table import Columns
+from pallas_kernels.shared.schedule_table import PER_UE, Columns
 
 _MUST_BE = {
     "num_prb": "in 1..{max_prb}, or 0 for padding",
@@ -34,7 +36,7 @@ _MUST_BE = {
     "transform_precoding": "0, or 1 with DM-RS type 1, 2 CDM groups without data and a num_prb of "
     "the form 2^a·3^b·5^c",
     "hopping": "0, or 1 (group) or 2 (sequence) with transform precoding",
-    "start_symbol": "in 0..13",
+    "start_symbol": "within the slot",
     "num_symbols": "1 or more, and end within the slot",
     "ports": "those of the CDM groups without data, and need dmrs_length 2 for a time code",
     "n_id": "in 0..{max_n_id}, or 0..{max_pusch_identity} with transform precoding",
@@ -48,6 +50,8 @@ _MUST_BE = {
     "size": f"in 1..{MAX_BITS}, or 0 for that of the MCS",
     "base_graph": "1 or 2, or without a size 0 for that of the MCS",
     "retransmission": "0 or 1",
+    "continues": "0, or 1 for higher PRBs on the symbols of the row before, or 2 for as many PRBs "
+    "on the symbols that follow it; in the same cell, and with the same ports and UEs",
 }
 
 
@@ -75,12 +79,13 @@ def check_rows(limits: Limits, columns: Columns) -> None:
     blocks, in_use = transmission_columns(columns), in_use & (columns.layers_per_ue > 0)
     of_blocks = transmission_rules(blocks)
     # Sizes that follow from the MCS alone are right, and finding them takes time.
-    if (columns.size | columns.base_graph | columns.lbrm_size).any():
-        blocks = block_columns(np, columns, limits.config_type)
-        of_blocks += _size_rules(np, columns, blocks)
+    if limits.whole_pusch or (columns.size | columns.base_graph | columns.lbrm_size).any():
+        contents = contents_of(np, columns, limits.config_type)
+        blocks = {name: getattr(columns, name) for name in PER_UE} | contents.blocks
+        of_blocks += _size_rules(np, limits, columns, contents)
     for holds, message in of_blocks:
         if ue := _first_broken(in_use, holds):
-            text = message.format(**{name: column[ue] for name, column in blocks.items()})
+            text = message.format(**{name: x[ue] for name, x in blocks.items() if x is not None})
             raise ValueError(
                 f"UE {ue[-1]} of {_name(ue[:-1])}: {text.replace('n_id', 'data_n_id')}"
             )
@@ -149,8 +154,10 @@ def judge(
     obeyed, repeats = _pilot_rules(jnp, limits, columns)
     legal = placed & ~repeats & _all(x.all(axis=-1) for x in obeyed.values())
     if with_data:
-        blocks = block_columns(jnp, columns, limits.config_type)
-        of_blocks = _size_rules(jnp, columns, blocks) + transmission_rules(blocks)
+        contents = contents_of(jnp, columns, limits.config_type)
+        of_blocks = _size_rules(jnp, limits, columns, contents) + transmission_rules(
+            contents.blocks
+        )
         sound = (columns.layers_per_ue == 0) | _all(holds for holds, _ in of_blocks)
         legal &= _all([sound, *_ue_rules(jnp, limits, columns).values()]).all(axis=-1)
     overlapping = _overlaps(columns, legal if with_data else placed, with_data).any(axis=-1)
@@ -176,7 +183,7 @@ def _ue_rules(xp: Any, limits: Limits, columns: Columns) -> dict[str, Any]:
     """Those that a `BlockTable` does not have."""
     row, layers = _widened(columns), columns.layers_per_ue
     most = xp.where(row.transform_precoding == 0, MAX_LAYERS_PER_UE, 1)
-    has_rate = look_up_mcs(xp, row.mcs, row.mcs_table, row.transform_precoding).rate > 0
+    has_rate = scheme_of(xp, columns).rate > 0
     per_prb = map_resources(columns, limits.config_type).data_per_prb(count_ones)[..., None]
     of_each = {
         "mcs_table": between(row.mcs_table, 0, len(MCS_TABLES) - 1),
@@ -188,14 +195,22 @@ def _ue_rules(xp: Any, limits: Limits, columns: Columns) -> dict[str, Any]:
     }
     divided = between(layers, 0, most) & ((layers == 0) | (_previous(xp, layers) > 0))
     divided &= layers.sum(axis=-1, keepdims=True, dtype="int32") == row.num_layers
-    return {"layers_per_ue": divided} | {name: (layers == 0) | x for name, x in of_each.items()}
+    of_rows = {"layers_per_ue": divided}
+    if limits.whole_pusch:
+        of_rows["continues"] = follows_its_row(xp, columns)[..., None] & divided
+    return of_rows | {name: (layers == 0) | x for name, x in of_each.items()}
 
 
-def _size_rules(xp: Any, columns: Columns, blocks: dict[str, Any]) -> list[Rule]:
+def _size_rules(xp: Any, limits: Limits, columns: Columns, contents: Contents) -> list[Rule]:
+    blocks = contents.blocks
     can_have = (columns.base_graph != 1) | (
         choose_base_graph(xp, blocks["size"], blocks["code_rate"]) == 1
     )
-    return [(can_have, "a block of {size} bits has base_graph 2, got 1"), *size_rules(xp, blocks)]
+    rules = [(can_have, "a block of {size} bits has base_graph 2, got 1"), *size_rules(xp, blocks)]
+    if not limits.whole_pusch:
+        return rules
+    with_data = [((columns.has_data == 0) | holds, message) for holds, message in rules]
+    return feature_rules(xp, columns, contents, limits.config_type) + with_data
 
 
 def _enforce(limits: Limits, columns: Columns, in_use: Any, obeyed: dict[str, Any]) -> None:

@@ -5,26 +5,32 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from jaxtyping import Array, Int32
 
 from jaxphy._core import checks
-from jaxphy._core.batching import common_batch_shape
 from jaxphy._core.struct import Struct, static
 from jaxphy.nr.coding.layout import MAX_CAPACITY
-from jaxphy.nr.coding.sizes import MCS_TABLES, McsTable
-from jaxphy.nr.grid.dmrs import MAX_DMRS_SYMBOLS
+from jaxphy.nr.coding.sizes import McsTable
+from jaxphy.nr.control.uci import from_units
 from jaxphy.nr.grid.group import Integers, UeGroup
 from jaxphy.nr.grid.limits import check_limits, limits_of
-from jaxphy.nr.grid.numerology import MAX_LAYERS, MAX_PRB, SYMBOLS_PER_SLOT
-from jaxphy.nr.slot.blocks import block_columns, claimed_sizes
-from jaxphy.nr.slot.listing import MAX_GROUPS, group_rows, padded_columns, pusch_rows
+from jaxphy.nr.grid.numerology import MAX_PRB
+from jaxphy.nr.slot.blocks import claimed_sizes, contents_of
+from jaxphy.nr.slot.columns import as_lists, check_column, check_columns, pack_columns
+from jaxphy.nr.slot.listing import (
+    MAX_GROUPS,
+    check_list,
+    group_rows,
+    needs_whole_pusch,
+    padded_columns,
+    pusch_rows,
+)
 from jaxphy.nr.slot.pusch import Pusch
 from jaxphy.nr.slot.rules import check_rows
 from pallas_kernels.shared.schedule_rules import Limits
-from pallas_kernels.shared.schedule_table import PER_UE, Columns, RowLayout
+from pallas_kernels.shared.schedule_table import Columns, RowLayout
 from pallas_kernels.shared.sizes import ceil_div
-
-_WIDEST = (-(2**31), 2**31 - 2)  # Entries that are not in use may hold anything.
 
 
 class _Column:
@@ -36,8 +42,12 @@ class _Column:
     def __get__(self, schedule: "Schedule | None", _: type) -> Any:
         if schedule is None:
             return self
-        column = _layout(schedule).column(schedule.table, self._name)
-        return checks.leaf(column, np.int32) if isinstance(column, np.ndarray) else column
+        if self._name not in _layout(schedule).names:
+            return None
+        (column,) = from_units(
+            {self._name: _layout(schedule).column(schedule.table, self._name)}
+        ).values()
+        return checks.leaf(column, column.dtype) if isinstance(column, np.ndarray) else column
 
 
 class Schedule(Struct):
@@ -57,6 +67,9 @@ class Schedule(Struct):
         max_total_prb: The receiver's room for the sum of `num_prb`. None is twice the PRBs of all
             cells, and 550 more. Static.
         max_bits: Its room for the sum of the block sizes. None is what the grid can carry. Static.
+        whole_pusch: Whether the table has the columns from `continues` on, which makes the calls
+            slower. None is True if any of them is given. Static.
+        extended_cp: As in `UeGroup`, for every group. Static.
         cell: Which cell's grid holds the group.
         start_prb: The first PRB, counted from common resource block 0.
         num_prb: The width of the allocation, 1 to 275.
@@ -78,6 +91,14 @@ class Schedule(Struct):
         mcs_table: Likewise, as 0, 1 or 2 for "qam64", "qam256" and "qam64LowSE"; or one name.
         size, base_graph, lbrm_size: Likewise, with 0 for None.
         process, retransmission: Likewise, as in `BlockTable`.
+        continues: 0 if a row starts a PUSCH. 1 if it is a further run of PRBs of the PUSCH in the
+            row before, and 2 if it is the second hop. It repeats that row's UEs and ports.
+        has_data, pi2_bpsk, tpmi, num_antenna_ports: As in `Pusch`, for each UE, with a `tpmi` of
+            −1 for None.
+        num_ack_bits, num_csi1_bits, num_csi2_bits, beta_ack, beta_csi1, beta_csi2, alpha: As in
+            `Uci`, for each UE.
+        ptrs_time_density, ptrs_frequency_density, ptrs_re_offset, ptrs_port, ptrs_boost: As in
+            `Ptrs`, for each UE, with a time density of 0 for none and a port of −1 for None.
 
     Raises:
         ValueError: A row breaks a rule of `UeGroup` or `Pusch`, or two share a resource element.
@@ -91,6 +112,8 @@ class Schedule(Struct):
     max_ues: int = static()
     max_total_prb: int | None = static()
     max_bits: int | None = static()
+    whole_pusch: bool = static()
+    extended_cp: bool = static()
     table: Int32[Array, "... group entry"]
 
     cell = _Column()
@@ -122,6 +145,23 @@ class Schedule(Struct):
     data_n_id = _Column()
     process = _Column()
     retransmission = _Column()
+    continues = _Column()
+    has_data = _Column()
+    num_ack_bits = _Column()
+    num_csi1_bits = _Column()
+    num_csi2_bits = _Column()
+    beta_ack = _Column()
+    beta_csi1 = _Column()
+    beta_csi2 = _Column()
+    alpha = _Column()
+    ptrs_time_density = _Column()
+    ptrs_frequency_density = _Column()
+    ptrs_re_offset = _Column()
+    ptrs_port = _Column()
+    ptrs_boost = _Column()
+    pi2_bpsk = _Column()
+    tpmi = _Column()
+    num_antenna_ports = _Column()
 
     def __init__(
         self,
@@ -142,7 +182,7 @@ class Schedule(Struct):
         transform_precoding: Integers = 0,
         hopping: Integers = 0,
         start_symbol: Integers = 0,
-        num_symbols: Integers = SYMBOLS_PER_SLOT,
+        num_symbols: Integers | None = None,
         layers_per_ue: Integers | None = None,
         mcs: Integers | None = None,
         mcs_table: McsTable | Integers = "qam64",
@@ -155,17 +195,40 @@ class Schedule(Struct):
         data_n_id: Integers = 1,
         process: Integers = -1,
         retransmission: Integers = False,
+        continues: Integers | None = None,
+        has_data: Integers | None = None,
+        num_ack_bits: Integers | None = None,
+        num_csi1_bits: Integers | None = None,
+        num_csi2_bits: Integers | None = None,
+        beta_ack: ArrayLike | Sequence[Any] | None = None,
+        beta_csi1: ArrayLike | Sequence[Any] | None = None,
+        beta_csi2: ArrayLike | Sequence[Any] | None = None,
+        alpha: ArrayLike | Sequence[Any] | None = None,
+        ptrs_time_density: Integers | None = None,
+        ptrs_frequency_density: Integers | None = None,
+        ptrs_re_offset: Integers | None = None,
+        ptrs_port: Integers | None = None,
+        ptrs_boost: Integers | None = None,
+        pi2_bpsk: Integers | None = None,
+        tpmi: Integers | None = None,
+        num_antenna_ports: Integers | None = None,
         config_type: int = 1,
         max_dmrs_length: int = 1,
         max_total_prb: int | None = None,
         max_bits: int | None = None,
+        whole_pusch: bool | None = None,
+        extended_cp: bool = False,
     ) -> None:
         arguments = locals()
-        given = _check_columns({name: arguments[name] for name in Columns._fields})
-        widths = (x.shape[-1] for x in (given.ports, given.dmrs_positions))
+        given = check_columns(
+            {name: arguments[name] for name in Columns._fields}, whole_pusch, extended_cp
+        )
+        widths = given.ports.shape[-1], given.dmrs_positions.shape[-1]
         max_ues = 0 if mcs is None else given.layers_per_ue.shape[-1]
-        limits = check_limits(config_type, max_dmrs_length, *widths, max_ues)  # type: ignore[call-arg]
-        table = _pack(limits.layout, given)
+        limits = check_limits(
+            config_type, max_dmrs_length, *widths, max_ues, given.continues is not None, extended_cp
+        )
+        table = pack_columns(limits.layout, given)
         if not checks.is_traced(table):
             check_rows(limits, limits.layout.unpack(table))
             # It stays on the host, for the checks of a call, which also transfers it most quickly.
@@ -177,6 +240,7 @@ class Schedule(Struct):
             **limits.layout._asdict(),
             max_total_prb=_room("max_total_prb", max_total_prb, MAX_GROUPS * MAX_PRB),
             max_bits=_room("max_bits", max_bits, MAX_CAPACITY),
+            extended_cp=extended_cp,
             table=table,
         )
 
@@ -195,8 +259,9 @@ class Schedule(Struct):
         config_type: int = 1,
         max_total_prb: int | None = None,
         max_bits: int | None = None,
+        whole_pusch: bool | None = None,
     ) -> Self:
-        """Give each `Pusch` a row, in order, and pad the table to fixed capacities.
+        """Give each `Pusch` a row for each of its pieces, in order, and pad to fixed capacities.
 
         Schedules with the same capacities share one compilation, whatever their groups.
 
@@ -208,18 +273,25 @@ class Schedule(Struct):
             max_groups, max_layers, max_positions, max_dmrs_length, config_type: As in
                 `from_groups`.
             max_total_prb, max_bits: As in `Schedule`.
+            whole_pusch: Whether there is room for UCI, PT-RS, pieces, π/2-BPSK and codebooks. None
+                is True if the list needs it, so a stream of slots may compile twice.
         """
         max_groups = checks.static_int("max_groups", max_groups, 1, MAX_GROUPS)
-        limits = check_limits(config_type, max_dmrs_length, max_layers, max_positions, max_layers)
+        check_list("puschs", puschs, Pusch, max_groups)
+        whole_pusch = any(map(needs_whole_pusch, puschs)) if whole_pusch is None else whole_pusch
+        extended_cp = bool(puschs) and puschs[0].group.extended_cp
+        widths = max_dmrs_length, max_layers, max_positions, max_layers
+        limits = check_limits(config_type, *widths, whole_pusch, extended_cp)
         harq = {"process": process, "retransmission": retransmission}
-        harq = {name: _integers(name, value) for name, value in harq.items()}
-        rows = pusch_rows(puschs, max_groups, limits, **harq)
+        harq = {name: check_column(name, value) for name, value in harq.items()}
+        rows = pusch_rows(puschs, cells, max_groups, limits, **harq)
         return cls(
-            **padded_columns(rows, cells, max_groups, limits),
+            **padded_columns(rows, max_groups, limits),
             config_type=config_type,
             max_dmrs_length=max_dmrs_length,
             max_total_prb=max_total_prb,
             max_bits=max_bits,
+            extended_cp=extended_cp,
         )
 
     @classmethod
@@ -248,9 +320,16 @@ class Schedule(Struct):
             config_type: The DM-RS type of every group.
         """
         max_groups = checks.static_int("max_groups", max_groups, 1, MAX_GROUPS)
-        limits = check_limits(config_type, max_dmrs_length, max_layers, max_positions, max_ues=0)
-        columns = padded_columns(group_rows(groups, max_groups, limits), cells, max_groups, limits)
-        return cls(**columns, config_type=config_type, max_dmrs_length=max_dmrs_length)
+        check_list("groups", groups, UeGroup, max_groups)
+        extended_cp = bool(groups) and groups[0].extended_cp
+        widths = max_dmrs_length, max_layers, max_positions, 0
+        limits = check_limits(config_type, *widths, False, extended_cp)
+        return cls(
+            **padded_columns(group_rows(groups, cells, limits), max_groups, limits),
+            config_type=config_type,
+            max_dmrs_length=max_dmrs_length,
+            extended_cp=extended_cp,
+        )
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -263,7 +342,7 @@ class Schedule(Struct):
         check_coded(self)
         xp: Any = jnp if checks.is_traced(self.table) else np
         rows = columns_of(self)
-        return claimed_sizes(xp, rows, block_columns(xp, rows, self.config_type)["size"])
+        return claimed_sizes(xp, rows, contents_of(xp, rows, self.config_type).blocks["size"])
 
     @property
     def first_byte(self) -> Int32[Array, "... group ue"]:
@@ -279,10 +358,12 @@ class Schedule(Struct):
         old list use the whole of the new one. An identity that a group's layers share is kept.
         """
         columns = columns_of(self)
-        kept = {name: x for name, x in columns._asdict().items() if x.shape[-1]}
+        kept = from_units(
+            {n: x for n, x in columns._asdict().items() if x is not None and x.shape[-1]}
+        )
         for name, count in (("ports", "num_layers"), ("dmrs_positions", "num_positions")):
             width = kept[name].shape[-1]
-            if name not in changes or _lists(name, changes[name]).shape[-1] == width:
+            if name not in changes or as_lists(name, changes[name]).shape[-1] == width:
                 continue
             if checks.is_traced(self.table):
                 if count not in changes:
@@ -298,7 +379,7 @@ class Schedule(Struct):
                     kept[identity] = kept[identity][..., :1]
         if self.max_ues == 1:
             del kept["layers_per_ue"]  # A lone UE has all the layers.
-        names = "config_type", "max_dmrs_length", "max_total_prb", "max_bits"
+        names = "config_type", "max_dmrs_length", "max_total_prb", "max_bits", "extended_cp"
         statics = {name: getattr(self, name) for name in names}
         return type(self)(**(kept | statics | changes))
 
@@ -333,80 +414,16 @@ def columns_of(schedule: Schedule) -> Columns:
 
 
 def schedule_limits(schedule: Schedule) -> Limits:
-    return limits_of(schedule.config_type, schedule.max_dmrs_length, *_layout(schedule))
+    return limits_of(
+        schedule.config_type, schedule.max_dmrs_length, *_layout(schedule), schedule.extended_cp
+    )
 
 
 def _layout(schedule: Schedule) -> RowLayout:
-    return RowLayout(schedule.max_layers, schedule.max_positions, schedule.max_ues)
+    return RowLayout(
+        schedule.max_layers, schedule.max_positions, schedule.max_ues, schedule.whole_pusch
+    )
 
 
 def _room(name: str, value: Any, most: int) -> int | None:
     return None if value is None else checks.static_int(name, checks.whole(value), 1, most)
-
-
-def _check_columns(given: dict[str, Any]) -> Columns:
-    """Fill in the defaults, and give every list its last axis."""
-    of_ues = {name: given.pop(name) for name in PER_UE}
-    for name, count in (("ports", "num_layers"), ("dmrs_positions", "num_positions")):
-        given[name] = _lists(name, given[name])
-        given[count] = given[name].shape[-1] if given[count] is None else given[count]
-    given = {name: _integers(name, value) for name, value in given.items()}
-    for name in ("n_id", "n_scid"):
-        _check_entries(name, given[name], given["ports"].shape[-1])
-    if of_ues["mcs"] is None:
-        return Columns(**given)
-
-    layers = of_ues.pop("layers_per_ue")
-    layers = given["num_layers"][..., None] if layers is None else _lists("layers_per_ue", layers)
-    if isinstance(name := of_ues["mcs_table"], str):
-        checks.choice("mcs_table", name, MCS_TABLES)
-        of_ues["mcs_table"] = MCS_TABLES.index(name)
-    if of_ues["rnti"] is None:
-        of_ues["rnti"] = np.arange(1, layers.shape[-1] + 1)[None]
-    for name, value in of_ues.items():
-        column = _integers(name, value)
-        given[name] = column[:, None] if column.ndim == layers.shape[-1] == 1 else column
-        _check_entries(name, given[name], layers.shape[-1])
-    return Columns(**given, layers_per_ue=_integers("layers_per_ue", layers))
-
-
-def _integers(name: str, value: Any) -> Any:
-    if name in ("transform_precoding", "retransmission") and type(value) is not int:
-        value = checks.array(name, value, "biufc")
-        value = value.astype(np.int32) if value.dtype == bool else value
-    return checks.integers(name, value, *_WIDEST)
-
-
-def _lists(name: str, value: Any) -> Any:
-    longest = MAX_DMRS_SYMBOLS if name == "dmrs_positions" else MAX_LAYERS
-    lists = checks.array(name, value)
-    lists = lists.reshape(lists.shape or (1,))
-    if not 1 <= lists.shape[-1] <= longest:
-        raise ValueError(
-            f"{name} must list 1 to {longest} entries on its last axis, got shape {lists.shape}"
-        )
-    return lists
-
-
-def _check_entries(name: str, column: Any, width: int) -> None:
-    # A flat list could mean either the groups or the entries of each.
-    if column.ndim == 1 or column.shape[-1:] not in ((), (1,), (width,)):
-        shapes = " or ".join(f"[..., group, {n}]" for n in sorted({1, width}))
-        raise ValueError(
-            f"{name} must be one value, or of shape {shapes}, got {column.shape}; "
-            f"for one a group, pass {name}[:, None]"
-        )
-
-
-def _pack(layout: RowLayout, given: Columns) -> Any:
-    columns = {name: x for name, x in given._asdict().items() if x is not None}
-    lists = layout.list_lengths
-    rows = common_batch_shape(
-        **{name: v.shape[:-1] if name in lists else v.shape for name, v in columns.items()}
-    ) or (1,)
-    if not 1 <= rows[-1] <= MAX_GROUPS:
-        raise ValueError(
-            f"a schedule has 1 to {MAX_GROUPS} rows on the last axis of num_prb, got shape {rows}; "
-            "pad with num_prb=0, or split the cells among several schedules"
-        )
-    return layout.pack(jnp if checks.is_traced(columns) else np, columns, rows)

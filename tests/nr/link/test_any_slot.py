@@ -7,7 +7,7 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 from jaxphy import nr
-from pallas_kernels.shared.schedule_table import Columns
+from pallas_kernels.shared.schedule_table import FEATURES, Columns
 from tests.nr.link import slots
 from tests.reference import decibels, error_db, noise
 
@@ -23,6 +23,7 @@ KINDS = [
     ),
 ]
 POOL = nr.SoftPool.create(4, 10_000)
+PLAIN_COLUMNS = Columns._fields[: -len(FEATURES)]
 traces = []
 
 
@@ -140,7 +141,7 @@ WRONG = [
 
 def test_a_wrong_row_is_named_if_concrete_and_harms_no_other_if_traced():
     schedule, bits, _, rx_grid, _ = send(THREE, 0)
-    extremes = [(name, x, None) for name in Columns._fields for x in (-(2**31), 2**31 - 2)]
+    extremes = [(name, x, None) for name in PLAIN_COLUMNS for x in (-(2**31), 2**31 - 2)]
     for name, value, rule in WRONG + [
         case for case in extremes if case[:2] != ("process", 2**31 - 2)
     ]:

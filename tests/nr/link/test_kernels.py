@@ -14,9 +14,11 @@ from jaxphy.nr.detection.kernel import detect_with_kernel
 from jaxphy.nr.detection.scene import Rejection, Scene
 from jaxphy.nr.detection.stages import demap_slot, equalize_slot
 from jaxphy.nr.measurement.residual import measure_residual
-from jaxphy.nr.slot.codewords import Codewords, block_table
+from jaxphy.nr.slot.coded import code_schedule
+from jaxphy.nr.slot.codewords import Codewords
 from jaxphy.nr.slot.geometry import Placed, Slot
 from jaxphy.nr.slot.parts import whole
+from jaxphy.nr.slot.pusch import form_of
 from jaxphy.nr.tracking.channel import cut_estimate
 from jaxphy.nr.tracking.follow import follow_smoothly
 from tests.nr.link import slots
@@ -101,7 +103,7 @@ def test_the_kernels_after_the_estimator_on_a_batch_of_groups(
 
     def run(way, group, *arrays):
         slot = Slot.of_allocation(group)
-        codewords = Codewords.of_blocks(slot, pusch.blocks)
+        codewords = Codewords.of_form(slot, form_of(pusch), 0, pusch.rnti)
         return after_estimation(way, methods, slot, codewords, *arrays, every_symbol=every_symbol)
 
     h = turning((2, num_antennas, sum(layers), len(dmrs.positions), 36))
@@ -122,7 +124,7 @@ def test_the_kernels_on_a_schedule_whose_gaps_hold_nan(run_kernel):
         slot = Slot.of(Placed(schedule, jnp.zeros(1, jnp.int32), 2, 12))
         h, codewords = (
             filter_slot(way, slot, rx_grid).h,
-            Codewords.of_table(slot, block_table(slot)),
+            code_schedule(slot).codewords,
         )
         with jax.numpy_rank_promotion("allow"):
             estimate = cut_estimate(whole(slot), h)
