@@ -1,7 +1,7 @@
 """The whole receiver on full carriers, from a half-precision grid to bits and measurements."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ from jaxphy import nr
 
 EFFORT: dict[str, Any] = {"num_iterations": 10, "early_stop": False}
 _NUM_PRB = 273
+_CSI = nr.Uci(num_csi1_bits=20, num_csi2_bits=20)
 HEADER = ["Work", "Time, µs", "Launches", "Wall, µs", "Memory, GiB"]
 
 
@@ -25,6 +26,7 @@ def run() -> None:
 
 def rows(num_slots: int) -> list[Callable[[], list[str]]]:
     equal = functools.cache(lambda: slots.equal_slots(num_slots, _NUM_PRB))
+    with_features = functools.partial(slots.equal_slots, num_slots, _NUM_PRB)
     columns = slots.random_columns(np.random.default_rng(0), num_slots, _NUM_PRB, groups_per_cell=3)
     return [
         lambda: row("Equal slots", equal()),
@@ -42,24 +44,49 @@ def rows(num_slots: int) -> list[Callable[[], list[str]]]:
         lambda: row("Equal slots, adaptive estimator", equal(), estimator="adaptive"),
         lambda: row("Equal slots that leak, 1 kHz off tune", slots.off_tune(equal(), 1e3)),
         lambda: transmit_row(equal()),
+        lambda: row("Equal slots, 20 + 20 bits of CSI", with_features(uci=_CSI)),
+        lambda: row(
+            "Equal slots, that CSI and an ACK of 2 bits",
+            with_features(uci=_CSI.replace(num_ack_bits=2)),
+        ),
+        lambda: row("Equal slots, PT-RS", with_features(ptrs=nr.Ptrs())),
+        lambda: row("Equal slots, two hops", with_features(second_hop_prb=0)),
+        lambda: row(
+            "The schedule, with room for the whole PUSCH",
+            slots.scheduled_slots(columns | {"whole_pusch": True}, num_slots, _NUM_PRB),
+        ),
+        lambda: row(
+            "The schedule, with 20 + 20 bits of CSI",
+            slots.scheduled_slots(columns, num_slots, _NUM_PRB, uci=_CSI),
+        ),
     ]
 
 
-def receiver(**options: Any) -> Any:
+def receiver(parts: Sequence[str] = (), **options: Any) -> Any:
+    """`parts` are the names of the control information to return as well."""
+
+    def control(result: Any) -> dict[str, Any]:
+        return {x: (getattr(result, x), getattr(result, x.replace("bits", "ok"))) for x in parts}
+
     def receive(rx_grid: jax.Array, described: Any) -> tuple[Any, ...]:
         if isinstance(described, nr.Pusch):
             own = nr.receive(rx_grid, described, **EFFORT | options)
-            return own.bits[0], own.crc_ok, own.noise_var, own.signal
+            return own.bits[0], own.crc_ok, control(own), own.noise_var, own.signal
         found = nr.receive_schedule(rx_grid, described, **EFFORT | options)
-        return found.data, found.crc_ok, found.noise_var, found.signal
+        return found.data, found.crc_ok, control(found), found.noise_var, found.signal
 
     return jax.jit(receive)
 
 
 def row(name: str, work: Slots, **options: Any) -> list[str]:
     arguments = jax.device_put(work[:2])
-    receive = receiver(**options)
-    check(work, *receive(*arguments)[:2])
+    receive = receiver(list(work.control), **options)
+    found, crc_ok, control, *_ = receive(*arguments)
+    check(work, found, crc_ok)
+    for part, sent in work.control.items():
+        bits, is_ok = jax.tree.leaves(control[part])
+        are_right = bits[: len(sent), : sent.shape[1]] == sent
+        require(are_right.all() and is_ok[: len(sent)].all(), f"{part} were not decoded")
     return _measure(name, receive, arguments)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxphy import nr
 
 DMRS, PORTS = nr.Dmrs((2, 11)), (0, 1, 2, 3)
+_CONTROL = "ack_bits", "csi1_bits", "csi2_bits"
 _CHANNEL = nr.TdlChannel("TDL-B100", doppler=100.0)
 
 
@@ -16,15 +17,20 @@ class Slots(NamedTuple):
     rx_grid: jax.Array
     described: nr.Pusch | nr.Schedule
     bits: list[np.ndarray]
+    control: dict[str, Any]  # by the names of `transmit`, `[ue, bit]`
 
 
-def equal_slots(num_slots: int, num_prb: int, mcs: int = 16, snr_db: float = 25.0) -> Slots:
+def equal_slots(
+    num_slots: int, num_prb: int, mcs: int = 16, snr_db: float = 25.0, **features: Any
+) -> Slots:
     """Each slot has its own number, identities, bits, channel and noise."""
     index = np.arange(num_slots)
     group = nr.UeGroup(DMRS, num_prb, ports=PORTS, slot_number=index % 20, n_id=index[:, None])
-    pusch = nr.Pusch(group, mcs, rnti=1 + index[:, None], n_id=index[:, None])
+    pusch = nr.Pusch(group, mcs, rnti=1 + index[:, None], n_id=index[:, None], **features)
     bits = nr.random_bits(jax.random.split(jax.random.key(0), (3, num_slots))[0], pusch)
-    return Slots(_through_air(nr.transmit(bits, pusch), snr_db), pusch, list(np.asarray(bits[0])))
+    control = _random_control(features.get("uci"), num_slots)
+    sent = nr.transmit(bits, pusch, **control, num_prb=num_prb)
+    return Slots(_through_air(sent, snr_db), pusch, list(np.asarray(bits[0])), control)
 
 
 def random_columns(
@@ -52,12 +58,18 @@ def schedule_of(columns: dict[str, Any]) -> nr.Schedule:
 
 
 def scheduled_slots(
-    columns: dict[str, np.ndarray], num_cells: int, num_prb: int, snr_db: float = 35.0
+    columns: dict[str, Any],
+    num_cells: int,
+    num_prb: int,
+    snr_db: float = 35.0,
+    uci: nr.Uci | None = None,
 ) -> Slots:
-    rng, schedule = np.random.default_rng(1), schedule_of(columns)
+    rng, schedule = np.random.default_rng(1), schedule_of(columns | (vars(uci) if uci else {}))
     bits = [rng.integers(2, size=block.size, dtype=np.uint8) for block in blocks_of(columns)]
-    sent = nr.transmit_schedule(bits, schedule, num_prb, num_cells=num_cells)
-    return Slots(_through_air(sent, snr_db), schedule, bits)
+    control = _random_control(uci, len(bits))
+    lists: Any = {name: list(own) for name, own in control.items()}
+    sent = nr.transmit_schedule(bits, schedule, num_prb, **lists, num_cells=num_cells)
+    return Slots(_through_air(sent, snr_db), schedule, bits, control)
 
 
 def blocks_of(columns: dict[str, np.ndarray]) -> list[nr.TransportBlock]:
@@ -65,6 +77,11 @@ def blocks_of(columns: dict[str, np.ndarray]) -> list[nr.TransportBlock]:
     return [
         nr.TransportBlock.from_mcs(mcs, size, num_layers=len(PORTS)) for mcs, size in each if size
     ]
+
+
+def _random_control(uci: nr.Uci | None, num_ues: int) -> dict[str, Any]:
+    rng, sizes = np.random.default_rng(2), {x: getattr(uci, f"num_{x}", 0) for x in _CONTROL}
+    return {name: rng.integers(2, size=(num_ues, size)) for name, size in sizes.items() if size}
 
 
 def _through_air(sent: jax.Array, snr_db: float) -> jax.Array:

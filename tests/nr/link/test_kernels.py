@@ -19,7 +19,7 @@ from jaxphy.nr.slot.codewords import Codewords
 from jaxphy.nr.slot.geometry import Placed, Slot
 from jaxphy.nr.slot.parts import whole
 from jaxphy.nr.slot.pusch import form_of
-from jaxphy.nr.tracking.channel import cut_estimate
+from jaxphy.nr.tracking.channel import Channel, cut_estimate, no_errors
 from jaxphy.nr.tracking.follow import follow_smoothly
 from tests.nr.link import slots
 from tests.reference import error_db, noise
@@ -110,6 +110,28 @@ def test_the_kernels_after_the_estimator_on_a_batch_of_groups(
     arguments = pusch.group, as_pairs(noise((2, num_antennas, 14, 36))), h
     found, expected = (jax.vmap(functools.partial(run, way)) for way in ("pallas", "xla"))
     assert_same(run_kernel(found, *arguments), jax.jit(expected)(*arguments))
+
+
+def test_the_detector_fills_a_code_word_of_several_pieces_with_ptrs(run_kernel):
+    features = {"ptrs": [nr.Ptrs(2, 2, 1), None], "prb_mask": [1, 1, 0, 1, 1, 1], "rnti": (3, 4)}
+    group = nr.UeGroup(TWO, 6, ports=(2, 0), layers_per_ue=(1, 1))
+    pusch = nr.Pusch(group, (3, 12), **features)
+
+    def run(way, rx_grid, h):
+        llr = None
+        for index, piece in enumerate(pusch.pieces):
+            slot = Slot.of(Placed(piece, jnp.int32(0), 1, 6))
+            channel = Channel(h[..., : 12 * piece.num_prb], None, no_errors(slot))
+            scene = Scene(rx_grid, channel, jnp.full(1, 0.1, jnp.float32), None)
+            codewords = Codewords.of_form(slot, form_of(pusch), index, pusch.rnti)
+            llr = detect(
+                slot, scene, codewords, Methods("mmse", "exact", None, way), jnp.float32, llr
+            )
+        return llr
+
+    arguments = noise((2, 14, 72)).astype(np.complex64), turning((2, 2, 14, 36))
+    found, expected = (functools.partial(run, way) for way in ("pallas", "xla"))
+    assert error_db(run_kernel(found, *arguments), jax.jit(expected)(*arguments)) < -80
 
 
 @thorough

@@ -52,7 +52,9 @@ def _attempt(rng, start_prb, width):
 
     def uci():
         csi1 = pick(0, 1, 2, 7, 15, 40)
-        counts = pick(0, 1, 2, 3, 13), csi1, pick(0, 2, 9, 30) if csi1 else 0
+        ack = pick(0, 1, 2, 3, 13)
+        # A short ACK could overwrite all of a short part 2.
+        counts = ack, csi1, pick(0, 30, *[2, 9] * (ack not in (1, 2))) if csi1 else 0
         return nr.Uci(*counts, pick(2.5, 8, 20), pick(2.25, 6.25), pick(2, 5), pick(0.5, 0.65, 1))
 
     ucis = [uci() for _ in layers]
