@@ -161,8 +161,9 @@ def _key_of_rank(keys: Any, first: Array, rank: Array) -> Array:
     own = lanes.gather(keys, first + (lanes.lane_index() & _NUM_CANDIDATES - 1))
     starts = first + _VECTOR * lanes.iota((_NUM_CANDIDATES // _VECTOR,))
     parts = lanes.gather_vector(keys, starts, _VECTOR)
-    minus_count = lanes.fold(jnp.add, sum(others - own >> 31 for others in parts))
-    return lanes.warp_total("max", lanes.choose(minus_count + rank == 0, own, 0))
+    is_below = lanes.choose(lanes.stack(parts) < own, 1, 0)
+    count = lanes.fold(jnp.add, lanes.fold(jnp.add, is_below))
+    return lanes.warp_total("max", lanes.choose(count == rank, own, 0))
 
 
 def _is_first_to_pass(checks: Array, scratch: Any) -> Array:

@@ -1,4 +1,4 @@
-"""The codes for 1 to 11 bits (TS 38.212 §5.3.3), and their maximum-likelihood decoder.
+"""The codes for 1 to 11 bits (TS 38.212 §5.3.3).
 
 A *carrying* bit is a coded bit that is not the placeholder x. The sequence of those is linear in
 the payload, and repeats after 1, 3 or 32.
@@ -37,28 +37,10 @@ def carrying_index(words: ControlWords, index: Array) -> tuple[Array, Array]:
     return 2 * pair + place, placeholder
 
 
-def encode_blocks(payload: Int32[Array, " word"], num_bits: Any) -> Int32[Array, "word period"]:
-    """The carrying bits of payloads, which are numbers whose highest bit is sent first."""
-    return _carrying_bits(payload[:, None], num_bits)[:, 0]
-
-
-def decode_blocks(
-    levels: Int32[Array, "word period"], num_bits: Any, max_bits: int
-) -> tuple[Int32[Array, " word"], Int32[Array, " word"]]:
-    """The likeliest payloads, and the sum of the levels that contradict each."""
-    # A codeword is that of the payload's high bits plus that of its low ones, so one product of
-    # two small matrices holds every correlation. Its sums are whole numbers, and exact.
-    payloads = np.arange(2**max_bits, dtype=np.int32).reshape(-1, 2 ** (max_bits // 2))
-    high, low = (
-        (1 - 2 * _carrying_bits(part[None], num_bits)).astype(jnp.float32)
-        for part in (payloads[:, 0], payloads[0])
-    )
-    weighted = high * levels.astype(jnp.float32)[:, None]
-    scores = jnp.einsum("whp,wlp->whl", weighted, low, precision="highest")
-    exists = payloads.reshape(1, -1) >> num_bits[:, None] == 0
-    scores = jnp.where(exists, scores.reshape(len(levels), -1), -jnp.inf)
-    total = abs(levels).sum(axis=1, dtype=jnp.int32)
-    return lax.argmax(scores, 1, jnp.int32), total - scores.max(axis=1).astype(jnp.int32) >> 1
+def carrying_bits(payloads: Any, num_bits: Any) -> Int32[Array, "word payload period"]:
+    """Encode `[word, payload]`: numbers whose highest of `num_bits` bits is the first."""
+    masks = array_module(num_bits).asarray(_masks())[num_bits]
+    return lax.population_count(payloads[:, :, None] & masks[:, None]) & 1
 
 
 def _has_placeholders(words: ControlWords) -> Any:
@@ -67,12 +49,6 @@ def _has_placeholders(words: ControlWords) -> Any:
 
 def _pair_spacing(xp: Any, words: ControlWords) -> Any:
     return xp.where(_has_placeholders(words), words.modulation_order, 2)
-
-
-def _carrying_bits(payloads: Any, num_bits: Any) -> Array:
-    """`[word, payload, period]`."""
-    masks = array_module(num_bits).asarray(_masks())[num_bits]
-    return lax.population_count(payloads[:, :, None] & masks[:, None]) & 1
 
 
 @functools.cache

@@ -8,21 +8,19 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int8, Int32, UInt8, UInt32
 
 from jaxphy._core import checks
 from jaxphy._core.dispatch import Implementation, check_implementation
-from jaxphy.nr.coding.packed import WIDTH, first_bits, join_bits, moved, take
+from jaxphy.nr.coding.packed import WIDTH, first_bits, join_bits, take, window
 from jaxphy.nr.control import block_code, polar_code
 from jaxphy.nr.control.block_code import PERIOD, PLACEHOLDER_X, PLACEHOLDER_Y
-from jaxphy.nr.control.combining import add_copies, to_levels
+from jaxphy.nr.control.block_decoder import decode_blocks
 from jaxphy.nr.control.polar_code import MAX_LENGTH, Code, Segments
 from jaxphy.nr.control.polar_decoder import decode_segments
 from jaxphy.nr.control.polar_encoder import encode_segments
-from jaxphy.nr.control.presence import limit_for_short_words
 from jaxphy.nr.control.triangle import Triangle
 from jaxphy.nr.control.words import (
     MAX_CONTROL_BITS,
@@ -82,7 +80,8 @@ def encode_words(data: UInt8[Array, "word byte"], words: ControlWords, max_bits:
 
     def encode_short(word: Any, num_bits: Any) -> Array:
         first, second = (take(data, word, byte).astype(jnp.int32) for byte in (0, 1))
-        return packed(block_code.encode_blocks((first << 8 | second) >> 16 - num_bits, num_bits))
+        payload = (first << 8 | second) >> 16 - num_bits
+        return packed(block_code.carrying_bits(payload[:, None], num_bits)[:, 0])
 
     segments = _segments(xp, words, max_bits)
     if max_bits > MAX_SHORT_BITS:
@@ -144,13 +143,8 @@ def decode_words(
         return DecodedWords(data, ok)
 
     def decode_short(word: Any, words: ControlWords) -> DecodedWords:
-        most = largest(words.num_bits, min(max_bits, MAX_SHORT_BITS))
-        levels = to_levels(_add_carrying_bits(read_llr, operands, word, words))
-        payload, discrepancy = block_code.decode_blocks(levels, words.num_bits, most)
-        limit = limit_for_short_words(levels, words.num_bits, most, false_alarm)
-        message = (payload << WIDTH - words.num_bits)[:, None]
-        data = _to_bytes(message, 0 * words.num_bits, words.num_bits, num_bytes)
-        return DecodedWords(data, discrepancy.astype(jnp.float32) < limit)
+        message, ok = decode_blocks(read_llr, operands, word, words, max_bits, false_alarm)
+        return DecodedWords(_to_bytes(message, 0 * word, words.num_bits, num_bytes), ok)
 
     def blank(count: int) -> DecodedWords:
         return DecodedWords(jnp.zeros((count, num_bytes), jnp.uint8), jnp.zeros(count, bool))
@@ -189,31 +183,10 @@ def _segments(xp: Any, words: ControlWords, max_bits: int) -> Segments:
     return Segments(*(x.ravel() for x in polar_code.segment_of(xp, polar, numbers)))
 
 
-def _add_carrying_bits(
-    read: Callable[[Any, Any], Array], operands: Any, word: Any, words: ControlWords
-) -> Array:
-    counts = block_code.num_carrying_bits(array_module(words), words)
-
-    def read_copies(row: Any, copy: Any) -> tuple[Array, Any]:
-        xp = array_module(row)
-        number, sizes, count = jax.tree.map(
-            lambda x: xp.asarray(x)[row][:, None], (word, words, counts)
-        )
-        carrying = PERIOD * copy + np.arange(PERIOD, dtype=np.int32)[None]
-        exists = carrying < count
-        index = block_code.coded_index(xp, sizes, xp.where(exists, carrying, 0))
-        return read(number, index), exists
-
-    return add_copies(read_copies, ceil_div(counts, PERIOD), PERIOD, operands)
-
-
 def _to_bytes(message: Array, first_bit: Any, num_bits: Any, num_bytes: int) -> Array:
     """Bytes that hold the start of each packed message from `first_bit` on, and else zeros."""
     start = 8 * np.arange(num_bytes, dtype=np.int32)[None] - first_bit[:, None]
-    row = np.arange(len(message), dtype=np.int32)[:, None]
-    parts = []
-    for element in (start >> 5, (start >> 5) + 1):
-        is_payload = first_bits(jnp.where(element < 0, 0, num_bits[:, None] - WIDTH * element))
-        bits = take(message, row, element).astype(jnp.uint32) & is_payload
-        parts.append(moved(bits, WIDTH * element - start))
-    return ((parts[0] | parts[1]) >> WIDTH - 8).astype(jnp.uint8)
+    rows = WIDTH * message.shape[1] * np.arange(len(message), dtype=np.int32)[:, None]
+    bits = window(message.ravel().astype(jnp.uint32), jnp.asarray(rows + start))
+    is_payload = first_bits(num_bits[:, None] - start) & ~first_bits(-start)
+    return ((bits & is_payload) >> WIDTH - 8).astype(jnp.uint8)

@@ -62,7 +62,9 @@ def map_chosen(
         results = function(index, jax.tree.map(lambda x: x[index], sizes))
         if chosen.all():
             return results
-        return jax.tree.map(lambda x, y: x.at[index].set(y), blank, results)
+        # A gather joins the operations around it, where a scatter would be launched alone.
+        source = np.where(chosen, np.cumsum(chosen) - 1, len(index) + np.arange(len(chosen)))
+        return jax.tree.map(lambda x, y: take(jnp.concatenate([x, y]), source), results, blank)
 
     chunk = min(rows_per_step(width), 256, len(chosen))
     ends = jnp.cumsum(chosen, dtype=jnp.int32)
