@@ -134,7 +134,7 @@ def _extend(state: _State, exchange: _Exchange, half: Array) -> _State:
     key = polar.key_of(so_far + polar.against_zero((1 - 2 * bit) * level), checks, warp, bit)
     lanes.scatter(exchange.checks, first_candidate + 2 * warp + bit, checks, lane < 2)
     lanes.scatter(exchange.keys, first_candidate + 2 * warp + bit, key, lane < 2)
-    lanes.team_barrier(jnp.int32(0), jnp.int32(_NUM_LANES))
+    _wait_for_all_paths()
 
     discrepancy, parent, bit = polar.split_key(_key_of_rank(exchange.keys, first_candidate, warp))
     taken = _VECTOR * (first_lane + LANES_PER_WARP * parent + lane)
@@ -169,7 +169,11 @@ def _key_of_rank(keys: Any, first: Array, rank: Array) -> Array:
 def _is_first_to_pass(checks: Array, scratch: Any) -> Array:
     """Whether this warp has the best path that passes the CRC, or else the best of all."""
     order = lanes.choose(polar.has_failed(checks), LIST_SIZE, 0) + lanes.warp_index()
-    lanes.team_barrier(jnp.int32(0), jnp.int32(_NUM_LANES))
+    _wait_for_all_paths()
     lanes.scatter(scratch, lanes.warp_index(), order, lanes.lane_in_warp() == 0)
-    lanes.team_barrier(jnp.int32(0), jnp.int32(_NUM_LANES))
+    _wait_for_all_paths()
     return lanes.warp_all(order <= lanes.gather(scratch, lanes.lane_index() & LIST_SIZE - 1))
+
+
+def _wait_for_all_paths() -> None:
+    lanes.team_barrier(jnp.int32(0), jnp.int32(_NUM_LANES))
