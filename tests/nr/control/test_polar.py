@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+from benchmarks import polar as benchmark
 from jaxphy.nr.control import codes, polar_code
 from jaxphy.nr.control.triangle import Triangle
 from tests.nr.control.test_codes import clean_llr, encode, random_data, read, words_of
@@ -109,3 +110,11 @@ def test_kernel_agrees_with_xla_on_traced_sizes_and_on_ties(run_kernel):
     decoded = run_kernel(decode, llr, words, max_bits=1706, implementation="pallas")
     assert 0 < np.sum(expected.ok) < np.sum(2 * (words.num_bits > 0))
     jax.tree.map(np.testing.assert_array_equal, decoded, expected)
+
+
+@pytest.mark.slow
+def test_benchmark_gives_rows(monkeypatch):
+    monkeypatch.setattr(benchmark.timing, "_MIN_REPEATS", 1)
+    assert benchmark.time_row("one", [(20, 120)], num_slots=1, is_traced=False)[0] == "one"
+    # With one bit the code is BPSK, which errs once in 100 at 4.32 dB.
+    assert float(benchmark.detection_row((1, 12), 2**15)[4]) == pytest.approx(4.32, abs=0.3)
