@@ -58,6 +58,7 @@ def rows(num_slots: int) -> list[Callable[[], list[str]]]:
         lambda: row(
             "The schedule, with 20 + 20 bits of CSI",
             slots.scheduled_slots(columns, num_slots, _NUM_PRB, uci=_CSI),
+            num_may_fail=1,  # On one PRB, the CSI leaves the data a code rate above 1.
         ),
     ]
 
@@ -78,11 +79,11 @@ def receiver(parts: Sequence[str] = (), **options: Any) -> Any:
     return jax.jit(receive)
 
 
-def row(name: str, work: Slots, **options: Any) -> list[str]:
+def row(name: str, work: Slots, num_may_fail: int = 0, **options: Any) -> list[str]:
     arguments = jax.device_put(work[:2])
     receive = receiver(list(work.control), **options)
     found, crc_ok, control, *_ = receive(*arguments)
-    check(work, found, crc_ok)
+    check(work, found, crc_ok, num_may_fail)
     for part, sent in work.control.items():
         bits, is_ok = jax.tree.leaves(control[part])
         are_right = bits[: len(sent), : sent.shape[1]] == sent

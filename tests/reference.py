@@ -84,7 +84,7 @@ def sent_pilots(group, layer, symbol):
     places = pilot_places(dmrs.config_type, group.num_prb)
     first = len(pilot_places(dmrs.config_type, int(group.start_prb)))
     in_frame, second = (
-        14 * int(group.slot_number) + symbol,
+        (12 if group.extended_cp else 14) * int(group.slot_number) + symbol,
         dmrs.symbols.index(symbol) % dmrs.length,
     )
     if dmrs.transform_precoding:

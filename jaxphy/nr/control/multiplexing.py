@@ -7,6 +7,7 @@ belongs there, so only the bits up to the last symbol with control information a
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int32, UInt8
 
@@ -18,8 +19,11 @@ from jaxphy.nr.coding.words import Transmission
 from jaxphy.nr.control import codes
 from jaxphy.nr.control.placement import CSI1, CSI2, DATA, Placement, fold_elements, look_up
 from jaxphy.nr.control.uci import PARTS
-from jaxphy.nr.control.words import array_module
+from jaxphy.nr.control.words import array_module, largest
+from jaxphy.nr.grid.numerology import MAX_LAYERS_PER_UE, MODULATION_ORDERS
 from pallas_kernels.shared.transforms import varying_like
+
+_MAX_WIDTH = MAX_LAYERS_PER_UE * max(MODULATION_ORDERS)
 
 
 class Control(NamedTuple):
@@ -116,7 +120,11 @@ def separate_data(
         values = take(llr, bits.first + bits.sent)
         values = jnp.where(bits.is_lost, 0, jnp.where(flips, -values, values))
         # Written only once all are read, they can stay in the same array.
-        return put(llr, packed, lax.optimization_barrier(values), bits.exists)
+        values = lax.optimization_barrier(values)
+        if isinstance(ue, np.ndarray):  # One UE's are adjacent, and a scatter is slow on a GPU.
+            start = placement.first_bit + placement.num_taken * placement.width
+            return lax.dynamic_update_slice_in_dim(llr, values.ravel(), start[ue[0]], 0)
+        return put(llr, packed, values, bits.exists)
 
     llr = varying_like(llr, seeds)
     return fold_elements(placement.num_displaced, gather_data, llr, backwards=True)
@@ -149,12 +157,12 @@ def _bits_of(placement: Placement, ue: Any, kind: Any, rank: Any, exists: Any) -
     xp = array_module((placement, ue))
     width, first = (look_up(xp, x, ue) for x in (placement.width, placement.first_bit))
     element, is_lost = placement.locate(ue, kind, rank)
+    bit = jnp.arange(largest(width, _MAX_WIDTH), dtype=jnp.int32)[None]
     columns = ue, xp.where(exists, width, 0), is_lost, first, width * element, width * rank
     # XLA would otherwise locate an element again for each of its bits.
     ue, width, is_lost, first, sent, number = (
         x[:, None] for x in lax.optimization_barrier(tuple(map(jnp.asarray, columns)))
     )
-    bit = jnp.arange(placement.max_width, dtype=jnp.int32)[None]
     return _Bits(ue, bit < width, is_lost, first, sent + bit, number + bit)
 
 

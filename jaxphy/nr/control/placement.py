@@ -18,7 +18,6 @@ from jaxphy.nr.control.codes import MAX_CONTROL_BITS, ControlWords
 from jaxphy.nr.control.sizes import ControlSizes
 from jaxphy.nr.control.uci import PARTS
 from jaxphy.nr.control.words import array_module, largest
-from jaxphy.nr.grid.numerology import MAX_LAYERS_PER_UE, MODULATION_ORDERS
 from jaxphy.nr.grid.resources import count_ones
 from pallas_kernels.shared.resource_map import WordMap, below
 from pallas_kernels.shared.sizes import ceil_div
@@ -97,10 +96,6 @@ class Placement(NamedTuple):
     def max_bits(self) -> int:
         return largest(self.words.num_bits, MAX_CONTROL_BITS)
 
-    @property
-    def max_width(self) -> int:
-        return largest(self.width, MAX_LAYERS_PER_UE * max(MODULATION_ORDERS))
-
     def locate(self, ue: Any, kind: Any, rank: Any) -> tuple[Any, Any]:
         """Where a part's element of this rank is in the code word, and if the ACK overwrites it."""
         xp = array_module((self, ue, kind, rank))
@@ -138,11 +133,15 @@ def look_up(xp: Any, values: Any, index: Any) -> Any:
 def fold_elements(
     counts: Any, step: Callable[[Any, Any, Any, Array], Array], state: Array, backwards: bool
 ) -> Array:
-    """Call `step(item, rank, exists, state)` on all the elements of some items, chunk by chunk."""
+    """Call `step(item, rank, exists, state)` on all the elements of some items.
+
+    With known counts, a call has one whole item. With traced ones, it has a chunk of any.
+    """
     if isinstance(counts, np.ndarray):
-        item = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
-        rank = np.concatenate([np.arange(count, dtype=np.int32) for count in counts])
-        return step(item, rank, item >= 0, state) if len(item) else state
+        for item in np.flatnonzero(counts):
+            rank = np.arange(counts[item], dtype=np.int32)
+            state = step(np.full_like(rank, item), rank, rank >= 0, state)
+        return state
     size = _CHUNK["cpu" if jax.default_backend() == "cpu" else "other"]
     ends = jnp.cumsum(counts, dtype=jnp.int32)
     num_chunks = most_of_entries(ceil_div(ends[-1], size))

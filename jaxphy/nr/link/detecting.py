@@ -10,6 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Float32
 
 from jaxphy._core.batching import map_batch_axes
+from jaxphy._core.dispatch import Implementation
 from jaxphy.nr.coding.words import Transmission
 from jaxphy.nr.detection.detector import Methods, detect, equalize_data
 from jaxphy.nr.detection.equalizer import Equalized
@@ -69,12 +70,15 @@ def tables_of(heard: Heard, by_detector: bool) -> Coded:
     return for_each_slot(of_one, heard)
 
 
-@jax.jit
-def follow_phase(sources: Sources) -> tuple[Channel, ...]:
+@functools.partial(jax.jit, static_argnames="way")
+def follow_phase(sources: Sources, way: Implementation) -> tuple[Channel, ...]:
     """Each one's channel, turned as the PT-RS of them all show."""
 
     def of_one(sources: Sources) -> tuple[Channel, ...]:
-        each = [measure_phase(x.slot, _white_scene(x.heard), x.codewords) for x in sources]
+        each = [
+            measure_phase(x.slot, _white_scene(x.heard), x.codewords, implementation=way)
+            for x in sources
+        ]
         sums = jax.tree.map(lambda *terms: functools.reduce(jnp.add, terms), *each)
         return tuple(turn_channel(x.slot, x.heard.channel, sums) for x in sources)
 

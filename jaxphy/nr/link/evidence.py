@@ -41,7 +41,7 @@ class Evidence(Struct):
     @classmethod
     def gather(cls, sources: Sources, methods: Methods) -> "Evidence":
         if sources[0].codewords.ptrs is not None:
-            pairs = zip(sources, follow_phase(sources), strict=True)
+            pairs = zip(sources, follow_phase(sources, methods.implementation), strict=True)
             sources = tuple(x._replace(heard=x.heard.replace(channel=h)) for x, h in pairs)
         if methods.are_ours:
             return cls(sources, None, methods)

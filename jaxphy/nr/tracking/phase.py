@@ -4,6 +4,8 @@ An oscillator's phase noise turns all subcarriers of a symbol alike. The DM-RS s
 their own symbols only, so on the others it is measured, and the channel is turned by it.
 """
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -11,6 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Complex64, Float32
 
+from jaxphy._core.dispatch import Implementation
 from jaxphy._core.phasors import TINY, phasor, squared_magnitude, turns_of
 from jaxphy.nr.detection.equalizer import solve_elements
 from jaxphy.nr.detection.scene import Scene
@@ -19,7 +22,7 @@ from jaxphy.nr.slot.codewords import Codewords
 from jaxphy.nr.slot.geometry import Slot
 from jaxphy.nr.slot.parts import Part, by_prb, count, map_parts, stage, sum_parts
 from jaxphy.nr.slot.pilots import ptrs_values
-from jaxphy.nr.tracking.channel import Channel
+from jaxphy.nr.tracking.channel import Channel, cut_estimate
 from pallas_kernels.shared.resource_map import has
 
 _LEAST_VARIANCE = 1e-9  # of a symbol of unit energy
@@ -33,39 +36,58 @@ class PhaseSums(NamedTuple):
 
 
 @stage
-def measure_phase(slot: Slot, scene: Scene, codewords: Codewords) -> PhaseSums:
-    """Each layer's PT-RS is equalised, as other UEs may send data on the same elements."""
-    maps, layer = codewords.maps, count(slot.limits.max_layers)
+def measure_phase(
+    slot: Slot, scene: Scene, codewords: Codewords, *, implementation: Implementation
+) -> PhaseSums:
+    """Each UE's PT-RS is equalised, as other UEs may send data on the same elements."""
+    maps, amplitude, ue = codewords.maps, codewords.ptrs, slot.layers.ue
     assert maps
-    assert codewords.ptrs is not None
-    # The UE's other layers are silent there.
-    is_heard = (slot.layers.ue[:, :, None] != slot.layers.ue[:, None]) | (layer[:, None] == layer)
+    assert amplitude is not None
+    is_own = ue[..., None] == count(slot.limits.max_ues)  # [group, layer, ue]
+    sends = is_own & (amplitude > 0)[..., None]
+    subcarriers = jnp.where(sends, maps.ptrs_subcarrier[..., None], 0).max(axis=1)
 
     def add_up(part: Part) -> PhaseSums:
-        subcarrier = part.of_prbs(maps.ptrs_subcarrier)
-
         def at_ptrs(values: Array) -> Array:
-            """From `[..., subcarrier]` to `[..., prb, layer]`."""
-            index = subcarrier[(None,) * (values.ndim - 1)]
+            """From `[..., subcarrier]` to `[..., prb, ue]`."""
+            index = part.of_prbs(subcarriers)[(None,) * (values.ndim - 1)]
             return jnp.take_along_axis(by_prb(values), index, axis=-1, mode="clip")
 
-        def own(values: Array) -> Array:
-            """From `[layer, 14, prb * layer]` to `[layer, 14, prb]`."""
-            values = values.reshape(*values.shape[:2], *subcarrier.shape)
-            return jnp.moveaxis(jnp.diagonal(values, axis1=0, axis2=3), -1, 0)
+        def only(chosen: Array, values: Array) -> Array:
+            """For `[..., layer, 14, prb, ue]`."""
+            return jnp.where(jnp.moveaxis(part.of_prbs(chosen), 0, 1)[:, None], values, 0)
 
-        heard = jnp.moveaxis(part.of_prbs(is_heard), 1, 0)[:, None]
-        h = jnp.where(heard, at_ptrs(scene.channel.on(part)), 0)
-        received, noise = at_ptrs(part.read(scene.rx_grid)), at_ptrs(scene.noise(part))
-        flat = (x.reshape(*x.shape[:-2], -1) for x in (received, h, noise))
-        equalized = solve_elements(False, "xla", *flat, None)  # type: ignore[call-arg]
-        sent = own(at_ptrs(ptrs_values(part, codewords)))
-        sinr = 1 / jnp.maximum(own(equalized.noise_var), _LEAST_VARIANCE)
-        terms = own(equalized.symbols) * sent.conj() * sinr, squared_magnitude(sent) * sinr
-        return PhaseSums(*(part.total(jnp.where(sent != 0, x, 0)) for x in terms))
+        # The UE's other layers are silent there, so a lone UE leaves one layer to solve for.
+        h = only(sends | ~is_own, _on_symbols(part, scene.channel, at_ptrs))
+        h = h.sum(axis=1, keepdims=True) if slot.limits.max_ues == 1 else h
+        arguments = at_ptrs(part.read(scene.rx_grid)), h, at_ptrs(scene.noise(part))
+        received, h, noise = (x.reshape(*x.shape[:-2], -1) for x in arguments)
+        equalized = solve_elements(False, implementation, received, h, noise, None)
+        symbols, noise_var = (
+            only(sends, x.reshape(*x.shape[:2], len(part.group), -1)).sum(axis=0)
+            for x in (equalized.symbols, equalized.noise_var)
+        )
+        sent = only(sends, at_ptrs(ptrs_values(part, codewords))).sum(axis=0)
+        sinr = 1 / jnp.maximum(noise_var, _LEAST_VARIANCE)
+        terms = symbols * sent.conj() * sinr, squared_magnitude(sent) * sinr
+        return PhaseSums(
+            *(part.total(jnp.moveaxis(jnp.where(sent != 0, x, 0), -1, 0)) for x in terms)
+        )
 
     sums = sum_parts(slot, add_up, (maps.ptrs_symbols != 0).any(axis=1))
-    return PhaseSums(*(slot.sum_over_pieces(slot.sum_over_ue(x)) for x in sums))
+    of_ues = map(slot.sum_over_pieces, sums)
+    return PhaseSums(*(jnp.take_along_axis(x, ue[..., None], axis=1, mode="clip") for x in of_ues))
+
+
+def _on_symbols(part: Part, channel: Channel, pick: Callable[[Array], Array]) -> Array:
+    """`pick(channel.on(part))`, without interpolating the subcarriers that it drops."""
+    h = pick(cut_estimate(part, channel.h))
+    if channel.weights is None:
+        return h
+    weights = jnp.moveaxis(part.of_prbs(channel.weights), 0, -1)[..., None]
+    return functools.reduce(
+        jnp.add, (weights[:, :, i] * h[:, :, None, i] for i in range(h.shape[2]))
+    )
 
 
 @stage

@@ -9,7 +9,7 @@ import pytest
 
 from jaxphy import nr
 from jaxphy.nr.auto.estimate import filter_slot
-from jaxphy.nr.detection.detector import Methods
+from jaxphy.nr.detection.detector import Methods, detect
 from jaxphy.nr.detection.kernel import detect_with_kernel
 from jaxphy.nr.detection.scene import Rejection, Scene
 from jaxphy.nr.detection.stages import demap_slot, equalize_slot
