@@ -5,7 +5,7 @@ or in other scrambled data, each sign is a fair coin whatever the magnitudes a�
 codeword has a discrepancy of d or less with a probability of at most
 
     exp(s·d) · ∏ (1 + exp(−s·aᵢ)) / 2    for any s > 0 (Chernoff), and
-    3.18 · Q((Σ aᵢ − 2d) / ‖a‖)          with Gauss's tail Q (Bentkus and Dzindzalieva).
+    3.18 · Q((Σ aᵢ − 2d) / ‖a‖)          with Gauss's tail Q (Bentkus and Dzindzalieta).
 
 The second is the tighter for many levels and mild odds. Neither needs the noise's power or law.
 """
