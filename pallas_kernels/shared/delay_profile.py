@@ -22,6 +22,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from pallas_kernels.shared.resource_map import SYMBOLS_PER_SLOT
+
 WINDOW_PRB = 4
 NUM_OUTPUTS = 12 * WINDOW_PRB
 NUM_TAPS = 24
@@ -36,6 +38,7 @@ SHARPENING = 0.35  # A round designs for this share of the noise, which separate
 
 # By the spacing of pairs: the cells before delay 0. A cyclic prefix is 18 of them, or 27.
 _EARLY_CELLS = {4: 25, 6: 28}
+_EARLY_CELLS_IF_EXTENDED = 8  # That prefix is all 64 cells, or more.
 _LEAST_NOISE = 1e-7
 _FIRST_NOISE = 3e-4
 _STEPS = (1.0, 1.9, 1.9, 1.1)  # the power to which each round raises its corrections
@@ -43,6 +46,20 @@ _USUAL_WIDTH, _FOUND_WIDTH = 0.02, 0.0075  # of the prior about no delay, and ab
 # In standard deviations of the noise: the excess that a likely and an unlikely cell must show.
 _LIKELY_EXCESS, _UNLIKELY_EXCESS = 0.2, 3.5
 _DAMPING = 0.3
+
+
+class Span(NamedTuple):
+    """The delays that a comb's cells stand for. They cover one period of its pairs of pilots."""
+
+    pair_spacing: int
+    pilot_gap: int
+    early_cells: int
+
+    @classmethod
+    def of(cls, pair_spacing: int, pilot_gap: int, symbols_per_slot: int) -> "Span":
+        is_extended = symbols_per_slot < SYMBOLS_PER_SLOT
+        early_cells = _EARLY_CELLS_IF_EXTENDED if is_extended else _EARLY_CELLS[pair_spacing]
+        return cls(pair_spacing, pilot_gap, early_cells)
 
 
 class Windows(NamedTuple):
@@ -131,8 +148,8 @@ def pick_snapshots(
     return Snapshot(antenna, position, first_prb, place < num_places, num_places * num_positions)
 
 
-def delay_of(cell: Any, pair_spacing: int) -> Any:
-    return (cell - _EARLY_CELLS[pair_spacing]) * (1 / (NUM_OWN_CELLS * pair_spacing))
+def delay_of(cell: Any, span: Span) -> Any:
+    return (cell - span.early_cells) * (1 / (NUM_OWN_CELLS * span.pair_spacing))
 
 
 def distances(pair_spacing: int, pilot_gap: int) -> np.ndarray:
@@ -143,22 +160,22 @@ def distances(pair_spacing: int, pilot_gap: int) -> np.ndarray:
 
 
 @functools.cache
-def cell_table(pair_spacing: int, pilot_gap: int) -> np.ndarray:
+def cell_table(span: Span) -> np.ndarray:
     """float32 `[row, cell]`: the 24 rows of the responses, then those of `Cells`."""
     own = np.arange(NUM_CELLS) % 2 == 0
-    delay = delay_of(np.arange(NUM_CELLS) // 2, pair_spacing)
+    delay = delay_of(np.arange(NUM_CELLS) // 2, span)
     # The other code flips every second pilot, as this much more delay would.
-    apparent = delay + np.where(own, 0, 0.5 / pilot_gap)
-    phase = 2 * np.pi * np.outer(distances(pair_spacing, pilot_gap), apparent)
+    apparent = delay + np.where(own, 0, 0.5 / span.pilot_gap)
+    phase = 2 * np.pi * np.outer(distances(span.pair_spacing, span.pilot_gap), apparent)
     rows = [*math.sqrt(2) * np.cos(phase), *math.sqrt(2) * np.sin(phase)]
     return np.array([*rows, *Cells(delay, own)], np.float32)
 
 
 @functools.cache
-def lag_table(pair_spacing: int, pilot_gap: int) -> np.ndarray:
+def lag_table(span: Span) -> np.ndarray:
     """`[2, tap, tap]`: finds the turn from one pair to the next, less that of the middle cell."""
-    *responses, delay, _ = cell_table(pair_spacing, pilot_gap)
-    turn = 2 * np.pi * pair_spacing * (delay - delay.mean())
+    *responses, delay, _ = cell_table(span)
+    turn = 2 * np.pi * span.pair_spacing * (delay - delay.mean())
     weights = np.stack([np.cos(turn), np.sin(turn)]) / (2 * NUM_CELLS)
     return np.einsum("pk,ik,jk->pij", weights, responses, responses).astype(np.float32)
 
@@ -173,9 +190,9 @@ def noise_limit(change: Any, num_pairs: Any, half: Any) -> Any:
 class Learner:
     """The rounds of learning. Each tries the cells' filters for a profile, and gives the next."""
 
-    def __init__(self, machine: Machine, cells: Cells, pair_spacing: int, evidence: Evidence):
+    def __init__(self, machine: Machine, cells: Cells, span: Span, evidence: Evidence):
         self._machine, self._evidence = machine, evidence
-        self._likely = _likely_cells(machine.inverse, cells, pair_spacing, evidence)
+        self._likely = _likely_cells(machine.inverse, cells, span, evidence)
 
     def start(self) -> Profile:
         powers = self._likely * self._machine.inverse(self._machine.totals(self._likely)[0])
@@ -226,14 +243,14 @@ def findings_of(machine: Machine, cells: Cells, profile: Profile, kept: Any, los
     return Findings(profile.noise_var, power, other_power, delay)
 
 
-def _likely_cells(inverse: Any, cells: Cells, pair_spacing: int, evidence: Evidence) -> Array:
+def _likely_cells(inverse: Any, cells: Cells, span: Span, evidence: Evidence) -> Array:
     """A prior, from 0 to 1: about the mean delay as far as that shows, and else about none."""
     re, im = (part * inverse(evidence.half) for part in evidence.lag_product)
     coherence = (re * re + im * im) * evidence.count * evidence.half
     shown = coherence * inverse(coherence + 1.2)
-    middle = delay_of((NUM_OWN_CELLS - 1) / 2, pair_spacing)
+    middle = delay_of((NUM_OWN_CELLS - 1) / 2, span)
     # The nudge gives silence an angle, and a finite gradient.
-    mean = middle + jnp.arctan2(im, re + 1e-9) * (1 / (2 * math.pi * pair_spacing))
+    mean = middle + jnp.arctan2(im, re + 1e-9) * (1 / (2 * math.pi * span.pair_spacing))
 
     def peak(distance: Array, width: float) -> Array:
         return width**2 * inverse(width**2 + distance * distance)

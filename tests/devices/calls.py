@@ -81,6 +81,17 @@ def receive(way, rx_grid, group, estimator="auto"):
     return result.bits, result.crc_ok, result.llr, result.noise_var
 
 
+def whole_pusch(way, key, group):
+    """Control information and PT-RS, over two hops on the same PRBs."""
+    pusch = nr.Pusch(group, 4, uci=nr.Uci(2, 14), ptrs=nr.Ptrs(), second_hop_prb=0)
+    (bits,) = nr.random_bits(key, pusch)
+    control = {"ack_bits": bits[..., :2], "csi1_bits": bits[..., 2:16]}
+    sent = nr.transmit(bits, pusch, **control, num_prb=4)
+    h = nr.sample_channel(key, group, channel(), num_antennas=2)
+    result = nr.receive(nr.apply_channel(key, sent, h, 25.0), pusch, h, **way)
+    return result.bits, result.crc_ok, result.ack_bits, result.csi1_bits, result.csi1_ok
+
+
 def send(_, key, group):
     pusch = nr.Pusch(group, mcs=4)
     slot = nr.simulate_slot(key, group, channel(), num_antennas=2)
@@ -144,6 +155,7 @@ CALLS = {
         grids_and_groups,
         ("design_filters", "follow_channel", "detect_elements", "decode_ldpc"),
     ),
+    "whole": Call(whole_pusch, lambda: (keys(), groups()), ("decode_polar", "detect_elements")),
     "send": Call(send, lambda: (keys(), groups())),
     "ofdm": Call(front_end, samples(CARRIER.num_samples()), ("ofdm_demodulate",)),
     "fft": Call(lambda way, x: fixed.fft(x, **way), samples(64), ("int16_fft",)),

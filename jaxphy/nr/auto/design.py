@@ -54,6 +54,7 @@ def design_layer(
     num_antennas: int,
     num_positions: Any,
     num_sizes: int,
+    symbols_per_slot: int,
 ) -> Design:
     """`read(antenna, position, pilot)` gives despread pilots in the units of the channel."""
     index = jnp.arange(MAX_SNAPSHOTS, dtype=jnp.int32)
@@ -64,12 +65,13 @@ def design_layer(
     rows = jnp.concatenate([folded.real, folded.imag])
     covariance = rows.T @ rows / count
 
-    table = jnp.asarray(method.cell_table(comb.pair_spacing, comb.pilot_gap))
+    span = method.Span.of(comb.pair_spacing, comb.pilot_gap, symbols_per_slot)
+    table = jnp.asarray(method.cell_table(span))
     cells, responses = Cells(*table[NUM_TAPS:]), _within(table[:NUM_TAPS], half)
-    lag_product = jnp.sum(method.lag_table(comb.pair_spacing, comb.pilot_gap) * covariance, (1, 2))
+    lag_product = jnp.sum(method.lag_table(span) * covariance, (1, 2))
     limit = _noise_limit(folded, snapshot, float_half)
     evidence = method.Evidence(count, float_half, lag_product, limit)
-    learner = method.Learner(_MACHINE, cells, comb.pair_spacing, evidence)
+    learner = method.Learner(_MACHINE, cells, span, evidence)
 
     def improve(index: Array, old: Profile) -> Profile:
         noise_var = method.SHARPENING * old.noise_var

@@ -116,6 +116,7 @@ def _design_layers(slot: Slot, pilots: Complex64[Array, "antenna layer position 
             num_antennas=len(pilots),
             num_positions=take(slot.rows.num_positions, row),
             num_sizes=num_sizes,
+            symbols_per_slot=slot.limits.symbols_per_slot,
         )
 
     row, layer = jnp.indices(layers.in_use.shape, jnp.int32)

@@ -29,6 +29,12 @@ def coded_index(xp: Any, words: ControlWords, carrying: Any) -> Any:
     return (carrying >> 1) * _pair_spacing(xp, words) + (carrying & 1)
 
 
+def placeholder_index(xp: Any, words: ControlWords, number: Any) -> Any:
+    """Likewise for a placeholder x."""
+    pair, place = xp.divmod(number, xp.maximum(_pair_spacing(xp, words) - 2, 1))
+    return pair * _pair_spacing(xp, words) + 2 + place
+
+
 def carrying_index(words: ControlWords, index: Array) -> tuple[Array, Array]:
     """The inverse of `coded_index`, and the placeholder that is there, or else 0."""
     pair, place = jnp.divmod(index, _pair_spacing(jnp, words))

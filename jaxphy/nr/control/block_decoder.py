@@ -29,7 +29,9 @@ def decode_blocks(
     """Each payload, packed with the first bit on top, and whether it stands out from noise."""
     max_bits = largest(words.num_bits, min(max_bits, MAX_SHORT_BITS))
     levels = to_levels(_recover(read, operands, word, words))
-    payload, discrepancy = _likeliest(levels, words.num_bits, max_bits)
+    payload, discrepancy = _likeliest(levels[:, :PERIOD], words.num_bits, max_bits)
+    # Placeholders say nothing of the payload, but data in their place would seldom match them.
+    discrepancy += jnp.maximum(-levels[:, PERIOD:], 0).sum(axis=1, dtype=jnp.int32)
     limit = limit_for_short_words(levels, words.num_bits, max_bits, false_alarm)
     return (payload << WIDTH - words.num_bits)[:, None], discrepancy.astype(jnp.float32) < limit
 
@@ -37,20 +39,23 @@ def decode_blocks(
 def _recover(
     read: Callable[[Any, Any], Array], operands: Any, word: Any, words: ControlWords
 ) -> Array:
-    """The LLRs of one period of carrying bits."""
-    counts = block_code.num_carrying_bits(array_module(words), words)
+    """`[word, 2 * period]`: the LLRs of the carrying bits, and then of the placeholders x."""
+    xp = array_module(words)
+    num_carrying = block_code.num_carrying_bits(xp, words)
+    counts = xp.stack([num_carrying, words.num_coded_bits - num_carrying], axis=1).ravel()
 
     def read_copies(row: Any, copy: Any) -> tuple[Array, Any]:
         xp = array_module(row)
-        number, sizes, count = jax.tree.map(
-            lambda x: xp.asarray(x)[row][:, None], (word, words, counts)
-        )
-        carrying = PERIOD * copy + np.arange(PERIOD, dtype=np.int32)[None]
-        exists = carrying < count
-        index = block_code.coded_index(xp, sizes, xp.where(exists, carrying, 0))
-        return read(number, index), exists
+        number, sizes = jax.tree.map(lambda x: xp.asarray(x)[row >> 1][:, None], (word, words))
+        own = PERIOD * copy + np.arange(PERIOD, dtype=np.int32)[None]
+        exists = own < xp.asarray(counts)[row][:, None]
+        own = xp.where(exists, own, 0)
+        kinds = block_code.coded_index(xp, sizes, own), block_code.placeholder_index(xp, sizes, own)
+        return read(number, xp.where(row[:, None] & 1 == 0, *kinds)), exists
 
-    return add_copies(read_copies, ceil_div(counts, PERIOD), PERIOD, operands)
+    return add_copies(read_copies, ceil_div(counts, PERIOD), PERIOD, operands).reshape(
+        -1, 2 * PERIOD
+    )
 
 
 def _likeliest(

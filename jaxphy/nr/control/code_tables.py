@@ -4,13 +4,13 @@ The values are those of python_5gtoolbox and of NVIDIA Aerial's 5GModel, which a
 """
 
 import functools
-from importlib import resources
 
 import numpy as np
+
+from jaxphy._files.tables import table
 
 
 @functools.cache
 def code_table(name: str) -> np.ndarray:
     """int32 `[row, column]`, without the column that numbers the rows."""
-    lines = resources.files(__package__).joinpath(f"{name}.csv").read_text("utf-8").splitlines()
-    return np.loadtxt(lines, np.int32, delimiter=",", skiprows=1)[:, 1:]
+    return np.array([list(row.values())[1:] for row in table(__package__, name)], np.int32)

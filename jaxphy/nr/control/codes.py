@@ -126,8 +126,9 @@ def decode_words(
 ) -> DecodedWords:
     """Decode from `read(operands, word, index)`, the float32 LLRs of words' coded bits.
 
-    A placeholder y must be descrambled like the bit before it. Noise is `ok` for a word of up to
-    11 bits with a probability of at most `false_alarm`. A longer one must also pass its CRC.
+    A placeholder y must be descrambled like the bit before it, and an x must be positive if it was
+    sent. Noise is `ok` for a word of up to 11 bits with a probability of at most `false_alarm`. A
+    longer one must also pass its CRC.
     """
     check_implementation(implementation)
     false_alarm = checks.static_real("false_alarm", false_alarm, 1e-12, 1)

@@ -145,12 +145,13 @@ def _read(operands: tuple[Array, Placement, Array], word: Any, index: Any) -> Ar
     num_bits, _, order = (look_up(xp, x, word) for x in placement.words)
     rank, bit = divmod(index, xp.maximum(width, 1))
     element, is_lost = placement.locate(ue, part, rank)
-    # A placeholder y repeats the scrambled bit before it.
-    is_y = (num_bits == 1) & (bit % xp.maximum(order, 1) == 1)
+    # A placeholder y repeats the scrambled bit before it, and an x is sent as 1.
+    in_symbol = bit % xp.maximum(order, 1)
+    is_y, is_x = (num_bits == 1) & (in_symbol == 1), (num_bits <= 2) & (in_symbol > 1)
     sent = width * element + bit
     values = take(llr, first + sent).astype(jnp.float32)
     flips = flip_at(seeds, ue, jnp.asarray(xp.where(is_y, sent - 1, sent)), len(llr))
-    return jnp.where(is_lost, 0, jnp.where(flips, -values, values))
+    return jnp.where(is_lost, 0, jnp.where(flips | is_x, -values, values))
 
 
 def _bits_of(placement: Placement, ue: Any, kind: Any, rank: Any, exists: Any) -> _Bits:

@@ -18,6 +18,7 @@ from pallas_kernels.shared.delay_profile import (
     MAX_HALF,
     NUM_OWN_CELLS,
     NUM_TAPS,
+    Span,
     delay_of,
     distances,
 )
@@ -30,9 +31,13 @@ POWERS_SIZE = _SECOND_HALF + NUM_OWN_CELLS
 LAGS_SIZE = 2 * (2 * _MAX_LAG + 2)
 
 
+def span_of(plan: Plan) -> Span:
+    return Span.of(plan.pair_spacing, plan.pilot_gap, plan.symbols_per_slot)
+
+
 def wave_table(plan: Plan) -> np.ndarray:
     """`[cell / 4, lag, part, 4]`: the correlation of each own cell at each lag."""
-    delays = delay_of(np.arange(NUM_OWN_CELLS), plan.pair_spacing)
+    delays = delay_of(np.arange(NUM_OWN_CELLS), span_of(plan))
     waves = np.exp(-2j * np.pi * np.outer(delays, np.arange(_MAX_LAG + 1)))
     return waves.astype(np.complex64).view(np.float32).reshape(len(delays) // 4, 4, -1).mT
 

@@ -39,8 +39,8 @@ class Constants(NamedTuple):
 
     @classmethod
     def of(cls, plan: Plan, batch: Shape) -> "Constants":
-        comb = plan.pair_spacing, plan.pilot_gap
-        tables = method.cell_table(*comb), method.lag_table(*comb), correlation.wave_table(plan)
+        span = correlation.span_of(plan)
+        tables = method.cell_table(span), method.lag_table(span), correlation.wave_table(plan)
         return cls(*(lax.expand_dims(table, range(len(batch))) for table in tables))
 
 
@@ -108,7 +108,7 @@ def design_layer(
     matrices.gram(scratch.rows, 2 * MAX_SNAPSHOTS, lanes.reciprocal(count), scratch.covariance)
     lag_product = totals(*_lag_terms(constants, scratch))
     evidence = method.Evidence(count, half.astype(jnp.float32), lag_product, noise_limit)
-    learner = method.Learner(machine, cells, plan.pair_spacing, evidence)
+    learner = method.Learner(machine, cells, correlation.span_of(plan), evidence)
     variance = (level * job.gain) * (level * job.gain)
 
     @lanes.lane_read_anew()

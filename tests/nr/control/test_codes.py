@@ -12,7 +12,7 @@ from jaxphy.nr.control import codes
 from jaxphy.nr.control.codes import ControlWords
 from tests import vectors
 
-MAX_CODED = 8192
+MAX_CODED, UNSENT = 8192, -3
 
 
 def words_of(*sizes):
@@ -46,9 +46,9 @@ def words_of_slots():
 
 
 def as_table(cases, count=64):
-    """Sizes, payloads and coded bits, padded with x."""
+    """Sizes, payloads and coded bits, padded with `UNSENT`."""
     sizes, data = np.zeros((count, 3), int), np.zeros((count, 1706), np.uint8)
-    coded = np.full((count, MAX_CODED), codes.PLACEHOLDER_X, np.int8)
+    coded = np.full((count, MAX_CODED), UNSENT, np.int8)
     for n, (bits, sent, order) in enumerate(cases):
         sizes[n], data[n, : len(bits)], coded[n, : len(sent)] = (
             (len(bits), len(sent), order),
@@ -61,7 +61,7 @@ def as_table(cases, count=64):
 def clean_llr(coded):
     """NaN wherever the decoder must not look."""
     bits = np.where(coded == codes.PLACEHOLDER_Y, np.roll(coded, 1, axis=-1), coded)
-    return np.where(bits == codes.PLACEHOLDER_X, np.nan, 1 - 2 * bits).astype(np.float32)
+    return np.where(bits == UNSENT, np.nan, np.where(bits == 1, -1, 1)).astype(np.float32)
 
 
 @pytest.mark.parametrize("cases", [stored_words, words_of_slots])
@@ -78,7 +78,7 @@ def test_clean_words_are_ok_wherever_chance_would_seldom_explain_them(cases, sca
     words, data, coded = as_table(cases())
     decoded = decode_any(np.float32(scale) * clean_llr(coded), words)
     np.testing.assert_array_equal(decoded.data, data)
-    chance = 2.0 ** (words.num_bits - np.sum(coded != codes.PLACEHOLDER_X, axis=1))
+    chance = 2.0 ** (words.num_bits - np.sum(coded != UNSENT, axis=1))
     np.testing.assert_array_equal(decoded.ok, chance <= 0.01)
 
 

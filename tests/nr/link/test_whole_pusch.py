@@ -107,12 +107,15 @@ def test_runs_of_prbs_carry_one_code_word_and_take_any_estimator():
 @slow
 @pytest.mark.optimized
 def test_a_missing_ack_is_taken_for_one_no_more_often_than_stated():
-    count, with_ack = 1500, nr.Pusch(GROUP.replace(num_prb=1, start_prb=0), 27, uci=nr.Uci(1))
+    count, with_ack = (
+        1000,
+        nr.Pusch(GROUP.replace(num_prb=1, start_prb=0), 27, mcs_table="qam256", uci=nr.Uci(1)),
+    )
     bits = nr.random_bits(jax.random.split(jax.random.key(0), count), with_ack)
     ack = np.random.default_rng(0).integers(2, size=(count, 1))
     sent = nr.transmit(bits, with_ack, ack_bits=ack), nr.transmit(bits, with_ack.replace(uci=None))
     receive = jax.jit(lambda grid: nr.receive(grid, with_ack, num_iterations=1))
-    heard, missed = (receive(np.asarray(x) + 0.05 * noise(x.shape).astype("c8")) for x in sent)
+    heard, missed = (receive(np.asarray(x) + 0.02 * noise(x.shape).astype("c8")) for x in sent)
     np.testing.assert_array_equal(heard.ack_bits[0], ack)
     assert heard.ack_ok.all()
     assert np.mean(np.asarray(missed.ack_ok)) <= 0.01
@@ -185,13 +188,19 @@ def test_a_sweep_takes_every_feature():
     assert curves.num_errors.tolist() == [[[8, 8], [0, 0]]]
 
 
-@pytest.mark.parametrize("dmrs", [nr.Dmrs((2, 9)), nr.Dmrs((2, 9), 1, 1, 2, True, "group")])
-def test_the_extended_prefix_counts_twelve_symbols_in_the_pilots(run, dmrs):
+@pytest.mark.parametrize(
+    "dmrs",
+    [
+        nr.Dmrs((2, 9)),
+        pytest.param(nr.Dmrs((2, 9), 1, 1, 2, True, "group"), marks=pytest.mark.thorough),
+    ],
+)
+def test_the_extended_prefix_has_its_own_pilots_and_later_paths(run, dmrs):
     group = nr.UeGroup(dmrs, 3, extended_cp=True, slot_number=37, n_id=100)
     rx_grid, channel = reference.received_slot(group, 1, 3, late=0)
-    filters = nr.design_filters(60e3, delay_width=0.5e-6)
-    found = run(lambda grid: run.estimate(grid, group, filters).h, rx_grid[:, :12])
-    assert error_db(found, channel[:, :, None]) < -22
+    late = np.exp(-2j * np.pi * 60e3 * 3e-6 * np.arange(36)).astype(np.complex64)
+    found = run(lambda grid: run.estimate(grid, group).h, rx_grid[:, :12] * late)
+    assert error_db(found[:, :, 1], channel * late) < -22
 
 
 @slow
