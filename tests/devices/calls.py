@@ -82,11 +82,10 @@ def receive(way, rx_grid, group, estimator="auto"):
 
 
 def whole_pusch(way, key, group):
-    """Control information and PT-RS, over two hops on the same PRBs."""
-    pusch = nr.Pusch(group, 4, uci=nr.Uci(2, 14), ptrs=nr.Ptrs(), second_hop_prb=0)
+    pusch = nr.Pusch(group, 4, uci=nr.Uci(2, 14), ptrs=nr.Ptrs())
     (bits,) = nr.random_bits(key, pusch)
     control = {"ack_bits": bits[..., :2], "csi1_bits": bits[..., 2:16]}
-    sent = nr.transmit(bits, pusch, **control, num_prb=4)
+    sent = nr.transmit(bits, pusch, **control)
     h = nr.sample_channel(key, group, channel(), num_antennas=2)
     result = nr.receive(nr.apply_channel(key, sent, h, 25.0), pusch, h, **way)
     return result.bits, result.crc_ok, result.ack_bits, result.csi1_bits, result.csi1_ok

@@ -13,6 +13,8 @@ from jaxphy._core import checks
 from jaxphy._core.batching import common_batch_shape
 from jaxphy.nr.coding.mixed import check_rows, join_rows
 from jaxphy.nr.control.codes import MAX_CONTROL_BITS
+from jaxphy.nr.coding.packed import take
+from jaxphy.nr.control.placement import Placement
 from jaxphy.nr.control.uci import PARTS
 from jaxphy.nr.grid.group import one_for_each_ue
 from jaxphy.nr.slot.blocks import has_ue
@@ -41,17 +43,20 @@ def bits_of_ues(name: str, given: Any, sizes: Sequence[int], pusch: Pusch) -> li
 
 
 def control_of_pusch(pusch: Pusch, given: Sequence[Any]) -> list[Any]:
-    """From an argument for each part to arrays of bits in the order `[ue, part]`."""
+    """From an argument for each part to the arrays that have bits, in the order `[ue, part]`."""
     of_parts = [
         bits_of_ues(f"{part}_bits", own, control_sizes(pusch, part), pusch)
         for part, own in zip(PARTS, given, strict=True)
     ]
-    return [bits for of_ue in zip(*of_parts, strict=True) for bits in of_ue]
+    # XLA's partitioner crashes on an empty argument of `shard_map`.
+    return [bits for of_ue in zip(*of_parts, strict=True) for bits in of_ue if bits.shape[-1]]
 
 
-def pack_control(parts: Sequence[Array], max_bits: int) -> UInt8[Array, "ue part byte"]:
-    padded = jnp.stack([jnp.pad(bits, (0, max_bits - len(bits))) for bits in parts])
-    return jnp.packbits(padded & 1, axis=1).reshape(-1, len(PARTS), ceil_div(max_bits, 8))
+def pack_control(bits: Array, placement: Placement) -> UInt8[Array, "ue part byte"]:
+    """From those arrays end to end. What follows a part's own bits is arbitrary."""
+    counts = placement.num_bits
+    firsts = (counts.cumsum() - counts.ravel()).reshape(*counts.shape, 1)
+    return jnp.packbits(take(bits & 1, firsts + np.arange(placement.max_bits)), axis=-1)
 
 
 def data_of_schedule(bits: Any, schedule: Schedule, packed: bool, max_bits: int) -> Any:

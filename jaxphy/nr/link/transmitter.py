@@ -71,7 +71,6 @@ def transmit(
         np.zeros(lead, np.uint8) if block is None else encode_blocks(own, block, lead, transmission)
         for own, block, lead, transmission in zip(data, pusch.blocks, form.leads, sent, strict=True)
     ]
-    control = control if form.placement else []
     return _send_batch(coded, control, pieces, sent, origin, form, num_prb or pusch.group.num_prb)
 
 
@@ -116,9 +115,11 @@ def _modulate(
 ) -> Complex64[Array, " symbol"]:
     """The UEs' whole code words, end to end."""
     if placement := form.placement:
-        packed = payloads.pack_control(control, placement.max_bits)
-        joined = multiplex(jnp.concatenate(coded), packed, placement, sent)
-        are_bits = sent.valid.all() & (jnp.concatenate(control) <= 1).all()
+        bits = jnp.concatenate(control)
+        joined = multiplex(
+            jnp.concatenate(coded), payloads.pack_control(bits, placement), placement, sent
+        )
+        are_bits = sent.valid.all() & (bits <= 1).all()
         coded = form.split(jnp.where(are_bits, joined, checks.NOT_A_BIT))
     return jnp.concatenate(list(map(modulate, coded, form.orders)))
 

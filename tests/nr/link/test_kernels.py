@@ -103,7 +103,7 @@ def test_the_kernels_after_the_estimator_on_a_batch_of_groups(
 
     def run(way, group, *arrays):
         slot = Slot.of_allocation(group)
-        codewords = Codewords.of_form(slot, form_of(pusch), 0, pusch.rnti)
+        codewords = Codewords.of_form(slot, form_of(pusch), 0, pusch.rnti[0])
         return after_estimation(way, methods, slot, codewords, *arrays, every_symbol=every_symbol)
 
     h = turning((2, num_antennas, sum(layers), len(dmrs.positions), 36))

@@ -1,5 +1,7 @@
 """Schedules with every feature of the PUSCH. The tests share one transmitter and one receiver."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -80,6 +82,18 @@ def test_random_slots_are_received_without_another_compilation():
         _, payloads, schedule, _, rx_grid = random_slot(seed)
         assert_received(receive(rx_grid, schedule), payloads)
     assert (len(traces), schedule_transmitter._transmit_batch._cache_size()) == (1, compiled)
+
+
+@pytest.mark.gpu
+@pytest.mark.kernel
+def test_the_kernels_receive_random_slots_as_xla_does():
+    with_kernels = jax.jit(functools.partial(nr.receive_schedule, implementation="pallas"))
+    llr_of = jax.jit(lambda result: result.llr)
+    for seed in range(1, 13):
+        _, payloads, schedule, _, rx_grid = random_slot(seed)
+        result = with_kernels(rx_grid, schedule)
+        assert_received(result, payloads)
+        assert error_db(llr_of(result), llr_of(receive(rx_grid, schedule))) < -35
 
 
 def test_noise_alone_passes_nothing_that_has_a_check():
