@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks import tables
+from benchmarks import tables, timing
 from jaxphy import nr
 
 CARRIER = nr.Carrier(120e3, num_prb=32)
@@ -17,7 +17,8 @@ _MCS, _NUM_ANTENNAS, _SNRS_DB = 20, 2, (14.0, 18.0, 22.0, 30.0)
 _BATCH = 50
 
 
-def run(num_slots: int = 400) -> None:
+def run() -> None:
+    num_slots = 2000 if timing.on_gpu() else 100
     print(f"Block errors in {num_slots} slots of 32 PRBs at 120 kHz, with MCS {_MCS} (64-QAM).\n")
     choices = {"None": None} | {f"Every {n}": nr.Ptrs(n) for n in (1, 2, 4)}
     rows = (

@@ -59,10 +59,11 @@ def scatter_floats(ref: Ref, index: Array, values: Sequence[Array], mask: Mask) 
 
     `index` is even, and a multiple of 4 if their number is.
     """
+    width = 2 if len(values) % 4 else 4
     if interpreted.value:
+        index = jnp.where(index % width == 0, index, -len(values))  # A GPU would fault.
         twins.store(ref, [(index + i, x.astype(ref.dtype)) for i, x in enumerate(values)], mask)
         return
-    width = 2 if len(values) % 4 else 4
     for first in range(0, len(values), width):
         words = values[first : first + width]
         if ref.dtype == jnp.bfloat16:

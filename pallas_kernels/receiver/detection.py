@@ -267,12 +267,11 @@ def _demap_layers(
         def store(order: int, _: None) -> None:
             each = axis_llrs(lanes.stack([re, im]), sharpness, order // 2, plan.exact)
             bits = [bit for pair in each for bit in lanes.unstack(pair)]
-            lanes.scatter_floats(
-                llr,
-                word.first_bit + word.step * index,
-                bits,
-                is_sent & (word.modulation_order == order),
-            )
+            first, is_own = word.first_bit + word.step * index, word.modulation_order == order
+            # After a word with PT-RS, the next may start at any even bit.
+            width = order if inputs.maps is None else 2
+            for bit in range(0, order, width):
+                lanes.scatter_floats(llr, first + bit, bits[bit : bit + width], is_sent & is_own)
 
         for order in plan.orders:
             lanes.if_any(word.modulation_order == order, functools.partial(store, order), None)

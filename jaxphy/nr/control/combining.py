@@ -33,13 +33,15 @@ def add_copies(
         codeword = is_past.sum(axis=1, dtype=xp.int32)
         llr, exists = read(codeword, (rows - xp.asarray(ends - num_copies)[codeword])[:, None])
         llr = jnp.where(exists, jnp.clip(lax.stop_gradient(llr), -_MAX_LLR, _MAX_LLR), 0)
-        # A scatter would add in any order. The barrier keeps each sum from reading all rows anew.
+        # A scatter would add in any order. In a product, a NaN would reach every codeword.
         is_own = codeword[None] == np.arange(count, dtype=np.int32)[:, None]
-        return jnp.where(is_own[..., None], lax.optimization_barrier(llr)[None], 0).sum(axis=1)
+        is_nan = jnp.isnan(llr := lax.optimization_barrier(llr))
+        sums = jnp.matmul(is_own.astype("float32"), jnp.where(is_nan, 0, llr), precision="highest")
+        return jnp.where((is_own & is_nan.any(axis=1)[None]).any(axis=1)[:, None], jnp.nan, sums)
 
     if xp is np and ends[-1] * width <= _MAX_CONSTANT_TABLE:
         return sum_rows(np, np.arange(ends[-1], dtype=np.int32))
-    chunk = rows_per_step(width)
+    chunk = rows_per_step(width, on_gpu=1024)
 
     def step(number: Array, sums: Array) -> Array:
         return sums + sum_rows(jnp, number * chunk + jnp.arange(chunk, dtype=jnp.int32))

@@ -122,8 +122,8 @@ def separate_data(
         # Written only once all are read, they can stay in the same array.
         values = lax.optimization_barrier(values)
         if isinstance(ue, np.ndarray):  # One UE's are adjacent, and a scatter is slow on a GPU.
-            start = placement.first_bit + placement.num_taken * placement.width
-            return lax.dynamic_update_slice_in_dim(llr, values.ravel(), start[ue[0]], 0)
+            start = int((placement.first_bit + placement.num_taken * placement.width)[ue[0]])
+            return llr.at[start : start + values.size].set(values.ravel())
         return put(llr, packed, values, bits.exists)
 
     llr = varying_like(llr, seeds)

@@ -37,9 +37,9 @@ def largest(sizes: Any, bound: int) -> int:
     return int(sizes.max()) if isinstance(sizes, np.ndarray) else bound
 
 
-def rows_per_step(width: int) -> int:
+def rows_per_step(width: int, on_gpu: int) -> int:
     """A GPU pays for each step of a loop, and a CPU for each row that a step leaves unused."""
-    return 2**10 // width if jax.default_backend() == "cpu" else 128
+    return 2**10 // width if jax.default_backend() == "cpu" else on_gpu
 
 
 def map_chosen(
@@ -66,7 +66,7 @@ def map_chosen(
         source = np.where(chosen, np.cumsum(chosen) - 1, len(index) + np.arange(len(chosen)))
         return jax.tree.map(lambda x, y: take(jnp.concatenate([x, y]), source), results, blank)
 
-    chunk = min(rows_per_step(width), len(chosen))
+    chunk = min(rows_per_step(width, on_gpu=256), len(chosen))
     ends = jnp.cumsum(chosen, dtype=jnp.int32)
 
     def step(number: jax.Array, rows: Tree) -> Tree:

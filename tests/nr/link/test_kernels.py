@@ -113,7 +113,7 @@ def test_the_kernels_after_the_estimator_on_a_batch_of_groups(
 
 
 def test_the_detector_fills_a_code_word_of_several_pieces_with_ptrs(run_kernel):
-    features = {"ptrs": [nr.Ptrs(2, 2, 1), None], "prb_mask": [1, 1, 0, 1, 1, 1], "rnti": (3, 4)}
+    features = {"ptrs": [nr.Ptrs(4, 2, 1), None], "prb_mask": [1, 1, 0, 1, 1, 1], "rnti": (3, 4)}
     group = nr.UeGroup(TWO, 6, ports=(2, 0), layers_per_ue=(1, 1))
     pusch = nr.Pusch(group, (3, 12), **features)
 
