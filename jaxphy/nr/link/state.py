@@ -138,7 +138,7 @@ def check_settings(correct_frequency_offset: Any, shrinkage: Any, implementation
 
 def for_each_piece(estimator: Any, pusch: Pusch, grid_start_prb: Any) -> list[EstimatorChoice]:
     """A channel over the whole grid is cut. A list has its entries."""
-    if pusch.second_hop_prb is None and pusch.prb_mask is None:
+    if not pusch.has_pieces:
         return [estimator]
     pieces = pusch.pieces
     if isinstance(estimator, list | tuple) and len(estimator) == len(pieces):

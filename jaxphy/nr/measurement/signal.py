@@ -139,7 +139,9 @@ def pool_pieces(
     pooled = Signal(
         rsrp=rsrp,
         sinr_db=_ratio_db(rsrp, noise_var),
-        frequency_offset=mean(signal.frequency_offset, evidence * (num_positions - 1 + _FAINT)),
+        frequency_offset=mean(
+            signal.frequency_offset, evidence * jnp.maximum(num_positions - 1, _FAINT)
+        ),
         timing_advance=mean(signal.timing_advance, evidence),
         detected=total(signal.detected.astype(jnp.int32)) > 0,
     )

@@ -12,7 +12,7 @@ from jaxphy.nr.grid.group import UeGroup, check_group
 from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
 from jaxphy.nr.grid.rows import row_of
 from jaxphy.nr.slot.features import UNUSED
-from jaxphy.nr.slot.pusch import Pusch, cut_pusch, ue_columns
+from jaxphy.nr.slot.pusch import Pusch, cut_pusch, feature_columns, ue_columns
 from pallas_kernels.shared.schedule_rules import Limits
 from pallas_kernels.shared.schedule_table import PER_UE, Columns
 
@@ -35,12 +35,14 @@ def pusch_rows(
     of_ues = {name: checks.one_or_each(name, x, ends[-1], "UEs") for name, x in of_ues.items()}
     rows = []
     for i, (pusch, cell) in enumerate(zip(puschs, _each_cell(cells, puschs), strict=True)):
-        if not limits.whole_pusch and needs_whole_pusch(pusch):
+        columns, pieces = ue_columns(pusch), cut_pusch(pusch)
+        if limits.whole_pusch:
+            columns = {name: [x] * len(pusch.mcs) for name, x in UNUSED.items()} | columns
+        elif needs_whole_pusch(pusch):
             raise ValueError(f"puschs[{i}] has features that need whole_pusch=True; pass it")
-        columns = {name: [x] * len(pusch.mcs) for name, x in UNUSED.items()} | ue_columns(pusch)
         columns |= {"cell": cell, "rnti": pusch.rnti, "data_n_id": pusch.n_id}
         columns |= {name: x[ends[i] : ends[i + 1]] for name, x in of_ues.items()}
-        for piece, group in zip(cut_pusch(pusch), pusch.pieces, strict=True):
+        for piece, group in zip(pieces, pusch.pieces, strict=True):
             row = _checked_row(f"puschs[{i}]", group, limits)
             rows.append(row._replace(**columns | {"continues": piece.continues}))
     if len(rows) > max_groups:
@@ -52,7 +54,7 @@ def pusch_rows(
 
 
 def needs_whole_pusch(pusch: Pusch) -> bool:
-    return len(cut_pusch(pusch)) > 1 or not UNUSED.keys().isdisjoint(ue_columns(pusch))
+    return bool(feature_columns(pusch)) or (pusch.has_pieces and len(cut_pusch(pusch)) > 1)
 
 
 def padded_columns(rows: Sequence[Columns], max_groups: int, limits: Limits) -> dict[str, Any]:

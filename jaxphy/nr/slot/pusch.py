@@ -175,7 +175,7 @@ class Pusch(Struct):
             **{n: checks.leaf(x, np.int32, (*batch, len(layers))) for n, x in identities.items()},
         )
         _plain_blocks(self)  # They check the coding.
-        if _feature_columns(self):
+        if feature_columns(self):
             form_of(self).check(None if checks.is_traced(group.ports) else np.asarray(group.ports))
             _ = self.blocks
 
@@ -191,9 +191,14 @@ class Pusch(Struct):
         )
 
     @property
+    def has_pieces(self) -> bool:
+        """Whether it hops, or leaves out PRBs."""
+        return self.second_hop_prb is not None or self.prb_mask is not None
+
+    @property
     def pieces(self) -> tuple[UeGroup, ...]:
         """A group for each hop or run of PRBs, as an estimator sees it; or just the group."""
-        if self.second_hop_prb is None and self.prb_mask is None:
+        if not self.has_pieces:
             return (self.group,)
         return tuple(piece.of(self.group, self.second_hop_prb) for piece in cut_pusch(self))
 
@@ -284,10 +289,10 @@ def ue_columns(pusch: Pusch) -> dict[str, Any]:
     names = "mcs", "rv", "overhead", "size", "base_graph", "lbrm_size"
     columns = {name: [x or 0 for x in getattr(pusch, name)] for name in names}
     columns["mcs_table"] = [MCS_TABLES.index(table) for table in pusch.mcs_table]
-    return columns | _feature_columns(pusch)
+    return columns | feature_columns(pusch)
 
 
-def _feature_columns(pusch: Pusch) -> dict[str, list[int]]:
+def feature_columns(pusch: Pusch) -> dict[str, list[int]]:
     rows: list[dict[str, int]] = [{} for _ in pusch.mcs]
     for ue, row in enumerate(rows):
         uci, ptrs, tpmi = pusch.uci[ue], pusch.ptrs[ue], pusch.tpmi[ue]
@@ -301,8 +306,8 @@ def _feature_columns(pusch: Pusch) -> dict[str, list[int]]:
             row |= {"tpmi": tpmi, "num_antenna_ports": pusch.num_antenna_ports[ue] or 1}
         elif pusch.num_antenna_ports[ue] not in (None, 1, layers_of_ues(pusch.group)[ue]):
             raise ValueError(f"num_antenna_ports={pusch.num_antenna_ports[ue]} needs a tpmi")
-    used = [name for name in UNUSED if any(name in row for row in rows)]
-    return {name: [row.get(name, UNUSED[name]) for row in rows] for name in used}
+    used = set().union(*rows)
+    return {name: [row.get(name, UNUSED[name]) for row in rows] for name in sorted(used)}
 
 
 def cut_pusch(pusch: Pusch) -> list[Piece]:

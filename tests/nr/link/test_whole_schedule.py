@@ -119,9 +119,16 @@ def test_a_pusch_with_several_pieces_is_received_as_it_would_be_alone():
     expected = np.concatenate(alone.llr)
     assert error_db(result.llr[: len(expected)], expected) < -50
     np.testing.assert_allclose(result.equalized_sinr_db[:2], alone.equalized_sinr_db, atol=0.02)
-    for name, tolerance in [("sinr_db", 0.02), ("timing_advance", 1e-10), ("rsrp", 1e-3)]:
+    for name, tolerance in [
+        ("sinr_db", 0.02),
+        ("timing_advance", 1e-10),
+        ("rsrp", 1e-3),
+        ("frequency_offset", 0.1),
+    ]:
         found = getattr(result.signal, name)[:2]
-        np.testing.assert_allclose(found, getattr(alone.signal, name), atol=tolerance)
+        np.testing.assert_allclose(
+            found, getattr(alone.signal, name), atol=tolerance, equal_nan=False
+        )
     assert alone.crc_ok.all()
     np.testing.assert_array_equal(alone.csi1_bits[0], result.csi1_bits[0, :14])
 
