@@ -12,8 +12,8 @@ from jaxtyping import Array, UInt8
 from jaxphy._core import checks
 from jaxphy._core.batching import common_batch_shape
 from jaxphy.nr.coding.mixed import check_rows, join_rows
-from jaxphy.nr.control.codes import MAX_CONTROL_BITS
 from jaxphy.nr.coding.packed import take
+from jaxphy.nr.control.codes import MAX_CONTROL_BITS
 from jaxphy.nr.control.placement import Placement
 from jaxphy.nr.control.uci import PARTS
 from jaxphy.nr.grid.group import one_for_each_ue
