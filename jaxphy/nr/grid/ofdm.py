@@ -82,8 +82,8 @@ def ofdm_demodulate(
     """
     check_carrier(carrier)
     check_implementation(implementation)
-    samples = _check_samples(samples)
-    *batch, length = _sample_shape(samples)
+    samples = check_samples(samples)
+    *batch, length = sample_shape(samples)
     slot_number, timing_slot = _check_slot(slot_number, carrier, tuple(batch))
     num_slots = _count_slots(length, carrier, timing_slot)
     advance = checks.static_int("window_advance", window_advance, 0, prefix_parts(carrier)[0])
@@ -96,7 +96,7 @@ def _fills(grid: Any, symbols_per_slot: int) -> bool:
     return grid.shape[-2] > 0 and grid.shape[-2] % symbols_per_slot == 0
 
 
-def _check_samples(samples: Any) -> Any:
+def check_samples(samples: Any) -> Any:
     """Return complex64, or the 16-bit pairs that came in."""
     samples = checks.array("samples", samples)
     if samples.dtype.kind == "c" and samples.ndim:
@@ -111,7 +111,7 @@ def _check_samples(samples: Any) -> Any:
     return checks.join_pairs(samples)
 
 
-def _sample_shape(samples: Any) -> tuple[int, ...]:
+def sample_shape(samples: Any) -> tuple[int, ...]:
     return samples.shape if samples.dtype.kind == "c" else samples.shape[:-1]
 
 
@@ -155,7 +155,7 @@ def _count_slots(length: int, carrier: Carrier, timing_slot: int) -> int:
     return count
 
 
-def _gains(carrier: Carrier, slot_number: Array, num_slots: int) -> Complex64[Array, " symbol"]:
+def symbol_gains(carrier: Carrier, slot_number: Array, num_slots: int) -> Complex64[Array, " symbol"]:
     """The transmitter's phase for each symbol, and the scale that makes a plain DFT unitary."""
     table = (transmit_phases(carrier) / math.sqrt(carrier.fft_size)).astype(np.complex64)
     by_slot = jnp.asarray(table.reshape(-1, carrier.symbols_per_slot))
@@ -171,7 +171,7 @@ def _modulate(grid: Array, slot_number: Array, carrier: Carrier, timing_slot: in
     (short, extra), per_half = prefix_parts(carrier), symbols_per_half_subframe(carrier)
 
     def modulate_one(grid: Array, slot_number: Array) -> Array:
-        gains = size * _gains(carrier, slot_number, num_slots)
+        gains = size * symbol_gains(carrier, slot_number, num_slots)
         bins = jnp.pad(grid * gains[:, None], ((0, 0), (0, size - num_subcarriers)))
         bodies = jnp.fft.ifft(jnp.roll(bins, -(num_subcarriers // 2), axis=1))
         # Half subframes are all alike, so lay out whole ones and cut the slots from those.
@@ -199,7 +199,7 @@ def _demodulate(
     advance: int,
     implementation: Implementation,
 ) -> Array:
-    *batch, length = _sample_shape(samples)
+    *batch, length = sample_shape(samples)
     starts = symbol_starts(carrier, timing_slot, num_slots).astype(np.int32)
 
     def demodulate_one(samples: Array, slot_number: Array) -> Array:
@@ -207,8 +207,8 @@ def _demodulate(
             implementation,
             samples,
             jnp.asarray(starts),
-            _gains(carrier, slot_number, num_slots).conj(),
-            xla=functools.partial(_demodulate_with_xla, carrier, advance),
+            symbol_gains(carrier, slot_number, num_slots).conj(),
+            xla=functools.partial(demodulate_windows, carrier, advance),
             kernel=functools.partial(_demodulate_with_kernel, carrier, advance),
             obstacle=sizes.obstacle(carrier.fft_size, 2 * length),
         )
@@ -220,9 +220,10 @@ def _demodulate(
     )
 
 
-def _demodulate_with_xla(
+def demodulate_windows(
     carrier: Carrier, advance: int, samples: Array, starts: Array, gains: Array
 ) -> Array:
+    """The subcarriers of the symbols whose prefixes end at `starts`, in XLA."""
     size, half = carrier.fft_size, carrier.num_subcarriers // 2
     windows = jax.vmap(lambda at: lax.dynamic_slice_in_dim(samples, at, size))(starts - advance)
     if windows.dtype.kind != "c":

@@ -1,0 +1,115 @@
+"""What a search looks for: a PUSCH's pilots across the carrier, in arrays of a fixed shape."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Complex64, Int32
+
+from jaxphy._core import checks
+from jaxphy.nr.grid.group import UeGroup, check_group
+from jaxphy.nr.grid.numerology import MAX_COMMON_PRB, SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
+from jaxphy.nr.modulation.mapping import on_carriers
+from jaxphy.nr.slot.geometry import Placed, Slot
+from jaxphy.nr.slot.parts import stage, whole
+from jaxphy.nr.slot.pilots import pilot_grid
+from jaxphy.nr.slot.pusch import Pusch
+from jaxphy.nr.slot.schedule import Schedule
+
+Sent = UeGroup | Pusch
+
+
+def group_of(sent: Sent) -> UeGroup:
+    group = sent.group if isinstance(sent, Pusch) else sent
+    check_group(group)
+    return group
+
+
+def pieces_of(sent: Sent) -> tuple[UeGroup, ...]:
+    return (group_of(sent),)
+
+
+class Room(NamedTuple):
+    """The capacities of a schedule. Whatever fits the same ones shares a compilation."""
+
+    max_groups: int
+    max_layers: int
+    max_positions: int
+    max_dmrs_length: int
+
+    @classmethod
+    def for_any_of(cls, sent: Sequence[Sent]) -> Self:
+        groups = [group_of(each) for each in sent]
+        return cls(
+            max(len(pieces_of(each)) for each in sent),
+            max(group.num_layers for group in groups),
+            max(len(group.dmrs.positions) for group in groups),
+            max(group.dmrs.length for group in groups),
+        )
+
+
+class Pilots(NamedTuple):
+    values: Complex64[Array, "layer dmrs subcarrier"]  # of unit power; zero if not sent
+    symbols: Int32[Array, " dmrs"]
+    in_hop: Bool[Array, "hop dmrs"]  # False for padding
+    occupied: Bool[Array, "14 subcarrier"]  # by pilots or data
+    slot_number: Int32[Array, ""]
+    repeat: Bool[Array, ""]  # whether every position has the same sequence
+
+
+def check_place(sent: Sent, num_prb: int, grid_start_prb: Any) -> Any:
+    """Check that a carrier of `num_prb` holds the allocation. Return its first PRB."""
+    origin = checks.integers("grid_start_prb", grid_start_prb, 0, MAX_COMMON_PRB - 1)
+    if origin.ndim:
+        raise ValueError(f"grid_start_prb must be one number, got shape {origin.shape}")
+    for piece in pieces_of(sent):
+        if checks.is_traced(piece.start_prb, origin):
+            continue
+        for start in jax.device_get(piece.start_prb).flat:
+            if not origin <= start <= origin + num_prb - piece.num_prb:
+                raise ValueError(
+                    f"the allocation, PRBs {start}..{start + piece.num_prb - 1}, leaves the "
+                    f"carrier, which has PRBs {origin}..{origin + num_prb - 1}; check start_prb, "
+                    "num_prb and the carrier's width"
+                )
+    return origin
+
+
+def pilots_of(sent: Sent, num_prb: int, grid_start_prb: Any, room: Room | None = None) -> Pilots:
+    """On a carrier of `num_prb`. An allocation that a traced value makes wrong has none."""
+    room, config_type = room or Room.for_any_of([sent]), group_of(sent).dmrs.config_type
+    schedule = Schedule.from_groups(pieces_of(sent), **room._asdict(), config_type=config_type)
+    origins = jnp.asarray(grid_start_prb, jnp.int32)[None]
+    return _read_off(Placed(schedule, origins, 1, num_prb))
+
+
+@jax.jit
+def _read_off(placed: Placed) -> Pilots:
+    return _of_slot(Slot.of(placed))
+
+
+@stage
+def _of_slot(slot: Slot) -> Pilots:
+    rows, limits = slot.rows, slot.limits
+    grid = on_carriers(slot, pilot_grid(whole(slot)))[0]
+    is_dmrs = (grid != 0).any(axis=(0, 2))
+    size = limits.max_positions * limits.max_dmrs_length
+    symbols = jnp.nonzero(is_dmrs, size=size)[0].astype(jnp.int32)
+    exists = jnp.arange(size) < is_dmrs.sum()
+
+    def spans(first: Array, count: Array, length: int) -> Bool[Array, "group length"]:
+        return (jnp.arange(length) >= first[:, None]) & (jnp.arange(length) < (first + count)[:, None])
+
+    in_time = spans(rows.start_symbol, rows.num_symbols, SYMBOLS_PER_SLOT)
+    in_band = spans(slot.first_prb, rows.num_prb, slot.placed.num_grid_prb)
+    occupied = (in_time[:, :, None] & in_band[:, None]).any(axis=0)
+    in_first_hop = in_time[0, symbols]
+    return Pilots(
+        jnp.where(exists[:, None], jnp.sign(grid[:, symbols]), 0),
+        symbols,
+        jnp.stack([in_first_hop, ~in_first_hop]) & exists,
+        occupied.repeat(SUBCARRIERS_PER_PRB, axis=1),
+        rows.slot_number[0],
+        (rows.transform_precoding[0] == 1) & (rows.hopping[0] == 0),
+    )
