@@ -1,11 +1,28 @@
-"""Users' text, such as a label or a file's name, on its way into a terminal or a spreadsheet."""
+"""Users' text: out of their files, and on its way into a terminal or a spreadsheet."""
 
+import json
 import re
+from pathlib import Path
 
 # Controls, the marks that reverse what follows, and the stand-ins for a name's undecodable bytes.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # With the apostrophes that it may already have, so that `from_cell` undoes `as_cell`.
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r]|TRUE$)")
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    with path.open("rb") as file:
+        return decode_text(file.read(max_bytes + 1), str(path), max_bytes)
+
+
+def decode_text(content: bytes, source: str, max_bytes: int) -> str:
+    """From UTF-8, UTF-16 or UTF-32."""
+    if len(content) > max_bytes:
+        raise ValueError(f"{source} is over the limit of {max_bytes / 2**20:g} MiB")
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{source} is not UTF-8 text; save it as UTF-8 ({error})") from None
 
 
 def printable(text: object) -> str:

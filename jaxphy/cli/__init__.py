@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import typer
 
 from jaxphy.cli.bler import bler
+from jaxphy.cli.decode import decode
 from jaxphy.cli.demo import demo
 from jaxphy.cli.estimate import estimate
 from jaxphy.cli.info import info
@@ -18,7 +19,7 @@ _USAGE_ERROR = 2
 app = typer.Typer(
     help="5G uplink channel estimation and a neutrino trigger, in JAX.", add_completion=False
 )
-for command in (demo, estimate, bler, trigger, info):
+for command in (demo, estimate, decode, bler, trigger, info):
     app.command()(command)
 
 
@@ -31,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return typer.main.get_command(app)(arguments, "jaxphy", standalone_mode=False) or 0
     except OSError as error:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-    except (ValueError, NotImplementedError) as error:
+    except (ValueError, NotImplementedError, ImportError) as error:
         message = str(error)
     except Exception as error:
         # Depending on its version, Typer raises Click's usage errors or its own copies of them.

@@ -6,6 +6,7 @@ own figures. The functions themselves change no settings.
 
 from jaxphy.plot.channels import channel_estimate
 from jaxphy.plot.error_rates import bler_curves
+from jaxphy.plot.slots import decoded_slot
 from jaxphy.plot.style import STYLE
 from jaxphy.plot.triggers import efficiency_curves, score_against_time, unrolled_tank
 
@@ -13,6 +14,7 @@ __all__ = [
     "STYLE",
     "bler_curves",
     "channel_estimate",
+    "decoded_slot",
     "efficiency_curves",
     "score_against_time",
     "unrolled_tank",

@@ -43,11 +43,11 @@ def channel_estimate(
     figure, (gain, phase) = style.subplots(2, size=(style.WIDTH, 5), sharex=True)
     colours = plt.get_cmap("tab10" if len(layers) <= 10 else "tab20")
     for index, layer in enumerate(layers):
-        gain.plot(_decibels(layer), color=colours(index), label=f"Layer {index}")
+        gain.plot(decibels(layer), color=colours(index), label=f"Layer {index}")
         phase.plot(_turns(layer), color=colours(index))
     for index, layer in enumerate(() if truth is None else truth):
         label = None if index else "True channel"
-        gain.plot(_decibels(layer), label=label, **style.REFERENCE)
+        gain.plot(decibels(layer), label=label, **style.REFERENCE)
         # Unwrapped apart, the two could slip by a whole turn in a deep fade.
         lead = np.angle(layer * layers[index].conj()) / (2 * np.pi)
         phase.plot(_turns(layers[index]) + lead, **style.REFERENCE)
@@ -73,7 +73,7 @@ def _like(estimate: np.ndarray, true_channel: ArrayLike) -> np.ndarray:
     return np.broadcast_to(truth if truth.ndim == 4 else truth[:, :, None], estimate.shape)
 
 
-def _decibels(channel: np.ndarray) -> np.ndarray:
+def decibels(channel: np.ndarray) -> np.ndarray:
     gain = 20 * np.log10(np.maximum(abs(channel), np.finfo(np.float32).tiny))
     return np.maximum(gain, gain[np.isfinite(gain)].max(initial=-np.inf) - _FLOOR_DB)
 

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import math
 import os
 import re
@@ -14,7 +13,7 @@ import numpy as np
 
 from jaxphy._files.atomic import atomic_write
 from jaxphy._files.paths import as_path
-from jaxphy._files.text import as_cell, from_cell
+from jaxphy._files.text import as_cell, from_cell, read_text
 from jaxphy.nr.link.curves import BlerCurves, check_curves
 
 MAX_FILE_BYTES = 2**24
@@ -96,7 +95,7 @@ def _named(row: _Row) -> str:
 
 
 def _read_rows(path: Path) -> Iterator[_Row]:
-    lines = io.StringIO(_read_text(path), newline="")
+    lines = io.StringIO(read_text(path, MAX_FILE_BYTES), newline="")
     header_line, separator, header = _find_header(lines, path)
     reader = csv.reader(lines, delimiter=separator, strict=True)
     try:
@@ -108,17 +107,6 @@ def _read_rows(path: Path) -> Iterator[_Row]:
                 yield _parse(dict(zip(header, cells, strict=False)))
     except (ValueError, csv.Error) as error:
         raise ValueError(f"{path}, line {header_line + reader.line_num}: {error}") from None
-
-
-def _read_text(path: Path) -> str:
-    with path.open("rb") as file:
-        content = file.read(MAX_FILE_BYTES + 1)
-    if len(content) > MAX_FILE_BYTES:
-        raise ValueError(f"{path} is over the limit of {MAX_FILE_BYTES // 2**20} MiB")
-    try:
-        return content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8' ({error})") from None
 
 
 def _find_header(lines: Iterator[str], path: Path) -> tuple[int, str, list[str]]:

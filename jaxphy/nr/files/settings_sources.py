@@ -1,9 +1,8 @@
 """Settings from JSON, TOML or an entry of an array file, and how several sources combine."""
 
-import difflib
 import json
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +10,8 @@ import numpy as np
 
 from jaxphy._files.arrays import ArrayFile
 from jaxphy._files.entries import Record
-from jaxphy.nr.files.settings import FIELDS, checked
+from jaxphy._files.text import decode_text, read_text
+from jaxphy.nr.files.settings_keys import FIELDS, by_key, checked, unknown_key
 
 MAX_SETTINGS_BYTES = 2**20
 
@@ -24,13 +24,13 @@ class Source(NamedTuple):
     ignored: str | None = None
 
 
-def combine(*sources: Source) -> dict[str, Any]:
+def combine(*sources: Source, keys: Collection[str] = FIELDS) -> dict[str, Any]:
     """Later sources override earlier ones, and only the values that count are checked."""
     last = {
         key: (value, source.name)
         for source in sources
         for key, value in source.values.items()
-        if value is not None
+        if value is not None and key in keys
     }
     for value, _ in last.values():
         if isinstance(value, ValueError):
@@ -40,14 +40,13 @@ def combine(*sources: Source) -> dict[str, Any]:
 
 def read_settings(path: Path) -> Source:
     """Read a JSON or TOML file, in UTF-8, UTF-16 or UTF-32."""
-    with path.open("rb") as file:
-        content = file.read(MAX_SETTINGS_BYTES + 1)
-    table = _parse(content, str(path), path.suffix.lower())
+    text = read_text(path, MAX_SETTINGS_BYTES)
+    table = parse(text, str(path), path.suffix.lower())
+    if isinstance(table, list) or "grants" in table:
+        raise ValueError(f"{path} must hold keys and values; a list of grants goes in --grants")
     for key in table:
         if key not in FIELDS:
-            close = difflib.get_close_matches(key, FIELDS, n=1, cutoff=0.7)
-            hint = f"did you mean {close[0]!r}?" if close else f"expected {', '.join(FIELDS)}"
-            raise ValueError(f"{path} has the unknown key {key!r}; {hint}")
+            raise unknown_key(key, str(path), FIELDS)
     return Source(str(path), table)
 
 
@@ -68,7 +67,7 @@ def embedded_settings(file: ArrayFile) -> Source:
 
 def _embedded_table(file: ArrayFile, source: str) -> dict[str, Any]:
     if isinstance(entry := file.entries["config"], Record):
-        names = _by_key((name, name) for name in file.fields(entry))
+        names = by_key((name, name) for name in file.fields(entry))
         return {
             key: _plain(file, f"config/{name}") if key in FIELDS else None
             for key, name in names.items()
@@ -77,7 +76,11 @@ def _embedded_table(file: ArrayFile, source: str) -> dict[str, Any]:
     text = array.item() if array.size == 1 else None
     if not isinstance(text, str | bytes):
         raise ValueError(f"{source} must be JSON text, but it is {array.dtype} {array.shape}")
-    return _parse(text.encode() if isinstance(text, str) else text, source, ".json")
+    content = text.encode() if isinstance(text, str) else text
+    table = parse(decode_text(content, source, MAX_SETTINGS_BYTES), source, ".json")
+    if isinstance(table, list):
+        raise ValueError(f"{source} must hold keys and values, got a list")
+    return table
 
 
 def _plain(file: ArrayFile, key: str) -> Any:
@@ -90,34 +93,18 @@ def _plain(file: ArrayFile, key: str) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def _parse(content: bytes, source: str, suffix: str) -> dict[str, Any]:
-    if len(content) > MAX_SETTINGS_BYTES:
-        raise ValueError(f"{source} is over the limit of {MAX_SETTINGS_BYTES} bytes for settings")
-    try:
-        text = content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{source} is not UTF-8 text: {error}") from None
+def parse(text: str, source: str, suffix: str) -> Any:
+    """A table or a list, from JSON or TOML."""
     is_json = suffix == ".json" or (suffix != ".toml" and text.lstrip().startswith("{"))
     try:
         if is_json:
-            table = json.loads(text, object_pairs_hook=_by_key)
+            table = json.loads(text, object_pairs_hook=by_key)
         else:
-            table = _by_key(tomllib.loads(text).items())
+            table = by_key(tomllib.loads(text).items())
     except (ValueError, RecursionError) as error:
         raise ValueError(
             f"{source} is not valid {'JSON' if is_json else 'TOML'}: {error}"
         ) from None
-    if not isinstance(table, dict):
+    if not isinstance(table, dict | list):
         raise ValueError(f"{source} must hold keys and values, got a {type(table).__name__}")
-    return table
-
-
-def _by_key(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """Our keys may be in any letter case, and have dashes as the flags do."""
-    table: dict[str, Any] = {}
-    for name, value in pairs:
-        ours = name.strip().lower().replace("-", "_")
-        if (key := ours if ours in FIELDS else name) in table:
-            raise ValueError(f"the key {key!r} appears twice")
-        table[key] = value
     return table

@@ -15,7 +15,7 @@ from pallas_kernels.shared.sizes import next_power_of_two
 _SPACINGS = (15e3, 30e3, 60e3, 120e3)
 _SYMBOLS_PER_EXTENDED_SLOT = 12
 _SUBFRAMES_PER_FRAME = 10
-_FFT_STEP = 128  # Prefixes are then whole samples.
+FFT_STEP = 128  # Prefixes are then whole samples.
 _MAX_FFT_SIZE = 65536
 _MAX_DEFAULT_FILL = 0.85
 _MAX_FREQUENCY = 1e12
@@ -63,12 +63,12 @@ class Carrier:
             raise ValueError(f"extended_cp needs a subcarrier_spacing of 60e3, got {spacing:g}")
         num_prb = checks.static_int("num_prb", num_prb, 1, MAX_PRB)
         num_subcarriers = SUBCARRIERS_PER_PRB * num_prb
-        usual = max(next_power_of_two(math.ceil(num_subcarriers / _MAX_DEFAULT_FILL)), _FFT_STEP)
+        usual = max(next_power_of_two(math.ceil(num_subcarriers / _MAX_DEFAULT_FILL)), FFT_STEP)
         fft_size = usual if fft_size is None else fft_size
         fft_size = checks.static_int("fft_size", fft_size, 1, _MAX_FFT_SIZE)
-        if fft_size % _FFT_STEP or fft_size <= num_subcarriers:
+        if fft_size % FFT_STEP or fft_size <= num_subcarriers:
             raise ValueError(
-                f"fft_size must be a multiple of {_FFT_STEP} above the {num_subcarriers} "
+                f"fft_size must be a multiple of {FFT_STEP} above the {num_subcarriers} "
                 f"subcarriers of {num_prb} PRBs, such as {usual}, got {fft_size}"
             )
         vars(self).update(
@@ -101,7 +101,7 @@ class Carrier:
 
     @property
     def slots_per_frame(self) -> int:
-        return _SUBFRAMES_PER_FRAME * slots_per_subframe(self)
+        return slots_per_frame(self.subcarrier_spacing)
 
     def prefix_lengths(self, slot_number: int = 0, num_slots: int = 1) -> np.ndarray:
         """The samples in each symbol's prefix, for consecutive slots from `slot_number`."""
@@ -121,6 +121,10 @@ def check_carrier(carrier: Carrier) -> None:
     checks.instance("carrier", carrier, Carrier, "build one with nr.Carrier(30e3, num_prb=...)")
 
 
+def slots_per_frame(subcarrier_spacing: float) -> int:
+    return round(_SUBFRAMES_PER_FRAME * subcarrier_spacing / _SPACINGS[0])
+
+
 def slots_per_subframe(carrier: Carrier) -> int:
     return round(carrier.subcarrier_spacing / _SPACINGS[0])
 
@@ -133,7 +137,7 @@ def prefix_parts(carrier: Carrier) -> tuple[int, int]:
     """The samples of a short prefix, and how many more the first of each half subframe has."""
     if carrier.extended_cp:
         return carrier.fft_size // 4, 0
-    step = carrier.fft_size // _FFT_STEP
+    step = carrier.fft_size // FFT_STEP
     return 9 * step, slots_per_subframe(carrier) * step
 
 

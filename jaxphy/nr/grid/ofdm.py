@@ -155,7 +155,9 @@ def _count_slots(length: int, carrier: Carrier, timing_slot: int) -> int:
     return count
 
 
-def symbol_gains(carrier: Carrier, slot_number: Array, num_slots: int) -> Complex64[Array, " symbol"]:
+def symbol_gains(
+    carrier: Carrier, slot_number: Array, num_slots: int
+) -> Complex64[Array, " symbol"]:
     """The transmitter's phase for each symbol, and the scale that makes a plain DFT unitary."""
     table = (transmit_phases(carrier) / math.sqrt(carrier.fft_size)).astype(np.complex64)
     by_slot = jnp.asarray(table.reshape(-1, carrier.symbols_per_slot))

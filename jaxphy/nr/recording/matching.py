@@ -58,7 +58,7 @@ def combine(weights: Complex64[Array, "stream antenna"], values: Array) -> Array
 
 
 def strongest_delay(
-    streams: Complex64[Array, "stream dmrs subcarrier"], pilots: Pilots, limit: float
+    streams: Complex64[Array, "stream dmrs subcarrier"], pilots: Pilots, limit: float | Array
 ) -> Float32[Array, ""]:
     """In units of 1 / subcarrier spacing, within ±`limit`."""
     size = max(next_power_of_two(2 * streams.shape[-1]), _MIN_DELAYS)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Complex64, Int32
 
 from jaxphy._core import checks
+from jaxphy.nr.grid.carrier import slots_per_frame
 from jaxphy.nr.grid.group import UeGroup, check_group
 from jaxphy.nr.grid.numerology import MAX_COMMON_PRB, SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 from jaxphy.nr.modulation.mapping import on_carriers
@@ -57,6 +58,40 @@ class Pilots(NamedTuple):
     slot_number: Int32[Array, ""]
     repeat: Bool[Array, ""]  # whether every position has the same sequence
 
+    @property
+    def band(self) -> Bool[Array, "dmrs subcarrier"]:
+        """The allocation on each DM-RS symbol."""
+        return self.occupied[self.symbols] & self.in_hop.any(axis=0)[:, None]
+
+
+class Target(NamedTuple):
+    """A PUSCH on a carrier of `num_prb` that begins at the common resource block `origin`."""
+
+    sent: Sent
+    num_prb: int
+    origin: Any
+    room: Room
+
+    @classmethod
+    def of(cls, sent: Sent, num_prb: int, grid_start_prb: Any, room: Room | None = None) -> Self:
+        origin = check_place(sent, num_prb, grid_start_prb)
+        return cls(sent, num_prb, origin, room or Room.for_any_of([sent]))
+
+    def pilots(self, slot_number: int | None = None) -> Pilots:
+        """In its own slot, or in another. A traced allocation that breaks a rule has none."""
+        pieces, config_type = pieces_of(self.sent), group_of(self.sent).dmrs.config_type
+        schedule = Schedule.from_groups(pieces, **self.room._asdict(), config_type=config_type)
+        if slot_number is not None:
+            schedule = schedule.replace(slot_number=slot_number)
+        return _read_off(Placed(schedule, self.origin[None], 1, self.num_prb))
+
+    def other_slots(self, subcarrier_spacing: float) -> list[int]:
+        """The slot numbers in which the pilots would differ."""
+        group = group_of(self.sent)
+        if group.dmrs.transform_precoding and not group.dmrs.hopping:
+            return []
+        return sorted(set(range(slots_per_frame(subcarrier_spacing))) - {int(group.slot_number)})
+
 
 def check_place(sent: Sent, num_prb: int, grid_start_prb: Any) -> Any:
     """Check that a carrier of `num_prb` holds the allocation. Return its first PRB."""
@@ -76,14 +111,6 @@ def check_place(sent: Sent, num_prb: int, grid_start_prb: Any) -> Any:
     return origin
 
 
-def pilots_of(sent: Sent, num_prb: int, grid_start_prb: Any, room: Room | None = None) -> Pilots:
-    """On a carrier of `num_prb`. An allocation that a traced value makes wrong has none."""
-    room, config_type = room or Room.for_any_of([sent]), group_of(sent).dmrs.config_type
-    schedule = Schedule.from_groups(pieces_of(sent), **room._asdict(), config_type=config_type)
-    origins = jnp.asarray(grid_start_prb, jnp.int32)[None]
-    return _read_off(Placed(schedule, origins, 1, num_prb))
-
-
 @jax.jit
 def _read_off(placed: Placed) -> Pilots:
     return _of_slot(Slot.of(placed))
@@ -99,7 +126,9 @@ def _of_slot(slot: Slot) -> Pilots:
     exists = jnp.arange(size) < is_dmrs.sum()
 
     def spans(first: Array, count: Array, length: int) -> Bool[Array, "group length"]:
-        return (jnp.arange(length) >= first[:, None]) & (jnp.arange(length) < (first + count)[:, None])
+        return (jnp.arange(length) >= first[:, None]) & (
+            jnp.arange(length) < (first + count)[:, None]
+        )
 
     in_time = spans(rows.start_symbol, rows.num_symbols, SYMBOLS_PER_SLOT)
     in_band = spans(slot.first_prb, rows.num_prb, slot.placed.num_grid_prb)

@@ -32,7 +32,7 @@ class Refined(NamedTuple):
 
 
 def window_advance(carrier: Carrier) -> int:
-    """A slot starts at its strongest path. This leaves room for earlier ones, and more for later."""
+    """A slot starts at its strongest path. Others may come earlier, but mostly later."""
     return prefix_parts(carrier)[0] // 3
 
 
@@ -48,7 +48,6 @@ def refine(
     size, advance = carrier.fft_size, window_advance(carrier)
     own_starts = starts[pilots.symbols]
     gains = symbol_gains(carrier, pilots.slot_number, 1)[pilots.symbols].conj()
-    band = pilots.occupied[pilots.symbols] & pilots.in_hop.any(axis=0)[:, None]
     within = jnp.arange(-advance, size - advance, dtype=jnp.int32)
 
     def improve(guess: Refined, _: None) -> tuple[Refined, None]:
@@ -57,13 +56,13 @@ def refine(
         tuned *= phasor(-guess.offset * (times / size))
         packed = advance + size * jnp.arange(len(own_starts))
         heard = jax.vmap(lambda x: demodulate_windows(carrier, advance, x, packed, gains))(tuned)
-        heard = jnp.where(band, heard, 0)
+        heard = jnp.where(pilots.band, heard, 0)
         weights = matching.stream_weights(heard)
         streams = matching.combine(weights, heard)
 
         delay = matching.strongest_delay(streams, pilots, _MAX_DELAY)
         start = guess.start + jnp.round(delay * size).astype(jnp.int32)
-        level = squared_magnitude(streams).sum(axis=(1, 2)) / jnp.maximum(band.sum(), 1)
+        level = squared_magnitude(streams).sum(axis=(1, 2)) / jnp.maximum(pilots.band.sum(), 1)
         middle = 1 / 2 - advance / size
         likelihood = _from_pilots(
             streams, pilots, delay, _OFFSETS - guess.offset, own_starts / size, middle
@@ -95,7 +94,7 @@ def _from_pilots(
     kernel /= jnp.linalg.norm(kernel, axis=1, keepdims=True)
     sums = matching.combine(kernel, leaked) * phasor(-offsets[:, None] * times)[:, None, None]
     shares = matching.explained_share(sums, squared_magnitude(streams).sum(axis=-1), pilots)
-    num_elements = matching.in_hops(pilots.occupied[pilots.symbols].sum(axis=-1), pilots)
+    num_elements = matching.in_hops(pilots.band.sum(axis=-1), pilots)
     return -(num_elements * jnp.log1p(-shares)).sum(axis=(1, 2))
 
 
@@ -111,7 +110,9 @@ def _from_prefixes(
     size, length = carrier.fft_size, prefix_parts(carrier)[0]
     taper = np.sin(math.pi * (np.arange(length) + 0.5) / length) ** 2
     taper = (taper / np.linalg.norm(taper)).astype(np.float32)
-    subcarriers = np.arange(carrier.num_subcarriers // 2 % _PREFIX_BIN, carrier.num_subcarriers, _PREFIX_BIN)
+    subcarriers = np.arange(
+        carrier.num_subcarriers // 2 % _PREFIX_BIN, carrier.num_subcarriers, _PREFIX_BIN
+    )
     bins = (subcarriers - carrier.num_subcarriers // 2) // _PREFIX_BIN
     band = pilots.occupied[: len(starts), subcarriers]
 

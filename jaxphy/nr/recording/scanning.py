@@ -35,11 +35,10 @@ def scan(
 
     It is the mean over antennas and DM-RS symbols, each of which begins `starts` into the slot.
     """
-    band = pilots.occupied[pilots.symbols] & pilots.in_hop.any(axis=0)[:, None]
     place = jnp.arange(STEPS_PER_SYMBOL) - _GUARD
-    subcarriers = jnp.argmax(band, axis=1)[:, None] + place
+    subcarriers = jnp.argmax(pilots.band, axis=1)[:, None] + place
     kept = (place >= 0) & (place < _MAX_SUBCARRIERS) & (subcarriers < carrier.num_subcarriers)
-    band = kept & jnp.take_along_axis(band, subcarriers, axis=1, mode="clip")
+    band = kept & jnp.take_along_axis(pilots.band, subcarriers, axis=1, mode="clip")
     sent = jnp.where(band, jnp.take_along_axis(pilots.values, subcarriers[None], 2, mode="clip"), 0)
 
     bodies = jnp.fft.ifft(sent, norm="ortho")

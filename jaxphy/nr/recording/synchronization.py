@@ -14,10 +14,16 @@ from jaxphy._core import checks
 from jaxphy._core.batching import common_batch_shape, map_batch_axes
 from jaxphy._core.phasors import phasor, squared_magnitude
 from jaxphy._core.struct import Struct
-from jaxphy.nr.grid.carrier import Carrier, check_carrier, slots_per_subframe, symbol_starts
+from jaxphy.nr.grid.carrier import (
+    FFT_STEP,
+    Carrier,
+    check_carrier,
+    slots_per_subframe,
+    symbol_starts,
+)
 from jaxphy.nr.grid.ofdm import check_samples, demodulate_windows, sample_shape, symbol_gains
 from jaxphy.nr.recording import matching
-from jaxphy.nr.recording.pilots import Pilots, Sent, check_place, group_of, pilots_of
+from jaxphy.nr.recording.pilots import Pilots, Sent, Target, group_of
 from jaxphy.nr.recording.refining import refine, window_advance
 from jaxphy.nr.recording.samples import Recording
 from jaxphy.nr.recording.scanning import BLOCK_SYMBOLS, OFFSETS, STEPS_PER_SYMBOL, scan
@@ -39,7 +45,7 @@ class Synchronization(Struct):
         frequency_offset: In Hz. Positive is above the carrier.
         false_alarm: The chance that a recording of this length would match as well without these
             pilots, be it noise or other transmissions. It errs on the high side.
-        correlation: The share, 0 to 1, of the power on the pilots' elements that this path explains.
+        correlation: The share, 0 to 1, of the power on the DM-RS that this path explains.
         profile: The coarse search's correlation, from `fft_size` samples before its peak to as
             many after it.
         grid: The slot, demodulated without its frequency offset and the radio's DC.
@@ -93,16 +99,16 @@ def synchronize(
         (700, True)
     """
     samples = check_recording(samples, carrier, pusch)
-    origin = check_place(pusch, carrier.num_prb, grid_start_prb)
+    target = Target.of(pusch, carrier.num_prb, grid_start_prb)
     shape = sample_shape(samples)
     batch = common_batch_shape(samples=shape[:-2], pusch=pusch.batch_shape)
     if not batch and isinstance(samples, np.ndarray):
-        pilots = pilots_of(pusch, carrier.num_prb, origin)
+        pilots = target.pilots()
         if not checks.is_traced(pilots):
             recording = Recording.of(samples)
             peak = strongest(search(recording, carrier, pilots))
             return cut_out(recording, carrier, pilots.slot_number, peak)
-    return _synchronize_batch(samples, pusch, origin, carrier)
+    return _synchronize_batch(samples, pusch, target.origin, carrier)
 
 
 def check_recording(samples: Any, carrier: Carrier, sent: Sent) -> Any:
@@ -184,9 +190,11 @@ def _synchronize_batch(
 
         def keep_better(best: Peak, first: Array) -> tuple[Peak, None]:
             new = best_from(first)
-            return jax.tree.map(functools.partial(jnp.where, new.surprise > best.surprise), new, best), None
+            return jax.tree.map(
+                functools.partial(jnp.where, new.surprise > best.surprise), new, best
+            ), None
 
-        pilots = pilots_of(sent, carrier.num_prb, origin)
+        pilots = Target.of(sent, carrier.num_prb, origin).pilots()
         firsts = jnp.arange(starts.start, starts.stop, _STARTS_PER_BLOCK * size, dtype=jnp.int32)
         shapes = jax.eval_shape(best_from, firsts[0])
         nothing = jax.tree.map(lambda x: jnp.full(x.shape, -1, x.dtype), shapes)
@@ -206,12 +214,12 @@ def _synchronize_batch(
 def _search_block(
     block: Array, pilots: Pilots, first: Array, num_left: Array, num_starts: Array, carrier: Carrier
 ) -> Peak:
-    """Of `num_starts` in all, `num_left` lie from `first` on, which is half a symbol into `block`."""
+    """Of `num_starts` in all, `num_left` lie from `first` on, half a symbol into `block`."""
     size, starts = carrier.fft_size, _symbol_starts(carrier, pilots.slot_number)
     block = matching.finite_at_unit_power(_without_dc(block))
     shares = scan(block, pilots, starts[pilots.symbols], carrier)
     profile, step = shares.max(axis=0), jnp.arange(shares.shape[1], dtype=jnp.int32)
-    sample = step * (size // 128) // (STEPS_PER_SYMBOL // 128)
+    sample = step * (size // FFT_STEP) // (STEPS_PER_SYMBOL // FFT_STEP)
     since_first = sample - size // 2
     wanted = (since_first >= 0) & (since_first < jnp.minimum(num_left, _STARTS_PER_BLOCK * size))
     num_tries = len(OFFSETS) * matching.num_delays(pilots, num_starts / size)
@@ -241,7 +249,9 @@ def _with_grid(block: Array, slot_number: Array, peak: Peak, carrier: Carrier) -
     tuned = _without_dc(block) * phasor(-peak.frequency_offset / carrier.sample_rate * since_start)
     starts = _lead(carrier) + _symbol_starts(carrier, slot_number)
     gains = symbol_gains(carrier, slot_number, 1).conj()
-    grid = jax.vmap(lambda x: demodulate_windows(carrier, window_advance(carrier), x, starts, gains))(tuned)
+    grid = jax.vmap(
+        lambda x: demodulate_windows(carrier, window_advance(carrier), x, starts, gains)
+    )(tuned)
     return Synchronization(
         peak.start, peak.frequency_offset, peak.false_alarm, peak.correlation, peak.profile, grid
     )

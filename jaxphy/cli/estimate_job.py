@@ -1,0 +1,115 @@
+"""The work of `jaxphy estimate`, once its file has been read."""
+
+import collections
+import functools
+import operator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxphy import nr
+from jaxphy._files.text import printable
+from jaxphy.cli.estimate_report import print_adaptive, print_allocation, print_auto, print_mmse
+from jaxphy.cli.inputs import Input, choose_method, slots_numbered
+from jaxphy.cli.outputs import save_plot, warn
+from jaxphy.nr.files.grids import write_estimate
+from jaxphy.nr.files.settings import Settings
+from jaxphy.nr.files.settings_sources import Source
+from jaxphy.nr.grid.group import layers_of_ues
+from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
+from jaxphy.nr.recording.diagnosis import diagnose_grid
+from jaxphy.nr.recording.pilots import Target
+from jaxphy.plot import channel_estimate
+
+_MAX_REASONS = 12
+
+
+def run(
+    file: Input, method: str | None, implementation: str, out: Path | None, plot: Path | None
+) -> None:
+    file = file._replace(sources=list(map(_with_one_identity, file.sources)))
+    settings, given, rx_grid = file.settings(Settings), file.given(Settings), np.asarray(file.data)
+    method, idle = choose_method(method, settings, given)
+    group = settings.group(num_grid_prb=rx_grid.shape[-1] // SUBCARRIERS_PER_PRB)
+    if file.capture:
+        chosen = slots_numbered(file.capture, given.get("slot_number"))
+        rx_grid, group = (
+            rx_grid[chosen],
+            group.replace(slot_number=file.capture.slot_number[chosen]),
+        )
+    options: Any = {"grid_start_prb": settings.grid_start_prb, "implementation": implementation}
+    options["subcarrier_spacing"] = settings.subcarrier_spacing
+    result: nr.AdaptiveEstimate | nr.AutoEstimate | nr.ChannelEstimate
+    if method == "adaptive":
+        result = nr.estimate_adaptive(rx_grid, group, **options)
+    elif method == "mmse":
+        filters = settings.filters()
+        result = nr.estimate_channel(rx_grid, group, filters, delay=settings.delay, **options)
+    else:
+        result = nr.estimate_channel(rx_grid, group, **options)
+
+    h = np.array(result.h)
+    file.report_doubts()
+    if idle:
+        warn(idle)
+    if any(source.values.get("second_hop_prb") is not None for source in file.sources):
+        warn("estimate ignores second_hop_prb; give it one hop's PRBs and DM-RS symbols at a time")
+    if not np.isfinite(h).all():
+        warn("the estimate is not finite everywhere: the pilots hold NaN or infinity")
+    elif not h.any():
+        warn("the estimate is all zeros: nothing was received on these DM-RS symbols and PRBs")
+    else:
+        auto: Any = result if method == "auto" else nr.estimate_channel(rx_grid, group, **options)
+        detected = np.asarray(auto.detected)
+        result = result.replace(h=_without_strangers(h, rx_grid, group, detected, settings))
+    if out:
+        write_estimate(out, result)
+    if plot:
+        first_pilots = group.dmrs.symbols[0] if method == "adaptive" else 0
+        draw = functools.partial(channel_estimate, position=first_pilots)
+        save_plot(plot, draw, np.reshape(result.h, (-1, *h.shape[-4:]))[0])
+    print_allocation(group)
+    if isinstance(result, nr.AdaptiveEstimate):
+        print_adaptive(result)
+    elif isinstance(result, nr.AutoEstimate):
+        print_auto(result)
+    else:
+        print_mmse(result, settings.delay)
+    for path in filter(None, (out, plot)):
+        print(f"Saved {printable(path)}")
+    if not (out or plot):
+        warn("nothing was saved; pass --out H.npz to keep the estimate")
+
+
+def _with_one_identity(source: Source) -> Source:
+    """Without data to scramble, `n_id` is the DM-RS's, and overrides an earlier `dmrs_n_id`."""
+    if (identity := source.values.get("dmrs_n_id")) is None:
+        return source
+    return source._replace(values=source.values | {"n_id": identity, "dmrs_n_id": None})
+
+
+def _without_strangers(
+    h: np.ndarray, rx_grid: np.ndarray, group: nr.UeGroup, detected: np.ndarray, settings: Settings
+) -> np.ndarray:
+    """Say why a UE was not detected. Among other pilots, its estimate would be noise."""
+    ends, spacing = np.cumsum([0, *layers_of_ues(group)]), settings.subcarrier_spacing
+    counts: collections.Counter[tuple[int, str]] = collections.Counter()
+    for index in map(tuple, np.argwhere(~detected.all(axis=-1))):
+        own = jax.tree.map(operator.itemgetter(index[: len(group.batch_shape)]), group)
+        target = Target.of(own, rx_grid.shape[-1] // SUBCARRIERS_PER_PRB, settings.grid_start_prb)
+        for ue, found in enumerate(diagnose_grid(rx_grid[index], target, spacing)):
+            if detected[index][ue] or found.cause == "no crc":
+                continue
+            if found.cause == "no pilots":
+                h[index][:, ends[ue] : ends[ue + 1]] = 0
+            counts[
+                ue, f"{found}{'; its channel is set to zero' * (found.cause == 'no pilots')}"
+            ] += 1
+    if not detected.any():
+        warn("no UE was detected")
+    for (ue, reason), count in counts.most_common(_MAX_REASONS):
+        where = f", in {count} of {detected[..., 0].size} slots" if detected.ndim > 1 else ""
+        warn(f"UE {ue}{where}: {reason}")
+    return h

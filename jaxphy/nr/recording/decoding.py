@@ -1,0 +1,137 @@
+"""Grants from grids to each UE's outcome, with the reason for any failure."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxphy.nr.link.receiver import receive, receive_schedule
+from jaxphy.nr.link.results import Received
+from jaxphy.nr.recording.diagnosis import Diagnosis, diagnose_grid
+from jaxphy.nr.recording.pilots import Room, Target
+from jaxphy.nr.recording.synchronization import Synchronization
+from jaxphy.nr.slot.pusch import Pusch
+from jaxphy.nr.slot.schedule import Schedule
+
+UCI_PARTS = ("ack", "csi1", "csi2")
+NOT_RECORDED = Diagnosis(
+    "no energy",
+    "its slot is not in the file; list the grants in order of time, or give each its frame_number",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """Of one UE. `bits` has the transport block as "tb", and each of `UCI_PARTS`."""
+
+    crc_ok: bool
+    bits: dict[str, np.ndarray]
+    uci_ok: dict[str, bool]
+    sinr_db: float = math.nan
+    frequency_offset: float = math.nan
+    timing_advance: float = math.nan
+    diagnosis: Diagnosis | None = None
+
+
+class Attempt(NamedTuple):
+    """Of the grant with this place in the list."""
+
+    grant: int
+    outcomes: list[Outcome]
+    grid: Any = None
+    synchronization: Synchronization | None = None
+
+    @property
+    def num_passed(self) -> int:
+        return sum(outcome.crc_ok for outcome in self.outcomes)
+
+    def explained(self, diagnoses: Sequence[Diagnosis]) -> "Attempt":
+        pairs = zip(self.outcomes, diagnoses, strict=True)
+        outcomes = [x if x.crc_ok else dataclasses.replace(x, diagnosis=why) for x, why in pairs]
+        return self._replace(outcomes=outcomes)
+
+
+class Decoder:
+    """Receives any of a list of grants. Unlike ones go through schedules, to share one compile."""
+
+    def __init__(
+        self,
+        grants: Sequence[Pusch],
+        num_prb: int,
+        estimator: Any,
+        *,
+        subcarrier_spacing: float,
+        grid_start_prb: int,
+        **options: Any,
+    ) -> None:
+        self.grants, self._room = grants, Room.for_any_of(grants)
+        self.targets = [Target.of(x, num_prb, grid_start_prb, self._room) for x in grants]
+        self._estimator, self._spacing = estimator, subcarrier_spacing
+        self._options = options | {
+            "subcarrier_spacing": subcarrier_spacing,
+            "grid_start_prb": grid_start_prb,
+        }
+        are_alike = len(set(map(jax.tree.structure, grants))) == 1
+        self._by_schedule = not are_alike and estimator in ("auto", "mmse")
+
+    def receive(self, grant: int, grid: Any) -> Received:
+        return receive(grid, self.grants[grant], self._estimator, **self._options)
+
+    def attempt(self, grant: int, grid: Any) -> Attempt:
+        pusch = self.grants[grant]
+        result: Any
+        if self._by_schedule:
+            config_type = pusch.group.dmrs.config_type
+            schedule = Schedule.from_pusch([pusch], **self._room._asdict(), config_type=config_type)
+            result = receive_schedule(grid[None], schedule, self._estimator, **self._options)
+            bits = {"tb": result.unpack()}
+        else:
+            result = self.receive(grant, grid)
+            bits = {"tb": jax.device_get(result.bits)}
+        crc_ok, signal = jax.device_get((result.crc_ok, result.signal))
+        outcomes = [
+            Outcome(
+                bool(crc_ok[ue]),
+                {name: of_ues[ue] for name, of_ues in bits.items()}
+                | {n: np.zeros(0, np.uint8) for n in UCI_PARTS},
+                dict.fromkeys(UCI_PARTS, False),
+                float(signal.sinr_db[ue]),
+                float(signal.frequency_offset[ue]),
+                float(signal.timing_advance[ue]),
+            )
+            for ue in range(len(pusch.mcs))
+        ]
+        return Attempt(grant, outcomes, grid)
+
+    def unheard(self, grant: int, diagnosis: Diagnosis | None = None) -> Attempt:
+        """For a grant that there is nothing to decode of."""
+        outcomes = [
+            Outcome(
+                False,
+                {"tb": np.zeros(block.size, np.uint8)}
+                | {n: np.zeros(0, np.uint8) for n in UCI_PARTS},
+                dict.fromkeys(UCI_PARTS, False),
+                diagnosis=diagnosis,
+            )
+            for block in self.grants[grant].blocks
+        ]
+        return Attempt(grant, outcomes)
+
+    def explain(self, attempt: Attempt) -> Attempt:
+        if attempt.num_passed == len(attempt.outcomes):
+            return attempt
+        grid, target = np.asarray(attempt.grid), self.targets[attempt.grant]
+        return attempt.explained(diagnose_grid(grid, target, self._spacing))
+
+
+def decode_grids(decoder: Decoder, grids: Sequence[np.ndarray | None]) -> Iterator[Attempt]:
+    """Each grant's grid is `[antenna, symbol, subcarrier]`, or None if the file lacks it."""
+    for grant, grid in enumerate(grids):
+        if grid is None:
+            yield decoder.unheard(grant, NOT_RECORDED)
+        else:
+            finite = np.where(np.isfinite(grid), grid, 0)
+            yield decoder.explain(decoder.attempt(grant, finite))

@@ -1,0 +1,130 @@
+"""Decoding grants from samples: find one of them anywhere, and follow the timing from there."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from jaxphy.nr.grid.carrier import Carrier
+from jaxphy.nr.recording.decoding import NOT_RECORDED, Attempt, Decoder
+from jaxphy.nr.recording.diagnosis import Diagnosis, diagnose_recording
+from jaxphy.nr.recording.matching import MAX_FALSE_ALARM
+from jaxphy.nr.recording.samples import Recording
+from jaxphy.nr.recording.synchronization import Peak, Synchronization, all_starts, cut_out, search
+
+MAX_SEARCHES = 8  # of the whole recording, for a list of any length
+_WORTH_DECODING = 0.1  # a false alarm probability; the CRC has the last word
+_MAX_DRIFT = 100e-6
+_MIN_DOUBT, _MAX_DOUBT = 1, 7  # in symbols; low-PAPR pilots would also match in the next slot
+
+
+class Follower:
+    """`slots` counts each grant's slot from the start of any one frame."""
+
+    def __init__(
+        self, recording: Recording, carrier: Carrier, decoder: Decoder, slots: Sequence[int]
+    ) -> None:
+        self._recording, self._carrier = recording, carrier
+        self._decoder, self._slots = decoder, slots
+
+    def decode(self, on_search: Callable[[float], None]) -> Iterator[Attempt]:
+        """In no fixed order. `on_search` is told which share of the recording has been searched."""
+        in_time = sorted(range(len(self._slots)), key=self._slots.__getitem__)
+        first, peak = self._acquire(in_time, on_search)
+        if not (first.num_passed or peak.false_alarm < MAX_FALSE_ALARM):
+            yield from self._give_up(first, peak)
+            return
+        yield self._decoder.explain(first)
+        place = in_time.index(first.grant)
+        for grants in (in_time[:place][::-1], in_time[place + 1 :]):
+            yield from self._follow(first.grant, peak, grants)
+
+    def _acquire(
+        self, in_time: list[int], on_search: Callable[[float], None]
+    ) -> tuple[Attempt, Peak]:
+        """A recording may lack the first grants, so later tries spread across the list."""
+        starts = all_starts(self._recording.length, self._carrier)
+
+        def blocks_of(grant: int) -> Iterator[list[Peak]]:
+            for peaks in search(
+                self._recording, self._carrier, self._decoder.targets[grant].pilots()
+            ):
+                on_search(np.clip((peaks[0].start - starts.start) / len(starts), 0, 1))
+                yield peaks
+
+        places = np.linspace(0, len(in_time) - 1, MAX_SEARCHES).round().astype(int)
+        tried = []
+        for place in dict.fromkeys(places.tolist()):
+            tried.append(self._best_of(in_time[place], blocks_of(in_time[place])))
+            if tried[-1][0].num_passed:
+                return tried[-1]
+        return min(tried, key=lambda pair: pair[1].false_alarm)
+
+    def _follow(self, anchor: int, locked: Peak, grants: Iterable[int]) -> Iterator[Attempt]:
+        """Each slot that decodes renews the timing, so a sample clock may drift."""
+        size, starts = self._carrier.fft_size, all_starts(self._recording.length, self._carrier)
+        for grant in grants:
+            distance = self._nominal_start(grant) - self._nominal_start(anchor)
+            if (expected := int(locked.start) + distance) not in starts:
+                yield self._decoder.unheard(grant, NOT_RECORDED)
+                continue
+            doubt = round(min(_MIN_DOUBT * size + _MAX_DRIFT * abs(distance), _MAX_DOUBT * size))
+            pilots, near = (
+                self._decoder.targets[grant].pilots(),
+                range(expected - doubt, expected + doubt),
+            )
+            attempt, peak = self._best_of(
+                grant, search(self._recording, self._carrier, pilots, near)
+            )
+            if attempt.num_passed:
+                anchor, locked = grant, peak
+            elif peak.false_alarm >= MAX_FALSE_ALARM:
+                # Too weak to be found, or absent: the others' timing is the better guess.
+                guess = peak.replace(
+                    start=np.int32(expected), frequency_offset=locked.frequency_offset
+                )
+                attempt = self._attempt(grant, guess)
+            yield self._decoder.explain(attempt)
+
+    def _best_of(self, grant: int, blocks: Iterable[list[Peak]]) -> tuple[Attempt, Peak]:
+        """The earliest peak at which all UEs decode. Else where most do, or else the strongest."""
+        best: tuple[tuple[int, float], Attempt, Peak] | None = None
+        for peak in (peak for peaks in blocks for peak in peaks):
+            is_likely = peak.false_alarm < _WORTH_DECODING
+            attempt = self._attempt(grant, peak) if is_likely else self._decoder.unheard(grant)
+            if attempt.num_passed == len(attempt.outcomes):
+                return attempt, peak
+            if best is None or (attempt.num_passed, peak.surprise) > best[0]:
+                best = (attempt.num_passed, peak.surprise), attempt, peak
+        assert best
+        return best[1:]
+
+    def _attempt(self, grant: int, peak: Peak) -> Attempt:
+        found = self._cut_out(grant, peak)
+        attempt, offset = self._decoder.attempt(grant, found.grid), float(peak.frequency_offset)
+        outcomes = [
+            dataclasses.replace(outcome, frequency_offset=outcome.frequency_offset + offset)
+            for outcome in attempt.outcomes
+        ]
+        return attempt._replace(outcomes=outcomes, synchronization=found)
+
+    def _give_up(self, best: Attempt, peak: Peak) -> Iterator[Attempt]:
+        """Without any timing, one grant's diagnosis stands for the list."""
+        target, found = self._decoder.targets[best.grant], self._cut_out(best.grant, peak)
+        diagnoses = diagnose_recording(self._recording, self._carrier, target, peak)
+        unheard = self._decoder.unheard(best.grant).explained(diagnoses)
+        yield unheard._replace(grid=found.grid, synchronization=found)
+        message = f"no timing, as the grants that were searched for were not found; see grant {best.grant}"
+        for grant in set(range(len(self._slots))) - {best.grant}:
+            yield self._decoder.unheard(grant, Diagnosis(diagnoses[0].cause, message))
+
+    def _cut_out(self, grant: int, peak: Peak) -> Synchronization:
+        slot_number = self._decoder.grants[grant].group.slot_number
+        return cut_out(self._recording, self._carrier, slot_number, peak)
+
+    def _nominal_start(self, grant: int) -> int:
+        carrier = self._carrier
+        frame, slot = divmod(self._slots[grant], carrier.slots_per_frame)
+        return frame * carrier.num_samples(0, carrier.slots_per_frame) + carrier.num_samples(
+            0, slot
+        )
