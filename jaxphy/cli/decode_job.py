@@ -60,10 +60,10 @@ def run(job: Job, out: Path | None, plot: Path | None) -> None:
 def _rows_of(attempt: Attempt, job: Job) -> list[Row]:
     pusch, found, start = job.decoder.grants[attempt.grant], attempt.synchronization, math.nan
     if found and job.carrier and job.sample_rate and (attempt.num_passed or found.detected):
-        start = int(found.start) / ratio_of(job.sample_rate, job.carrier.sample_rate)
+        start = float(int(found.start) / ratio_of(job.sample_rate, job.carrier.sample_rate))
     rntis, slot_number = pusch.rnti.tolist(), int(pusch.group.slot_number)
     return [
-        Row(attempt.grant, ue, rntis[ue], slot_number, float(start), outcome)
+        Row(attempt.grant, ue, rntis[ue], slot_number, start, outcome)
         for ue, outcome in enumerate(attempt.outcomes)
     ]
 

@@ -98,7 +98,7 @@ def set_up(file: Input, grants_path: Path | None, method: str | None, **options:
     recording = _at_carrier(file.data, rate, settings, puschs)
     return Job(
         decoder,
-        Follower(recording, carrier, decoder, slots).decode,
+        Follower(recording, carrier, decoder, dict(enumerate(slots))).decode,
         is_list,
         warnings,
         carrier,

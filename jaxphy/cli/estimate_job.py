@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import math
 import operator
 from pathlib import Path
 from typing import Any
@@ -61,9 +62,7 @@ def run(
     elif not h.any():
         warn("the estimate is all zeros: nothing was received on these DM-RS symbols and PRBs")
     else:
-        auto: Any = result if method == "auto" else nr.estimate_channel(rx_grid, group, **options)
-        detected = np.asarray(auto.detected)
-        result = result.replace(h=_without_strangers(h, rx_grid, group, detected, settings))
+        result = result.replace(h=_without_strangers(h, rx_grid, group, settings))
     if out:
         write_estimate(out, result)
     if plot:
@@ -91,25 +90,29 @@ def _with_one_identity(source: Source) -> Source:
 
 
 def _without_strangers(
-    h: np.ndarray, rx_grid: np.ndarray, group: nr.UeGroup, detected: np.ndarray, settings: Settings
+    h: np.ndarray, rx_grid: np.ndarray, group: nr.UeGroup, settings: Settings
 ) -> np.ndarray:
-    """Say why a UE was not detected. Among other pilots, its estimate would be noise."""
-    ends, spacing = np.cumsum([0, *layers_of_ues(group)]), settings.subcarrier_spacing
+    """Say why a UE's pilots are missing. Among other pilots, its estimate would be noise."""
+    ends, batch = np.cumsum([0, *layers_of_ues(group)]), rx_grid.shape[:-3]
+
+    @functools.cache
+    def target_at(index: tuple[int, ...]) -> Target:
+        own = jax.tree.map(operator.itemgetter(index), group)
+        return Target.of(own, rx_grid.shape[-1] // SUBCARRIERS_PER_PRB, settings.grid_start_prb)
+
     counts: collections.Counter[tuple[int, str]] = collections.Counter()
-    for index in map(tuple, np.argwhere(~detected.all(axis=-1))):
-        own = jax.tree.map(operator.itemgetter(index[: len(group.batch_shape)]), group)
-        target = Target.of(own, rx_grid.shape[-1] // SUBCARRIERS_PER_PRB, settings.grid_start_prb)
-        for ue, found in enumerate(diagnose_grid(rx_grid[index], target, spacing)):
-            if detected[index][ue] or found.cause == "no crc":
-                continue
-            if found.cause == "no pilots":
+    for index in np.ndindex(batch):
+        target = target_at(index[: len(group.batch_shape)])
+        for ue, found in enumerate(
+            diagnose_grid(rx_grid[index], target, settings.subcarrier_spacing)
+        ):
+            if found.cause == "no pilots" and found.is_certain:
                 h[index][:, ends[ue] : ends[ue + 1]] = 0
-            counts[
-                ue, f"{found}{'; its channel is set to zero' * (found.cause == 'no pilots')}"
-            ] += 1
-    if not detected.any():
+                counts[ue, f"{found}. Its channel is set to zero"] += 1
+            elif found.cause != "no crc":
+                counts[ue, found.message] += 1
+    if counts.total() == math.prod(batch) * (len(ends) - 1):
         warn("no UE was detected")
     for (ue, reason), count in counts.most_common(_MAX_REASONS):
-        where = f", in {count} of {detected[..., 0].size} slots" if detected.ndim > 1 else ""
-        warn(f"UE {ue}{where}: {reason}")
+        warn(f"UE {ue}{f', in {count} of {math.prod(batch)} slots' if batch else ''}: {reason}")
     return h

@@ -1,5 +1,8 @@
 """What `jaxphy estimate` prints."""
 
+import operator
+
+import jax
 import numpy as np
 from jax.typing import ArrayLike
 
@@ -7,10 +10,13 @@ from jaxphy import nr
 
 
 def print_allocation(group: nr.UeGroup) -> None:
+    """The groups of a batch differ only in their slot numbers."""
+    slots = ", ".join(map(str, np.unique(group.slot_number)))
+    group = jax.tree.map(operator.itemgetter((0,) * len(group.batch_shape)), group)
     first_prb = int(group.start_prb)
     print(
         f"PRBs {first_prb}..{first_prb + group.num_prb - 1}, ports {group.ports.tolist()}, "
-        f"DM-RS symbols {list(group.dmrs.symbols)}, slot {group.slot_number}, "
+        f"DM-RS symbols {list(group.dmrs.symbols)}, slot {slots}, "
         f"n_id {group.n_id.tolist()}, n_scid {group.n_scid.tolist()}"
     )
 

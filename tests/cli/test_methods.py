@@ -68,3 +68,10 @@ def test_an_unknown_method_is_refused(jaxphy, slot):
     status, _, error = jaxphy(f"estimate slot.npy {FLAGS} --method best")
     assert status == 2
     assert "adaptive" in error
+
+
+@pytest.mark.parametrize("method", ["auto", "mmse"])
+def test_a_wrong_identity_gets_its_reason_and_no_channel(jaxphy, slot, method):
+    status, _, error = jaxphy(f"estimate slot.npy {FLAGS} --method {method} --slot-number 3")
+    assert (status, "slot 0 fit" in error) == (0, True)
+    assert not np.load("h.npz")["h"].any()

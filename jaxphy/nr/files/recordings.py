@@ -91,7 +91,7 @@ def read_sigmf(path: Path) -> tuple[Recording, dict[str, Any]]:
         _check_size(pair[1])
     with arrays.parsing(path), warnings.catch_warnings():
         warnings.filterwarnings("error", "Data source")  # It is shorter than the metadata says.
-        file = sigmf.sigmffile.fromfile(str(path), skip_checksum=True)
+        file = sigmf.sigmffile.fromfile(str(path))
         about, captures = file.get_global_info(), file.get_captures()
     if file.data_file is None and file.data_buffer is None:
         raise ValueError(f"{path} has no samples beside it; expected {pair[1]}")
@@ -104,15 +104,12 @@ def read_sigmf(path: Path) -> tuple[Recording, dict[str, Any]]:
         )
     num_antennas = _check_antennas(about.get("core:num_channels", 1), path)
     if file.data_file is not None:
-        _check_size(Path(file.data_file))
+        _check_size(Path(file.data_file))  # The metadata may name another file.
         if part := {"cf32_le": "<f4", "ci16_le": "<i2"}.get(datatype):
             offset = getattr(file, "data_offset", 0)
             _check_type(
                 Path(file.data_file), offset, np.dtype(part), "set core:datatype to {sigmf}"
             )
-    if "core:sha512" in about:
-        with arrays.parsing(path):
-            file.calculate_hash()
 
     def fetch(start: int, stop: int) -> np.ndarray:
         return np.reshape(file[start:stop], (-1, num_antennas)).T

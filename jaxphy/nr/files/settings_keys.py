@@ -17,7 +17,7 @@ _RESULTS = re.compile(
     "tb_size|modulation_order|code_rate_x1024|num_coded_(ack|csi1|csi2|data)_bits|"
     "num_reserved_bits|origin"
 )
-_WORDS = {
+_WORDS: dict[str, dict[Any, str]] = {
     "mcs_table": {
         spelling: name
         for number, name in enumerate(MCS_TABLES, 1)

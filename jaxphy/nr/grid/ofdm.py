@@ -82,7 +82,7 @@ def ofdm_demodulate(
     """
     check_carrier(carrier)
     check_implementation(implementation)
-    samples = check_samples(samples)
+    samples = _check_samples(samples)
     *batch, length = sample_shape(samples)
     slot_number, timing_slot = _check_slot(slot_number, carrier, tuple(batch))
     num_slots = _count_slots(length, carrier, timing_slot)
@@ -96,16 +96,23 @@ def _fills(grid: Any, symbols_per_slot: int) -> bool:
     return grid.shape[-2] > 0 and grid.shape[-2] % symbols_per_slot == 0
 
 
-def check_samples(samples: Any) -> Any:
-    """Return complex64, or the 16-bit pairs that came in."""
+def check_sample_type(samples: Any) -> Any:
     samples = checks.array("samples", samples)
     if samples.dtype.kind == "c" and samples.ndim:
-        return samples if samples.dtype == np.complex64 else samples.astype(np.complex64)
+        return samples
     if samples.dtype.kind == "u" or samples.ndim < 2 or samples.shape[-1] != 2:
         raise ValueError(
             "samples must be complex [..., n], or signed real and imaginary parts [..., n, 2], "
             f"got {samples.dtype} of shape {samples.shape}; tensor.unpack shapes a flat buffer"
         )
+    return samples
+
+
+def _check_samples(samples: Any) -> Any:
+    """Return complex64, or the 16-bit pairs that came in."""
+    samples = check_sample_type(samples)
+    if samples.dtype.kind == "c":
+        return samples if samples.dtype == np.complex64 else samples.astype(np.complex64)
     if samples.dtype in (np.int16, np.float16):
         return samples
     return checks.join_pairs(samples)

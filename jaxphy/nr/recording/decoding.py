@@ -48,6 +48,10 @@ class Attempt(NamedTuple):
     def num_passed(self) -> int:
         return sum(outcome.crc_ok for outcome in self.outcomes)
 
+    @property
+    def all_passed(self) -> bool:
+        return self.num_passed == len(self.outcomes)
+
     def explained(self, diagnoses: Sequence[Diagnosis]) -> "Attempt":
         pairs = zip(self.outcomes, diagnoses, strict=True)
         outcomes = [x if x.crc_ok else dataclasses.replace(x, diagnosis=why) for x, why in pairs]
@@ -70,7 +74,7 @@ class Decoder:
         self.grants, self._room = grants, Room.for_any_of(grants)
         self.targets = [Target.of(x, num_prb, grid_start_prb, self._room) for x in grants]
         self._estimator, self._spacing = estimator, subcarrier_spacing
-        self._options = options | {
+        self._options: dict[str, Any] = options | {
             "subcarrier_spacing": subcarrier_spacing,
             "grid_start_prb": grid_start_prb,
         }
@@ -121,7 +125,7 @@ class Decoder:
         return Attempt(grant, outcomes)
 
     def explain(self, attempt: Attempt) -> Attempt:
-        if attempt.num_passed == len(attempt.outcomes):
+        if attempt.all_passed:
             return attempt
         grid, target = np.asarray(attempt.grid), self.targets[attempt.grant]
         return attempt.explained(diagnose_grid(grid, target, self._spacing))

@@ -1,7 +1,8 @@
 """Why a slot did not decode."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+import functools
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -31,6 +32,8 @@ from jaxphy.nr.recording.synchronization import (
 Cause = Literal["no energy", "no pilots", "no crc"]
 
 _IN_PREFIX, _ANYWHERE = 0.08, 0.5  # delays, in units of 1 / subcarrier spacing
+_ENOUGH_PILOTS = 24  # for each layer
+_pilots_of = functools.lru_cache(maxsize=81)(Target.pilots)  # A batch of grids shares them.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,11 +46,13 @@ class Diagnosis:
             another reason.
         message: One line for a person, with what to check.
         fitting_slot_number: Another slot number with which the pilots are there, or None.
+        is_certain: False for "no pilots" if the allocation has so few that they can be missed.
     """
 
     cause: Cause
     message: str
     fitting_slot_number: int | None = None
+    is_certain: bool = True
 
     def __str__(self) -> str:
         return self.message
@@ -118,8 +123,7 @@ def diagnose(
 
 
 def diagnose_grid(grid: np.ndarray, target: Target, spacing: float) -> tuple[Diagnosis, ...]:
-    pilots = target.pilots()
-    others = target.other_slots(spacing)
+    pilots = _pilots_of(target)
     ends = np.cumsum([0, *layers_of_ues(group_of(target.sent))])
 
     def of_ue(first: int, stop: int) -> Diagnosis:
@@ -135,8 +139,9 @@ def diagnose_grid(grid: np.ndarray, target: Target, spacing: float) -> tuple[Dia
                 "prefix; check the grid's timing and the ports",
             )
         return _without_pilots(
-            others,
-            lambda slot_number: look(target.pilots(slot_number), _ANYWHERE),
+            target,
+            spacing,
+            lambda slot_number: look(_pilots_of(target, slot_number), _ANYWHERE),
             lambda: grid_has_energy(grid, np.asarray(pilots.occupied)[: grid.shape[1]]),
             "the DM-RS settings, the allocation and the grid's timing",
         )
@@ -160,7 +165,8 @@ def diagnose_recording(
     )
     near = range(max(loudest.start - reach, starts.start), min(loudest.start + reach, starts.stop))
     found = _without_pilots(
-        target.other_slots(spacing),
+        target,
+        spacing,
         lambda slot_number: strongest(search(recording, carrier, target.pilots(slot_number), near)),
         lambda: loudest.has_energy,
         "the DM-RS settings, the allocation, the carrier's width and the sample rate",
@@ -169,22 +175,26 @@ def diagnose_recording(
 
 
 def _without_pilots(
-    other_slots: Iterable[int],
+    target: Target,
+    spacing: float,
     look: Callable[[int], Any],
     has_energy: Callable[[], bool],
     suspects: str,
 ) -> Diagnosis:
-    found = {slot_number: look(slot_number) for slot_number in other_slots}
+    found = {slot_number: look(slot_number) for slot_number in target.other_slots(spacing)}
     best = max(found, key=lambda slot_number: found[slot_number].surprise, default=None)
     if best is not None and len(found) * found[best].false_alarm < matching.MAX_FALSE_ALARM:
         message = f"no pilots for this slot number, but those of slot {best} fit; set slot_number"
         return Diagnosis("no pilots", message, best)
     if not has_energy():
         return _NO_ENERGY
+    is_certain = target.pilots_per_layer >= _ENOUGH_PILOTS
     return Diagnosis(
         "no pilots",
         "no pilots, in this or any other slot number, although the allocation is not silent; check "
-        f"the DM-RS identity (dmrs_n_id or n_id, and n_scid), {suspects}",
+        f"the DM-RS identity (dmrs_n_id or n_id, and n_scid), {suspects}"
+        + ("" if is_certain else ". So few pilots can also be missed"),
+        is_certain=is_certain,
     )
 
 

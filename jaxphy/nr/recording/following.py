@@ -1,7 +1,7 @@
 """Decoding grants from samples: find one of them anywhere, and follow the timing from there."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from jaxphy.nr.grid.carrier import Carrier
 from jaxphy.nr.recording.decoding import NOT_RECORDED, Attempt, Decoder
 from jaxphy.nr.recording.diagnosis import Diagnosis, diagnose_recording
 from jaxphy.nr.recording.matching import MAX_FALSE_ALARM
+from jaxphy.nr.recording.refining import other_offsets
 from jaxphy.nr.recording.samples import Recording
 from jaxphy.nr.recording.synchronization import Peak, Synchronization, all_starts, cut_out, search
 
@@ -19,17 +20,17 @@ _MIN_DOUBT, _MAX_DOUBT = 1, 7  # in symbols; low-PAPR pilots would also match in
 
 
 class Follower:
-    """`slots` counts each grant's slot from the start of any one frame."""
+    """`slots` has the slot of each grant to decode, counted from the start of any one frame."""
 
     def __init__(
-        self, recording: Recording, carrier: Carrier, decoder: Decoder, slots: Sequence[int]
+        self, recording: Recording, carrier: Carrier, decoder: Decoder, slots: Mapping[int, int]
     ) -> None:
         self._recording, self._carrier = recording, carrier
         self._decoder, self._slots = decoder, slots
 
     def decode(self, on_search: Callable[[float], None]) -> Iterator[Attempt]:
         """In no fixed order. `on_search` is told which share of the recording has been searched."""
-        in_time = sorted(range(len(self._slots)), key=self._slots.__getitem__)
+        in_time = sorted(self._slots, key=self._slots.__getitem__)
         first, peak = self._acquire(in_time, on_search)
         if not (first.num_passed or peak.false_alarm < MAX_FALSE_ALARM):
             yield from self._give_up(first, peak)
@@ -78,7 +79,7 @@ class Follower:
             )
             if attempt.num_passed:
                 anchor, locked = grant, peak
-            elif peak.false_alarm >= MAX_FALSE_ALARM:
+            elif peak.noise_alarm >= MAX_FALSE_ALARM:
                 # Too weak to be found, or absent: the others' timing is the better guess.
                 guess = peak.replace(
                     start=np.int32(expected), frequency_offset=locked.frequency_offset
@@ -90,14 +91,25 @@ class Follower:
         """The earliest peak at which all UEs decode. Else where most do, or else the strongest."""
         best: tuple[tuple[int, float], Attempt, Peak] | None = None
         for peak in (peak for peaks in blocks for peak in peaks):
-            is_likely = peak.false_alarm < _WORTH_DECODING
-            attempt = self._attempt(grant, peak) if is_likely else self._decoder.unheard(grant)
-            if attempt.num_passed == len(attempt.outcomes):
+            attempt = self._try(grant, peak)
+            if attempt.all_passed:
                 return attempt, peak
             if best is None or (attempt.num_passed, peak.surprise) > best[0]:
                 best = (attempt.num_passed, peak.surprise), attempt, peak
         assert best
         return best[1:]
+
+    def _try(self, grant: int, peak: Peak) -> Attempt:
+        if peak.noise_alarm >= _WORTH_DECODING:
+            return self._decoder.unheard(grant)
+        attempt = self._attempt(grant, peak)
+        if attempt.num_passed or peak.noise_alarm >= MAX_FALSE_ALARM:
+            return attempt
+        offsets = (self._carrier.subcarrier_spacing * x for x in other_offsets(peak.likelihood))
+        retries = (
+            self._attempt(grant, peak.replace(frequency_offset=np.float32(x))) for x in offsets
+        )
+        return next((retry for retry in retries if retry.num_passed), attempt)
 
     def _attempt(self, grant: int, peak: Peak) -> Attempt:
         found = self._cut_out(grant, peak)
@@ -114,8 +126,8 @@ class Follower:
         diagnoses = diagnose_recording(self._recording, self._carrier, target, peak)
         unheard = self._decoder.unheard(best.grant).explained(diagnoses)
         yield unheard._replace(grid=found.grid, synchronization=found)
-        message = f"no timing, as the grants that were searched for were not found; see grant {best.grant}"
-        for grant in set(range(len(self._slots))) - {best.grant}:
+        message = f"no timing, as no search found its grant's pilots; see grant {best.grant}"
+        for grant in self._slots.keys() - {best.grant}:
             yield self._decoder.unheard(grant, Diagnosis(diagnoses[0].cause, message))
 
     def _cut_out(self, grant: int, peak: Peak) -> Synchronization:

@@ -20,6 +20,7 @@ from pallas_kernels.shared.sizes import next_power_of_two
 
 MAX_FALSE_ALARM = 1e-3
 MAX_SHARE = 0.999
+_CHANCE_SHARE = 0.8  # A QPSK pilot matches by chance one time in four, however clean it is.
 _MAX_STREAMS = 4
 _ROUNDING = 1e-6  # of the strongest stream's power
 _NUM_ROTATIONS = 128
@@ -29,7 +30,8 @@ _MIN_DELAYS = 256
 class Match(NamedTuple):
     share: Float32[Array, ""]  # ρ² on the strongest stream
     surprise: Float32[Array, ""]  # the sum of the terms above
-    chance: Float32[Array, ""]  # of such a surprise without the pilots, at any rotation
+    noise_chance: Float32[Array, ""]  # that noise gives such a surprise, at any rotation
+    chance: Float32[Array, ""]  # that noise or another transmission does
 
 
 def lenient(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -112,19 +114,29 @@ def match(
     turns = phasor(-rotations[:, None] * pilots.symbols)
     shares = explained_share(despread.sum(axis=-1) * turns[:, None, None], energy, pilots)
 
-    def surprise_of(shares: Array, num_elements: Array) -> Array:
-        return -(jnp.maximum(num_elements - num_layers, 0) * jnp.log1p(-shares)).sum(axis=(-2, -1))
-
-    num_layers = (pilots.values != 0).any(axis=(1, 2)).sum()
-    num_elements = in_hops(on_comb.sum(axis=-1), pilots)
-    best = jnp.argmax(surprise_of(shares, num_elements))
-    # Another UE's low-PAPR sequence repeats as ours does, and a copy is no further evidence.
-    copies = jnp.where(pilots.repeat, _num_copies(despread * turns[best, :, None], pilots), 1)
-    surprise = surprise_of(shares[best], num_elements / copies)
-    num_terms = jnp.maximum(num_layers * (in_hops(energy, pilots) > 0).sum(), 1)
+    in_use = (pilots.values != 0).any(axis=(1, 2))
+    num_elements, num_hops = in_hops(on_comb.sum(axis=-1), pilots), pilots.in_hop.any(axis=1).sum()
     num_tries = jnp.where(pilots.in_hop.sum(axis=1).max() > 1, _NUM_ROTATIONS / 4, 1)
-    chance = num_tries * gammaincc(num_terms.astype(jnp.float32), surprise)
-    return Match(shares[best, 0].max(), surprise, chance)
+
+    def surprises(shares: Array, num_elements: Array, num_layers: Array) -> Array:
+        return -(jnp.maximum(num_elements - num_layers, 0) * jnp.log1p(-shares)).sum(axis=-1)
+
+    def chance(surprise: Array, num_terms: Array) -> Array:
+        return num_tries * gammaincc(jnp.maximum(num_terms, 1).astype(jnp.float32), surprise)
+
+    in_noise = surprises(shares, num_elements, in_use.sum()).sum(axis=-1)
+    best = jnp.argmax(in_noise)
+    noise_chance = chance(in_noise[best], in_use.sum() * (in_hops(energy, pilots) > 0).sum())
+
+    # Another transmission has one sequence on all its combs and at all antennas, and a low-PAPR one
+    # on all its symbols too. A copy is no further evidence.
+    num_combs = on_comb.sum() / jnp.maximum((pilots.values != 0).sum(axis=(1, 2)).max(), 1)
+    num_layers = in_use.sum() / jnp.maximum(num_combs, 1)
+    copies = jnp.where(pilots.repeat, _num_copies(despread * turns[best, :, None], pilots), 1)
+    distinct = num_elements / jnp.maximum(num_combs * copies, 1)
+    in_others = surprises(jnp.minimum(shares[best], _CHANCE_SHARE), distinct, num_layers).max()
+    other_chance = len(streams) * chance(in_others, num_layers * num_hops)
+    return Match(shares[best, 0].max(), in_noise[best], noise_chance, other_chance)
 
 
 def _num_copies(

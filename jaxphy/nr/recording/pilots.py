@@ -1,5 +1,6 @@
 """What a search looks for: a PUSCH's pilots across the carrier, in arrays of a fixed shape."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
@@ -9,6 +10,7 @@ from jaxtyping import Array, Bool, Complex64, Int32
 
 from jaxphy._core import checks
 from jaxphy.nr.grid.carrier import slots_per_frame
+from jaxphy.nr.grid.dmrs import comb_of
 from jaxphy.nr.grid.group import UeGroup, check_group
 from jaxphy.nr.grid.numerology import MAX_COMMON_PRB, SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 from jaxphy.nr.modulation.mapping import on_carriers
@@ -64,7 +66,8 @@ class Pilots(NamedTuple):
         return self.occupied[self.symbols] & self.in_hop.any(axis=0)[:, None]
 
 
-class Target(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Target:
     """A PUSCH on a carrier of `num_prb` that begins at the common resource block `origin`."""
 
     sent: Sent
@@ -87,10 +90,23 @@ class Target(NamedTuple):
 
     def other_slots(self, subcarrier_spacing: float) -> list[int]:
         """The slot numbers in which the pilots would differ."""
+        own = int(group_of(self.sent).slot_number)
+        return (
+            [] if self._repeats else sorted(set(range(slots_per_frame(subcarrier_spacing))) - {own})
+        )
+
+    @property
+    def pilots_per_layer(self) -> float:
+        """The sequence's distinct values, shared among the layers."""
         group = group_of(self.sent)
-        if group.dmrs.transform_precoding and not group.dmrs.hopping:
-            return []
-        return sorted(set(range(slots_per_frame(subcarrier_spacing))) - {int(group.slot_number)})
+        count = sum(x.num_prb * len(x.dmrs.symbols) for x in pieces_of(self.sent))
+        copies = len(group.dmrs.symbols) if self._repeats else 1
+        return count * comb_of(group.dmrs).pilots_per_prb / copies / group.num_layers
+
+    @property
+    def _repeats(self) -> bool:
+        dmrs = group_of(self.sent).dmrs
+        return dmrs.transform_precoding and not dmrs.hopping
 
 
 def check_place(sent: Sent, num_prb: int, grid_start_prb: Any) -> Any:

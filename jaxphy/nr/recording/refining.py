@@ -6,6 +6,7 @@ symbol's end, are coarse but do not repeat. Their log-likelihoods are added.
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -19,21 +20,34 @@ from jaxphy.nr.grid.ofdm import demodulate_windows, symbol_gains
 from jaxphy.nr.recording import matching
 from jaxphy.nr.recording.pilots import Pilots
 
-_OFFSETS = np.linspace(-0.6, 0.6, 601, dtype=np.float32)  # in subcarriers
+OFFSETS = np.linspace(-0.6, 0.6, 601, dtype=np.float32)  # in subcarriers
 _LEAKS = np.arange(-4, 5)  # the subcarriers that a pilot leaks into
 _MAX_DELAY = 1 / 20  # in units of 1 / subcarrier spacing
 _PREFIX_BIN = 4  # subcarriers
+_POSSIBLE = 8.0  # below the largest log-likelihood
+_APART = 0.013  # subcarriers, which turn the phase by a radian across a slot
+_MAX_OTHER_OFFSETS = 8
 
 
 class Refined(NamedTuple):
     start: Int32[Array, ""]
     offset: Float32[Array, ""]  # in subcarriers
+    likelihood: Float32[Array, " offset"]  # its logarithm, for each of OFFSETS
     match: matching.Match
 
 
 def window_advance(carrier: Carrier) -> int:
     """A slot starts at its strongest path. Others may come earlier, but mostly later."""
     return prefix_parts(carrier)[0] // 3
+
+
+def other_offsets(likelihood: np.ndarray) -> Iterator[float]:
+    """Those that a weak or narrow signal leaves possible, the likeliest first, in subcarriers."""
+    left = np.where(likelihood > likelihood.max() - _POSSIBLE, likelihood, -np.inf)
+    for _ in range(_MAX_OTHER_OFFSETS):
+        left[abs(OFFSETS - OFFSETS[left.argmax()]) < _APART] = -np.inf
+        if np.isfinite(left.max()):
+            yield float(OFFSETS[left.argmax()])
 
 
 def refine(
@@ -65,16 +79,18 @@ def refine(
         level = squared_magnitude(streams).sum(axis=(1, 2)) / jnp.maximum(pilots.band.sum(), 1)
         middle = 1 / 2 - advance / size
         likelihood = _from_pilots(
-            streams, pilots, delay, _OFFSETS - guess.offset, own_starts / size, middle
+            streams, pilots, delay, jnp.asarray(OFFSETS) - guess.offset, own_starts / size, middle
         ) + _from_prefixes(block, weights, level, start + starts, pilots, carrier)
         best = jnp.argmax(likelihood)
-        step = _OFFSETS[1] - _OFFSETS[0]
-        offset = jnp.asarray(_OFFSETS)[best] + step * matching.vertex(likelihood, best)
-        return Refined(start, offset, matching.match(streams, pilots, delay)), None
+        step = OFFSETS[1] - OFFSETS[0]
+        offset = jnp.asarray(OFFSETS)[best] + step * matching.vertex(likelihood, best)
+        return Refined(start, offset, likelihood, matching.match(streams, pilots, delay)), None
 
     # The second pass sees the symbols without the first one's leakage.
-    unknown = matching.Match(*jnp.zeros(3, jnp.float32))
-    return jax.lax.scan(improve, Refined(start, offset, unknown), length=2)[0]
+    unknown = matching.Match(*jnp.zeros(4, jnp.float32))
+    return jax.lax.scan(
+        improve, Refined(start, offset, jnp.zeros_like(OFFSETS), unknown), length=2
+    )[0]
 
 
 def _from_pilots(
@@ -128,4 +144,4 @@ def _from_prefixes(
     num_independent = band.sum() * _PREFIX_BIN * length / size / 2
     alike = jnp.minimum(abs(turn), matching.MAX_SHARE)
     pull = (2 * num_independent * alike / (1 - alike**2) * turn).sum()
-    return (pull * phasor(-jnp.asarray(_OFFSETS))).real - abs(pull)
+    return (pull * phasor(-jnp.asarray(OFFSETS))).real - abs(pull)

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from jaxphy._core import checks
 from jaxphy._files.complex_parts import join
-from jaxphy.nr.grid.ofdm import check_samples
+from jaxphy.nr.grid.ofdm import check_sample_type
 from jaxphy.nr.recording.samples import Recording
 
 MAX_RATIO = 256
@@ -32,9 +32,9 @@ def resample(samples: ArrayLike, from_rate: float, to_rate: float) -> np.ndarray
         >>> resample(np.ones((2, 2500), np.complex64), 25e6, 23.04e6).shape
         (2, 2304)
     """
-    samples = np.asarray(check_samples(checks.host_array("samples", samples, "iufc")))
+    samples = check_sample_type(checks.host_array("samples", samples, "iufc"))
     samples = samples if samples.dtype.kind == "c" else join(samples[..., 0], samples[..., 1])
-    return _by_ratio(samples, ratio_of(from_rate, to_rate))
+    return _by_ratio(samples.astype(np.complex64, copy=False), ratio_of(from_rate, to_rate))
 
 
 def ratio_of(from_rate: float, to_rate: float) -> Fraction:

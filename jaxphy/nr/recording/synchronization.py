@@ -21,7 +21,7 @@ from jaxphy.nr.grid.carrier import (
     slots_per_subframe,
     symbol_starts,
 )
-from jaxphy.nr.grid.ofdm import check_samples, demodulate_windows, sample_shape, symbol_gains
+from jaxphy.nr.grid.ofdm import check_sample_type, demodulate_windows, sample_shape, symbol_gains
 from jaxphy.nr.recording import matching
 from jaxphy.nr.recording.pilots import Pilots, Sent, Target, group_of
 from jaxphy.nr.recording.refining import refine, window_advance
@@ -73,6 +73,8 @@ class Peak(Struct):
     correlation: Any
     profile: Any
     surprise: Any  # It still ranks peaks whose false_alarm has become 0.
+    noise_alarm: Any  # false_alarm if there is nothing but noise
+    likelihood: Any  # of each frequency offset
 
 
 def synchronize(
@@ -115,11 +117,7 @@ def check_recording(samples: Any, carrier: Carrier, sent: Sent) -> Any:
     check_carrier(carrier)
     slots, khz = group_of(sent).slot_number, carrier.subcarrier_spacing / 1e3
     checks.integers(f"slot_number at {khz:g} kHz", slots, 0, carrier.slots_per_frame - 1)
-    given = checks.array("samples", samples)
-    # On the host only a block at a time is converted.
-    on_host = isinstance(given, np.ndarray) and given.ndim > 1
-    converted = check_samples(given[:0] if on_host else given)
-    samples = given if on_host else converted
+    samples = check_sample_type(samples)
     shape = sample_shape(samples)
     if len(shape) < 2 or 0 in shape[-2:] or shape[-2] > shape[-1]:
         raise ValueError(
@@ -227,7 +225,9 @@ def _search_block(
     def take_peak(left: Array, _: None) -> tuple[Array, Peak]:
         top = jnp.argmax(left)
         offset = jnp.asarray(OFFSETS)[jnp.argmax(shares[:, top])]
-        start, offset, match = refine(block, sample[top], offset, pilots, starts, carrier)
+        start, offset, likelihood, match = refine(
+            block, sample[top], offset, pilots, starts, carrier
+        )
         around = top + jnp.arange(-STEPS_PER_SYMBOL, STEPS_PER_SYMBOL + 1)
         peak = Peak(
             first + (start - size // 2),
@@ -236,6 +236,8 @@ def _search_block(
             match.share,
             jnp.take(profile, around, mode="wrap"),
             match.surprise,
+            num_tries * jnp.minimum(match.noise_chance, match.chance),
+            likelihood,
         )
         return jnp.where(wanted & (abs(step - top) <= _PEAK_WIDTH), -1, left), peak
 
