@@ -26,8 +26,8 @@ def parse_axes(axes: str) -> list[str]:
     return names
 
 
-def is_slot(num_symbols: int, num_subcarriers: int) -> bool:
-    return num_symbols == SYMBOLS_PER_SLOT and num_subcarriers % SUBCARRIERS_PER_PRB == 0
+def is_slot(num_symbols: int, num_subcarriers: int, per_slot: int = SYMBOLS_PER_SLOT) -> bool:
+    return num_symbols == per_slot and num_subcarriers % SUBCARRIERS_PER_PRB == 0
 
 
 def slot_axes(shape: Shape) -> tuple[int, int] | None:
@@ -38,7 +38,7 @@ def slot_axes(shape: Shape) -> tuple[int, int] | None:
 
 
 def in_grid_order(
-    grid: np.ndarray, names: list[str] | None, *, from_matlab: bool, where: str
+    grid: np.ndarray, names: list[str] | None, *, from_matlab: bool, where: str, per_slot: int
 ) -> np.ndarray:
     """Return `[..., antenna, symbol, subcarrier]`. `names` are those of the last axes, if known."""
     found = f"{where} has shape {grid.shape}"
@@ -61,9 +61,9 @@ def in_grid_order(
 
     ordered = _reorder(grid, names)
     *_, num_antennas, num_symbols, num_subcarriers = ordered.shape
-    if not is_slot(num_symbols, num_subcarriers) or not grid.size:
+    if not is_slot(num_symbols, num_subcarriers, per_slot) or not grid.size:
         raise ValueError(
-            f"{found}, read as {order}; expected {SYMBOLS_PER_SLOT} symbols and a multiple of "
+            f"{found}, read as {order}; expected {per_slot} symbols and a multiple of "
             f"{SUBCARRIERS_PER_PRB} subcarriers{_suggest_axes(grid.shape)}"
         )
     if not stated and num_antennas > MAX_LIKELY_ANTENNAS:

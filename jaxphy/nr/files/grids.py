@@ -12,12 +12,15 @@ from jaxphy.nr.auto.estimate import AutoEstimate
 from jaxphy.nr.estimation.mmse import ChannelEstimate
 from jaxphy.nr.files.axes import in_grid_order, parse_axes, slot_axes
 from jaxphy.nr.grid.layouts import AERIAL_GRID_AXES, GRID_AXES
+from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
 
 ESTIMATE_FORMAT_VERSION = 1
 _METHODS = {AutoEstimate: "auto", ChannelEstimate: "mmse", AdaptiveEstimate: "adaptive"}
 
 
-def read_grid(file: ArrayFile, key: str | None, axes: str | None) -> np.ndarray:
+def read_grid(
+    file: ArrayFile, key: str | None, axes: str | None, per_slot: int = SYMBOLS_PER_SLOT
+) -> np.ndarray:
     """Return complex64 `[..., antenna, symbol, subcarrier]`; `axes` names the stored order."""
     names = None if axes is None else parse_axes(axes)
     key = _find_key(file) if key is None else key
@@ -28,7 +31,7 @@ def read_grid(file: ArrayFile, key: str | None, axes: str | None) -> np.ndarray:
     if grid.dtype.kind != "c":
         grid = _join_pairs(grid, names, file.from_matlab, where)
     grid = grid.astype(np.complex64, copy=False)
-    return in_grid_order(grid, names, from_matlab=file.from_matlab, where=where)
+    return in_grid_order(grid, names, from_matlab=file.from_matlab, where=where, per_slot=per_slot)
 
 
 def write_estimate(path: Path, estimate: AutoEstimate | ChannelEstimate | AdaptiveEstimate) -> None:
