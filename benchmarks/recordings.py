@@ -15,7 +15,8 @@ from jaxphy.nr.recording.following import Follower
 from jaxphy.nr.recording.pilots import Room, Target
 from jaxphy.nr.recording.refining import window_advance
 from jaxphy.nr.recording.samples import Recording
-from jaxphy.nr.recording.synchronization import search, strongest
+from jaxphy.nr.recording.synchronization import search, strongest, synchronize
+from jaxphy.nr.slot.pusch import block_sizes
 
 _CARRIER = nr.Carrier(30e3, 51, 768, 3.5e9)
 _NUM_ANTENNAS = 2
@@ -62,7 +63,7 @@ def record(
     rng: np.random.Generator, pusch: nr.Pusch, scene: Scene
 ) -> tuple[np.ndarray, int, float]:
     """Samples with a DC offset, the slot's start, and its frequency offset."""
-    bits, slot = rng.integers(2, size=pusch.blocks[0].size), pusch.group.slot_number
+    bits, slot = rng.integers(2, size=block_sizes(pusch)[0]), pusch.group.slot_number
     schedule = nr.Schedule.from_pusch([pusch], **_ROOM._asdict())
     grid = nr.transmit_schedule([bits], schedule, _CARRIER.num_prb)[0]
     start, offset = int(rng.integers(_LENGTH // 4, _LENGTH // 2)), rng.uniform(-15e3, 15e3)
@@ -156,9 +157,9 @@ def speed_row(carrier: nr.Carrier, num_antennas: int, num_slots: int) -> list[An
     group = nr.UeGroup(nr.Dmrs((2, 11)), 24)
     shape = num_antennas, carrier.num_samples(0, num_slots)
     samples = _gaussian(np.random.default_rng(0), *shape).astype(np.complex64)
-    nr.synchronize(samples[:, :1000], carrier, group)
+    synchronize(samples[:, :1000], carrier, group)
     began = time.process_time()
-    nr.synchronize(samples, carrier, group)
+    synchronize(samples, carrier, group)
     return [
         f"{carrier.sample_rate / 1e6:g}",
         num_antennas,

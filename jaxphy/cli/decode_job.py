@@ -12,8 +12,9 @@ from jaxphy._files.text import printable
 from jaxphy.cli.decode_setup import Job
 from jaxphy.cli.estimate_report import print_allocation
 from jaxphy.cli.outputs import save_plot, warn
+from jaxphy.nr.control.uci import PARTS
 from jaxphy.nr.files.decoded import Row, write_decoded
-from jaxphy.nr.recording.decoding import UCI_PARTS, Attempt
+from jaxphy.nr.recording.decoding import Attempt
 from jaxphy.nr.recording.resampling import ratio_of
 from jaxphy.plot import decoded_slot
 
@@ -89,6 +90,6 @@ def _lines(row: Row, job: Job, max_bytes: int | None) -> Iterator[str]:
     elif len(data := np.packbits(outcome.bits["tb"]).tobytes()):
         cut = data[:max_bytes]
         yield f"{len(data)} bytes: {cut.hex()}{'...' * (cut != data)}"
-    for part in UCI_PARTS:
+    for part in PARTS:
         if len(bits := outcome.bits[part]):
             yield f"{part.upper()}: {''.join(map(str, bits)) if outcome.uci_ok[part] else 'failed'}"

@@ -22,6 +22,7 @@ from jaxphy.nr.recording.samples import Recording
 
 _OF_THE_CARRIER = (
     "subcarrier_spacing_khz",
+    "extended_cp",
     "grid_start_prb",
     "bwp_num_prb",
     "fft_size",

@@ -16,6 +16,7 @@ from jaxphy.nr.files.buffers import read_raw_grid
 from jaxphy.nr.files.grids import read_grid
 from jaxphy.nr.files.settings import Settings
 from jaxphy.nr.files.settings_sources import Source, combine, embedded_settings, read_settings
+from jaxphy.nr.grid.numerology import symbols_in_slot
 from jaxphy.nr.recording.samples import Recording
 
 if TYPE_CHECKING:
@@ -111,7 +112,8 @@ def read_input(
                 and (name := recordings.find_samples(file, key)) is not None
             ):
                 return Input(path, recordings.read_samples(file, name), sources)
-            return Input(path, read_grid(file, key, axes), sources)
+            is_extended = combine(*sources, keys=["extended_cp"]).get("extended_cp", False)
+            return Input(path, read_grid(file, key, axes, symbols_in_slot(is_extended)), sources)
     except UnknownFormatError as error:
         remedy = "raw samples need --dtype, and " if takes_samples else ""
         raise ValueError(f"{error}; {remedy}a raw buffer needs --shape") from None

@@ -20,7 +20,7 @@ CAPTURES = ["amarisoft", "cyberx", "oai", "srsran20", "srsran40", "srsran_n5"]
 
 @pytest.fixture
 def decode(jaxphy):
-    """Run `decode` with SETTINGS at hand as `cell.json`. Return its results, and what it printed."""
+    """Run `decode` with SETTINGS at hand as `cell.json`. Return its results and its output."""
     Path("cell.json").write_text(json.dumps(SETTINGS))
 
     def run(arguments):
@@ -212,6 +212,32 @@ def test_a_phones_recording_decodes_also_when_shifted_and_off_tune(decode, name)
         )
 
 
+@pytest.mark.slow
+def test_a_reference_grid_with_its_own_config_gives_its_control_information(decode):
+    case = vectors.arrays("uplink/uci_03.npz")
+    np.savez("a.npz", rx_grid=heard(case["grid"]), config=case["config"])
+    result, printed = decode("a.npz")
+    assert result["crc_ok"] & result["ack_ok"] & result["csi1_ok"] & result["csi2_ok"]
+    for name in ("tb_bits", "ack_bits", "csi1_bits", "csi2_bits"):
+        np.testing.assert_array_equal(result[name], case[name], strict=True)
+    assert f"CSI1: {''.join(map(str, case['csi1_bits']))}" in printed
+    assert "warning" not in printed
+
+
+@pytest.mark.slow
+def test_control_information_alone_is_found_on_both_hops_and_not_in_noise(decode):
+    pusch = PUSCH.replace(uci=nr.Uci(2, 7), has_data=False, second_hop_prb=7)
+    grid = nr.transmit(None, pusch, ack_bits=np.array([1, 0]), csi1_bits=np.ones(7), num_prb=11)
+    flags = "--config cell.json --no-has-data --num-ack-bits 2 --num-csi1-bits 7 --second-hop-prb 7"
+    np.save("a.npy", record({5000: grid}, offset=-4000))
+    result, _ = decode(f"a.npy {flags}")
+    assert (result["crc_ok"], result["slot_start"], result["tb_bits"].size) == (True, 5000, 0)
+    assert (result["ack_bits"].tolist(), result["csi1_bits"].tolist()) == ([1, 0], [1] * 7)
+    np.save("a.npy", record({}, length=SLOT))
+    result, _ = decode(f"a.npy {flags}")
+    assert (result["crc_ok"], result["ack_ok"], result["cause"]) == (False, False, "no energy")
+
+
 @pytest.fixture
 def bad_files(decode, samples):
     np.savez("a.npz", samples=samples)
@@ -264,6 +290,7 @@ def bad_files(decode, samples):
         ("a.npz --sample-rate 7.68", "in Hz"),
         ("a.npz --carrier-frequency 3500", "in Hz"),
         ("a.npz --start-prb 9", "leaves the carrier"),
+        ("a.npz --rnti 17,921", "without separators"),
         ("a.npz --mcs-table 4", "qam64, qam256 or"),
         ("a.npz --method best", "least_squares"),
         ("a.npz --grants high.csv", "high.csv, line 3: "),

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxphy._files.atomic import atomic_write
-from jaxphy.nr.recording.decoding import UCI_PARTS, Outcome
+from jaxphy.nr.control.uci import PARTS
+from jaxphy.nr.recording.decoding import Outcome
 
 DECODED_FORMAT_VERSION = 1
 
@@ -33,9 +34,9 @@ def write_decoded(path: Path, rows: Sequence[Row], *, as_list: bool) -> None:
         columns[name] = [getattr(outcome, name) for outcome in outcomes]
     columns["cause"] = [x.diagnosis.cause if x.diagnosis else "" for x in outcomes]
     columns["reason"] = [x.diagnosis.message if x.diagnosis else "" for x in outcomes]
-    for part in UCI_PARTS:
+    for part in PARTS:
         columns[f"{part}_ok"] = [outcome.uci_ok[part] for outcome in outcomes]
-    for part in ("tb", *UCI_PARTS):
+    for part in ("tb", *PARTS):
         sizes = [len(outcome.bits[part]) for outcome in outcomes]
         padded = np.zeros((len(rows), max(sizes)), np.uint8)
         for bits, size, outcome in zip(padded, sizes, outcomes, strict=True):

@@ -86,7 +86,7 @@ def _key(name: str) -> str:
 def _grant(where: str, row: list[tuple[str, Any]]) -> Grant:
     values: dict[str, Any] = {}
     for name, value in row:
-        if (key := _key(name)) in _KEYS and values.setdefault(key, value) != value:
+        if (key := _key(name)) in _KEYS and values.setdefault(key, value) not in (value,):
             raise ValueError(f"{where} has two values for {key}; keep one")
     places = {key: values.pop(key) for key in _PLACES if values.get(key) is not None}
     for key, value in places.items():

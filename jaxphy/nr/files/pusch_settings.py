@@ -1,13 +1,16 @@
 """The further keys that decoding needs: the coding of a PUSCH, and how samples were recorded."""
 
+import dataclasses
 import itertools
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from jaxphy.nr.control.uci import Uci
 from jaxphy.nr.files.settings import Integer, Integers, Prb, Settings, described, listed
 from jaxphy.nr.grid.carrier import FFT_STEP, Carrier
 from jaxphy.nr.grid.group import layers_of_ues
+from jaxphy.nr.grid.ptrs import Ptrs
 from jaxphy.nr.slot.pusch import Pusch
 
 _TableName = Literal["qam64", "qam256", "qam64LowSE"]
@@ -43,8 +46,9 @@ class PuschSettings(Settings, frozen=True, kw_only=True):
     ptrs_frequency_density: Optionals | None = None
     ptrs_re_offset: Optionals | None = None
     ptrs_port: Optionals | None = None
+    ptrs_boost: Flags = False
     tpmi: Optionals | None = None
-    num_antenna_ports: Integers = 1
+    num_antenna_ports: Optionals | None = None
     second_hop_prb: Prb | None = None
     prb_mask: Flags | None = None
 
@@ -57,6 +61,8 @@ class PuschSettings(Settings, frozen=True, kw_only=True):
         group, n_id = self.group(num_grid_prb), listed(self.n_id)
         if len(n_id) == group.num_layers:
             n_id = [n_id[end - 1] for end in itertools.accumulate(layers_of_ues(group))]
+        num_ues = len(layers_of_ues(group))
+        ptrs = self._arguments(Ptrs, "ptrs_", num_ues)
         return Pusch(
             group,
             self.mcs,
@@ -64,9 +70,35 @@ class PuschSettings(Settings, frozen=True, kw_only=True):
             rv=self.rv,
             overhead=self.overhead,
             lbrm_size=self.lbrm_size,
-            rnti=self.rnti,
+            uci=[Uci(**given) for given in self._arguments(Uci, "", num_ues)],
+            has_data=self.has_data,
+            ptrs=[
+                Ptrs(**x) if x.get("time_density") or x.get("frequency_density") else None
+                for x in ptrs
+            ],
+            pi2_bpsk=self.pi2_bpsk,
+            tpmi=self.tpmi,
+            num_antenna_ports=self.num_antenna_ports,
+            prb_mask=None if self.prb_mask is None else listed(self.prb_mask),
+            second_hop_prb=self.second_hop_prb,
+            rnti=None if self.rnti is None else self._for_each_ue("rnti", num_ues),
             n_id=n_id,
         )
+
+    def _for_each_ue(self, key: str, num_ues: int) -> list[Any]:
+        values = listed(getattr(self, key))
+        if len(values) not in (1, num_ues):
+            raise ValueError(
+                f"{key} must be one number without separators, or one for each UE, got {values} "
+                f"for {num_ues}; layers_per_ue sets the UEs"
+            )
+        return values * (num_ues // len(values))
+
+    def _arguments(self, kind: type, prefix: str, num_ues: int) -> list[dict[str, Any]]:
+        """Those of `kind` that are given, for each UE."""
+        names = [field.name for field in dataclasses.fields(kind)]
+        rows = zip(*(self._for_each_ue(prefix + name, num_ues) for name in names), strict=True)
+        return [{n: x for n, x in zip(names, row, strict=True) if x is not None} for row in rows]
 
     def carrier(self) -> Carrier:
         """Without `fft_size`, the one that needs no resampling, if there is one."""
@@ -80,7 +112,11 @@ class PuschSettings(Settings, frozen=True, kw_only=True):
         if 0 < (frequency or 0) < 1e6:
             raise ValueError(f"carrier_frequency must be in Hz, such as 3.5e9, got {frequency:g}")
         carrier = Carrier(
-            self.subcarrier_spacing, self.bwp_num_prb, self.fft_size, frequency or 0.0
+            self.subcarrier_spacing,
+            self.bwp_num_prb,
+            self.fft_size,
+            frequency or 0.0,
+            self.extended_cp,
         )
         size = (self.sample_rate or 0) / self.subcarrier_spacing
         if (

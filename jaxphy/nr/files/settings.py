@@ -12,7 +12,13 @@ from jaxphy.nr.estimation.filters import Filters
 from jaxphy.nr.grid.carrier import slots_per_frame
 from jaxphy.nr.grid.dmrs import Dmrs
 from jaxphy.nr.grid.group import UeGroup
-from jaxphy.nr.grid.numerology import MAX_COMMON_PRB, MAX_LAYERS, MAX_PRB, SYMBOLS_PER_SLOT
+from jaxphy.nr.grid.numerology import (
+    MAX_COMMON_PRB,
+    MAX_LAYERS,
+    MAX_PRB,
+    SYMBOLS_PER_SLOT,
+    symbols_in_slot,
+)
 
 
 def integer_in(low: int, high: int) -> Meta:
@@ -55,6 +61,7 @@ class Settings(msgspec.Struct, frozen=True):
     n_scid: Integers = 0
     bwp_num_prb: Annotated[int, integer_in(1, MAX_PRB)] | None = None  # a grid shows its own
     subcarrier_spacing_khz: Kilohertz = 30
+    extended_cp: Flag = False
     delay: Delay = "tracked"
     delay_width: Real = 1e-6
     delay_center: Real | None = None
@@ -67,7 +74,7 @@ class Settings(msgspec.Struct, frozen=True):
     def group(self, num_grid_prb: int) -> UeGroup:
         start_prb = self.grid_start_prb if self.start_prb is None else self.start_prb
         other_prbs = max(self.grid_start_prb + num_grid_prb - start_prb, 1)
-        other_symbols = SYMBOLS_PER_SLOT - self.start_symbol
+        other_symbols = symbols_in_slot(self.extended_cp) - self.start_symbol
         khz, last_slot = self.subcarrier_spacing_khz, slots_per_frame(self.subcarrier_spacing) - 1
         checks.static_int(f"slot_number at {khz:g} kHz", self.slot_number, 0, last_slot)
         return UeGroup(
@@ -77,6 +84,7 @@ class Settings(msgspec.Struct, frozen=True):
             num_symbols=other_symbols if self.num_symbols is None else self.num_symbols,
             layers_per_ue=None if self.layers_per_ue is None else listed(self.layers_per_ue),
             prg_size=self.prg_size,
+            extended_cp=self.extended_cp,
             ports=self.ports,
             start_prb=start_prb,
             slot_number=self.slot_number,

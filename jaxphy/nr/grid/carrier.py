@@ -9,11 +9,15 @@ import jax
 import numpy as np
 
 from jaxphy._core import checks
-from jaxphy.nr.grid.numerology import MAX_PRB, SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
+from jaxphy.nr.grid.numerology import (
+    EXTENDED_CP_SPACING,
+    MAX_PRB,
+    SUBCARRIERS_PER_PRB,
+    symbols_in_slot,
+)
 from pallas_kernels.shared.sizes import next_power_of_two
 
 _SPACINGS = (15e3, 30e3, 60e3, 120e3)
-_SYMBOLS_PER_EXTENDED_SLOT = 12
 _SUBFRAMES_PER_FRAME = 10
 FFT_STEP = 128  # Prefixes are then whole samples.
 _MAX_FFT_SIZE = 65536
@@ -59,7 +63,7 @@ class Carrier:
             raise ValueError(
                 f"subcarrier_spacing must be 15e3, 30e3, 60e3 or 120e3 Hz, got {spacing:g}"
             )
-        if checks.flag("extended_cp", extended_cp) and spacing != 60e3:
+        if checks.flag("extended_cp", extended_cp) and spacing != EXTENDED_CP_SPACING:
             raise ValueError(f"extended_cp needs a subcarrier_spacing of 60e3, got {spacing:g}")
         num_prb = checks.static_int("num_prb", num_prb, 1, MAX_PRB)
         num_subcarriers = SUBCARRIERS_PER_PRB * num_prb
@@ -97,7 +101,7 @@ class Carrier:
 
     @property
     def symbols_per_slot(self) -> int:
-        return _SYMBOLS_PER_EXTENDED_SLOT if self.extended_cp else SYMBOLS_PER_SLOT
+        return symbols_in_slot(self.extended_cp)
 
     @property
     def slots_per_frame(self) -> int:

@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxphy.nr.control.uci import PARTS
 from jaxphy.nr.link.receiver import receive, receive_schedule
-from jaxphy.nr.link.results import Received
+from jaxphy.nr.link.results import Received, ReceivedSchedule
 from jaxphy.nr.recording.diagnosis import Diagnosis, diagnose_grid
 from jaxphy.nr.recording.pilots import Room, Target
 from jaxphy.nr.recording.synchronization import Synchronization
-from jaxphy.nr.slot.pusch import Pusch
+from jaxphy.nr.slot.listing import needs_whole_pusch
+from jaxphy.nr.slot.pusch import Pusch, block_sizes, control_sizes
 from jaxphy.nr.slot.schedule import Schedule
 
-UCI_PARTS = ("ack", "csi1", "csi2")
 NOT_RECORDED = Diagnosis(
     "no energy",
     "its slot is not in the file; list the grants in order of time, or give each its frame_number",
@@ -25,7 +26,7 @@ NOT_RECORDED = Diagnosis(
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    """Of one UE. `bits` has the transport block as "tb", and each of `UCI_PARTS`."""
+    """Of one UE. `bits` has the transport block as "tb", and each part of the UCI."""
 
     crc_ok: bool
     bits: dict[str, np.ndarray]
@@ -80,28 +81,35 @@ class Decoder:
         }
         are_alike = len(set(map(jax.tree.structure, grants))) == 1
         self._by_schedule = not are_alike and estimator in ("auto", "mmse")
+        self._whole_pusch = any(map(needs_whole_pusch, grants))
 
     def receive(self, grant: int, grid: Any) -> Received:
         return receive(grid, self.grants[grant], self._estimator, **self._options)
 
     def attempt(self, grant: int, grid: Any) -> Attempt:
         pusch = self.grants[grant]
-        result: Any
+        result: Received | ReceivedSchedule
         if self._by_schedule:
-            config_type = pusch.group.dmrs.config_type
-            schedule = Schedule.from_pusch([pusch], **self._room._asdict(), config_type=config_type)
+            schedule = Schedule.from_pusch(
+                [pusch],
+                **self._room._asdict(),
+                config_type=pusch.group.dmrs.config_type,
+                whole_pusch=self._whole_pusch,
+            )
             result = receive_schedule(grid[None], schedule, self._estimator, **self._options)
-            bits = {"tb": result.unpack()}
+            bits = [result.unpack(part) for part in ("data", "ack", "csi1", "csi2")]
         else:
             result = self.receive(grant, grid)
-            bits = {"tb": jax.device_get(result.bits)}
-        crc_ok, signal = jax.device_get((result.crc_ok, result.signal))
+            bits = jax.device_get(
+                [result.bits, result.ack_bits, result.csi1_bits, result.csi2_bits]
+            )
+        flags = result.crc_ok, result.ack_ok, result.csi1_ok, result.csi2_ok
+        (crc_ok, *uci_ok), signal = jax.device_get((flags, result.signal))
         outcomes = [
             Outcome(
                 bool(crc_ok[ue]),
-                {name: of_ues[ue] for name, of_ues in bits.items()}
-                | {n: np.zeros(0, np.uint8) for n in UCI_PARTS},
-                dict.fromkeys(UCI_PARTS, False),
+                {part: own[ue] for part, own in zip(("tb", *PARTS), bits, strict=True)},
+                {part: bool(own[ue]) for part, own in zip(PARTS, uci_ok, strict=True)},
                 float(signal.sinr_db[ue]),
                 float(signal.frequency_offset[ue]),
                 float(signal.timing_advance[ue]),
@@ -112,15 +120,16 @@ class Decoder:
 
     def unheard(self, grant: int, diagnosis: Diagnosis | None = None) -> Attempt:
         """For a grant that there is nothing to decode of."""
+        pusch = self.grants[grant]
+        sizes = {"tb": block_sizes(pusch)} | {part: control_sizes(pusch, part) for part in PARTS}
         outcomes = [
             Outcome(
                 False,
-                {"tb": np.zeros(block.size, np.uint8)}
-                | {n: np.zeros(0, np.uint8) for n in UCI_PARTS},
-                dict.fromkeys(UCI_PARTS, False),
+                {part: np.zeros(of_ues[ue], np.uint8) for part, of_ues in sizes.items()},
+                dict.fromkeys(PARTS, False),
                 diagnosis=diagnosis,
             )
-            for block in self.grants[grant].blocks
+            for ue in range(len(pusch.mcs))
         ]
         return Attempt(grant, outcomes)
 

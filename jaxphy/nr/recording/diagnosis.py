@@ -14,7 +14,7 @@ from jaxtyping import Array
 from jaxphy._core import checks
 from jaxphy.nr.grid.carrier import Carrier
 from jaxphy.nr.grid.group import layers_of_ues
-from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
+from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, symbols_in_slot
 from jaxphy.nr.grid.received import check_slot
 from jaxphy.nr.recording import matching
 from jaxphy.nr.recording.energy import find_loudest, grid_has_energy
@@ -107,6 +107,7 @@ def diagnose(
         given = 30e3 if subcarrier_spacing is None else subcarrier_spacing
         spacing = checks.static_real("subcarrier_spacing", given, 15e3, 960e3)
         grid = np.asarray(checks.as_complex(check_slot(received, group, grid_start_prb)[0]))
+        grid = grid[..., : symbols_in_slot(group.extended_cp), :]
         if grid.ndim > 3:
             raise ValueError(f"received must be one slot, got a batch of shape {grid.shape[:-3]}")
         target = Target.of(pusch, grid.shape[-1] // SUBCARRIERS_PER_PRB, grid_start_prb)

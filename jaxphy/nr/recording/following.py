@@ -11,7 +11,14 @@ from jaxphy.nr.recording.diagnosis import Diagnosis, diagnose_recording
 from jaxphy.nr.recording.matching import MAX_FALSE_ALARM
 from jaxphy.nr.recording.refining import other_offsets
 from jaxphy.nr.recording.samples import Recording
-from jaxphy.nr.recording.synchronization import Peak, Synchronization, all_starts, cut_out, search
+from jaxphy.nr.recording.synchronization import (
+    Peak,
+    Synchronization,
+    all_starts,
+    cut_out,
+    search,
+    strongest,
+)
 
 MAX_SEARCHES = 8  # of the whole recording, for a list of any length
 _WORTH_DECODING = 0.1  # a false alarm probability; the CRC has the last word
@@ -79,7 +86,7 @@ class Follower:
             )
             if attempt.num_passed:
                 anchor, locked = grant, peak
-            elif peak.noise_alarm >= MAX_FALSE_ALARM:
+            elif attempt.grid is None or peak.noise_alarm >= MAX_FALSE_ALARM:
                 # Too weak to be found, or absent: the others' timing is the better guess.
                 guess = peak.replace(
                     start=np.int32(expected), frequency_offset=locked.frequency_offset
@@ -89,6 +96,11 @@ class Follower:
 
     def _best_of(self, grant: int, blocks: Iterable[list[Peak]]) -> tuple[Attempt, Peak]:
         """The earliest peak at which all UEs decode. Else where most do, or else the strongest."""
+        if not all(self._decoder.grants[grant].has_data):
+            # Short control information has no CRC that could choose among peaks and offsets.
+            peak = strongest(blocks)
+            is_there = peak.false_alarm < MAX_FALSE_ALARM
+            return self._attempt(grant, peak) if is_there else self._decoder.unheard(grant), peak
         best: tuple[tuple[int, float], Attempt, Peak] | None = None
         for peak in (peak for peaks in blocks for peak in peaks):
             attempt = self._try(grant, peak)

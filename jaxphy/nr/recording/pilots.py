@@ -6,13 +6,14 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Complex64, Int32
 
-from jaxphy._core import checks
 from jaxphy.nr.grid.carrier import slots_per_frame
-from jaxphy.nr.grid.dmrs import comb_of
+from jaxphy.nr.grid.dmrs import MAX_DMRS_SYMBOLS, comb_of
 from jaxphy.nr.grid.group import UeGroup, check_group
-from jaxphy.nr.grid.numerology import MAX_COMMON_PRB, SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
+from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
+from jaxphy.nr.grid.received import check_origin
 from jaxphy.nr.modulation.mapping import on_carriers
 from jaxphy.nr.slot.geometry import Placed, Slot
 from jaxphy.nr.slot.parts import stage, whole
@@ -30,7 +31,7 @@ def group_of(sent: Sent) -> UeGroup:
 
 
 def pieces_of(sent: Sent) -> tuple[UeGroup, ...]:
-    return (group_of(sent),)
+    return sent.pieces if isinstance(sent, Pusch) else (group_of(sent),)
 
 
 class Room(NamedTuple):
@@ -111,19 +112,10 @@ class Target:
 
 def check_place(sent: Sent, num_prb: int, grid_start_prb: Any) -> Any:
     """Check that a carrier of `num_prb` holds the allocation. Return its first PRB."""
-    origin = checks.integers("grid_start_prb", grid_start_prb, 0, MAX_COMMON_PRB - 1)
-    if origin.ndim:
-        raise ValueError(f"grid_start_prb must be one number, got shape {origin.shape}")
+    if shape := np.shape(grid_start_prb):
+        raise ValueError(f"grid_start_prb must be one number, got shape {shape}")
     for piece in pieces_of(sent):
-        if checks.is_traced(piece.start_prb, origin):
-            continue
-        for start in jax.device_get(piece.start_prb).flat:
-            if not origin <= start <= origin + num_prb - piece.num_prb:
-                raise ValueError(
-                    f"the allocation, PRBs {start}..{start + piece.num_prb - 1}, leaves the "
-                    f"carrier, which has PRBs {origin}..{origin + num_prb - 1}; check start_prb, "
-                    "num_prb and the carrier's width"
-                )
+        origin = check_origin(piece, grid_start_prb, num_prb, "the carrier")
     return origin
 
 
@@ -137,7 +129,7 @@ def _of_slot(slot: Slot) -> Pilots:
     rows, limits = slot.rows, slot.limits
     grid = on_carriers(slot, pilot_grid(whole(slot)))[0]
     is_dmrs = (grid != 0).any(axis=(0, 2))
-    size = limits.max_positions * limits.max_dmrs_length
+    size = min(limits.max_positions * limits.max_dmrs_length, MAX_DMRS_SYMBOLS)
     symbols = jnp.nonzero(is_dmrs, size=size)[0].astype(jnp.int32)
     exists = jnp.arange(size) < is_dmrs.sum()
 

@@ -1,7 +1,7 @@
 """Where a slot begins in a recording, and how far it is off tune."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -117,6 +117,10 @@ def check_recording(samples: Any, carrier: Carrier, sent: Sent) -> Any:
     check_carrier(carrier)
     slots, khz = group_of(sent).slot_number, carrier.subcarrier_spacing / 1e3
     checks.integers(f"slot_number at {khz:g} kHz", slots, 0, carrier.slots_per_frame - 1)
+    if group_of(sent).extended_cp != carrier.extended_cp:
+        raise ValueError(
+            "the group and the carrier differ in extended_cp; set it in both or neither"
+        )
     samples = check_sample_type(samples)
     shape = sample_shape(samples)
     if len(shape) < 2 or 0 in shape[-2:] or shape[-2] > shape[-1]:
@@ -146,7 +150,7 @@ def search(
         yield [_entry(found, index) for index in np.argsort(-found.surprise)]
 
 
-def strongest(blocks: Iterator[list[Peak]]) -> Peak:
+def strongest(blocks: Iterable[list[Peak]]) -> Peak:
     return max((peaks[0] for peaks in blocks), key=lambda peak: peak.surprise)
 
 

@@ -2,13 +2,16 @@
 
 import json
 
+import jax
 import pytest
 import scipy.io
 
 from jaxphy import nr
 from jaxphy._files.arrays import open_arrays
+from jaxphy.nr.files.pusch_settings import PuschSettings
 from jaxphy.nr.files.settings import Settings
 from jaxphy.nr.files.settings_sources import combine, embedded_settings, read_settings
+from tests import vectors
 
 PRECODED = {
     "dmrs_symbols": [2, 11],
@@ -78,3 +81,20 @@ def test_wrong_precoding_keys_are_refused(tmp_path, changes, rule):
 def test_a_flag_may_be_one_of_matlabs_doubles(tmp_path, name, flag):
     group = group_from(tmp_path / name, {"dmrs_symbols": [2.0], "transform_precoding": flag})
     assert group.dmrs.transform_precoding is bool(flag)
+
+
+@pytest.mark.parametrize("name", vectors.UPLINK_CASES)
+def test_a_reference_config_describes_its_pusch(tmp_path, name):
+    _, config, expected = vectors.uplink_case(name)
+    (tmp_path / "a.json").write_text(json.dumps(config | {"hopping": config["dmrs_hopping"]}))
+    pusch = PuschSettings(**combine(read_settings(tmp_path / "a.json"))).pusch(
+        config["bwp_num_prb"]
+    )
+    assert jax.tree.all(jax.tree.map(lambda a, b: (a == b).all(), pusch, expected))
+
+
+def test_an_identity_may_come_for_each_ue_or_for_each_layer():
+    for n_id in ([5, 9], [5, 5, 9]):
+        settings = PuschSettings(2, ports=[0, 1, 2], layers_per_ue=[2, 1], n_id=n_id, mcs=4)
+        pusch = settings.pusch(6)
+        assert (pusch.group.n_id.tolist(), pusch.n_id.tolist()) == ([5, 5, 9], [5, 9])
