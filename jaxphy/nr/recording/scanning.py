@@ -22,7 +22,6 @@ _MAX_SUBCARRIERS = 384
 _GUARD = (STEPS_PER_SYMBOL - _MAX_SUBCARRIERS) // 2
 _NUM_STEPS = BLOCK_SYMBOLS * STEPS_PER_SYMBOL
 _ROUNDING = 1e-6  # of the block's loudest window
-_ANTENNAS_AT_ONCE = 4
 
 
 def scan(
@@ -54,11 +53,15 @@ def scan(
 
     def of_antenna(samples: Array) -> Array:
         spectrum = jnp.take(jnp.fft.fft(samples), bins, mode="wrap") * gains
-        energy = jnp.fft.irfft(jnp.fft.rfft(squared_magnitude(jnp.fft.ifft(spectrum))) * window)
-        explained = squared_magnitude(jnp.fft.ifft(spectrum * templates)).sum(axis=1)
+        power = squared_magnitude(jnp.fft.ifft(spectrum * filters))
+        energy = jnp.fft.irfft(jnp.fft.rfft(power[-1]) * window)
+        explained = power[:-1].reshape(templates.shape).sum(axis=1)
         return (explained / (abs(energy) + _ROUNDING * energy.max() + TINY)).sum(axis=1)
 
-    shares = jax.lax.map(of_antenna, block, batch_size=_ANTENNAS_AT_ONCE).mean(axis=0)
+    # FFTs that XLA runs side by side can deadlock on a CPU, so each one waits for the one before:
+    # the band's own samples come from one more filter, and the block waits for the templates.
+    filters = jnp.concatenate([*templates, jnp.ones_like(gains)[None]])
+    shares = jax.lax.map(of_antenna, block + 0 * spectra[0, 0, 0]).mean(axis=0)
     return shares / jnp.maximum(pilots.in_hop.sum(), 1)
 
 

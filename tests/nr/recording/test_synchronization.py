@@ -1,3 +1,4 @@
+import re
 import tracemalloc
 
 import jax
@@ -106,6 +107,26 @@ def test_jit_and_vmap_trace_the_samples_and_the_group_where_slots_differ_in_leng
         own[:, start : start + sent.shape[1]] += sent * scenes.tone(offset, sent.shape[1], 15.36e6)
     search = jax.jit(jax.vmap(lambda x, group: nr.synchronize(x, carrier, group)))
     assert_found(search(samples, nr.stack_groups(groups)), starts, offsets)
+
+
+@pytest.mark.slow
+@pytest.mark.no_gpu
+def test_no_two_ffts_can_run_side_by_side_which_may_deadlock():
+    search = jax.jit(lambda x: nr.synchronize(x, CARRIER, GROUP))
+    program = search.lower(np.zeros((1, SLOT), np.complex64)).compile().as_text()
+    with_ffts, count = set(), 0
+    for computation in program.split("\n}\n"):
+        earlier, ffts = {}, set()
+        for name, rest in re.findall(r"(%\S+) = (.*)", computation):
+            used = set(re.findall(r"%[\w.-]+", rest))
+            earlier[name] = used.union(*(earlier.get(x, ()) for x in used))
+            if " fft(" in rest or used & with_ffts:
+                assert ffts <= earlier[name], name
+                ffts.add(name)
+        if ffts:
+            with_ffts.add(re.search(r"(%\S+) \(.*\{\n", computation)[1])
+            count += len(ffts)
+    assert count >= 10
 
 
 @pytest.mark.parametrize(
