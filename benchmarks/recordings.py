@@ -170,8 +170,8 @@ def speed_row(carrier: nr.Carrier, num_antennas: int, num_slots: int) -> list[An
 
 def run(seed: int = 1000) -> None:
     header = ["Scene", "1 to 3 PRBs", "Told", "Searched", "4 to 48 PRBs", "Told", "Searched"]
-    print_table(header, (scene_row(scene, 150, seed + i) for i, scene in enumerate(SCENES)))
-    absent = (false_alarm_row(name, 500, seed) for name in ("Noise", "Another identity"))
+    print_table(header, (scene_row(scene, 100, seed + i) for i, scene in enumerate(SCENES)))
+    absent = (false_alarm_row(name, 400, seed) for name in ("Noise", "Another identity"))
     print_table(["Recording", "Trials", "false_alarm < 0.1", "detected"], absent)
     sizes = [(_CARRIER, 1, 200), (_CARRIER, 1, 2000), (nr.Carrier(30e3, 273), 4, 200)]
     print_table(["MHz", "Antennas", "Slots", "CPU seconds"], (speed_row(*size) for size in sizes))

@@ -11,7 +11,9 @@ import pytest
 
 from jaxphy import nr, trigger
 from jaxphy.cli import main
+from jaxphy.nr.files.decoded import Row, write_decoded
 from jaxphy.nr.files.grids import write_estimate
+from jaxphy.nr.recording.decoding import Outcome
 from tests.vectors import ROOT
 
 pytestmark = pytest.mark.smoke
@@ -31,7 +33,7 @@ def assert_same_entries(found, stored, atol=0.0):
     assert sorted(found) == sorted(stored)
     for name, value in stored.items():
         if value.dtype.kind in "fc":
-            tolerance = atol * abs(value).max(initial=0)
+            tolerance = atol * np.nanmax(abs(value), initial=0)
             np.testing.assert_allclose(found[name], value, 0, tolerance, err_msg=name, strict=True)
         else:
             np.testing.assert_array_equal(found[name], value, name, strict=True)
@@ -106,6 +108,22 @@ def test_an_adaptive_estimate_is_saved_as_it_was(tmp_path):
     fields = {name: x for name, x in stored.items() if name not in ("method", "format_version")}
     write_estimate(tmp_path / "h.npz", nr.AdaptiveEstimate(**fields, valid=True))
     assert_same_entries(entries(tmp_path / "h.npz"), stored)
+
+
+def test_decoded_grants_are_saved_as_they_were(tmp_path):
+    def bits(*values):
+        parts = zip(("tb", "ack", "csi1", "csi2"), values, strict=True)
+        return {part: np.array(own, np.uint8) for part, own in parts}
+
+    flags = {"ack": True, "csi1": False, "csi2": False}
+    good = Outcome(True, bits([1, 0, 1], [1], [], []), flags, 18.5, -900.0, 1e-7)
+    why = nr.Diagnosis("no energy", "silence")
+    bad = Outcome(False, bits([0], [], [], []), dict.fromkeys(flags, False), diagnosis=why)
+    rows = [Row(0, 0, 17921, 18, 522.0, good), Row(1, 0, 70, 3, math.nan, bad)]
+    write_decoded(tmp_path / "r.npz", rows, as_list=True)
+    stored = entries(DATA / "decode/grants_v1.npz")
+    assert_same_entries(entries(tmp_path / "r.npz"), stored)
+    assert stored["tb_bits"].tolist() == [[1, 0, 1], [0, 0, 0]]
 
 
 def test_error_rates_are_saved_as_they_were(tmp_path):

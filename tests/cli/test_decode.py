@@ -236,6 +236,9 @@ def test_control_information_alone_is_found_on_both_hops_and_not_in_noise(decode
     np.save("a.npy", record({}, length=SLOT))
     result, _ = decode(f"a.npy {flags}")
     assert (result["crc_ok"], result["ack_ok"], result["cause"]) == (False, False, "no energy")
+    np.save("a.npy", heard(np.asarray(grid)))
+    result, _ = decode(f"a.npy {flags} --dmrs-n-id 3")
+    assert (result["crc_ok"], result["ack_ok"], result["cause"]) == (False, False, "no pilots")
 
 
 @pytest.fixture

@@ -36,6 +36,14 @@ class Outcome:
     timing_advance: float = math.nan
     diagnosis: Diagnosis | None = None
 
+    def explained(self, why: Diagnosis) -> "Outcome":
+        """Short control information has no CRC, so it is trusted only beside its pilots."""
+        is_absent = why.cause != "no crc" and why.is_certain
+        if self.crc_ok and (len(self.bits["tb"]) or not is_absent):
+            return self
+        uci_ok = {part: is_ok and not is_absent for part, is_ok in self.uci_ok.items()}
+        return dataclasses.replace(self, crc_ok=False, uci_ok=uci_ok, diagnosis=why)
+
 
 class Attempt(NamedTuple):
     """Of the grant with this place in the list."""
@@ -55,8 +63,7 @@ class Attempt(NamedTuple):
 
     def explained(self, diagnoses: Sequence[Diagnosis]) -> "Attempt":
         pairs = zip(self.outcomes, diagnoses, strict=True)
-        outcomes = [x if x.crc_ok else dataclasses.replace(x, diagnosis=why) for x, why in pairs]
-        return self._replace(outcomes=outcomes)
+        return self._replace(outcomes=[outcome.explained(why) for outcome, why in pairs])
 
 
 class Decoder:
@@ -134,7 +141,7 @@ class Decoder:
         return Attempt(grant, outcomes)
 
     def explain(self, attempt: Attempt) -> Attempt:
-        if attempt.all_passed:
+        if attempt.all_passed and all(self.grants[attempt.grant].has_data):
             return attempt
         grid, target = np.asarray(attempt.grid), self.targets[attempt.grant]
         return attempt.explained(diagnose_grid(grid, target, self._spacing))
