@@ -7,6 +7,7 @@ belongs there, so only the bits up to the last symbol with control information a
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int32, UInt8
 
@@ -18,8 +19,11 @@ from jaxphy.nr.coding.words import Transmission
 from jaxphy.nr.control import codes
 from jaxphy.nr.control.placement import CSI1, CSI2, DATA, Placement, fold_elements, look_up
 from jaxphy.nr.control.uci import PARTS
-from jaxphy.nr.control.words import array_module
+from jaxphy.nr.control.words import array_module, largest
+from jaxphy.nr.grid.numerology import MAX_LAYERS_PER_UE, MODULATION_ORDERS
 from pallas_kernels.shared.transforms import varying_like
+
+_MAX_WIDTH = MAX_LAYERS_PER_UE * max(MODULATION_ORDERS)
 
 
 class Control(NamedTuple):
@@ -116,7 +120,11 @@ def separate_data(
         values = take(llr, bits.first + bits.sent)
         values = jnp.where(bits.is_lost, 0, jnp.where(flips, -values, values))
         # Written only once all are read, they can stay in the same array.
-        return put(llr, packed, lax.optimization_barrier(values), bits.exists)
+        values = lax.optimization_barrier(values)
+        if isinstance(ue, np.ndarray):  # One UE's are adjacent, and a scatter is slow on a GPU.
+            start = int((placement.first_bit + placement.num_taken * placement.width)[ue[0]])
+            return llr.at[start : start + values.size].set(values.ravel())
+        return put(llr, packed, values, bits.exists)
 
     llr = varying_like(llr, seeds)
     return fold_elements(placement.num_displaced, gather_data, llr, backwards=True)
@@ -137,24 +145,25 @@ def _read(operands: tuple[Array, Placement, Array], word: Any, index: Any) -> Ar
     num_bits, _, order = (look_up(xp, x, word) for x in placement.words)
     rank, bit = divmod(index, xp.maximum(width, 1))
     element, is_lost = placement.locate(ue, part, rank)
-    # A placeholder y repeats the scrambled bit before it.
-    is_y = (num_bits == 1) & (bit % xp.maximum(order, 1) == 1)
+    # A placeholder y repeats the scrambled bit before it, and an x is sent as 1.
+    in_symbol = bit % xp.maximum(order, 1)
+    is_y, is_x = (num_bits == 1) & (in_symbol == 1), (num_bits <= 2) & (in_symbol > 1)
     sent = width * element + bit
     values = take(llr, first + sent).astype(jnp.float32)
     flips = flip_at(seeds, ue, jnp.asarray(xp.where(is_y, sent - 1, sent)), len(llr))
-    return jnp.where(is_lost, 0, jnp.where(flips, -values, values))
+    return jnp.where(is_lost, 0, jnp.where(flips | is_x, -values, values))
 
 
 def _bits_of(placement: Placement, ue: Any, kind: Any, rank: Any, exists: Any) -> _Bits:
     xp = array_module((placement, ue))
     width, first = (look_up(xp, x, ue) for x in (placement.width, placement.first_bit))
     element, is_lost = placement.locate(ue, kind, rank)
+    bit = jnp.arange(largest(width, _MAX_WIDTH), dtype=jnp.int32)[None]
     columns = ue, xp.where(exists, width, 0), is_lost, first, width * element, width * rank
     # XLA would otherwise locate an element again for each of its bits.
     ue, width, is_lost, first, sent, number = (
         x[:, None] for x in lax.optimization_barrier(tuple(map(jnp.asarray, columns)))
     )
-    bit = jnp.arange(placement.max_width, dtype=jnp.int32)[None]
     return _Bits(ue, bit < width, is_lost, first, sent + bit, number + bit)
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from jaxphy import nr
 from jaxphy.nr.auto.estimate import filter_slot
-from jaxphy.nr.detection.detector import Methods
+from jaxphy.nr.detection.detector import Methods, detect
 from jaxphy.nr.detection.kernel import detect_with_kernel
 from jaxphy.nr.detection.scene import Rejection, Scene
 from jaxphy.nr.detection.stages import demap_slot, equalize_slot
@@ -103,7 +103,7 @@ def test_the_kernels_after_the_estimator_on_a_batch_of_groups(
 
     def run(way, group, *arrays):
         slot = Slot.of_allocation(group)
-        codewords = Codewords.of_form(slot, form_of(pusch), 0, pusch.rnti)
+        codewords = Codewords.of_form(slot, form_of(pusch), 0, pusch.rnti[0])
         return after_estimation(way, methods, slot, codewords, *arrays, every_symbol=every_symbol)
 
     h = turning((2, num_antennas, sum(layers), len(dmrs.positions), 36))
@@ -113,7 +113,7 @@ def test_the_kernels_after_the_estimator_on_a_batch_of_groups(
 
 
 def test_the_detector_fills_a_code_word_of_several_pieces_with_ptrs(run_kernel):
-    features = {"ptrs": [nr.Ptrs(2, 2, 1), None], "prb_mask": [1, 1, 0, 1, 1, 1], "rnti": (3, 4)}
+    features = {"ptrs": [nr.Ptrs(4, 2, 1), None], "prb_mask": [1, 1, 0, 1, 1, 1], "rnti": (3, 4)}
     group = nr.UeGroup(TWO, 6, ports=(2, 0), layers_per_ue=(1, 1))
     pusch = nr.Pusch(group, (3, 12), **features)
 
