@@ -107,6 +107,7 @@ def test_a_radio_may_have_another_rate_and_be_tuned_beside_the_carrier(decode, s
     assert_decoded(decode("a.sigmf-meta --config cell.json")[0], 5000 * rate / 7.68e6)
 
 
+@pytest.mark.slow
 def test_of_several_peaks_the_first_that_decodes_is_taken(decode):
     stranger = sent(PUSCH.replace(rnti=5))[1]
     grids = {100: 3 * stranger, 5000: sent()[1], 11000: 2 * sent(PUSCH, 1)[1]}
@@ -123,7 +124,7 @@ def test_of_several_peaks_the_first_that_decodes_is_taken(decode):
         ("--start-prb 7", "no energy", "no energy"),
     ],
 )
-@pytest.mark.parametrize("kind", ["rx_grid", "samples"])
+@pytest.mark.parametrize("kind", ["rx_grid", pytest.param("samples", marks=pytest.mark.slow)])
 def test_a_failure_is_a_result_that_says_why(decode, samples, kind, flags, cause, words):
     np.savez("a.npz", **{kind: samples[:, 4900:9000] if kind == "samples" else heard(sent()[1])})
     result, printed = decode(f"a.npz --config cell.json {flags}")
