@@ -84,7 +84,9 @@ def refine(
         best = jnp.argmax(likelihood)
         step = OFFSETS[1] - OFFSETS[0]
         offset = jnp.asarray(OFFSETS)[best] + step * matching.vertex(likelihood, best)
-        return Refined(start, offset, likelihood, matching.match(streams, pilots, delay)), None
+        better = Refined(start, offset, likelihood, matching.match(streams, pilots, delay))
+        # With x64 on, counts are 64-bit and widen what they divide.
+        return jax.tree.map(lambda new, old: new.astype(old.dtype), better, guess), None
 
     # The second pass sees the symbols without the first one's leakage.
     unknown = matching.Match(*jnp.zeros(4, jnp.float32))

@@ -62,7 +62,7 @@ def scan(
     # the band's own samples come from one more filter, and the block waits for the templates.
     filters = jnp.concatenate([*templates, jnp.ones_like(gains)[None]])
     shares = jax.lax.map(of_antenna, block + 0 * spectra[0, 0, 0]).mean(axis=0)
-    return shares / jnp.maximum(pilots.in_hop.sum(), 1)
+    return (shares / jnp.maximum(pilots.in_hop.sum(), 1)).astype(jnp.float32)
 
 
 def _passband(band: Array) -> Float32[Array, "dmrs step"]:
