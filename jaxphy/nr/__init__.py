@@ -61,8 +61,12 @@ if TYPE_CHECKING:
         save_cuphy_filters,
         save_filters,
     )
+    from jaxphy.nr.files.fronthaul import Fronthaul, read_fronthaul
     from jaxphy.nr.learning.modules import LearnedDesign, LearnedFilters
     from jaxphy.nr.learning.training import train_filters
+    from jaxphy.nr.recording.diagnosis import Diagnosis, diagnose
+    from jaxphy.nr.recording.resampling import resample
+    from jaxphy.nr.recording.synchronization import Synchronization, synchronize
 
 __all__ = [
     "AdaptiveEstimate",
@@ -76,11 +80,13 @@ __all__ = [
     "DecodedTable",
     "Demapper",
     "Detector",
+    "Diagnosis",
     "Dmrs",
     "Equalized",
     "Equalizer",
     "Estimator",
     "Filters",
+    "Fronthaul",
     "LearnedDesign",
     "LearnedFilters",
     "Noise",
@@ -93,6 +99,7 @@ __all__ = [
     "Signal",
     "SimulatedSlot",
     "SoftPool",
+    "Synchronization",
     "TdlChannel",
     "TransportBlock",
     "Uci",
@@ -105,6 +112,7 @@ __all__ = [
     "decode_table",
     "demap",
     "design_filters",
+    "diagnose",
     "dmrs_grid",
     "dmrs_symbols",
     "encode",
@@ -131,8 +139,10 @@ __all__ = [
     "ofdm_demodulate",
     "ofdm_modulate",
     "random_bits",
+    "read_fronthaul",
     "receive",
     "receive_schedule",
+    "resample",
     "sample_channel",
     "save_bler",
     "save_cuphy_filters",
@@ -140,12 +150,13 @@ __all__ = [
     "simulate_bler",
     "simulate_slot",
     "stack_groups",
+    "synchronize",
     "train_filters",
     "transmit",
     "transmit_schedule",
 ]
 
-# Importing Flax and optax takes time, which only those who train filters should pay.
+# Importing Flax, optax and scipy.signal takes time, which only those who need them should pay.
 _LAZY = {
     "LearnedDesign": "learning.modules",
     "LearnedFilters": "learning.modules",
