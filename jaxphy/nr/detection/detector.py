@@ -70,13 +70,16 @@ def detect(
     dtype: DTypeLike,
     into: Array | None = None,
 ) -> Float[Array, " coded_bit"]:
-    """With the methods that have names. `into` has the LLRs of the code words' other pieces."""
+    """With the methods that have names, for a schedule or a group without transform precoding.
 
-    def by_stages(
-        slot: Slot, scene: Scene, codewords: Codewords, into: Any, way: Implementation = "xla"
-    ) -> Array:
+    `into` has the LLRs of the code words' other pieces.
+    """
+
+    def by_stages(slot: Slot, scene: Scene, codewords: Codewords, into: Any) -> Array:
         blank = jnp.zeros(codewords.length, dtype) if into is None else into
-        return _by_stages(blank, slot, scene, codewords, None, methods._replace(implementation=way))
+        return _by_stages(
+            blank, slot, scene, codewords, None, methods._replace(implementation="xla")
+        )
 
     def fused(slot: Slot, scene: Scene, codewords: Codewords, into: Any) -> Array:
         choices = {"zero_forcing": methods.equalizer == "zf", "exact": methods.demapper == "exact"}
@@ -87,9 +90,6 @@ def detect(
         add = functools.partial(_by_stages, methods=methods)
         return update_if(precoded.any(), add, llr, slot, scene, codewords, precoded)
 
-    # A DFT lies between equalising and demapping, so those cannot be fused.
-    if slot.group and slot.may_precode:
-        return by_stages(slot, scene, codewords, into, methods.implementation)
     obstacle = kernel_obstacle(slot, scene.channel.h, scene.rx_grid, *scene.rejection or ())
     return dispatch(
         methods.implementation,
@@ -104,14 +104,14 @@ def detect(
 
 
 def equalize_data(slot: Slot, scene: Scene, methods: Methods, where: Groups = None) -> Equalized:
-    """On the grid, and after any inverse DFT."""
+    """On the grid, and before any inverse DFT."""
     zero_forcing, way = methods.equalizer == "zf", methods.implementation
-    equalized = equalize_slot(slot, scene, where, zero_forcing=zero_forcing, implementation=way)
-    return Equalized(*despread(slot, equalized.symbols, equalized.noise_var))
+    return equalize_slot(slot, scene, where, zero_forcing=zero_forcing, implementation=way)
 
 
 def _by_stages(
     llr: Array, slot: Slot, scene: Scene, codewords: Codewords, where: Groups, methods: Methods
 ) -> Array:
-    data = equalize_data(slot, scene, methods, where)
+    equalized = equalize_data(slot, scene, methods, where)
+    data = Equalized(*despread(slot, equalized.symbols, equalized.noise_var))
     return demap_slot(slot, codewords, data, where, llr, demap=methods.demap)

@@ -17,15 +17,17 @@ from jaxphy.nr.detection.equalizer import Equalized
 from jaxphy.nr.detection.plugins import Arguments
 from jaxphy.nr.detection.scene import Scene, reject_interference
 from jaxphy.nr.detection.stages import collect, demap_slot
+from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
 from jaxphy.nr.link.hearing import Heard
 from jaxphy.nr.modulation.spreading import despread
 from jaxphy.nr.slot.coded import Coded, code_schedule
 from jaxphy.nr.slot.codewords import Codewords
 from jaxphy.nr.slot.form import Form
 from jaxphy.nr.slot.geometry import Slot
-from jaxphy.nr.slot.parts import whole
+from jaxphy.nr.slot.parts import count, whole
 from jaxphy.nr.tracking.channel import Channel
 from jaxphy.nr.tracking.phase import measure_phase, turn_channel
+from pallas_kernels.shared.resource_map import has
 
 
 class Source(NamedTuple):
@@ -88,19 +90,21 @@ def follow_phase(sources: Sources, way: Implementation) -> tuple[Channel, ...]:
 @functools.partial(jax.jit, static_argnames=("methods", "dtype"))
 def llr_of(sources: Sources, methods: Methods, dtype: DTypeLike) -> Float[Array, "... coded_bit"]:
     def of_one(sources: Sources) -> Any:
-        llr = None
-        for source in sources:
-            scene = _scene(slot := source.slot, source.heard, methods)
-            llr = detect(slot, scene, source.codewords, methods, dtype, llr)
+        slots, llr = [source.slot for source in sources], None
+        # A DFT lies between equalising and demapping, so those cannot be fused.
+        if slots[0].group and slots[0].may_precode:
+            return _demap(slots, sources, _equalize_all(slots, sources, methods), methods, dtype)
+        for slot, (heard, codewords) in zip(slots, sources, strict=True):
+            llr = detect(slot, _scene(slot, heard, methods), codewords, methods, dtype, llr)
         return llr
 
     return for_each_entry(of_one, sources)
 
 
 @functools.partial(jax.jit, static_argnames="methods")
-def equalized_of(heard: Heard, methods: Methods) -> Equalized:
+def equalized_of(sources: Sources, methods: Methods) -> tuple[Equalized, ...]:
     """`[..., layer, 14, subcarrier]`, after any inverse DFT."""
-    return for_each_slot(functools.partial(_equalize, methods=methods), heard)
+    return for_each_entry(lambda own: _equalize_all([x.slot for x in own], own, methods), sources)
 
 
 def detect_with_functions(sources: Sources, methods: Methods) -> Detected:
@@ -108,23 +112,23 @@ def detect_with_functions(sources: Sources, methods: Methods) -> Detected:
 
     @jax.numpy_rank_promotion("allow")
     def of_one(sources: Sources) -> Detected:
-        llr, equalized = jnp.zeros(sources[0].codewords.length, jnp.float32), []
-        for source in sources:
-            # The loops over parts could not differentiate what a function holds.
-            slot, (heard, codewords) = source.slot.replace(part_prb=None), source
-            if detector:
+        # The loops over parts could not differentiate what a function holds.
+        slots = [source.slot.replace(part_prb=None) for source in sources]
+        each = zip(slots, sources, strict=True)
+        if detector:
+            llr = jnp.zeros(sources[0].codewords.length, jnp.float32)
+            for slot, (heard, codewords) in each:
                 own = _arguments(slot, heard).detect(detector, codewords)
                 llr = collect(whole(slot), codewords, own, llr)
-                continue
-            if callable(equalizer):
-                found = _arguments(slot, heard).equalize(equalizer)
-                data = Equalized(*despread(slot, found.symbols, found.noise_var))
-            else:
-                # The user's demapper may hold arrays, so it cannot be a static argument.
-                data = _equalize(slot, heard, methods._replace(demapper="exact"))
-            llr = demap_slot(slot, codewords, data, None, llr, demap=methods.demap)
-            equalized.append(data)
-        return Detected(llr, tuple(equalized) or None)
+            return Detected(llr, None)
+        if callable(equalizer):
+            data = _despread(
+                slots, [_arguments(x, own.heard).equalize(equalizer) for x, own in each]
+            )
+        else:
+            # The user's demapper may hold arrays, so it cannot be a static argument.
+            data = _equalize_all(slots, sources, methods._replace(demapper="exact"))
+        return Detected(_demap(slots, sources, data, methods, jnp.float32), data)
 
     return for_each_entry(of_one, sources)
 
@@ -147,13 +151,40 @@ def for_each_entry(function: Callable[..., Any], sources: Sources, *others: Any)
 
 # Around a user's function these run outside `jit`, where their loops would compile on each call.
 @functools.partial(jax.jit, static_argnames="methods")
-def _equalize(slot: Slot, heard: Heard, methods: Methods) -> Equalized:
-    return equalize_data(slot, _scene(slot, heard, methods), methods)
+def _equalize_all(slots: list[Slot], sources: Sources, methods: Methods) -> tuple[Equalized, ...]:
+    each = zip(slots, sources, strict=True)
+    return _despread(
+        slots, [equalize_data(x, _scene(x, own.heard, methods), methods) for x, own in each]
+    )
 
 
 @jax.jit
 def _arguments(slot: Slot, heard: Heard) -> Arguments:
     return Arguments.of(whole(slot), _white_scene(heard), heard.covariance(slot))
+
+
+def _despread(slots: list[Slot], pieces: list[Equalized]) -> tuple[Equalized, ...]:
+    """Two hops share one FFT: on a CPU, XLA can deadlock when it runs two side by side."""
+    if not slots[0].may_precode:
+        return tuple(pieces)
+    joined = pieces[0]
+    if len(pieces) > 1:
+        is_first = has(slots[0].resources.symbols, count(SYMBOLS_PER_SLOT))[None, :, None] == 1
+        joined = jax.tree.map(functools.partial(jnp.where, is_first), *pieces)
+    return (Equalized(*despread(slots[0], joined.symbols, joined.noise_var)),) * len(pieces)
+
+
+def _demap(
+    slots: list[Slot],
+    sources: Sources,
+    data: tuple[Equalized, ...],
+    methods: Methods,
+    dtype: DTypeLike,
+) -> Array:
+    llr = jnp.zeros(sources[0].codewords.length, dtype)
+    for slot, source, own in zip(slots, sources, data, strict=True):
+        llr = demap_slot(slot, source.codewords, own, None, llr, demap=methods.demap)
+    return llr
 
 
 def _white_scene(heard: Heard) -> Scene:

@@ -58,7 +58,7 @@ class Evidence(Struct):
     @property
     def equalized(self) -> tuple[Equalized, ...]:
         if not self.detected:
-            return tuple(equalized_of(heard, self.methods) for heard in self.heard)
+            return equalized_of(self.sources, self.methods)
         if self.detected.equalized is None:
             raise ValueError("a detector gives only LLRs; for symbols, pass an equalizer instead")
         return self.detected.equalized

@@ -97,6 +97,9 @@ def _send_batch(
             codewords = Codewords.of_form(slot, form, index, sent.rnti).for_symbols(slot, form)
             grid = _to_antenna_ports(slot, form, map_joined(slot, codewords, symbols))
             grids.append(grid if origin is None else on_carriers(slot, grid)[0])
+            if slot.may_precode:
+                # The second hop waits for the first: on a CPU, two FFTs side by side can deadlock.
+                symbols += 0 * grid[0, 0, 0]
         if origin is None:
             return join_pieces(form.pieces, num_prb, grids)
         return functools.reduce(jnp.add, grids)

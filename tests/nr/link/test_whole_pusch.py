@@ -165,6 +165,17 @@ def test_phase_noise_has_the_linewidth_that_the_benchmark_states():
 
 
 @slow
+def test_two_precoded_hops_never_run_their_ffts_side_by_side():
+    """On a CPU that can deadlock."""
+    case, pusch, sent = send_case("hopping_02")
+    np.testing.assert_allclose(sent, case["grid"], atol=1e-5, rtol=0)
+    h = np.ones((1, 1, 1, sent.shape[-1]), np.complex64)
+    detect = jax.jit(lambda grid: nr.receive(grid, pusch, h, noise_var=0.01).llr[0])
+    assert detect.lower(sent).as_text().count("stablehlo.fft") == 1
+    np.testing.assert_array_equal(detect(sent) < 0, case["coded_bits"])
+
+
+@slow
 def test_a_sweep_takes_every_feature():
     group = nr.UeGroup(nr.Dmrs((2, 7)), 2, ports=(0, 2), layers_per_ue=(1, 1), start_prb=5)
     pusch = nr.Pusch(
