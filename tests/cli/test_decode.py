@@ -134,6 +134,24 @@ def test_a_failure_is_a_result_that_says_why(decode, samples, kind, flags, cause
     assert "bytes" not in printed
 
 
+def test_a_recording_that_is_cut_within_the_slot_says_so(decode):
+    np.save("a.npy", record({4 * SLOT - 1400: sent()[1]}))
+    assert "holds only 5 of the allocation's 14 symbols" in decode("a.npy --config cell.json")[1]
+
+
+def test_a_recurring_grant_is_aligned_where_the_recording_starts_late(decode):
+    slots = {0: 7, 10: 17, 20: 7, 30: 17, 40: 7}
+    puschs = [PUSCH.replace(group=GROUP.replace(slot_number=x)) for x in slots.values()]
+    each = [sent(pusch, seed) for seed, pusch in enumerate(puschs)]
+    grids = {(time - 9) * SLOT: grid for time, (_, grid) in zip(slots, each, strict=True) if time}
+    np.save("a.npy", record(grids, length=33 * SLOT))
+    Path("grants.csv").write_text("frame,slot\n0,7\n0,17\n1,7\n1,17\n2,7")
+    result, printed = decode("a.npy --config cell.json --grants grants.csv")
+    assert result["crc_ok"].tolist() == [False, True, True, True, True]
+    np.testing.assert_array_equal(result["tb_bits"][1:], [bits for bits, _ in each[1:]])
+    assert "taken for grant 2" in printed
+
+
 def test_a_batch_of_grids_has_a_row_for_each(decode):
     np.save("a.npy", [heard(sent()[1]), np.zeros((2, 14, 132)), heard(sent(PUSCH, 1)[1])])
     result, printed = decode("a.npy --config cell.json")

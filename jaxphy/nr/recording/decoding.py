@@ -90,6 +90,11 @@ class Decoder:
         self._by_schedule = not are_alike and estimator in ("auto", "mmse")
         self._whole_pusch = any(map(needs_whole_pusch, grants))
 
+    def are_same(self, one: int, other: int) -> bool:
+        pair = self.grants[one], self.grants[other]
+        are_alike = len(set(map(jax.tree.structure, pair))) == 1
+        return are_alike and jax.tree.all(jax.tree.map(np.array_equal, *pair))
+
     def receive(self, grant: int, grid: Any) -> Received:
         return receive(grid, self.grants[grant], self._estimator, **self._options)
 

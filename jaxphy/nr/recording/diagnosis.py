@@ -13,6 +13,7 @@ from jaxtyping import Array
 
 from jaxphy._core import checks
 from jaxphy.nr.grid.carrier import Carrier
+from jaxphy.nr.grid.dmrs import comb_of
 from jaxphy.nr.grid.group import layers_of_ues
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, symbols_in_slot
 from jaxphy.nr.grid.received import check_slot
@@ -32,7 +33,9 @@ from jaxphy.nr.recording.synchronization import (
 Cause = Literal["no energy", "no pilots", "no crc"]
 
 _IN_PREFIX, _ANYWHERE = 0.08, 0.5  # delays, in units of 1 / subcarrier spacing
+_NEAR_OTHER_PORT = 0.03
 _ENOUGH_PILOTS = 24  # for each layer
+_DOUBTFUL = 0.05  # a false alarm probability
 _pilots_of = functools.lru_cache(maxsize=81)(Target.pilots)  # A batch of grids shares them.
 
 
@@ -46,7 +49,8 @@ class Diagnosis:
             another reason.
         message: One line for a person, with what to check.
         fitting_slot_number: Another slot number with which the pilots are there, or None.
-        is_certain: False for "no pilots" if the allocation has so few that they can be missed.
+        is_certain: False for "no pilots" if they are so few that they can be missed, or nearly
+            stand out.
     """
 
     cause: Cause
@@ -60,13 +64,18 @@ class Diagnosis:
 
 _NO_ENERGY = Diagnosis(
     "no energy",
-    "no energy above the noise on the allocation; check start_prb, num_prb and the symbols, and "
-    "that the UE was recorded",
+    "no energy above the noise on the allocation; check start_prb, num_prb and the symbols, that "
+    "the UE was recorded, and for samples their type, rate and tuning",
 )
 _NO_CRC = Diagnosis(
     "no crc",
-    "pilots found, but no CRC; check rnti, n_id, mcs, rv, the UCI and the allocation's size, or "
-    "else the SINR is too low",
+    "pilots found, but no CRC; check rnti, n_id, mcs, rv, the UCI, the ports and the allocation's "
+    "size, or else the SINR is too low",
+)
+_OTHER_PORT = Diagnosis(
+    "no pilots",
+    "no pilots on its port, only on the one with the other cover code; the UE is silent, or check "
+    "the ports",
 )
 
 
@@ -124,16 +133,19 @@ def diagnose(
 
 
 def diagnose_grid(grid: np.ndarray, target: Target, spacing: float) -> tuple[Diagnosis, ...]:
-    pilots = _pilots_of(target)
-    ends = np.cumsum([0, *layers_of_ues(group_of(target.sent))])
+    pilots, group = _pilots_of(target), group_of(target.sent)
+    ends = np.cumsum([0, *layers_of_ues(group)])
 
     def of_ue(first: int, stop: int) -> Diagnosis:
         def look(pilots: Pilots, limit: float) -> Any:
             return jax.device_get(_match_grid(grid, pilots, first, stop, limit))
 
-        if look(pilots, _IN_PREFIX).false_alarm < matching.MAX_FALSE_ALARM:
+        if (near := look(pilots, _IN_PREFIX)).false_alarm < matching.MAX_FALSE_ALARM:
             return _NO_CRC
         if (far := look(pilots, _ANYWHERE)).false_alarm < matching.MAX_FALSE_ALARM:
+            # That code flips every second pilot, as this delay would.
+            if abs(abs(far.delay) - 0.5 / comb_of(group.dmrs).pilot_gap) < _NEAR_OTHER_PORT:
+                return _OTHER_PORT
             return Diagnosis(
                 "no crc",
                 f"pilots found, but {1e6 * far.delay / spacing:+.1f} µs off, beyond the cyclic "
@@ -145,6 +157,7 @@ def diagnose_grid(grid: np.ndarray, target: Target, spacing: float) -> tuple[Dia
             lambda slot_number: look(_pilots_of(target, slot_number), _ANYWHERE),
             lambda: grid_has_energy(grid, np.asarray(pilots.occupied)[: grid.shape[1]]),
             "the DM-RS settings, the allocation and the grid's timing",
+            near.false_alarm,
         )
 
     return tuple(map(of_ue, ends[:-1].tolist(), ends[1:].tolist()))
@@ -171,6 +184,7 @@ def diagnose_recording(
         lambda slot_number: strongest(search(recording, carrier, target.pilots(slot_number), near)),
         lambda: loudest.has_energy,
         "the DM-RS settings, the allocation, the carrier's width and the sample rate",
+        peak.false_alarm,
     )
     return (found,) * len(layers_of_ues(group_of(target.sent)))
 
@@ -181,6 +195,7 @@ def _without_pilots(
     look: Callable[[int], Any],
     has_energy: Callable[[], bool],
     suspects: str,
+    false_alarm: float,
 ) -> Diagnosis:
     found = {slot_number: look(slot_number) for slot_number in target.other_slots(spacing)}
     best = max(found, key=lambda slot_number: found[slot_number].surprise, default=None)
@@ -189,12 +204,12 @@ def _without_pilots(
         return Diagnosis("no pilots", message, best)
     if not has_energy():
         return _NO_ENERGY
-    is_certain = target.pilots_per_layer >= _ENOUGH_PILOTS
+    is_certain = target.pilots_per_layer >= _ENOUGH_PILOTS and bool(false_alarm > _DOUBTFUL)
     return Diagnosis(
         "no pilots",
         "no pilots, in this or any other slot number, although the allocation is not silent; check "
         f"the DM-RS identity (dmrs_n_id or n_id, and n_scid), {suspects}"
-        + ("" if is_certain else ". So few pilots can also be missed"),
+        + ("" if is_certain else ". Pilots this few or this weak can also be missed"),
         is_certain=is_certain,
     )
 

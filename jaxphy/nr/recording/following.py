@@ -1,11 +1,13 @@
 """Decoding grants from samples: find one of them anywhere, and follow the timing from there."""
 
 import dataclasses
+import itertools
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
-from jaxphy.nr.grid.carrier import Carrier
+from jaxphy.nr.grid.carrier import Carrier, symbol_starts
 from jaxphy.nr.recording.decoding import NOT_RECORDED, Attempt, Decoder
 from jaxphy.nr.recording.diagnosis import Diagnosis, diagnose_recording
 from jaxphy.nr.recording.matching import MAX_FALSE_ALARM
@@ -42,7 +44,8 @@ class Follower:
         if not (first.num_passed or peak.false_alarm < MAX_FALSE_ALARM):
             yield from self._give_up(first, peak)
             return
-        yield self._decoder.explain(first)
+        first = first._replace(grant=self._which_copy(first, peak, in_time))
+        yield self._explain(first)
         place = in_time.index(first.grant)
         for grants in (in_time[:place][::-1], in_time[place + 1 :]):
             yield from self._follow(first.grant, peak, grants)
@@ -68,6 +71,44 @@ class Follower:
                 return tried[-1]
         return min(tried, key=lambda pair: pair[1].false_alarm)
 
+    def _which_copy(self, first: Attempt, peak: Peak, in_time: list[int]) -> int:
+        """A grant that recurs may have been heard at another of its times, if the file is cut."""
+
+        def starts_from(anchor: int) -> np.ndarray:
+            return int(peak.start) + nominal - nominal[places[anchor]]
+
+        def num_recorded(anchor: int) -> int:
+            starts = starts_from(anchor)
+            return int(((starts >= reach.start) & (starts < reach.stop)).sum())
+
+        def follows_on(anchor: int) -> bool:
+            neighbour = in_time[abs(places[anchor] - 1)]
+            return next(self._follow(anchor, peak, [neighbour])).num_passed > 0
+
+        places = {grant: place for place, grant in enumerate(in_time)}
+        nominal = np.array([self._nominal_start(grant) for grant in in_time])
+        reach = all_starts(self._recording.length, self._carrier)
+        if num_recorded(first.grant) == len(in_time):
+            return first.grant
+        copies = [x for x in in_time if self._decoder.are_same(x, first.grant)]
+        # The search took the earliest peak, so all earlier copies must lie before the file.
+        pairs = itertools.pairwise(copies)
+        possible = [copies[0], *(b for a, b in pairs if starts_from(b)[places[a]] < 0)]
+        if possible == [first.grant]:
+            return first.grant
+        better = (
+            x
+            for x in sorted(possible, key=num_recorded)[::-1][:MAX_SEARCHES]
+            if num_recorded(x) > num_recorded(first.grant)
+        )
+        chosen = next(filter(follows_on, better), first.grant)
+        warnings.warn(
+            f"the list has more slots than the file, and grant {first.grant} recurs in it, so "
+            f"which is which is a guess: its first slot in the file was taken for grant {chosen}",
+            stacklevel=1,
+        )
+        return chosen
+
     def _follow(self, anchor: int, locked: Peak, grants: Iterable[int]) -> Iterator[Attempt]:
         """Each slot that decodes renews the timing, so a sample clock may drift."""
         size, starts = self._carrier.fft_size, all_starts(self._recording.length, self._carrier)
@@ -92,7 +133,7 @@ class Follower:
                     start=np.int32(expected), frequency_offset=locked.frequency_offset
                 )
                 attempt = self._attempt(grant, guess)
-            yield self._decoder.explain(attempt)
+            yield self._explain(attempt)
 
     def _best_of(self, grant: int, blocks: Iterable[list[Peak]]) -> tuple[Attempt, Peak]:
         """The earliest peak at which all UEs decode. Else where most do, or else the strongest."""
@@ -132,10 +173,26 @@ class Follower:
         ]
         return attempt._replace(outcomes=outcomes, synchronization=found)
 
+    def _explain(self, attempt: Attempt) -> Attempt:
+        found, group = attempt.synchronization, self._decoder.grants[attempt.grant].group
+        if found and not attempt.all_passed:
+            starts = symbol_starts(self._carrier, int(group.slot_number), 1) + int(found.start)
+            own = starts[group.start_symbol :][: group.num_symbols]
+            num_held = ((own >= 0) & (own + self._carrier.fft_size <= self._recording.length)).sum()
+            if num_held < len(own):
+                message = f"the file holds only {num_held} of the allocation's {len(own)} symbols"
+                why = Diagnosis("no crc" if found.detected else "no pilots", message)
+                return attempt.explained([why] * len(attempt.outcomes))
+        return self._decoder.explain(attempt)
+
     def _give_up(self, best: Attempt, peak: Peak) -> Iterator[Attempt]:
         """Without any timing, one grant's diagnosis stands for the list."""
         target, found = self._decoder.targets[best.grant], self._cut_out(best.grant, peak)
         diagnoses = diagnose_recording(self._recording, self._carrier, target, peak)
+        num_symbols = self._decoder.grants[best.grant].group.num_symbols
+        if (length := self._recording.length) < num_symbols * self._carrier.fft_size:
+            message = f"the file's {length:,} samples are too few for {num_symbols} symbols"
+            diagnoses = (Diagnosis("no pilots", message),) * len(diagnoses)
         unheard = self._decoder.unheard(best.grant).explained(diagnoses)
         yield unheard._replace(grid=found.grid, synchronization=found)
         message = f"no timing, as no search found its grant's pilots; see grant {best.grant}"

@@ -23,12 +23,13 @@ MAX_SHARE = 0.999
 _CHANCE_SHARE = 0.8  # A QPSK pilot matches by chance one time in four, however clean it is.
 _MAX_STREAMS = 4
 _ROUNDING = 1e-6  # of the strongest stream's power
+_WHITENING = 0.4  # 0.5 would make the streams equally strong.
 _NUM_ROTATIONS = 128
 _MIN_DELAYS = 256
 
 
 class Match(NamedTuple):
-    share: Float32[Array, ""]  # ρ² on the strongest stream
+    share: Float32[Array, ""]  # ρ² on the best stream
     surprise: Float32[Array, ""]  # the sum of the terms above
     noise_chance: Float32[Array, ""]  # that noise gives such a surprise, at any rotation
     chance: Float32[Array, ""]  # that noise or another transmission does
@@ -46,13 +47,17 @@ def finite_at_unit_power(values: Array) -> Array:
 
 
 def stream_weights(
-    heard: Complex64[Array, "antenna dmrs subcarrier"],
+    heard: Complex64[Array, "antenna dmrs subcarrier"], max_streams: int = _MAX_STREAMS
 ) -> Complex64[Array, "stream antenna"]:
-    """Turn antennas into uncorrelated streams, the strongest first."""
+    """Turn antennas into uncorrelated streams, the strongest first.
+
+    An interferer gathers in one of them. Their levels are drawn together, lest it drown the rest.
+    """
     flat = heard.reshape(len(heard), -1)
     powers, vectors = jnp.linalg.eigh(jnp.matmul(flat, flat.conj().T, precision="highest"))
-    weights = jnp.where(powers > _ROUNDING * powers[-1], vectors.conj(), 0).T
-    return weights[::-1][:_MAX_STREAMS]
+    levels = powers / jnp.maximum(powers[-1], TINY)
+    gains = jnp.where(levels > _ROUNDING, jnp.maximum(levels, _ROUNDING) ** -_WHITENING, 0)
+    return (vectors.conj() * gains).T[::-1][:max_streams]
 
 
 def combine(weights: Complex64[Array, "stream antenna"], values: Array) -> Array:
@@ -136,7 +141,7 @@ def match(
     distinct = num_elements / jnp.maximum(num_combs * copies, 1)
     in_others = surprises(jnp.minimum(shares[best], _CHANCE_SHARE), distinct, num_layers).max()
     other_chance = len(streams) * chance(in_others, num_layers * num_hops)
-    return Match(shares[best, 0].max(), in_noise[best], noise_chance, other_chance)
+    return Match(shares[best].max(), in_noise[best], noise_chance, other_chance)
 
 
 def _num_copies(

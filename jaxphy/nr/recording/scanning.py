@@ -13,6 +13,7 @@ from jaxtyping import Array, Complex64, Float32, Int32
 
 from jaxphy._core.phasors import TINY, phasor, squared_magnitude
 from jaxphy.nr.grid.carrier import Carrier
+from jaxphy.nr.recording import matching
 from jaxphy.nr.recording.pilots import Pilots
 
 BLOCK_SYMBOLS = 32  # in units of fft_size; a slot is 15
@@ -32,7 +33,7 @@ def scan(
 ) -> Float32[Array, "offset step"]:
     """The share of the band's power that the pilots explain, for each start of the slot.
 
-    It is the mean over antennas and DM-RS symbols, each of which begins `starts` into the slot.
+    It is the mean over streams and DM-RS symbols, each of which begins `starts` into the slot.
     """
     place = jnp.arange(STEPS_PER_SYMBOL) - _GUARD
     subcarriers = jnp.argmax(pilots.band, axis=1)[:, None] + place
@@ -51,8 +52,10 @@ def scan(
     gains = _passband(band) * phasor(step * (starts[:, None] / block.shape[-1]))
     window = np.fft.rfft(np.ones(STEPS_PER_SYMBOL), _NUM_STEPS).conj().astype(np.complex64)
 
-    def of_antenna(samples: Array) -> Array:
-        spectrum = jnp.take(jnp.fft.fft(samples), bins, mode="wrap") * gains
+    def in_band(samples: Array) -> Array:
+        return jnp.take(jnp.fft.fft(samples), bins, mode="wrap") * gains
+
+    def of_stream(spectrum: Array) -> Array:
         power = squared_magnitude(jnp.fft.ifft(spectrum * filters))
         energy = jnp.fft.irfft(jnp.fft.rfft(power[-1]) * window)
         explained = power[:-1].reshape(templates.shape).sum(axis=1)
@@ -61,7 +64,9 @@ def scan(
     # FFTs that XLA runs side by side can deadlock on a CPU, so each one waits for the one before:
     # the band's own samples come from one more filter, and the block waits for the templates.
     filters = jnp.concatenate([*templates, jnp.ones_like(gains)[None]])
-    shares = jax.lax.map(of_antenna, block + 0 * spectra[0, 0, 0]).mean(axis=0)
+    heard = jax.lax.map(in_band, block + 0 * spectra[0, 0, 0])
+    streams = matching.combine(matching.stream_weights(heard, len(block)), heard)
+    shares = jax.lax.map(of_stream, streams).mean(axis=0)
     return (shares / jnp.maximum(pilots.in_hop.sum(), 1)).astype(jnp.float32)
 
 

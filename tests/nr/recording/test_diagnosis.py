@@ -59,6 +59,11 @@ def test_each_ue_gets_its_own_cause():
     assert [each.cause for each in found] == ["no crc", "no pilots"]
 
 
+def test_pilots_on_the_other_cover_code_are_not_taken_for_late_ones():
+    (found,) = nr.diagnose(heard(with_random_data(GROUP)), GROUP.replace(ports=(1,)))
+    assert (found.cause, "other cover code" in found.message) == ("no pilots", True)
+
+
 def test_a_batch_is_refused():
     with pytest.raises(ValueError, match="one slot"):
         nr.diagnose(np.ones((3, 2, 14, 132), complex), GROUP)

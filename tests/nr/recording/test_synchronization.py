@@ -144,3 +144,9 @@ def test_no_two_ffts_can_run_side_by_side_which_may_deadlock():
 def test_wrong_arguments_are_refused(samples, group, message):
     with pytest.raises(ValueError, match=message):
         nr.synchronize(samples, CARRIER, group)
+
+
+def test_an_interferer_from_one_direction_does_not_hide_the_slot(grid):
+    samples = record({5000: grid}, 2000, snr_db=26)
+    samples = samples + np.array([[10], [10j]]) * reference.noise(samples.shape[1:], 3)
+    assert_found(nr.synchronize(samples, CARRIER, GROUP), 5000, 2000)
