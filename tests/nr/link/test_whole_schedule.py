@@ -17,8 +17,7 @@ pytestmark = pytest.mark.slow
 NUM_PRB = 93
 ROOM = {"max_groups": 24, "max_positions": 4, "max_dmrs_length": 2, "whole_pusch": True}
 NAMES = {"bits": "data"} | {f"{part}_bits": part for part in whole.PARTS}
-# These are later redundancy versions, which hold too little of a block by themselves.
-NOT_ALONE = {"uci_10", "lbrm_01"}
+NOT_ALONE = {"uci_10"}  # Its redundancy version holds no bit of the block itself.
 traces = []
 
 
