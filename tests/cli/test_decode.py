@@ -59,7 +59,6 @@ def as_int16(samples):
     return (2000 * np.stack([samples.T.real, samples.T.imag], axis=-1)).astype("<i2")
 
 
-@pytest.mark.smoke
 def test_samples_give_bits_measurements_and_a_plot(decode, samples):
     np.savez("a.npz", samples=samples, config=json.dumps(SETTINGS))
     result, printed = decode("a.npz --plot a.svg")

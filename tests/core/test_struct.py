@@ -106,6 +106,7 @@ def test_a_notebook_gives_each_field_of_a_long_descriptor_a_line():
         "    num_symbols=14,",
         "    layers_per_ue=None,",
         "    prg_size=None,",
+        "    extended_cp=False,",
         "    ports=[0, 1],",
         "    start_prb=0,",
         "    slot_number=0,",
