@@ -58,6 +58,10 @@ class DecodedWords(NamedTuple):
     ok: Bool[Array, " word"]
 
 
+def check_false_alarm(false_alarm: Any) -> float:
+    return checks.static_real("false_alarm", false_alarm, 1e-12, 1)
+
+
 def fits(xp: Any, words: ControlWords) -> Any:
     """Whether each word has enough coded bits. Padding has."""
     has_room = polar_code.has_room(xp, polar_code.segment_of(xp, words, 0))
@@ -131,7 +135,7 @@ def decode_words(
     longer one must also pass its CRC.
     """
     check_implementation(implementation)
-    false_alarm = checks.static_real("false_alarm", false_alarm, 1e-12, 1)
+    false_alarm = check_false_alarm(false_alarm)
     num_bytes = ceil_div(max_bits, 8)
     xp, words, max_bits = _usable(words, max_bits)
     count, per_word = len(words.num_bits), polar_code.max_segments(max_bits)

@@ -1,12 +1,10 @@
 """The demultiplexer, for a batch of slots."""
 
 import functools
-from typing import Any
 
 import jax
 from jaxtyping import Array
 
-from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.dispatch import Implementation
 from jaxphy.nr.coding.table import BlockTable, sent_in
@@ -14,10 +12,6 @@ from jaxphy.nr.coding.words import Transmission
 from jaxphy.nr.control.multiplexing import Control, demultiplex, separate_data
 from jaxphy.nr.control.placement import Placement
 from jaxphy.nr.slot.form import Form
-
-
-def check_false_alarm(false_alarm: Any) -> float:
-    return checks.static_real("false_alarm", false_alarm, 1e-12, 1)
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))

@@ -13,13 +13,14 @@ from jaxphy.nr.coding.decoding import check_effort
 from jaxphy.nr.coding.mixed import decode_in_place, decode_tables
 from jaxphy.nr.coding.pool import SoftPool
 from jaxphy.nr.coding.transport import Decoded, check_soft_buffer, decode_blocks
+from jaxphy.nr.control.codes import check_false_alarm
 from jaxphy.nr.detection.detector import Methods, check_methods
 from jaxphy.nr.detection.equalizer import EqualizerName
 from jaxphy.nr.detection.plugins import Demapper, Detector, Equalizer
 from jaxphy.nr.grid.group import one_for_each_ue
 from jaxphy.nr.link.arguments import ScheduleArguments, check_detector, check_schedule_arguments
 from jaxphy.nr.link.carriers import hear_schedule, pack
-from jaxphy.nr.link.control import check_false_alarm, demultiplex_pusch, demultiplex_schedule
+from jaxphy.nr.link.control import demultiplex_pusch, demultiplex_schedule
 from jaxphy.nr.link.detecting import Source, codewords_of, tables_of
 from jaxphy.nr.link.estimators import AUTO, EstimatorChoice, is_named
 from jaxphy.nr.link.evidence import Evidence, pool_heard

@@ -20,12 +20,12 @@ from jaxphy.nr.channels.fading import sample_channel
 from jaxphy.nr.channels.slots import apply_channel
 from jaxphy.nr.channels.tdl import TdlChannel
 from jaxphy.nr.coding.decoding import check_effort
+from jaxphy.nr.control.codes import check_false_alarm
 from jaxphy.nr.control.uci import PARTS
 from jaxphy.nr.detection.detector import check_methods
 from jaxphy.nr.grid.codebook import count_antenna_ports, precoders
 from jaxphy.nr.grid.dmrs import Dmrs
 from jaxphy.nr.grid.group import UeGroup
-from jaxphy.nr.link.control import check_false_alarm
 from jaxphy.nr.link.detecting import for_each_slot
 from jaxphy.nr.link.estimators import AUTO, TRUE_CHANNEL, EstimatorChoice, is_named
 from jaxphy.nr.link.hearing import Heard
