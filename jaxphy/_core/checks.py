@@ -205,11 +205,11 @@ def reals(name: str, value: Any, *, positive: bool = False) -> Any:
     return single
 
 
-def reals_in(name: str, value: Any, low: float, high: float) -> Any:
+def reals_in(name: str, value: Any, low: float, high: float, unit: str = "") -> Any:
     """`reals`, of which concrete values must be in `low..high`."""
     value = reals(name, value)
     if not is_traced(value) and (outside := value[(value < low) | (value > high)]).size:
-        raise ValueError(f"{name} must be in {low:g}..{high:g}, got {outside[0]:g}")
+        raise ValueError(f"{name} must be in {low:g}..{high:g}{unit}, got {outside[0]:g}")
     return value
 
 

@@ -1,9 +1,11 @@
 """Complex numbers by their phase and their power."""
 
+import functools
 import math
 
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import ArrayLike
 from jaxtyping import Array, Complex64, Float32
 
 TINY = float(jnp.finfo(jnp.float32).tiny)
@@ -13,6 +15,20 @@ def phasor(turns: Float32[Array, "..."]) -> Complex64[Array, "..."]:
     """exp(2πj·turns). Whole turns are dropped first, which is exact."""
     angle = 2 * math.pi * (turns - jnp.round(turns))
     return lax.complex(jnp.cos(angle), jnp.sin(angle))
+
+
+def fraction_of_product(a: ArrayLike, b: ArrayLike) -> Float32[Array, "..."]:
+    """`a * b` less whole numbers, as precise for a large product as for a small one."""
+    terms = [x * y for x in _halves(a) for y in _halves(b)]
+    return functools.reduce(jnp.add, (term - jnp.round(term) for term in terms))
+
+
+def _halves(value: ArrayLike) -> tuple[Array, Array]:
+    """Of 12 bits each, so that their products are exact."""
+    value = jnp.asarray(value, jnp.float32)
+    bits = lax.bitcast_convert_type(lax.stop_gradient(value), jnp.int32)
+    upper = lax.bitcast_convert_type(bits & -(2**12), jnp.float32)
+    return upper, value - upper
 
 
 def squared_magnitude(values: Complex64[Array, "..."]) -> Float32[Array, "..."]:

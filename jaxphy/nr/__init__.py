@@ -9,9 +9,16 @@ from typing import TYPE_CHECKING
 
 from jaxphy.nr.adaptive.estimate import AdaptiveEstimate, estimate_adaptive
 from jaxphy.nr.auto.estimate import AutoEstimate
-from jaxphy.nr.channels.fading import sample_channel
+from jaxphy.nr.channels.correlation import correlation_matrix
+from jaxphy.nr.channels.interference import Interferer
+from jaxphy.nr.channels.profiles import DelayProfile
+from jaxphy.nr.channels.protocol import ChannelModel, Link, Taps
+from jaxphy.nr.channels.response import sample_channel
+from jaxphy.nr.channels.senders import UeChannel
 from jaxphy.nr.channels.slots import SimulatedSlot, apply_channel, simulate_slot
 from jaxphy.nr.channels.tdl import TdlChannel
+from jaxphy.nr.channels.time_domain import propagate
+from jaxphy.nr.channels.unfaded import AwgnChannel, TrainChannel
 from jaxphy.nr.coding.block import TransportBlock
 from jaxphy.nr.coding.mixed import DecodedTable, decode_table, encode_table
 from jaxphy.nr.coding.pool import SoftPool
@@ -71,13 +78,16 @@ if TYPE_CHECKING:
 __all__ = [
     "AdaptiveEstimate",
     "AutoEstimate",
+    "AwgnChannel",
     "BlerCurves",
     "BlockTable",
     "Carrier",
     "ChannelEstimate",
+    "ChannelModel",
     "ChannelState",
     "Decoded",
     "DecodedTable",
+    "DelayProfile",
     "Demapper",
     "Detector",
     "Diagnosis",
@@ -87,8 +97,10 @@ __all__ = [
     "Estimator",
     "Filters",
     "Fronthaul",
+    "Interferer",
     "LearnedDesign",
     "LearnedFilters",
+    "Link",
     "Noise",
     "Ptrs",
     "Pusch",
@@ -100,12 +112,16 @@ __all__ = [
     "SimulatedSlot",
     "SoftPool",
     "Synchronization",
+    "Taps",
     "TdlChannel",
+    "TrainChannel",
     "TransportBlock",
     "Uci",
+    "UeChannel",
     "UeGroup",
     "apply_channel",
     "channel_state",
+    "correlation_matrix",
     "cut_allocation",
     "data_mask",
     "decode",
@@ -138,6 +154,7 @@ __all__ = [
     "modulate",
     "ofdm_demodulate",
     "ofdm_modulate",
+    "propagate",
     "random_bits",
     "read_fronthaul",
     "receive",

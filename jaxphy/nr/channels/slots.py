@@ -1,7 +1,8 @@
 """Received slots: what was sent, through a channel, with noise."""
 
 import functools
-import math
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +13,25 @@ from jaxtyping import Array, Complex64, Float32, PRNGKeyArray
 from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.struct import Struct
-from jaxphy.nr.channels.fading import MAX_ANTENNAS, sample_channel
-from jaxphy.nr.channels.tdl import TdlChannel, check_channel
+from jaxphy.nr.channels.interference import (
+    Groups,
+    Interferer,
+    check_interferers,
+    interference,
+    random_grid,
+)
+from jaxphy.nr.channels.protocol import check_time, renewed
+from jaxphy.nr.channels.response import Sizes, sample_response
+from jaxphy.nr.channels.senders import (
+    ChannelChoice,
+    Senders,
+    check_channel,
+    count_antennas,
+    has_functions,
+    in_one_batch,
+)
 from jaxphy.nr.estimation.filters import spacing_of
-from jaxphy.nr.grid.group import UeGroup, check_group
-from jaxphy.nr.grid.resources import data_mask
-from jaxphy.nr.slot.pilots import dmrs_grid
+from jaxphy.nr.grid.group import UeGroup, check_group, layers_of_ues
 
 _MAX_SNR_DB = 300
 
@@ -39,24 +53,30 @@ class SimulatedSlot(Struct):
 def simulate_slot(
     key: PRNGKeyArray,
     group: UeGroup,
-    channel: TdlChannel,
+    channel: ChannelChoice,
     *,
-    num_antennas: int = 4,
+    num_antennas: int | None = None,
     snr_db: ArrayLike = 20.0,
     subcarrier_spacing: ArrayLike | None = None,
+    time: ArrayLike = 0.0,
+    interferers: Interferer | Sequence[Interferer] = (),
 ) -> SimulatedSlot:
     """Send a group's DM-RS and random QPSK data through a draw of `channel`, and add noise.
 
-    `snr_db` is that of one layer's data at one antenna, on average. The other arguments are those
-    of `sample_channel`. Leading axes of all of them broadcast together: an array of keys gives
-    independent slots, and one key with an array of SNRs gives one slot at each.
+    `snr_db` is that of one layer's data at one antenna, on a channel of unit power; `inf` adds no
+    noise. `interferers` are in `rx_grid` alone. The other arguments are those of `sample_channel`.
+    Leading axes of all of them broadcast together: an array of keys gives independent slots, one
+    key with an array of SNRs gives one slot at each, and one key with an array of times gives
+    slots of one channel, each with its own data and noise.
     """
     key = checks.random_keys("key", key)
     check_group(group)
-    channel = check_channel(channel, group)
-    num_antennas = checks.static_int("num_antennas", num_antennas, 1, MAX_ANTENNAS)
+    unwanted, others = check_interferers(interferers)
+    senders = in_one_batch(*check_channel(channel, layers_of_ues(group)), *unwanted)
+    sizes = Sizes(count_antennas(num_antennas, senders), group.num_prb, group.extended_cp)
     spacing = spacing_of(None, subcarrier_spacing, group.extended_cp)
-    return _simulate_batch(key, group, channel, check_snr(snr_db), spacing, num_antennas)
+    run = _simulate_batch if has_functions(senders) else _compiled
+    return run(sizes, key, group, senders, others, check_snr(snr_db), spacing, check_time(time))
 
 
 def apply_channel(
@@ -84,42 +104,51 @@ def apply_channel(
 
 
 def check_snr(snr_db: ArrayLike) -> Array:
-    return checks.reals_in("snr_db", snr_db, -_MAX_SNR_DB, _MAX_SNR_DB)
+    values = checks.array("snr_db", snr_db, "iuf")
+    if not checks.is_traced(values):
+        finite = np.asarray(values)[np.asarray(values) != np.inf]
+        checks.reals_in("snr_db", finite, -_MAX_SNR_DB, _MAX_SNR_DB, ", or inf for no noise")
+    return values.astype(np.float32)
 
 
-@functools.partial(jax.jit, static_argnames="num_antennas")
 def _simulate_batch(
+    sizes: Sizes,
     key: PRNGKeyArray,
     group: UeGroup,
-    channel: TdlChannel,
+    senders: Senders,
+    others: Groups,
     snr_db: Array,
     spacing: Array,
-    num_antennas: int,
+    start: Array,
 ) -> SimulatedSlot:
-    def simulate(
-        key: PRNGKeyArray, group: UeGroup, channel: TdlChannel, snr_db: Array, spacing: Array
-    ) -> SimulatedSlot:
-        channel_key, data_key, noise_key = jax.random.split(key, 3)
-        h = sample_channel(
-            channel_key, group, channel, num_antennas=num_antennas, subcarrier_spacing=spacing
-        )
-        sent = dmrs_grid(group) + _random_data(data_key, group)
-        return SimulatedSlot(_apply(noise_key, sent, h, snr_db), h, _noise_var(snr_db))
+    def simulate(key: PRNGKeyArray, group: UeGroup, others: Groups, snr: Any, *air: Any) -> Any:
+        channel_key, *fresh = jax.random.split(key, 3)
+        data_key, noise_key = (renewed(own, air[-1]) for own in fresh)
+        h = sample_response(sizes, channel_key, *air)
+        unwanted = interference(data_key, others, group, group.start_prb, group.num_prb)
+        sent = jnp.concatenate([random_grid(data_key, group), *unwanted])
+        rx_grid = apply_response(noise_key, sent, h, snr)
+        return SimulatedSlot(rx_grid, h[:, : group.num_layers], noise_var_of(snr))
 
     return map_batch_axes(
         simulate,
         key=(key, key.shape),
         group=(group, group.batch_shape),
-        channel=(channel, channel.batch_shape),
+        interferers=(others, ()),
         snr_db=(snr_db, snr_db.shape),
+        channel=(senders, senders[0].batch_shape),
         subcarrier_spacing=(spacing, spacing.shape),
+        time=(start, start.shape[:-1]),
     )
+
+
+_compiled = jax.jit(_simulate_batch, static_argnums=0)
 
 
 @jax.jit
 def _apply_batch(key: PRNGKeyArray, tx_grid: Array, h: Array, snr_db: Array) -> Array:
     return map_batch_axes(
-        _apply,
+        apply_response,
         key=(key, key.shape),
         tx_grid=(tx_grid, tx_grid.shape[:-3]),
         h=(h, h.shape[:-4]),
@@ -127,18 +156,16 @@ def _apply_batch(key: PRNGKeyArray, tx_grid: Array, h: Array, snr_db: Array) -> 
     )
 
 
-def _apply(key: PRNGKeyArray, tx_grid: Array, h: Array, snr_db: Array) -> Array:
-    signal = jnp.sum(h * tx_grid[None], axis=1)
-    amplitude = jnp.sqrt(_noise_var(snr_db)).astype(jnp.complex64)
+def apply_response(key: PRNGKeyArray, tx_grid: Array, h: Array, snr_db: Array) -> Array:
+    # Unlike a reduction, this fuses with the noise.
+    layers = (h[:, layer] * tx_grid[None, layer] for layer in range(len(tx_grid)))
+    return add_noise(key, functools.reduce(jnp.add, layers), snr_db)
+
+
+def add_noise(key: PRNGKeyArray, signal: Array, snr_db: Array) -> Array:
+    amplitude = (10 ** (-snr_db / 20)).astype(jnp.complex64)
     return signal + amplitude * jax.random.normal(key, signal.shape, jnp.complex64)
 
 
-def _noise_var(snr_db: Array) -> Array:
+def noise_var_of(snr_db: Array) -> Array:
     return 10 ** (-snr_db / 10)
-
-
-def _random_data(key: PRNGKeyArray, group: UeGroup) -> Complex64[Array, "layer 14 subcarrier"]:
-    mask = data_mask(group)
-    bits = jax.random.bernoulli(key, jnp.float32(0.5), (group.num_layers, *mask.shape, 2))
-    signs = 1 - 2 * bits.astype(jnp.float32)
-    return jnp.where(mask[None], checks.join_pairs(signs) / math.sqrt(2), 0)

@@ -1,28 +1,33 @@
 """What a tapped-delay-line channel is: a profile, and how the UEs move and are tuned."""
 
 import copy
+import re
 import warnings
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float32
+from jaxtyping import Array, Float32, PRNGKeyArray
 
 from jaxphy._core import checks
 from jaxphy._core.batching import common_batch_shape
 from jaxphy._core.struct import Struct, static
-from jaxphy.nr.channels.profiles import profiles
-from jaxphy.nr.grid.group import UeGroup, layers_of_ues
+from jaxphy.nr.channels import ranges
+from jaxphy.nr.channels.correlation import LEVELS
+from jaxphy.nr.channels.profiles import DelayProfile, profile_of, profiles
+from jaxphy.nr.channels.protocol import Link, Taps
+from jaxphy.nr.channels.rayleigh import draw_taps
 
-_MAX_SECONDS = 1e-3
-_MAX_HZ = 1e6
+_NAME = re.compile(
+    r"TDL[-_ ]?([A-E]\d*)(?:(?<=\d)[-_](\d+))?(?:[-_ ]+(low|medium|high))?", re.IGNORECASE
+)
 _RANGES = {
-    "delay_spread": (0, _MAX_SECONDS, " seconds (300 ns is 300e-9)"),
-    "doppler": (0, _MAX_HZ, " Hz"),
+    "delay_spread": ranges.DELAY_SPREAD,
+    "doppler": ranges.DOPPLER,
     "antenna_correlation": (0, 1, ""),
     "layer_correlation": (0, 1, ""),
-    "timing_offset": (-_MAX_SECONDS, _MAX_SECONDS, " seconds (1 µs is 1e-6)"),
-    "frequency_offset": (-_MAX_HZ, _MAX_HZ, " Hz"),
+    "timing_offset": ranges.TIMING_OFFSET,
+    "frequency_offset": ranges.FREQUENCY_OFFSET,
 }
 _LISTS = (list, tuple, range)
 _PER_UE = ("timing_offset", "frequency_offset")
@@ -37,9 +42,10 @@ class _Given(NamedTuple):
 
 
 class TdlChannel(Struct):
-    """The statistics of a fading channel. `sample_channel` and `simulate_slot` draw from them.
+    """A `ChannelModel` of taps that fade independently, with unit power in expectation.
 
-    Every field but `model` is a float32 leaf, to be traced, batched or differentiated.
+    Every field but `model` and `correlation` is a float32 leaf, to be traced, batched or
+    differentiated.
 
     For a group of several UEs, a flat tuple or list with an entry for each is one value for each
     UE, in any field. Otherwise `delay_spread`, `doppler` and the correlations make a batch of
@@ -48,17 +54,22 @@ class TdlChannel(Struct):
 
     Attributes:
         model: "TDL-A" to "TDL-E" of TR 38.901, or a fixed profile of TS 38.101-4: "TDL-A10",
-            "TDL-A30", "TDL-B100", "TDL-C60", "TDL-C300", "TDL-D10" or "TDL-D30". Static.
+            "TDL-A30", "TDL-B100", "TDL-C60", "TDL-C300", "TDL-D10" or "TDL-D30". A name
+            such as "TDLC300-100 Low" also sets `doppler` and `correlation`. Or a `DelayProfile`.
+            Static.
         delay_spread: The RMS delay spread in seconds. A fixed profile takes none.
-        doppler: The largest Doppler shift in Hz.
+        doppler: The largest Doppler shift in Hz. None is that in the name, or 0.
         timing_offset: How late the signal is, in seconds: one value, or one for each UE.
         frequency_offset: In Hz: one value, or one for each UE.
         antenna_correlation: Between neighbouring receive antennas, 0 to 1. Antennas n apart
             have its nth power.
         layer_correlation: The same between the layers of one UE.
+        correlation: In the place of those two, a level of `correlation_matrix`. None is that in
+            the name, or "low", which is none. Static.
     """
 
-    model: str = static()
+    model: str | DelayProfile = static()
+    correlation: str = static()
     delay_spread: Float32[Array, "..."] | None
     doppler: Float32[Array, "..."]
     timing_offset: Float32[Array, "... ue"]
@@ -69,24 +80,32 @@ class TdlChannel(Struct):
 
     def __init__(
         self,
-        model: str,
+        model: str | DelayProfile,
         delay_spread: Any = None,
         *,
-        doppler: Any = 0.0,
+        doppler: Any = None,
         timing_offset: Any = 0.0,
         frequency_offset: Any = 0.0,
         antenna_correlation: Any = 0.0,
         layer_correlation: Any = 0.0,
+        correlation: str | None = None,
     ) -> None:
-        _check_model(model, delay_spread)
+        name, (model, named) = model, _parse_name(model)
+        for field, value in {"doppler": doppler, "correlation": correlation}.items():
+            if value is not None and field in named:
+                raise ValueError(f"{name} already sets {field}; to set it yourself, use {model}")
+        _check_spread(model, delay_spread)
+        level = named.get("correlation", "low") if correlation is None else correlation
+        level = level.lower() if isinstance(level, str) else level
+        checks.choice("correlation", level, LEVELS)
         given = {
-            "doppler": doppler,
+            "doppler": named.get("doppler", 0.0) if doppler is None else doppler,
             "timing_offset": timing_offset,
             "frequency_offset": frequency_offset,
             "antenna_correlation": antenna_correlation,
             "layer_correlation": layer_correlation,
         } | ({} if delay_spread is None else {"delay_spread": delay_spread})
-        values = {name: _check_range(name, value) for name, value in given.items()}
+        values = {name: checks.reals_in(name, x, *_RANGES[name]) for name, x in given.items()}
         shapes = {name: x.shape[:-1] if name in _PER_UE else x.shape for name, x in values.items()}
         batch = common_batch_shape(**shapes)
         written = tuple(
@@ -100,7 +119,20 @@ class TdlChannel(Struct):
             )
             for name, x in values.items()
         }
-        self._set(**{"model": model, "delay_spread": None, "_given": written} | leaves)
+        self._set(**{"delay_spread": None} | leaves, model=model, correlation=level, _given=written)
+
+    def __call__(self, key: PRNGKeyArray, link: Link) -> Taps:
+        seen = for_ues(self, len(link.ports_per_ue))
+        if seen.batch_shape:
+            raise ValueError("a batch of channels cannot be called; pass it to sample_channel")
+        fields = {
+            name: value[link.ue_of_ports] if value.size > 1 else value.reshape(())
+            for name, value in _leaves(seen).items()
+        }
+        taps = draw_taps(key, link, profile_of(self.model), self.correlation, fields)
+        return taps._replace(
+            gains=jnp.where(ranges.is_in_range(seen, _RANGES), taps.gains, jnp.nan)
+        )
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -125,20 +157,21 @@ class TdlChannel(Struct):
                 shape = written[name].batch_shape if name in written else ()
                 index = (0,) * (len(self.batch_shape) - len(shape)) + tuple(map(slice, shape))
                 leaves[name] = (leaf if checks.is_traced(leaf) else np.asarray(leaf))[index]
-        new = type(self)(**{"model": self.model} | leaves | changes)
+        kept = {"model": self.model, "correlation": self.correlation} | leaves
+        named = _parse_name(changes.get("model", self.model))[1]
+        new = type(self)(**kept | dict.fromkeys(named) | changes)
+        changes = changes | named
         entries = [entry for entry in written.values() if entry.name not in changes]
         entries += [entry for entry in new._given if entry.name in changes]
         new._set(_given=tuple(sorted(entries)))
         return new
 
 
-def check_channel(channel: Any, group: UeGroup) -> TdlChannel:
-    """Return the channel as this group sees it, for use within the package.
+def for_ues(channel: TdlChannel, num_ues: int) -> TdlChannel:
+    """Return the channel as a group of so many UEs sees it, for use within the package.
 
     A field that lists the UEs then has them on an axis after those of the batch.
     """
-    checks.instance("channel", channel, TdlChannel, 'build one with nr.TdlChannel("TDL-C", 300e-9)')
-    num_ues = len(layers_of_ues(group))
     for name in _PER_UE:
         if (count := getattr(channel, name).shape[-1]) not in (1, num_ues):
             raise ValueError(
@@ -157,7 +190,7 @@ def check_channel(channel: Any, group: UeGroup) -> TdlChannel:
                 f"{name} is an array of {num_ues} values, which makes a batch, although the group "
                 f"has {num_ues} UEs; for one value for each UE pass tuple({name}), and for a batch "
                 f"give it a second axis, as in {name}[:, None]",
-                stacklevel=3,
+                stacklevel=4,
             )
     seen = copy.copy(channel)
     seen._set(_given=(), **(_split_off_ues(channel, listed) if listed else {}))
@@ -189,29 +222,27 @@ def _kind(name: str, value: Any, batch_shape: tuple[int, ...]) -> str:
     return "list" if isinstance(value, _LISTS) else "array"
 
 
-def is_in_range(channel: TdlChannel) -> Bool[Array, ""]:
-    """Whether the leaves of one channel obey the rules that the constructor applies to numbers."""
-    rules = [
-        jnp.all((value >= low) & (value <= high))
-        for name, (low, high, _) in _RANGES.items()
-        if (value := getattr(channel, name)) is not None
-    ]
-    return jnp.all(jnp.stack(rules))
+def _parse_name(name: Any) -> tuple[Any, dict[str, Any]]:
+    """The model, and the other fields that a name such as TDLC300-100 Low sets."""
+    found = _NAME.fullmatch(name.strip()) if isinstance(name, str) else None
+    model = f"TDL-{found[1].upper()}" if found else name
+    if not isinstance(model, DelayProfile) and not (found and model in profiles()):
+        raise ValueError(
+            f"model must be one of {', '.join(map(repr, profiles()))}, one of those as the "
+            f"standard spells it, such as 'TDLC300-100', or a DelayProfile, got {name!r}"
+        )
+    named = {"doppler": found[2] and float(found[2]), "correlation": found[3]} if found else {}
+    return model, {field: value for field, value in named.items() if value is not None}
 
 
-def _check_model(model: Any, delay_spread: Any) -> None:
-    checks.choice("model", model, profiles())
-    if profiles()[model].scalable and delay_spread is None:
-        raise ValueError(f"{model} needs a delay_spread in seconds, such as 300e-9")
-    if not profiles()[model].scalable and delay_spread is not None:
+def _check_spread(model: str | DelayProfile, delay_spread: Any) -> None:
+    if profile_of(model).scalable and delay_spread is None:
+        raise ValueError(
+            f"{model} needs a delay_spread in seconds: nr.TdlChannel({model!r}, 300e-9)"
+        )
+    if not profile_of(model).scalable and delay_spread is not None:
+        if isinstance(model, DelayProfile):
+            raise ValueError("a DelayProfile has its delays in seconds, and takes no delay_spread")
         raise ValueError(
             f"{model} has fixed delays and takes no delay_spread; to scale them, use {model[:5]}"
         )
-
-
-def _check_range(name: str, value: Any) -> Any:
-    low, high, unit = _RANGES[name]
-    value = checks.reals(name, value)
-    if not checks.is_traced(value) and (outside := value[(value < low) | (value > high)]).size:
-        raise ValueError(f"{name} must be in {low:g}..{high:g}{unit}, got {outside[0]:g}")
-    return value

@@ -14,9 +14,9 @@ from jaxtyping import PRNGKeyArray
 from jaxphy._core import checks, meshes
 from jaxphy._core.memory import check_batch_fits
 from jaxphy._files.text import printable
-from jaxphy.nr.channels.fading import MAX_ANTENNAS
+from jaxphy.nr.channels.protocol import MAX_ANTENNAS
 from jaxphy.nr.channels.slots import check_snr
-from jaxphy.nr.channels.tdl import TdlChannel, check_channel
+from jaxphy.nr.channels.tdl import TdlChannel, for_ues
 from jaxphy.nr.estimation.filters import Filters, spacing_of
 from jaxphy.nr.grid.resources import data_mask
 from jaxphy.nr.link.curves import BlerCurves, check_curves
@@ -84,7 +84,7 @@ def simulate_bler(
 
     key = checks.single_key("key", key)
     check_pusch(pusch)
-    channel = check_channel(channel, pusch.group)
+    channel = for_ues(channel, len(pusch.mcs))
     if pusch.batch_shape or channel.batch_shape or checks.is_traced(pusch, channel):
         raise ValueError("pusch and channel must each be a single one, outside jit and vmap")
     if taken := [name for name in _SET_BY_THE_SWEEP if name in options]:

@@ -16,7 +16,7 @@ from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Bool, Float32, Int32, PRNGKeyArray
 
 from jaxphy._core import meshes
-from jaxphy.nr.channels.fading import sample_channel
+from jaxphy.nr.channels.response import sample_channel
 from jaxphy.nr.channels.slots import apply_channel
 from jaxphy.nr.channels.tdl import TdlChannel
 from jaxphy.nr.coding.decoding import check_effort

@@ -232,7 +232,7 @@ FIXED = nr.TdlChannel("TDL-A30")
         (lambda: nr.TdlChannel("TDL-A", 300), "300 ns is 300e-9"),
         (lambda: FIXED.replace(antenna_correlation=1.1), "antenna_correlation must be in 0..1"),
         (lambda: nr.simulate_slot(0, GROUP, FIXED), "jax.random.key"),
-        (lambda: nr.simulate_slot(KEYS[0], GROUP, "TDL-A30"), "must be a TdlChannel"),
+        (lambda: nr.simulate_slot(KEYS[0], GROUP, 30), "channel must be a name"),
         (lambda: nr.simulate_slot(KEYS[0], GROUP, FIXED, snr_db=np.nan), "snr_db"),
         (lambda: nr.simulate_slot(KEYS[:2], GROUP, FIXED, snr_db=[1, 2, 3]), "broadcast"),
         (lambda: nr.sample_channel(KEYS, GROUP, FIXED, num_antennas=0), "num_antennas"),
