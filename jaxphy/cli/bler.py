@@ -80,7 +80,7 @@ def bler(
 
     from jaxphy import nr
     from jaxphy.cli.bler_results import Ended, Results, signals_as_interrupts
-    from jaxphy.nr.link.sweep import ALL_ESTIMATORS
+    from jaxphy.nr.studies.arguments import ALL_ESTIMATORS
     from jaxphy.plot import bler_curves
 
     names = [name.strip() for name in estimators.split(",") if name.strip()]

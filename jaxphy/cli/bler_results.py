@@ -13,7 +13,7 @@ from typing import Any
 from jaxphy._files.atomic import atomic_write
 from jaxphy.cli.outputs import warn
 from jaxphy.nr.files.curves import as_csv, load_bler, save_bler
-from jaxphy.nr.link.curves import BlerCurves
+from jaxphy.nr.studies.curves import BlerCurves
 
 _ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 

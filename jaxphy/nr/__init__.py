@@ -45,13 +45,11 @@ from jaxphy.nr.grid.positions import dmrs_symbols
 from jaxphy.nr.grid.ptrs import Ptrs
 from jaxphy.nr.grid.received import cut_allocation
 from jaxphy.nr.grid.resources import data_mask
-from jaxphy.nr.link.curves import BlerCurves
 from jaxphy.nr.link.estimators import Estimator
 from jaxphy.nr.link.receiver import receive, receive_schedule
 from jaxphy.nr.link.results import Received, ReceivedSchedule
 from jaxphy.nr.link.schedule_transmitter import transmit_schedule
 from jaxphy.nr.link.state import ChannelState, channel_state
-from jaxphy.nr.link.sweep import simulate_bler
 from jaxphy.nr.link.transmitter import random_bits, transmit
 from jaxphy.nr.measurement.noise import Noise, measure_noise
 from jaxphy.nr.measurement.signal import Signal, measure_signal
@@ -60,6 +58,11 @@ from jaxphy.nr.modulation.qam import demap, modulate
 from jaxphy.nr.slot.pilots import dmrs_grid
 from jaxphy.nr.slot.pusch import Pusch
 from jaxphy.nr.slot.schedule import Schedule
+from jaxphy.nr.studies.conformance import Conformance, check_conformance
+from jaxphy.nr.studies.curves import BlerCurves
+from jaxphy.nr.studies.requirements import Requirement, reference_channel, requirements
+from jaxphy.nr.studies.search import SnrSearch, find_snr
+from jaxphy.nr.studies.sweep import simulate_bler
 
 if TYPE_CHECKING:
     from jaxphy.nr.files.filters import (
@@ -85,6 +88,7 @@ __all__ = [
     "ChannelEstimate",
     "ChannelModel",
     "ChannelState",
+    "Conformance",
     "Decoded",
     "DecodedTable",
     "DelayProfile",
@@ -106,10 +110,12 @@ __all__ = [
     "Pusch",
     "Received",
     "ReceivedSchedule",
+    "Requirement",
     "Schedule",
     "ScheduleEstimate",
     "Signal",
     "SimulatedSlot",
+    "SnrSearch",
     "SoftPool",
     "Synchronization",
     "Taps",
@@ -121,6 +127,7 @@ __all__ = [
     "UeGroup",
     "apply_channel",
     "channel_state",
+    "check_conformance",
     "correlation_matrix",
     "cut_allocation",
     "data_mask",
@@ -143,6 +150,7 @@ __all__ = [
     "export_filters",
     "export_grid",
     "extract_symbols",
+    "find_snr",
     "import_estimate",
     "import_grid",
     "interpolate_time",
@@ -159,6 +167,8 @@ __all__ = [
     "read_fronthaul",
     "receive",
     "receive_schedule",
+    "reference_channel",
+    "requirements",
     "resample",
     "sample_channel",
     "save_bler",

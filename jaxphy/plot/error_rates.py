@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxphy.nr.link.curves import BlerCurves, check_curves
+from jaxphy.nr.studies.curves import BlerCurves, check_curves
 from jaxphy.plot import style
 
 if TYPE_CHECKING:

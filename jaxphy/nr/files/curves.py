@@ -14,7 +14,7 @@ import numpy as np
 from jaxphy._files.atomic import atomic_write
 from jaxphy._files.paths import as_path
 from jaxphy._files.text import as_cell, from_cell, read_text
-from jaxphy.nr.link.curves import BlerCurves, check_curves
+from jaxphy.nr.studies.curves import BlerCurves, check_curves
 
 MAX_FILE_BYTES = 2**24
 _MAX_COUNTS = 2**22

@@ -13,6 +13,7 @@ from jaxphy.nr.coding.decoding import check_effort
 from jaxphy.nr.coding.mixed import decode_in_place, decode_tables
 from jaxphy.nr.coding.pool import SoftPool
 from jaxphy.nr.coding.transport import Decoded, check_soft_buffer, decode_blocks
+from jaxphy.nr.coding.words import Transmission
 from jaxphy.nr.control.codes import check_false_alarm
 from jaxphy.nr.detection.detector import Methods, check_methods
 from jaxphy.nr.detection.equalizer import EqualizerName
@@ -87,20 +88,22 @@ def receive(
         )
         for piece, own in zip(pieces, for_each_piece(estimator, pusch, grid_start_prb), strict=True)
     ]
-    return decode_group(heard, pusch, methods, effort, false_alarm, soft_buffer)
+    sent = transmissions_of(pusch, heard[0].batch_shape)
+    return decode_group(heard, pusch, sent, methods, effort, false_alarm, soft_buffer)
 
 
 def decode_group(
     heard: Sequence[Heard],
     pusch: Pusch,
+    sent: tuple[Transmission, ...],
     methods: Methods,
     effort: Effort,
     false_alarm: float,
     soft_buffer: Any = None,
 ) -> Received:
-    """`heard` has the PUSCH's pieces."""
+    """`heard` has the PUSCH's pieces, and `sent` its identities and versions in their batch."""
     batch, way = heard[0].batch_shape, methods.implementation
-    form, blocks, sent = form_of(pusch), pusch.blocks, transmissions_of(pusch, batch)
+    form, blocks = form_of(pusch), pusch.blocks
     given = [None] * len(blocks) if soft_buffer is None else soft_buffer
     earlier = tuple(
         map(check_soft_buffer, one_for_each_ue("soft_buffer", given, pusch.group), blocks)

@@ -55,7 +55,20 @@ def transmit(
         grid_start_prb: The common resource block at which that grid begins.
     """
     check_pusch(pusch)
-    form, pieces, sent = form_of(pusch), pusch.pieces, transmissions_of(pusch, pusch.batch_shape)
+    control, sent = (ack_bits, csi1_bits, csi2_bits), transmissions_of(pusch, pusch.batch_shape)
+    return send_pusch(bits, control, pusch, sent, num_prb, grid_start_prb)
+
+
+def send_pusch(
+    bits: Bits,
+    parts: Sequence[Bits],
+    pusch: Pusch,
+    sent: tuple[Transmission, ...],
+    num_prb: int | None,
+    grid_start_prb: ArrayLike,
+) -> Array:
+    """`sent` takes the place of the PUSCH's identities and versions."""
+    form, pieces = form_of(pusch), pusch.pieces
     if num_prb is not None:
         num_prb = checks.static_int("num_prb", num_prb, 1, MAX_COMMON_PRB)
         origin, *_ = (check_origin(piece, grid_start_prb, num_prb, "the grid") for piece in pieces)
@@ -65,7 +78,7 @@ def transmit(
         raise ValueError(
             "a PUSCH that hops lies in two places; pass num_prb, the width of a grid for both"
         )
-    control = payloads.control_of_pusch(pusch, (ack_bits, csi1_bits, csi2_bits))
+    control = payloads.control_of_pusch(pusch, parts)
     data = payloads.bits_of_ues("bits", bits, block_sizes(pusch), pusch)
     coded = [
         np.zeros(lead, np.uint8) if block is None else encode_blocks(own, block, lead, transmission)
@@ -84,8 +97,8 @@ def _send_batch(
     form: Form,
     num_prb: int,
 ) -> Array:
-    def send(described: Any, origin: Array | None, *arrays: Array) -> Array:
-        pieces, sent = described[0], Transmission.stack(described[1])
+    def send(pieces: Any, each_ue: Any, origin: Array | None, *arrays: Array) -> Array:
+        sent = Transmission.stack(each_ue)
         symbols = _modulate(form, sent, arrays[: len(coded)], arrays[len(coded) :])
         grids = []
         for index, piece in enumerate(pieces):
@@ -106,7 +119,8 @@ def _send_batch(
 
     return map_batch_axes(
         send,
-        pusch=((pieces, sent), pieces[0].batch_shape),
+        pusch=(pieces, pieces[0].batch_shape),
+        identities=(sent, sent[0].rv.shape),
         grid_start_prb=(origin, () if origin is None else origin.shape),
         **{f"UE {ue}": (own, own.shape[:-1]) for ue, own in enumerate(coded)},
         **{f"control part {i}": (own, own.shape[:-1]) for i, own in enumerate(control)},
