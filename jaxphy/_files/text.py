@@ -1,7 +1,10 @@
 """Users' text: out of their files, and on its way into a terminal or a spreadsheet."""
 
+import csv
+import io
 import json
 import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 # Controls, the marks that reverse what follows, and the stand-ins for a name's undecodable bytes.
@@ -37,6 +40,16 @@ def printable(text: object) -> str:
 def as_cell(text: str) -> str:
     """Mark with an apostrophe what a spreadsheet would take for a formula or a truth value."""
     return f"'{text}" if _FORMULA.match(text) else text
+
+
+def csv_text(rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    for row in rows:
+        # Some spreadsheets would begin a new cell at these, which could be a formula.
+        is_risky = re.search("[;\t\r]", "".join(map(str, row)))
+        quoting = csv.QUOTE_ALL if is_risky else csv.QUOTE_MINIMAL
+        csv.writer(text, lineterminator="\n", quoting=quoting).writerow(row)
+    return text.getvalue()
 
 
 def from_cell(cell: str) -> str:

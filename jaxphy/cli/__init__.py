@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import typer
 
 from jaxphy.cli.bler import bler
+from jaxphy.cli.conformance import conformance
 from jaxphy.cli.decode import decode
 from jaxphy.cli.demo import demo
 from jaxphy.cli.estimate import estimate
@@ -19,7 +20,7 @@ _USAGE_ERROR = 2
 app = typer.Typer(
     help="5G uplink channel estimation and a neutrino trigger, in JAX.", add_completion=False
 )
-for command in (demo, estimate, decode, bler, trigger, info):
+for command in (demo, estimate, decode, bler, conformance, trigger, info):
     app.command()(command)
 
 

@@ -1,188 +1,105 @@
 """`jaxphy bler`."""
 
-import contextlib
-import math
-import signal
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Context, Exit, Option
+from typer import Context, Option
 
-import jaxphy
-from jaxphy._files.text import printable
-from jaxphy.cli.outputs import PLOT_SUFFIXES, check_output, save_plot
+from jaxphy.cli.outputs import PLOT_SUFFIXES, check_output
 
-_MAX_POINTS = 1000
-# These flags do not change the counts, so a sweep resumes whatever they are.
-_INCIDENTAL = ("out", "plot", "filters", "batch_size", "implementation")
+Text = str | None
 
 
 def _in(panel: str, text: str, **options: Any) -> Any:
     return Option(help=text, rich_help_panel=panel, **options)
 
 
+def _of_ues(text: str) -> Any:
+    return _in("Channel: one value, or one for each UE with commas", text)
+
+
 def bler(
     context: Context,
-    snr_db: Annotated[str, Option(help="FIRST:LAST:STEP, or a list such as 0,2.5,5.")] = "2:8:1.5",
+    snr_db: Annotated[
+        Text, Option(help="FIRST:LAST:STEP, or a list such as 0,2.5,5.", show_default="2:8:1.5")
+    ] = None,
     estimators: Annotated[
-        str, Option(help="Those to compare.")
-    ] = "least_squares,mmse,auto,adaptive,true",
+        Text,
+        Option(
+            help="Some of least_squares,mmse,auto,adaptive,true.",
+            show_default="all; auto for a search or several PUSCHs",
+        ),
+    ] = None,
     filters: Annotated[Path | None, Option(help="Saved filters to compare as well.")] = None,
-    num_errors: Annotated[int, Option(min=1, help="A point ends at this many errors,")] = 50,
-    max_slots: Annotated[int, Option(min=1, help="or after this many slots.")] = 200,
+    num_errors: Annotated[
+        int | None, Option(min=1, help="A point ends at this many errors,", show_default="50")
+    ] = None,
+    max_slots: Annotated[
+        int | None,
+        Option(min=1, help="or after this many slots.", show_default="200; more in a search"),
+    ] = None,
     seed: Annotated[
         int, Option(min=0, max=2**31 - 1, help="Picks the bits, channels and noise.")
     ] = 0,
     batch_size: Annotated[int | None, Option(min=1, help="Slots in one call.")] = None,
     implementation: Annotated[str, Option(help="auto, xla or pallas.")] = "auto",
     out: Annotated[Path | None, Option(help="A CSV file, in place of standard output.")] = None,
-    plot: Annotated[Path | None, Option(help="Where to save a plot.")] = None,
-    num_prb: Annotated[int, _in("Transmitter", "Width of the allocation.")] = 12,
+    plot: Annotated[Path | None, Option(help="Where to save a plot of the error rates.")] = None,
+    throughput_plot: Annotated[Path | None, Option(help="And one of the throughputs.")] = None,
+    target_bler: Annotated[float | None, _in("Search", "Find the SNR for it, such as 0.1.")] = None,
+    target_throughput: Annotated[float | None, _in("Search", "Or for it, such as 0.7.")] = None,
+    precision_db: Annotated[float, _in("Search", "How far the interval may reach.")] = 0.2,
+    num_prb: Annotated[str, _in("Transmitter", "The width, or several such as 4/8/16.")] = "12",
     layers: Annotated[
-        str | None, _in("Transmitter", "Of each UE, such as 2,1. 2, or 1 with DFT-s-OFDM.")
+        Text, _in("Transmitter", "Of each UE, such as 2,1. 2, or 1 with DFT-s-OFDM.")
     ] = None,
-    mcs: Annotated[str, _in("Transmitter", "One index, or one for each UE.")] = "16",
+    mcs: Annotated[
+        str, _in("Transmitter", "An index, or one for each UE. Several as 4/10/16 or 4:16:6.")
+    ] = "16",
     mcs_table: Annotated[str, _in("Transmitter", "qam64, qam256 or qam64LowSE.")] = "qam64",
-    dmrs_symbols: Annotated[
-        str | None, _in("Transmitter", "2,11; above 4 layers 2,3,10,11.")
-    ] = None,
+    dmrs_symbols: Annotated[Text, _in("Transmitter", "2,11; above 4 layers 2,3,10,11.")] = None,
     transform_precoding: Annotated[bool, _in("Transmitter", "DFT-s-OFDM.")] = False,
     subcarrier_spacing_khz: Annotated[
         float | None, _in("Transmitter", "30, or that of --filters.", min=15, max=960)
     ] = None,
-    channel: Annotated[str, _in("Channel", "A fixed profile, or TDL-A to TDL-E.")] = "TDL-B100",
-    delay_spread: Annotated[float | None, _in("Channel", "Of TDL-A to TDL-E, in seconds.")] = None,
-    doppler: Annotated[float, _in("Channel", "The largest Doppler shift, in Hz.")] = 100.0,
-    timing_offset: Annotated[float, _in("Channel", "In seconds.")] = 0.0,
-    frequency_offset: Annotated[float, _in("Channel", "In Hz.")] = 0.0,
-    num_antennas: Annotated[int, _in("Receiver", "Receive antennas.")] = 4,
+    max_transmissions: Annotated[int, _in("HARQ", "How often a block may be sent.")] = 1,
+    rv_sequence: Annotated[str, _in("HARQ", "The redundancy versions.")] = "0,2,3,1",
+    round_trip: Annotated[float | None, _in("HARQ", "In seconds. By default 8 slots.")] = None,
+    channel: Annotated[
+        Text, _of_ues("TDL-B100 by default, TDLC300-100, TDL-A to E, CDL-A to E, HST1, HST3, AWGN.")
+    ] = None,
+    delay_spread: Annotated[Text, _of_ues("Of TDL-A to E and CDL, in seconds.")] = None,
+    doppler: Annotated[Text, _of_ues("The largest shift in Hz. 100, or that in the name.")] = None,
+    power_db: Annotated[Text, _of_ues("Relative to that of --snr-db.")] = None,
+    timing_offset: Annotated[Text, _of_ues("In seconds.")] = None,
+    frequency_offset: Annotated[Text, _of_ues("In Hz.")] = None,
+    linewidth: Annotated[Text, _of_ues("Of the phase noise, in Hz.")] = None,
+    delays_ns: Annotated[Text, _in("Channel", "A profile of your own, such as 0,100,300,")] = None,
+    powers_db: Annotated[Text, _in("Channel", "with its powers, such as 0,-3,-9.")] = None,
+    channel_file: Annotated[Path | None, _in("Channel", "Paths or frequency responses.")] = None,
+    correlation: Annotated[Text, _in("Channel", "Of TDL: [cross-]low, medium or high.")] = None,
+    gnb_array: Annotated[Text, _in("Channel", "Of CDL, such as 2x4,cross,38.901.")] = None,
+    interferer_db: Annotated[Text, _in("Channel", "The power of each interferer.")] = None,
+    time_domain: Annotated[bool, _in("Channel", "Send samples, not grids.")] = False,
+    num_antennas: Annotated[int | None, _in("Receiver", "4, or those of the channel.")] = None,
     equalizer: Annotated[str, _in("Receiver", "zf, mmse or irc.")] = "mmse",
     demapper: Annotated[str, _in("Receiver", "exact or maxlog.")] = "exact",
     num_iterations: Annotated[int, _in("Receiver", "The most for a code block.")] = 20,
     known_noise: Annotated[bool, _in("Receiver", "Tell it the noise variance.")] = False,
 ) -> None:
-    """Measure the block error rate of channel estimators against SNR, as CSV.
+    """Measure block error rate and throughput against SNR, or find the SNR for one, as CSV.
 
     With --out, each point is saved as it ends, and the same command resumes an interrupted sweep.
     """
-    for flag, path, suffixes in (("--out", out, (".csv",)), ("--plot", plot, PLOT_SUFFIXES)):
+    outputs = {"--out": out, "--plot": plot, "--throughput-plot": throughput_plot}
+    for flag, path in outputs.items():
         if path:
-            check_output(flag, path, suffixes, [filters])
-    if layers is None:
-        layers = "1" if transform_precoding else "2"
-    points, layers_per_ue = _points(snr_db), _layers(layers, transform_precoding)
-    num_layers, schemes = sum(layers_per_ue), _numbers("--mcs", mcs, int)
-    if len(schemes) not in (1, len(layers_per_ue)):
-        raise ValueError(f"--mcs must be one index, or one for each UE of --layers {layers}")
+            suffixes = (".csv",) if flag == "--out" else PLOT_SUFFIXES
+            check_output(flag, path, suffixes, [filters, channel_file])
+    if plot and throughput_plot and plot.resolve() == throughput_plot.resolve():
+        raise ValueError(f"--plot and --throughput-plot are both {plot}; give each its own file")
 
-    import jax
+    from jaxphy.cli.bler_job import run
 
-    from jaxphy import nr
-    from jaxphy.cli.bler_results import Ended, Results, signals_as_interrupts
-    from jaxphy.nr.studies.arguments import ALL_ESTIMATORS
-    from jaxphy.plot import bler_curves
-
-    names = [name.strip() for name in estimators.split(",") if name.strip()]
-    if not set(names) <= set(ALL_ESTIMATORS) or not (names or filters):
-        raise ValueError(
-            f"--estimators must list some of {','.join(ALL_ESTIMATORS)}, got {estimators!r}"
-        )
-    compared: dict[str, Any] = {name: name for name in names}
-    if filters:
-        label = f"./{filters.name}" if filters.name in ALL_ESTIMATORS else printable(filters.name)
-        compared[label] = nr.load_filters(filters)
-
-    length = 1 if num_layers <= 4 else 2
-    symbols = nr.dmrs_symbols(length=length)
-    if dmrs_symbols is not None:
-        symbols = tuple(_numbers("--dmrs-symbols", dmrs_symbols, int))
-    dmrs = nr.Dmrs(symbols, length, transform_precoding=transform_precoding)
-    group = nr.UeGroup(dmrs, num_prb, ports=range(num_layers), layers_per_ue=layers_per_ue)
-    pusch = nr.Pusch(group, schemes, mcs_table=mcs_table)  # type: ignore[arg-type]
-    offsets = {"timing_offset": timing_offset, "frequency_offset": frequency_offset}
-    tdl = nr.TdlChannel(channel, delay_spread, doppler=doppler, **offsets)
-    model = f"{channel} at {delay_spread * 1e9:g} ns" if delay_spread else channel
-    title = (
-        f"{num_prb} PRBs, {layers.replace(',', '+')} layers, {num_antennas} antennas, MCS {mcs}, "
-        f"{model}, {doppler:g} Hz"
-    )
-
-    flags = {name: value for name, value in context.params.items() if name not in _INCIDENTAL}
-    tables = [x.tobytes() for x in jax.tree.leaves(compared) if not isinstance(x, str)]
-    results = Results(out, (jaxphy.__version__, sorted(flags.items()), list(compared), tables))
-    handlers = contextlib.ExitStack()
-
-    def keep(curves: nr.BlerCurves) -> None:
-        # Not before the first point, as a handler would have to wait for the compiler.
-        handlers.enter_context(signals_as_interrupts())
-        results.keep(curves)
-
-    def conclude(write: Callable[..., None], curves: nr.BlerCurves, plot: Path | None) -> None:
-        try:
-            write(curves)
-        finally:  # Standard output may be a terminal that has closed.
-            if plot:
-                save_plot(plot, bler_curves, curves, title)
-
-    try:
-        with handlers:
-            curves = nr.simulate_bler(
-                jax.random.key(seed),
-                pusch,
-                tdl,
-                points,
-                compared,
-                num_antennas=num_antennas,
-                num_errors=num_errors,
-                max_slots=max_slots,
-                batch_size=batch_size,
-                known_noise=known_noise,
-                subcarrier_spacing=subcarrier_spacing_khz and 1e3 * subcarrier_spacing_khz,
-                callback=keep,
-                resume=results.curves,
-                equalizer=equalizer,
-                demapper=demapper,
-                num_iterations=num_iterations,
-                implementation=implementation,
-            )
-    except KeyboardInterrupt as interrupt:
-        if results.curves:
-            # A plot that exists may show a whole sweep.
-            conclude(results.break_off, results.curves, None if plot and plot.exists() else plot)
-        number = interrupt.signal_number if isinstance(interrupt, Ended) else signal.SIGINT
-        raise Exit(128 + number) from None
-    conclude(results.finish, curves, plot)
-
-
-def _numbers(flag: str, text: str, kind: type, separator: str = ",") -> list[Any]:
-    try:
-        return [kind(part) for part in text.split(separator)]
-    except ValueError:
-        wanted = "whole numbers" if kind is int else "numbers"
-        raise ValueError(
-            f"{flag} must be {wanted} with '{separator}' between them, got {text!r}"
-        ) from None
-
-
-def _layers(text: str, transform_precoding: bool) -> list[int]:
-    layers_per_ue = _numbers("--layers", text, int)
-    if transform_precoding and max(layers_per_ue) > 1:
-        raise ValueError(f"--transform-precoding takes one layer a UE, got --layers {text}")
-    if not all(1 <= count <= 4 for count in layers_per_ue) or sum(layers_per_ue) > 8:
-        raise ValueError(f"--layers must be 1 to 4 for each UE, and at most 8 in all, got {text}")
-    return layers_per_ue
-
-
-def _points(text: str) -> list[float]:
-    if ":" not in text:
-        return _numbers("--snr-db", text, float)
-    first, last, step, *more = [*_numbers("--snr-db", text, float, ":"), math.nan]
-    if len(more) != 1 or not step > 0 or not 0 <= (last - first) / step < _MAX_POINTS:
-        raise ValueError(
-            f"--snr-db must be FIRST:LAST:STEP, such as 0:10:2, rising through at most "
-            f"{_MAX_POINTS} points, got {text!r}"
-        )
-    return [
-        round(first + step * index, 9) for index in range(int((last - first) / step + 1e-9) + 1)
-    ]
+    paths = {"out": out, "plot": plot, "throughput_plot": throughput_plot, "filters": filters}
+    run(context.params | paths)

@@ -4,29 +4,26 @@ import contextlib
 import hashlib
 import itertools
 import shutil
-import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from jaxphy._files.atomic import atomic_write
 from jaxphy.cli.outputs import warn
 from jaxphy.nr.files.curves import as_csv, load_bler, save_bler
 from jaxphy.nr.studies.curves import BlerCurves
 
-_ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-
 
 class Results:
     """A sweep's finished points, which go to `out` or else to standard output.
 
     Until the sweep ends they are also in a file named after its settings. Only the same sweep
-    finds that file, so it can resume from it and no other overwrites it.
+    finds that file, so it can resume from it and no other overwrites it. A search changes its
+    points as it goes, so `out` gets them only at its end, and standard output has its answer.
     """
 
-    def __init__(self, out: Path | None, settings: object) -> None:
-        self.out, self.partial = out, None
+    def __init__(self, out: Path | None, settings: object, is_search: bool) -> None:
+        self.out, self.partial, self.is_search = out, None, is_search
         self.curves: BlerCurves | None = None
         if out:
             digest = hashlib.sha256(ascii(settings).encode()).hexdigest()[:10]
@@ -40,12 +37,12 @@ class Results:
         if self.out and self.partial:
             with self._printed_on_failure(curves):
                 save_bler(self.partial, curves)
-                if _loses_nothing(self.out, curves):
+                if not self.is_search and _loses_nothing(self.out, curves):
                     save_bler(self.out, curves)
 
     def finish(self, curves: BlerCurves) -> None:
         if not (self.out and self.partial):
-            sys.stdout.write(as_csv(curves))
+            sys.stdout.write("" if self.is_search else as_csv(curves))
             return
         with self._printed_on_failure(curves):
             backup = None if _loses_nothing(self.out, curves) else _back_up(self.out)
@@ -69,25 +66,6 @@ class Results:
         except OSError:
             sys.stdout.write(as_csv(curves))  # They took long to get.
             raise
-
-
-class Ended(KeyboardInterrupt):
-    def __init__(self, signal_number: int) -> None:
-        self.signal_number = signal_number
-
-
-@contextlib.contextmanager
-def signals_as_interrupts() -> Iterator[None]:
-    """Let `kill` and a closed terminal act as Ctrl-C, unless they are ignored, as by `nohup`."""
-
-    def end(signal_number: int, _: Any) -> None:
-        raise Ended(signal_number)
-
-    with contextlib.ExitStack() as handlers:
-        for number in _ENDING_SIGNALS:
-            if signal.getsignal(number) == signal.SIG_DFL:
-                handlers.callback(signal.signal, number, signal.signal(number, end))
-        yield
 
 
 def _loses_nothing(path: Path, curves: BlerCurves) -> bool:

@@ -5,7 +5,8 @@ own figures. The functions themselves change no settings.
 """
 
 from jaxphy.plot.channels import channel_estimate
-from jaxphy.plot.error_rates import bler_curves
+from jaxphy.plot.error_rates import bler_curves, throughput_curves
+from jaxphy.plot.margins import conformance_margins
 from jaxphy.plot.slots import decoded_slot
 from jaxphy.plot.style import STYLE
 from jaxphy.plot.triggers import efficiency_curves, score_against_time, unrolled_tank
@@ -14,8 +15,10 @@ __all__ = [
     "STYLE",
     "bler_curves",
     "channel_estimate",
+    "conformance_margins",
     "decoded_slot",
     "efficiency_curves",
     "score_against_time",
+    "throughput_curves",
     "unrolled_tank",
 ]

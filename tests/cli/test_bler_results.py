@@ -20,7 +20,8 @@ COMMAND = "bler --snr-db 0,1,2 --estimators true --out b.csv"
 def sweep(monkeypatch):
     """Gets the signal `sweep.ending` before its last point, and lists the points that it ran."""
 
-    def simulate(key, pusch, channel, points, estimators, *, max_slots, callback, resume, **_):
+    def simulate(key, pusch, channel, snr_db, estimators, *, max_slots, callback, resume, **_):
+        points = snr_db
         slots = np.zeros((1, len(points)), int)
         if resume:
             slots[:, : len(resume.snr_db)] = resume.num_slots

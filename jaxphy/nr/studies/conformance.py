@@ -93,7 +93,7 @@ def check_conformance(
 
     groups, results = collections.defaultdict(list), {}
     for row in targets:
-        groups[row.pusch.group.num_prb, *_conditions(row).values()].append(row)
+        groups[row.pusch.group.num_prb, row.pusch.uci, *_conditions(row).values()].append(row)
     with progress_bar(checks.flag("progress", progress)) as bar:
         task = bar.add_task("compiling", total=len(targets))
         for alike, study in _ahead(begin, list(groups.values())):

@@ -34,7 +34,7 @@ from jaxphy.nr.link.state import (
     hear_group,
     sound_group,
 )
-from jaxphy.nr.link.transmitter import draw_bits, random_bits, send_pusch
+from jaxphy.nr.link.transmitter import draw_bits, send_pusch
 from jaxphy.nr.slot.geometry import Slot
 from jaxphy.nr.slot.listing import needs_whole_pusch
 from jaxphy.nr.slot.parts import whole
@@ -90,6 +90,19 @@ def layers_from_ports(pusch: Pusch, shape: tuple[int, int]) -> np.ndarray:
     return np.pad(matrix, padding).astype(np.complex64)
 
 
+def _count_bits(pusch: Pusch) -> np.ndarray:
+    """`[part, ue]`: of the data, and then of each part of the UCI."""
+    return np.array([block_sizes(pusch), *(control_sizes(pusch, x) for x in PARTS)], np.int32)
+
+
+def _draw_payload(key: PRNGKeyArray, lanes: Lanes, counts: np.ndarray) -> dict[str, Any]:
+    """For each part, the bits `[lane, count]` of each UE. Fewer are the first of more."""
+    keys = lanes.keys(key)[:, 0]
+    others = (jax.vmap(jax.random.fold_in, (0, None))(keys, 2**16 + i) for i in range(len(PARTS)))
+    each = zip(("data", *PARTS), (keys, *others), counts.tolist(), strict=True)
+    return {part: draw_bits(own, tuple(sizes)) for part, own, sizes in each}
+
+
 def _of_layers(h: Array, matrix: Any) -> Array:
     ports = range(h.shape[2])
     return sum(h[:, :, port, None] * matrix[None, None, port, :, None, None] for port in ports)
@@ -101,6 +114,7 @@ class FixedModem:
 
     receiver: Receiver
     pusch: Pusch
+    has_several_estimators: bool
 
     def blank(self, count: int) -> Any:
         shapes = (block.soft_buffer_shape for block in self.pusch.blocks if block)
@@ -108,11 +122,8 @@ class FixedModem:
         return buffers if self.receiver.versions else None
 
     def send(self, key: PRNGKeyArray, lanes: Lanes, _: None) -> tuple[Any, Array]:
-        pusch, air, keys = self.pusch, self.receiver.air, lanes.keys(key)[:, 0]
-        payload = {"data": random_bits(keys, pusch)}
-        for number, part in enumerate(PARTS):
-            own = jax.vmap(jax.random.fold_in, (0, None))(keys, 2**16 + number)
-            payload[part] = draw_bits(own, control_sizes(pusch, part))
+        pusch, air = self.pusch, self.receiver.air
+        payload = _draw_payload(key, lanes, _count_bits(pusch))
         place = air.sizes.num_prb, air.start_prb
         control = [payload[part] for part in PARTS]
         tx_grid = send_pusch(payload["data"], control, pusch, self._sent(lanes), *place)
@@ -140,7 +151,9 @@ class FixedModem:
         for piece, earlier, own in zip(pusch.pieces, sounded, each, strict=True):
             # The sounding is replaced, so it is left out of this program.
             slot = self._sounded(rx_grid, piece)._replace(sounded=earlier)
-            heard.append(for_each_slot(_on_every_symbol, hear_group(slot, own, noise_var)))
+            heard.append(hear_group(slot, own, noise_var))
+        if self.has_several_estimators:
+            return [for_each_slot(_on_every_symbol, own) for own in heard]
         return heard
 
     def decode(
@@ -200,8 +213,13 @@ class Grant(NamedTuple):
     """A `Pusch` as arrays."""
 
     schedules: Schedule  # one for each transmission
-    num_bits: Int32[Array, "part ue"]  # of the data, and then of each part of the UCI
+    num_bits: Int32[Array, "part ue"]
     layers_from_ports: Array
+
+    @property
+    def first_byte(self) -> Int32[Array, " ue"]:
+        lengths = ceil_div(self.num_bits[0], 8)
+        return jnp.cumsum(lengths) - lengths
 
     def schedule(self, lanes: Lanes) -> Schedule:
         has_harq = self.schedules.batch_shape != (1,)
@@ -218,18 +236,17 @@ class ScheduledModem:
 
     def __init__(self, receiver: Receiver, puschs: Sequence[Pusch]) -> None:
         self.receiver, groups = receiver, [pusch.group for pusch in puschs]
-        self._num_ues, sizes = len(puschs[0].mcs), np.array(list(map(block_sizes, puschs)))
+        counts = np.array(list(map(_count_bits, puschs)))
+        self._num_ues, self._most_bits = counts.shape[-1], counts.max(axis=0)
+        self._num_bytes = max(int(ceil_div(counts[:, 0], 8).sum(axis=1).max()), 1)
         self._num_ports = max(sum(ports_of(pusch)) for pusch in puschs)
-        self._max_size, self._num_bytes = sizes.max(axis=0), int(ceil_div(sizes, 8).sum(1).max())
-        control = (size for x in puschs for part in PARTS for size in control_sizes(x, part))
-        self._control_bytes = ceil_div(max(control), 8)
         self._capacities: dict[str, Any] = {
             "max_groups": max(len(pusch.pieces) for pusch in puschs),
             "max_layers": max(group.num_layers for group in groups),
             "max_positions": max(len(group.dmrs.positions) for group in groups),
             "max_dmrs_length": max(group.dmrs.length for group in groups),
             "config_type": groups[0].dmrs.config_type,
-            "max_bits": 8 * max(self._num_bytes, 1),
+            "max_bits": 8 * self._num_bytes,
             "whole_pusch": any(map(needs_whole_pusch, puschs)),
         }
 
@@ -244,30 +261,26 @@ class ScheduledModem:
             )
             for attempt, rv in enumerate(versions or [pusch.rv])
         ]
-        sizes = [block_sizes(pusch), *(control_sizes(pusch, part) for part in PARTS)]
         return Grant(
             jax.tree.map(lambda *tables: np.stack(tables), *schedules),
-            np.array(sizes, np.int32),
+            _count_bits(pusch),
             layers_from_ports(pusch, (self._num_ports, self._capacities["max_layers"])),
         )
 
     def blank(self, count: int) -> SoftPool | None:
         if not self.receiver.versions:
             return None
-        pool = SoftPool.create(self._num_ues, self._max_size)
+        pool = SoftPool.create(self._num_ues, self._most_bits[0])
         return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), pool)
 
     def send(self, shared: tuple[PRNGKeyArray, Grant], lanes: Lanes, _: None) -> tuple[Any, Array]:
         (key, grant), air = shared, self.receiver.air
-        shapes = {"data": (max(self._num_bytes, 1),)}
-        if self._control_bytes:
-            shapes |= dict.fromkeys(PARTS, (self._num_ues, self._control_bytes))
-
-        def draw(key: PRNGKeyArray) -> dict[str, Array]:
-            each = zip(shapes.items(), jax.random.split(key, len(shapes)), strict=True)
-            return {part: jax.random.bits(own, shape, jnp.uint8) for (part, shape), own in each}
-
-        payload = jax.vmap(draw)(lanes.keys(key)[:, 0])
+        widths = self._most_bits.max(axis=1, keepdims=True).repeat(self._num_ues, axis=1)
+        drawn = _draw_payload(key, lanes, np.maximum(widths, [[1], [0], [0], [0]]))
+        payload = {x: jnp.packbits(jnp.stack(y, 1), -1) for x, y in drawn.items() if y[0].size}
+        places = jnp.arange(self._num_bytes, dtype=jnp.int32)
+        ue = (places[:, None] >= grant.first_byte[None, 1:]).sum(axis=1, dtype=jnp.int32)
+        payload["data"] = payload["data"][:, ue, places - grant.first_byte[ue]]
         control: Any = {f"{part}_bits": payload[part] for part in PARTS if part in payload}
         tx_grid = transmit_schedule(
             payload["data"],
@@ -305,13 +318,12 @@ class ScheduledModem:
         wrong, sizes = {}, dict(zip(("data", *PARTS), grant.num_bits, strict=True))
         for part in (part for part in PARTS if part in payload):
             found = jnp.packbits(getattr(result, f"{part}_bits")[:, ues], axis=-1)
-            flips = found[..., : self._control_bytes] ^ payload[part]
+            flips = found[..., : payload[part].shape[-1]] ^ payload[part]
             wrong[part] = _any_between(flips, jnp.zeros_like(sizes[part]), sizes[part])
         if receiver.count != "data":
             return wrong[receiver.count], None
-        first = jnp.cumsum(ceil_div(sizes["data"], 8)) - ceil_div(sizes["data"], 8)
         flips = result.data[:, None] ^ payload["data"][:, None]
-        failed = _any_between(flips, first, sizes["data"]) | ~result.crc_ok[:, ues]
+        failed = _any_between(flips, grant.first_byte, sizes["data"]) | ~result.crc_ok[:, ues]
         for own in wrong.values():
             failed |= own & (sizes["data"] == 0)[None]
         return failed, result.pool

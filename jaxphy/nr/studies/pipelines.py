@@ -34,16 +34,15 @@ class Pipelines:
         receiver: Receiver,
         cases: Sequence[Case],
         estimators: Sequence[EstimatorChoice],
-        as_schedules: bool,
         batch_size: int,
         mesh: Mesh | None,
     ) -> None:
         self._key, self._air, self._cases, self._estimators = key, receiver.air, cases, estimators
         self.batch_size, self._mesh = batch_size, mesh
         self._programs: dict[Hashable, Program] = {}
-        self._fixed = [FixedModem(receiver, case.pusch) for case in cases]
+        self._fixed = [FixedModem(receiver, case.pusch, len(estimators) > 1) for case in cases]
         self._scheduled = (
-            ScheduledModem(receiver, [x.pusch for x in cases]) if as_schedules else None
+            ScheduledModem(receiver, [x.pusch for x in cases]) if len(cases) > 1 else None
         )
         self._grants = self._scheduled and [self._scheduled.grant(x.pusch) for x in cases]
 

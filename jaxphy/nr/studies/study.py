@@ -33,7 +33,7 @@ from pallas_kernels.shared.sizes import ceil_div
 
 MAX_TRANSMISSIONS = 16
 _ROUND_TRIP_SLOTS = 8
-_MAX_DEFAULT_BATCH = {"cpu": 64, "other": 512}
+_MAX_DEFAULT_BATCH = {"cpu": 64, "other": 1024}
 _DEFAULT_GAINS_PER_BATCH = {"cpu": 2**20, "other": 2**25}
 _LEAST_BYTES_PER_GAIN = 16  # The channel and its estimate, which every receiver holds at once.
 _ECHOES_AS_ANTENNAS = 8  # In the time domain, a port's echoes take about as much memory.
@@ -97,7 +97,6 @@ class Study:
             receiver,
             list(cases.values()),
             list(estimators.values()),
-            None not in cases,
             batch_size,
             mesh,
         )
@@ -159,13 +158,9 @@ def _check_harq(
     if most == 1:
         return None
     if count != "data" or not all(all(pusch.has_data) for pusch in puschs):
-        raise ValueError(
-            "only data is sent again, so counting UCI needs max_transmissions=1"
-        )
+        raise ValueError("only data is sent again, so counting UCI needs max_transmissions=1")
     if any(rv not in (0, versions[0]) for pusch in puschs for rv in pusch.rv):
-        raise ValueError(
-            "with HARQ, rv_sequence sets the versions; leave out the PUSCH's rv"
-        )
+        raise ValueError("with HARQ, rv_sequence sets the versions; leave out the PUSCH's rv")
     return tuple(np.resize(versions, most).tolist())
 
 

@@ -97,7 +97,7 @@ def test_the_csv_has_exact_binomial_intervals_and_skips_what_was_not_simulated(t
 def test_the_plot_has_a_panel_for_each_ue_and_marks_points_without_errors():
     first, second = plot.bler_curves(CURVES).axes
     np.testing.assert_allclose(second.lines[0].get_xydata(), [[-2, 1], [0.5, 0.035]])
-    np.testing.assert_allclose(first.lines[1].get_xydata(), [[0.5, 1 - 0.025 ** (1 / 200)]])
+    np.testing.assert_allclose(first.lines[2].get_xydata(), [[0.5, 1 - 0.025 ** (1 / 200)]])
     assert first.get_legend_handles_labels()[1][:2] == ["cuPHY's filter", "mine, tuned"]
 
 
