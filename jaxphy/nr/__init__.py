@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 from jaxphy.nr.adaptive.estimate import AdaptiveEstimate, estimate_adaptive
 from jaxphy.nr.auto.estimate import AutoEstimate
+from jaxphy.nr.channels.arrays import PanelArray
+from jaxphy.nr.channels.cdl import CdlChannel
 from jaxphy.nr.channels.correlation import correlation_matrix
 from jaxphy.nr.channels.interference import Interferer
 from jaxphy.nr.channels.profiles import DelayProfile
@@ -82,6 +84,7 @@ __all__ = [
     "BlerCurves",
     "BlockTable",
     "Carrier",
+    "CdlChannel",
     "ChannelEstimate",
     "ChannelModel",
     "ChannelState",
@@ -102,6 +105,7 @@ __all__ = [
     "LearnedFilters",
     "Link",
     "Noise",
+    "PanelArray",
     "Ptrs",
     "Pusch",
     "Received",
