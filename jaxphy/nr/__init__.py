@@ -13,11 +13,13 @@ from jaxphy.nr.channels.arrays import PanelArray
 from jaxphy.nr.channels.cdl import CdlChannel
 from jaxphy.nr.channels.correlation import correlation_matrix
 from jaxphy.nr.channels.interference import Interferer
+from jaxphy.nr.channels.paths import PathChannel
 from jaxphy.nr.channels.profiles import DelayProfile
 from jaxphy.nr.channels.protocol import ChannelModel, Link, Taps
 from jaxphy.nr.channels.response import sample_channel
 from jaxphy.nr.channels.senders import UeChannel
 from jaxphy.nr.channels.slots import SimulatedSlot, apply_channel, simulate_slot
+from jaxphy.nr.channels.stored import StoredChannel
 from jaxphy.nr.channels.tdl import TdlChannel
 from jaxphy.nr.channels.time_domain import propagate
 from jaxphy.nr.channels.unfaded import AwgnChannel, TrainChannel
@@ -106,6 +108,7 @@ __all__ = [
     "Link",
     "Noise",
     "PanelArray",
+    "PathChannel",
     "Ptrs",
     "Pusch",
     "Received",
@@ -115,6 +118,7 @@ __all__ = [
     "Signal",
     "SimulatedSlot",
     "SoftPool",
+    "StoredChannel",
     "Synchronization",
     "Taps",
     "TdlChannel",
