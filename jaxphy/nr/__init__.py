@@ -9,13 +9,17 @@ from typing import TYPE_CHECKING
 
 from jaxphy.nr.adaptive.estimate import AdaptiveEstimate, estimate_adaptive
 from jaxphy.nr.auto.estimate import AutoEstimate
+from jaxphy.nr.channels.arrays import PanelArray
+from jaxphy.nr.channels.cdl import CdlChannel
 from jaxphy.nr.channels.correlation import correlation_matrix
 from jaxphy.nr.channels.interference import Interferer
+from jaxphy.nr.channels.paths import PathChannel
 from jaxphy.nr.channels.profiles import DelayProfile
 from jaxphy.nr.channels.protocol import ChannelModel, Link, Taps
 from jaxphy.nr.channels.response import sample_channel
 from jaxphy.nr.channels.senders import UeChannel
 from jaxphy.nr.channels.slots import SimulatedSlot, apply_channel, simulate_slot
+from jaxphy.nr.channels.stored import StoredChannel
 from jaxphy.nr.channels.tdl import TdlChannel
 from jaxphy.nr.channels.time_domain import propagate
 from jaxphy.nr.channels.unfaded import AwgnChannel, TrainChannel
@@ -85,6 +89,7 @@ __all__ = [
     "BlerCurves",
     "BlockTable",
     "Carrier",
+    "CdlChannel",
     "ChannelEstimate",
     "ChannelModel",
     "ChannelState",
@@ -106,6 +111,8 @@ __all__ = [
     "LearnedFilters",
     "Link",
     "Noise",
+    "PanelArray",
+    "PathChannel",
     "Ptrs",
     "Pusch",
     "Received",
@@ -117,6 +124,7 @@ __all__ = [
     "SimulatedSlot",
     "SnrSearch",
     "SoftPool",
+    "StoredChannel",
     "Synchronization",
     "Taps",
     "TdlChannel",
