@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -41,7 +42,8 @@ def add_copies(
 
     if xp is np and ends[-1] * width <= _MAX_CONSTANT_TABLE:
         return sum_rows(np, np.arange(ends[-1], dtype=np.int32))
-    chunk = rows_per_step(width, on_gpu=1024)
+    # A batch of small slots must not pay for the rows of a large one.
+    chunk = min(rows_per_step(width, on_gpu=1024), ceil_div(_largest(operands), width))
 
     def step(number: Array, sums: Array) -> Array:
         return sums + sum_rows(jnp, number * chunk + jnp.arange(chunk, dtype=jnp.int32))
@@ -49,6 +51,10 @@ def add_copies(
     zeros = varying_like(jnp.zeros((count, width), jnp.float32), (num_copies, operands))
     num_steps = most_of_entries(jnp.asarray(ceil_div(ends[-1], chunk)))
     return lax.fori_loop(jnp.int32(0), num_steps, step, zeros)
+
+
+def _largest(arrays: Any) -> int:
+    return max(np.size(array) for array in jax.tree.leaves(arrays))
 
 
 def to_levels(llr: Float32[Array, "codeword width"]) -> Int32[Array, "codeword width"]:

@@ -18,13 +18,13 @@ from jaxphy.nr.coding.decoding import check_effort
 from jaxphy.nr.coding.pool import SoftPool
 from jaxphy.nr.control.codes import check_false_alarm
 from jaxphy.nr.control.uci import PARTS
-from jaxphy.nr.detection.detector import check_methods
+from jaxphy.nr.detection.detector import Methods, check_methods
 from jaxphy.nr.estimation.filters import Filters
 from jaxphy.nr.grid.codebook import count_antenna_ports, precoders
 from jaxphy.nr.grid.received import cut_channel
 from jaxphy.nr.link.detecting import for_each_slot
 from jaxphy.nr.link.estimators import AUTO, TRUE_CHANNEL, EstimatorChoice, is_named
-from jaxphy.nr.link.hearing import Heard, Sounded
+from jaxphy.nr.link.hearing import Heard, Settings, Sounded
 from jaxphy.nr.link.receiver import decode_group, receive, receive_schedule
 from jaxphy.nr.link.schedule_transmitter import transmit_schedule
 from jaxphy.nr.link.state import (
@@ -42,6 +42,7 @@ from jaxphy.nr.slot.pusch import Pusch, block_sizes, control_sizes, form_of, tra
 from jaxphy.nr.slot.schedule import Schedule
 from jaxphy.nr.studies.air import Air, Lanes
 from jaxphy.nr.tracking.channel import Channel, no_errors
+from pallas_kernels.shared.ldpc.code import Effort
 from pallas_kernels.shared.sizes import ceil_div
 
 Counted = Literal["data", "ack", "csi1", "csi2"]
@@ -69,7 +70,23 @@ def receiver_options(given: dict[str, Any]) -> dict[str, Any]:
     defaults = {each.name: each.default for each in parameters if each.kind == each.KEYWORD_ONLY}
     for name in given.keys() - defaults.keys():
         raise TypeError(f"receive() got an unexpected keyword argument {name!r}")
-    return {name: x for name, x in (defaults | given).items() if name not in _SET_BY_THE_STUDY}
+    options = {name: x for name, x in (defaults | given).items() if name not in _SET_BY_THE_STUDY}
+    _settings(options), _decoding(options)  # Mistakes show before anything compiles.
+    return options
+
+
+def _settings(options: dict[str, Any]) -> Settings:
+    names = "correct_frequency_offset", "shrinkage", "implementation"
+    return check_settings(*(options[name] for name in names))
+
+
+def _decoding(options: dict[str, Any]) -> tuple[Methods, Effort, float]:
+    names = "equalizer", "demapper", "detector", "implementation"
+    return (
+        check_methods(*(options[name] for name in names)),
+        check_effort(options["num_iterations"], options["early_stop"]),
+        check_false_alarm(options["false_alarm"]),
+    )
 
 
 def ports_of(pusch: Pusch) -> tuple[int, ...]:
@@ -160,15 +177,9 @@ class FixedModem:
         self, _: None, lanes: Lanes, buffers: Any, heard: list[Heard], payload: Any
     ) -> tuple[Wrong, Any]:
         pusch, options, count = self.pusch, self.receiver.options, self.receiver.count
-        names = "equalizer", "demapper", "detector", "implementation"
-        methods = check_methods(*(options[name] for name in names))
-        effort = check_effort(options["num_iterations"], options["early_stop"])
         is_new = lanes.attempt[:, None, None] == 0
         earlier = buffers and [jnp.where(is_new, 0, own) for own in buffers]
-        false_alarm = check_false_alarm(options["false_alarm"])
-        result = decode_group(
-            heard, pusch, self._sent(lanes), methods, effort, false_alarm, earlier
-        )
+        result = decode_group(heard, pusch, self._sent(lanes), *_decoding(options), earlier)
         found = {"data": result.bits} | {part: getattr(result, f"{part}_bits") for part in PARTS}
 
         def is_wrong(ue: int) -> Array:
@@ -188,9 +199,7 @@ class FixedModem:
 
     def _sounded(self, rx_grid: Array, piece: Any) -> SoundedGroup:
         options, air = self.receiver.options, self.receiver.air
-        names = "correct_frequency_offset", "shrinkage", "implementation"
-        settings = check_settings(*(options[name] for name in names))
-        offset = options["expected_frequency_offset"]
+        offset, settings = options["expected_frequency_offset"], _settings(options)
         return sound_group(rx_grid, piece, AUTO, air.start_prb, offset, air.spacing, settings)
 
     def _true_channel(self, h: Array) -> Array:

@@ -46,7 +46,8 @@ class Pipelines:
         )
         self._grants = self._scheduled and [self._scheduled.grant(x.pusch) for x in cases]
 
-    def trace(self, case: int, estimator: int) -> list[Program]:
+    def programs(self, case: int, estimator: int) -> list[Program]:
+        """Traced, with the receiver's first, as they take longest to compile."""
         used = []
 
         def shapes(name: Hashable, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -58,7 +59,7 @@ class Pipelines:
         lanes = Lanes(*np.zeros((2, self.batch_size), np.int32))
         memory = jax.eval_shape(lambda: self._modem(case, estimator).blank(self.batch_size))
         self._pass(shapes, case, estimator, np.float32(0), lanes, memory)
-        return used
+        return sorted(used, key=lambda program: -program.num_arguments)
 
     def blank(self, case: int, estimator: int) -> Any:
         """The soft buffers, if there are any."""

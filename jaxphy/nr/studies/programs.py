@@ -1,7 +1,8 @@
 """The stages of a study as programs of their own, which compile side by side."""
 
-import time
-from collections.abc import Callable
+import contextlib
+import gc
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from typing import Any
 
@@ -11,6 +12,18 @@ from jax.sharding import PartitionSpec as P
 
 from jaxphy._core import meshes
 from jaxphy._core.memory import check_batch_fits
+
+
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """Tracing makes millions of objects that last, which the collector would visit in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Program:
@@ -25,6 +38,7 @@ class Program:
         self, function: Callable[..., Any], mesh: Mesh | None, batch_size: int, *arguments: Any
     ) -> None:
         self._mesh, self._batch_size = mesh, batch_size
+        self.num_arguments = len(arguments)
         self._compiling: Future[Any] | None = None
         self._compiled: Any = None
         layout: dict[str, Any] = {}
@@ -34,9 +48,7 @@ class Program:
             function = meshes.on_each_device(function, mesh, specs, split)
             given = (NamedSharding(mesh, spec) for spec in (P(), P(), *specs[2:]))
             layout = {"in_shardings": tuple(given), "out_shardings": NamedSharding(mesh, split)}
-        began = time.perf_counter()
         self._traced = jax.jit(function, donate_argnums=2, **layout).trace(*arguments)
-        self.seconds_to_trace = time.perf_counter() - began
 
     @property
     def shapes(self) -> Any:

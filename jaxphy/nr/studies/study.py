@@ -29,6 +29,7 @@ from jaxphy.nr.studies.counting import Point, add_blocks, blank_curves, has_enou
 from jaxphy.nr.studies.curves import BlerCurves
 from jaxphy.nr.studies.modems import Counted, Receiver, receiver_options
 from jaxphy.nr.studies.pipelines import Case, Pipelines
+from jaxphy.nr.studies.programs import without_collection
 from pallas_kernels.shared.sizes import ceil_div
 
 MAX_TRANSMISSIONS = 16
@@ -91,6 +92,7 @@ class Study:
         self.labels = tuple(
             name if label is None else f"{name}: {label}" for label in cases for name in estimators
         )
+        self._is_adaptive = [is_named(x, "adaptive") for _ in cases for x in estimators.values()]
         self._block_size = np.array([block_sizes(puschs[case]) for case, _ in self._places])
         self._pipelines = Pipelines(
             key,
@@ -108,11 +110,12 @@ class Study:
 
     def compile(self, curves: Iterable[int]) -> None:
         """Trace their programs, which shows any mistake, and compile them in the background."""
-        programs = {x for curve in curves for x in self._pipelines.trace(*self._places[curve])}
         threads = ThreadPoolExecutor()
-        # What took longest to trace will likely take longest to compile.
-        for program in sorted(programs, key=lambda program: -program.seconds_to_trace):
-            program.compile(threads)
+        with without_collection():
+            # The adaptive estimator takes longest, so it starts first.
+            for curve in sorted(curves, key=lambda curve: not self._is_adaptive[curve]):
+                for program in self._pipelines.programs(*self._places[curve]):
+                    program.compile(threads)
         threads.shutdown(wait=False)
 
     def simulate(
