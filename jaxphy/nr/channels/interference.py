@@ -7,10 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Complex64, PRNGKeyArray
+from jaxtyping import Array, Complex64, Float32, PRNGKeyArray
 
 from jaxphy._core import checks
+from jaxphy._core.batching import common_batch_shape
 from jaxphy._core.struct import Struct
+from jaxphy.nr.channels import ranges
 from jaxphy.nr.channels.protocol import ChannelModel
 from jaxphy.nr.channels.senders import Senders, UeChannel, check_channel
 from jaxphy.nr.grid.dmrs import Dmrs
@@ -27,12 +29,14 @@ class Interferer(Struct):
 
     Attributes:
         channel: As for `UeChannel`, or one of those.
-        power_db: Of each of its layers, relative to the power that `snr_db` speaks of.
+        power_db: Of each of its layers, relative to the power that `snr_db` speaks of. It adds to
+            that of a `UeChannel`. An array makes a batch.
         group: Its allocation and DM-RS; not a batch. None is one layer on all the PRBs and
             symbols, with the wanted UEs' DM-RS symbols and another scrambling identity.
     """
 
     channel: UeChannel
+    power_db: Float32[Array, "..."]
     group: UeGroup | None
 
     def __init__(
@@ -45,12 +49,9 @@ class Interferer(Struct):
             check_group(group)
             if group.batch_shape:
                 raise ValueError(f"an interferer's group is no batch, got {group.batch_shape}")
-        if isinstance(channel, UeChannel):
-            more = UeChannel(channel.channel, power_db).power_db
-            own = channel.replace(power_db=jnp.add(*jnp.broadcast_arrays(channel.power_db, more)))
-        else:
-            own = UeChannel(channel, power_db)
-        self._set(channel=own, group=group)
+        own = channel if isinstance(channel, UeChannel) else UeChannel(channel)
+        power = ranges.scalar_leaves({"power_db": ranges.POWER_DB}, power_db=power_db)
+        self._set(channel=own, group=group, **power)
 
 
 Groups = tuple[UeGroup | None, ...]
@@ -59,10 +60,14 @@ Groups = tuple[UeGroup | None, ...]
 def check_interferers(interferers: Any) -> tuple[Senders, Groups]:
     each = interferers if isinstance(interferers, Sequence) else [interferers]
     checks.static_int("the number of interferers", len(each), 0, _MAX_INTERFERERS)
+    senders: Senders = ()
     for own in each:
         checks.instance("an interferer", own, Interferer, "build one with nr.Interferer(channel)")
-    senders = [check_channel(x.channel, layers_of_ues(x.group) if x.group else (1,)) for x in each]
-    return sum(senders, ()), tuple(own.group for own in each)
+        common_batch_shape(power_db=own.power_db.shape, UeChannel=own.channel.power_db.shape)
+        power_db = jnp.add(*jnp.broadcast_arrays(own.power_db, own.channel.power_db))
+        ports_per_ue = (1,) if own.group is None else layers_of_ues(own.group)
+        senders += check_channel(own.channel.replace(power_db=power_db), ports_per_ue)
+    return senders, tuple(own.group for own in each)
 
 
 def interference(
@@ -79,6 +84,11 @@ def interference(
                 start_prb=start_prb,
                 n_id=(wanted.n_id.max() + number) % (MAX_PUSCH_IDENTITY + 1),
                 extended_cp=wanted.extended_cp,
+            )
+        elif group.extended_cp != wanted.extended_cp:
+            raise ValueError(
+                f"an interferer's group must have extended_cp={wanted.extended_cp}, as the wanted "
+                "UEs do"
             )
         sent = random_grid(jax.random.fold_in(key, 2**20 + number), group)
         first = SUBCARRIERS_PER_PRB * (start_prb - group.start_prb)

@@ -16,6 +16,7 @@ MAX_ANTENNAS = 1024
 MAX_SECONDS = 1e-3
 MAX_HZ = 1e6
 _MAX_TIME = 1e6
+_RENEWED = 2**30  # Tells its keys from those that `split` gives.
 
 
 class Link(Struct):
@@ -78,8 +79,8 @@ class ChannelModel(Protocol):
     """It returns `Taps`, or the response `[antenna, port, time or 1, subcarrier]`.
 
     The key picks one realisation, which should hold for all times. A model that is a pytree may
-    have a `batch_shape` that its leaves start with, and is then called on each entry. One that
-    has a `num_antennas` sets the default.
+    have a `batch_shape` that its leaves start with, and is then called on each entry. Any
+    model that has a `num_antennas` sets the default.
     """
 
     def __call__(self, key: PRNGKeyArray, link: Link, /) -> Taps | ArrayLike: ...
@@ -132,7 +133,8 @@ def check_time(time: Any) -> Float32[Array, "... 2"]:
 
 def renewed(key: PRNGKeyArray, start: Float32[Array, "2"]) -> PRNGKeyArray:
     """A key for what is new at each time, such as noise. At time 0 it is the key itself."""
-    high, low = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(start), jnp.uint32)
-    return jax.lax.select(
-        start[0] == 0, key, jax.random.fold_in(jax.random.fold_in(key, high), low)
-    )
+    # Whole microseconds, so that a time which `jit` has rounded to float32 gives the same key.
+    seconds = jnp.round(start[0])
+    micro = jnp.round(1e6 * (start[0] - seconds + start[1])).astype(jnp.int32)
+    fresh = jax.random.fold_in(key, seconds.astype(jnp.int32) + _RENEWED)
+    return jax.lax.select((seconds == 0) & (micro == 0), key, jax.random.fold_in(fresh, micro))

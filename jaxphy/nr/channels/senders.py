@@ -1,5 +1,6 @@
 """From what users pass as a channel to a model for each run of UEs."""
 
+import inspect
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from jaxphy._core import checks
 from jaxphy._core.batching import Shape, common_batch_shape
 from jaxphy._core.struct import Struct, static
 from jaxphy.nr.channels import ranges
+from jaxphy.nr.channels.profiles import DelayProfile
 from jaxphy.nr.channels.protocol import (
     MAX_ANTENNAS,
     MAX_HZ,
@@ -26,6 +28,7 @@ from jaxphy.nr.channels.tdl import TdlChannel, for_ues
 from jaxphy.nr.channels.unfaded import AwgnChannel
 
 _DEFAULT_ANTENNAS = 4
+_NUMBERS = (bool, int, float, complex)
 _RANGES = {
     "power_db": ranges.POWER_DB,
     "timing_offset": ranges.TIMING_OFFSET,
@@ -41,7 +44,14 @@ class _Function(Struct):
     function: ChannelModel = static()
 
     def __call__(self, key: PRNGKeyArray, link: Link) -> Any:
-        return self.function(key, link)
+        answer = self.function(key, link)
+        if isinstance(answer, Taps):
+            checks.reals_in("a channel's delays", answer.delays, *ranges.TIMING_OFFSET)
+        return answer
+
+    @property
+    def num_antennas(self) -> Any:
+        return getattr(self.function, "num_antennas", None)
 
 
 class UeChannel(Struct):
@@ -108,7 +118,7 @@ class Sender(Struct):
     ) -> Float32[Array, "port count"]:
         """A walk for each UE, in turns, at instants `step` seconds apart. It begins at 0."""
         assert self.own.linewidth is not None
-        key = jax.random.fold_in(renewed(key, link.start), _PHASE_NOISE + count)
+        key = jax.random.fold_in(jax.random.fold_in(renewed(key, link.start), _PHASE_NOISE), count)
         steps = jax.random.normal(key, (len(self.ports_per_ue), count), jnp.float32)
         walk = jnp.cumsum(steps.at[:, 0].set(0), axis=1)[link.ue_of_ports]
         return jnp.sqrt(self.own.linewidth * step / (2 * np.pi)) * walk
@@ -184,11 +194,41 @@ def _as_model(channel: Any) -> Any:
     if isinstance(channel, str):
         if re.match(r"\s*CDL", channel, re.IGNORECASE):
             raise ValueError(f"{channel} needs a delay spread: nr.CdlChannel({channel!r}, 300e-9)")
-        return AwgnChannel() if channel.strip().upper() == "AWGN" else TdlChannel(channel)
-    if not callable(channel) or isinstance(channel, type):
+        if re.match(r"\s*TDL", channel, re.IGNORECASE):
+            return TdlChannel(channel)
+        if channel.strip().upper() != "AWGN":
+            raise ValueError(f"channel must be 'AWGN' or like 'TDLC300-100', got {channel!r}")
+        return AwgnChannel()
+    if isinstance(channel, type) or not _takes_key_and_link(channel):
         raise ValueError(
             "channel must be a name such as 'AWGN' or 'TDLC300-100', a model such as "
-            "nr.TdlChannel(...), or a function of (key, link); for stored responses use "
-            f"nr.StoredChannel(h); got {type(channel).__name__}"
+            f"nr.TdlChannel(...), or a function of (key, link), got {_remedy(channel)}"
         )
-    return _Function(channel) if jax.tree_util.all_leaves([channel]) else channel
+    if jax.tree_util.all_leaves([channel]):
+        return _Function(channel)
+    # Beside a function it meets no `jit`, which would make arrays of Python's numbers.
+    return jax.tree.map(lambda x: jnp.asarray(x) if type(x) in _NUMBERS else x, channel)
+
+
+def _takes_key_and_link(channel: Any) -> bool:
+    try:
+        inspect.signature(channel, follow_wrapped=False).bind("key", "link")
+    except TypeError:
+        return False
+    except ValueError:  # Compiled code may not tell.
+        pass
+    return True
+
+
+def _remedy(channel: Any) -> str:
+    if isinstance(channel, type):
+        return f"a class; build one, as in {channel.__name__}()"
+    if callable(channel):
+        return "a function of other arguments"
+    remedies: dict[Any, str] = {
+        DelayProfile: "pass nr.TdlChannel(profile)",
+        UeChannel: "to change one, use its replace(...)",
+        list | tuple: "for several UEs, make a list of UeChannels",
+    }
+    fitting = (remedy for kind, remedy in remedies.items() if isinstance(channel, kind))
+    return f"{type(channel).__name__}; {next(fitting, 'for responses use nr.StoredChannel(h)')}"

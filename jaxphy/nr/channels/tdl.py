@@ -105,7 +105,8 @@ class TdlChannel(Struct):
             "antenna_correlation": antenna_correlation,
             "layer_correlation": layer_correlation,
         } | ({} if delay_spread is None else {"delay_spread": delay_spread})
-        values = {name: checks.reals_in(name, x, *_RANGES[name]) for name, x in given.items()}
+        limits = _limits(level)
+        values = {name: checks.reals_in(name, x, *limits[name]) for name, x in given.items()}
         shapes = {name: x.shape[:-1] if name in _PER_UE else x.shape for name, x in values.items()}
         batch = common_batch_shape(**shapes)
         written = tuple(
@@ -130,9 +131,8 @@ class TdlChannel(Struct):
             for name, value in _leaves(seen).items()
         }
         taps = draw_taps(key, link, profile_of(self.model), self.correlation, fields)
-        return taps._replace(
-            gains=jnp.where(ranges.is_in_range(seen, _RANGES), taps.gains, jnp.nan)
-        )
+        is_valid = ranges.is_in_range(seen, _limits(self.correlation))
+        return taps._replace(gains=jnp.where(is_valid, taps.gains, jnp.nan))
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -210,6 +210,13 @@ def _split_off_ues(channel: TdlChannel, listed: list[str]) -> dict[str, Array]:
             shape = (*outer, max(sizes), value.shape[-1])
             leaves[name] = checks.leaf(value[..., None, :], np.float32, shape)
     return leaves
+
+
+def _limits(level: str) -> ranges.Ranges:
+    """One correlation on top of another would change the channel's power."""
+    unused = (0, 0, f" (leave it out with correlation={level!r})")
+    names = ("antenna_correlation", "layer_correlation") if any(LEVELS[level]) else ()
+    return _RANGES | dict.fromkeys(names, unused)
 
 
 def _leaves(channel: TdlChannel) -> dict[str, Any]:

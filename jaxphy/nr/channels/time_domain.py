@@ -71,8 +71,8 @@ def propagate(
     samples = checks.array("samples", samples)
     if samples.ndim < 2 or not (0 < samples.shape[-2] <= _MAX_PORTS and samples.shape[-1] > 2):
         raise ValueError(
-            f"samples must be [..., port, sample] with 1 to {_MAX_PORTS} ports, got shape "
-            f"{samples.shape}; for one port pass samples[..., None, :]"
+            f"samples must be complex [..., port, sample] with 1 to {_MAX_PORTS} ports, got "
+            f"{samples.dtype} of shape {samples.shape}; for one port pass samples[..., None, :]"
         )
     checks.static_int("the length of samples", samples.shape[-1], 1, _MAX_SAMPLES)
     senders = check_channel(channel, _check_ports(ports_per_ue, samples.shape[-2], channel))
@@ -91,7 +91,12 @@ def propagate(
 def _check_ports(ports_per_ue: Any, num_ports: int, channel: Any) -> tuple[int, ...]:
     if ports_per_ue is None:
         num_ues = max(len(channel), 1) if isinstance(channel, list | tuple) else 1
-        ports_per_ue = (max(num_ports // num_ues, 1),) * num_ues
+        if num_ports % num_ues:
+            raise ValueError(
+                f"the {num_ports} ports of samples do not divide evenly among {num_ues} channels; "
+                "pass ports_per_ue"
+            )
+        ports_per_ue = (num_ports // num_ues,) * num_ues
     counts = checks.static_ints("ports_per_ue", ports_per_ue, 1, _MAX_PORTS)
     if sum(counts) != num_ports:
         raise ValueError(f"ports_per_ue must add up to the {num_ports} of samples, got {counts}")
@@ -179,15 +184,15 @@ def _oscillator(
     if sender.own.linewidth is None:
         return turning
     # The walk passes through the phases that `sample_channel` gives the symbols of a slot.
-    walk = sender.phase_noise(key, link, 1 / carrier.sample_rate, length)
     step = symbol_period(carrier.extended_cp) / carrier.subcarrier_spacing
     pinned = sender.phase_noise(key, link, step, SYMBOLS_PER_SLOT)
     places = symbol_starts(carrier, 0, 1)[0] + carrier.fft_size // 2
     places = np.round(places + step * carrier.sample_rate * np.arange(SYMBOLS_PER_SLOT))
-    gaps = pinned - walk[:, np.minimum(places, length - 1).astype(np.int32)]
+    walk = sender.phase_noise(key, link, 1 / carrier.sample_rate, max(length, int(places[-1]) + 1))
+    gaps = pinned - walk[:, places.astype(np.int32)]
     every = jnp.arange(length, dtype=jnp.float32)
-    walk += jax.vmap(lambda gap: jnp.interp(every, places.astype(np.float32), gap))(gaps)
-    return turning * phasor(walk.reshape(turning.shape))
+    pull = jax.vmap(lambda gap: jnp.interp(every, places.astype(np.float32), gap))(gaps)
+    return turning * phasor((walk[:, :length] + pull).reshape(turning.shape))
 
 
 def _add_echoes(

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Complex64, Float32, PRNGKeyArray
 
-from jaxphy._core import checks
 from jaxphy._core.phasors import phasor
 from jaxphy._core.struct import Struct, static
 from jaxphy.nr.channels import ranges
@@ -52,8 +51,8 @@ class TrainChannel(Struct):
     def __init__(
         self, scenario: int, *, doppler: Any, speed: Any = 350 / 3.6, position: Any = None
     ) -> None:
-        if checks.static_int("scenario", scenario, 1, 3) not in _DISTANCES:
-            raise ValueError(f"scenario must be 1 (open space) or 3 (a tunnel), got {scenario}")
+        if not isinstance(scenario, int | np.integer) or scenario not in _DISTANCES:
+            raise ValueError(f"scenario must be 1 (open space) or 3 (a tunnel), got {scenario!r}")
         placed = {} if position is None else {"position": position}
         leaves = ranges.scalar_leaves(_RANGES, doppler=doppler, speed=speed, **placed)
         self._set(**{"scenario": int(scenario), "position": None} | leaves)
@@ -68,16 +67,18 @@ class TrainChannel(Struct):
         lap = 2 * apart
         drawn = lap * jax.random.uniform(key, (), jnp.float32)
         start = drawn if self.position is None else self.position
-        come = (start + lap * link.turns(self.speed / lap)) % lap
+        # The phase is tied to `link.start`, which the time and frequency domains have in common.
+        tied = link.replace(offsets=jnp.append(jnp.float32(0), link.offsets))
+        come = (start + lap * tied.turns(self.speed / lap)) % lap
         ahead = jnp.where(come <= apart, apart / 2 - come, come - 1.5 * apart)
         distance = jnp.hypot(aside, ahead)
 
-        # The phase is thousands of turns, too many for float32, so only the first is exact.
+        # The phase is thousands of turns, too many for float32, so it is summed from there.
         closer = np.hypot(aside, apart / 2).item() - distance[0]
         first = self.doppler / self.speed * jnp.where(come[0] <= apart, closer, -closer)
         shift = self.doppler * ahead / distance
-        steps = jnp.diff(link.offsets) * (shift[1:] + shift[:-1]) / 2
-        turns = jnp.append(jnp.float32(0), jnp.cumsum(steps)) + first % 1
+        steps = jnp.diff(tied.offsets) * (shift[1:] + shift[:-1]) / 2
+        turns = jnp.cumsum(steps) + first % 1
         gains = _orthogonal_gains(link) * phasor(turns)
         return Taps(
             jnp.where(ranges.is_in_range(self, _RANGES), gains, jnp.nan), jnp.zeros(1, jnp.float32)
