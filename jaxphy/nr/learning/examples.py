@@ -14,15 +14,49 @@ from jaxtyping import Array, Float32, PRNGKeyArray
 
 from jaxphy._core import checks, meshes
 from jaxphy._core.memory import check_batch_fits
-from jaxphy.nr.channels.slots import SimulatedSlot
+from jaxphy._core.struct import Struct
+from jaxphy.nr.channels.senders import UeChannel
+from jaxphy.nr.channels.slots import SimulatedSlot, simulate_slot
 from jaxphy.nr.grid.group import UeGroup, check_group
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 from jaxphy.nr.grid.received import check_grid, grid_shape
 
 _DATA_REMEDY = (
-    "pass a function of a key, such as lambda key: nr.simulate_slot(key, group, channel), or "
-    "arrays (rx_grid, h) with one example in each row"
+    "pass a channel, a function of a key such as lambda key: nr.simulate_slot(key, group, "
+    "channel), or arrays (rx_grid, h) with one example in each row"
 )
+
+
+class _Slots(Struct):
+    """A function of a key that is a pytree, as a stored channel can be large."""
+
+    channel: Any
+    group: UeGroup
+    spacing: Any
+
+    def __call__(self, key: PRNGKeyArray) -> SimulatedSlot:
+        return simulate_slot(key, self.group, self.channel, subcarrier_spacing=self.spacing)
+
+
+def is_channel(data: Any) -> bool:
+    """Our models are callable, but unlike a function of a key they are `Struct`s."""
+    if isinstance(data, list | tuple):
+        return bool(data) and all(callable(entry) or is_channel(entry) for entry in data)
+    return isinstance(data, str | UeChannel) or (isinstance(data, Struct) and callable(data))
+
+
+def slots_through(channel: Any, group: UeGroup | None, spacing: Any) -> _Slots:
+    if group is None:
+        raise ValueError("a channel as data needs a group: train_filters(key, model, data, group)")
+    check_group(group)
+
+    def as_pytree(own: Any) -> UeChannel:
+        return own if isinstance(own, UeChannel) else UeChannel(own)
+
+    each = (
+        list(map(as_pytree, channel)) if isinstance(channel, list | tuple) else as_pytree(channel)
+    )
+    return _Slots(each, group, spacing)
 
 
 def batch_source(data: Any, batch_size: int, mesh: Mesh | None = None) -> Partial:
@@ -34,7 +68,8 @@ def batch_source(data: Any, batch_size: int, mesh: Mesh | None = None) -> Partia
         example = jax.tree.leaves(jax.eval_shape(data, jax.random.key(0)))
         share = batch_size // (mesh.size if mesh else 1)
         check_batch_fits(batch_size, share * sum(x.size * x.dtype.itemsize for x in example), mesh)
-        return Partial(functools.partial(_simulate, data, batch_size, mesh))
+        function = data if isinstance(data, _Slots) else Partial(functools.partial(data))
+        return Partial(functools.partial(_simulate, batch_size, mesh), function)
     shapes = [getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(data)]
     counts = {shape[0] if shape else 0 for shape in shapes}
     if len(counts) != 1 or 0 in counts:
@@ -55,7 +90,7 @@ def batch_source(data: Any, batch_size: int, mesh: Mesh | None = None) -> Partia
 
 
 def _simulate(
-    example: Callable[[PRNGKeyArray], Any], batch_size: int, mesh: Mesh | None, key: PRNGKeyArray
+    batch_size: int, mesh: Mesh | None, example: Callable[[PRNGKeyArray], Any], key: PRNGKeyArray
 ) -> Any:
     return jax.vmap(example)(_own_share(jax.random.split(key, batch_size), mesh))
 

@@ -18,7 +18,8 @@ from jaxtyping import Array, Float32, PRNGKeyArray
 from jaxphy._core import checks, meshes
 from jaxphy._core.progress import progress_bar
 from jaxphy.nr.grid.group import UeGroup, check_group
-from jaxphy.nr.learning.examples import batch_source, estimation_error_db
+from jaxphy.nr.learning.examples import batch_source, estimation_error_db, is_channel, slots_through
+from jaxphy.nr.learning.modules import LearnedEstimator
 
 Loss = Callable[[Any, Any], Float32[Array, ""]]
 
@@ -52,7 +53,9 @@ def train_filters(
         data: A JAX function from a key to one example, which makes every batch a fresh one; or
             examples stacked along a first axis, from which batches are drawn. An example is a
             `SimulatedSlot` or `(rx_grid, h)`, over the allocation alone, with `h` on all 14
-            symbols or on the DM-RS positions. `(rx_grid, h, group)` brings its own group.
+            symbols or on the DM-RS positions. `(rx_grid, h, group)` brings its own group. Or a
+            channel: one of our models, a name, a `UeChannel` or a list with one for each UE. Its
+            slots are those of `simulate_slot`'s defaults, at the filters' subcarrier spacing.
         group: The allocation of all examples.
         delay: As in `estimate_channel`. Train with the one that you will use.
         num_steps: How many batches to train on.
@@ -61,7 +64,7 @@ def train_filters(
             `nnx.Optimizer` keeps its state and its count of steps, so a later call with the same
             key carries on exactly.
         loss: `loss(model, batch)`, in place of the NMSE in dB. Examples can then be any pytree,
-            and `group` and `delay` are unused.
+            `delay` is unused, and so is `group` unless `data` is a channel.
         mesh: Devices that share each batch, whose size they must divide. The batches and the NMSE
             are those of one device. A `loss` of your own is averaged over the devices' shares.
         progress: Whether to show a bar on standard error.
@@ -78,8 +81,10 @@ def train_filters(
     meshes.check_mesh(mesh)
     if batch_size is None:
         batch_size = _BATCH_SIZE + -_BATCH_SIZE % (mesh.size if mesh else 1)
-    source = batch_source(data, checks.static_int("batch_size", batch_size, 1, _MAX_COUNT), mesh)
     objective = _choose_loss(loss, group, delay, mesh.axis_names if mesh else ())
+    if is_channel(data):
+        data = slots_through(data, group, _spacing_of(model))
+    source = batch_source(data, checks.static_int("batch_size", batch_size, 1, _MAX_COUNT), mesh)
     optimizer = _choose_optimizer(optimizer, model, num_steps)
     graph, state = nnx.split((model, optimizer))
 
@@ -109,6 +114,12 @@ def train_filters(
     _warn_if_worse(history, final)
     nnx.update((model, optimizer), state if mesh is None else meshes.take_off(state))
     return np.array(history, np.float32)
+
+
+def _spacing_of(model: nnx.Module) -> np.ndarray | None:
+    if isinstance(model, LearnedEstimator):
+        return np.asarray(model.start["subcarrier_spacing"][...])
+    return None
 
 
 def _average_statistics(model: nnx.Module, mesh: Mesh) -> None:

@@ -176,3 +176,40 @@ def test_the_gradient_benchmark_gives_a_row_and_refuses_a_wrong_result(monkeypat
     assert row[:6] == [4, 2, 2, "2 single", 2, "fixed"]
     with pytest.raises(SystemExit, match="wrong result"):
         gradients.check_gradient(jnp.full(3, 1.01), jnp.ones(3))
+
+
+def test_a_channel_as_data_gives_its_slots_at_the_filters_spacing():
+    def loss(model, slots):
+        """How far a delay turns the phase from one subcarrier to the next, and the SNR."""
+        turn = jnp.angle(slots.h[..., 1] / slots.h[..., 0]).mean()
+        return turn + slots.noise_var.mean()
+
+    model = nr.LearnedFilters(nr.design_filters(15e3))
+    late = nr.UeChannel("AWGN", timing_offset=1e-6)
+    history = train_level(model, data=[late], group=GROUP, loss=loss, num_steps=1)
+    assert history[0] == pytest.approx(-2 * np.pi * 15e3 * 1e-6 + 0.01, rel=1e-4)
+
+
+@pytest.mark.slow
+def test_a_channel_trains_as_a_function_that_simulates_it_does():
+    channel = nr.TdlChannel(nr.DelayProfile([0, 2e-6], [0, 0]))
+    direct, wrapped = (
+        nr.train_filters(KEY, nr.LearnedFilters(), data, GROUP, delay="fixed", num_steps=20)
+        for data in (channel, lambda key: nr.simulate_slot(key, GROUP, channel))
+    )
+    np.testing.assert_allclose(direct, wrapped, atol=0.02)
+    assert direct[-1] < direct[0] - 3
+
+
+@pytest.mark.parametrize(
+    ("data", "group", "message"),
+    [
+        ("AWGN", None, "a channel as data needs a group"),
+        (nr.AwgnChannel(), None, "a channel as data needs a group"),
+        ("slots.npz", GROUP, "channel must be .* got 'slots.npz'"),
+        (("AWGN", "TDLA30-10"), GROUP, "lists 2 channels for 1 UEs"),
+    ],
+)
+def test_a_channel_that_cannot_be_simulated_is_refused(data, group, message):
+    with pytest.raises(ValueError, match=message):
+        nr.train_filters(KEY, nr.LearnedFilters(), data, group)
