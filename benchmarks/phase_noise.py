@@ -4,7 +4,6 @@ import functools
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from benchmarks import tables, timing
@@ -42,11 +41,9 @@ def error_rate(ptrs: nr.Ptrs | None, linewidth: float, snr_db: float, num_slots:
 def with_phase_noise(key: jax.Array, tx_grid: jax.Array, linewidth: Any) -> jax.Array:
     """A free-running oscillator, whose phase is a random walk. It turns the samples in time."""
     samples = nr.ofdm_modulate(tx_grid, CARRIER)
-    step = jnp.sqrt(2 * np.pi * linewidth / CARRIER.sample_rate)
-    phase = jnp.cumsum(step * jax.random.normal(key, samples.shape[-1:], jnp.float32))
-    return nr.ofdm_demodulate(
-        samples * jax.lax.complex(jnp.cos(phase), jnp.sin(phase))[None], CARRIER
-    )
+    oscillator = nr.UeChannel("AWGN", linewidth=linewidth)
+    turned = nr.propagate(key, samples, CARRIER, oscillator, num_antennas=1)
+    return nr.ofdm_demodulate(turned, CARRIER)
 
 
 @jax.jit
