@@ -45,12 +45,12 @@ def correlation_matrix(level: str, num_antennas: int, num_ports: int = 1) -> np.
             f"{num_antennas} antennas and {num_ports} ports"
         )
     of_ue, of_gnb = _of_line(beta, max(num_ports // 2, 1)), _of_line(alpha, num_antennas // 2)
-    matrix = sum(
+    crossed = sum(
         np.kron(np.kron(np.diag(slant), of_ue), np.kron([[1, leak], [leak, 1]], of_gnb))
         for slant, leak in (([1, 0], -gamma), ([0, 1], gamma))
     )
     size = num_ports * num_antennas
-    return np.asarray(matrix)[:size, :size]
+    return np.asarray(crossed)[:size, :size]
 
 
 @functools.lru_cache(maxsize=16)

@@ -91,8 +91,8 @@ def draw(model: ChannelModel, key: PRNGKeyArray, link: Link) -> Taps | Array:
     answer = model(key, link)
     ends, num_times = (link.num_antennas, link.num_ports), len(link.offsets)
     if not isinstance(answer, Taps):
-        shape = (*ends, num_times, len(link.frequencies))
-        return _filled("h", "antenna, port, time, subcarrier", answer, shape)
+        whole = (*ends, num_times, len(link.frequencies))
+        return _filled("h", "antenna, port, time, subcarrier", answer, whole)
     delays = jnp.atleast_1d(checks.array("a channel's delays", answer.delays, "iuf"))
     shape = (*ends, delays.shape[-1])
     offset = jnp.asarray(answer.frequency_offset, jnp.float32)

@@ -159,7 +159,8 @@ class TdlChannel(Struct):
                 leaves[name] = (leaf if checks.is_traced(leaf) else np.asarray(leaf))[index]
         kept = {"model": self.model, "correlation": self.correlation} | leaves
         named = _parse_name(changes.get("model", self.model))[1]
-        new = type(self)(**kept | dict.fromkeys(named) | changes)
+        fields: dict[str, Any] = kept | dict.fromkeys(named) | changes
+        new = type(self)(**fields)
         changes = changes | named
         entries = [entry for entry in written.values() if entry.name not in changes]
         entries += [entry for entry in new._given if entry.name in changes]

@@ -235,7 +235,7 @@ def _delayed(
     whole = lax.stop_gradient(jnp.round(delays))
     fraction = delays - whole
     response = phasor(-_turns_of_shift(bins, whole, size) - bins / size * fraction)
-    response *= 1 - alias + alias * phasor(np.sign(bins) * fraction)
+    response *= 1 - alias + alias * phasor(fraction * np.sign(bins))
     echoes = jnp.fft.ifft(spectra[:, None] * response)
     # What the FFT brings around from the other end is not an echo.
     sent = jnp.arange(size, dtype=jnp.float32) - whole
