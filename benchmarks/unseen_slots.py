@@ -10,7 +10,7 @@ import scipy.special
 
 from benchmarks.tables import print_table
 from jaxphy import nr
-from jaxphy.nr.channels.profiles import profiles
+from jaxphy.nr.channels.profiles import profile_of
 from jaxphy.nr.grid.numerology import symbol_period
 
 _SEED, _SPACING, _N_ID, _NUM_SLOTS = 20261229, 30e3, 41, 32
@@ -91,7 +91,7 @@ def _sionnas_lmmse(case: Case) -> np.ndarray:
 def _covariances(case: Case) -> tuple[np.ndarray, np.ndarray]:
     """Over symbols, and over subcarriers."""
     profile, symbols = (
-        profiles()[case.channel.model],
+        profile_of(case.channel.model),
         np.arange(14) * symbol_period(extended_cp=False) / _SPACING,
     )
     lags = np.subtract.outer(symbols, symbols)

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 # Controls, the marks that reverse what follows, and the stand-ins for a name's undecodable bytes.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -47,7 +48,7 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
     for row in rows:
         # Some spreadsheets would begin a new cell at these, which could be a formula.
         is_risky = re.search("[;\t\r]", "".join(map(str, row)))
-        quoting = csv.QUOTE_ALL if is_risky else csv.QUOTE_MINIMAL
+        quoting: Any = csv.QUOTE_ALL if is_risky else csv.QUOTE_MINIMAL
         csv.writer(text, lineterminator="\n", quoting=quoting).writerow(row)
     return text.getvalue()
 

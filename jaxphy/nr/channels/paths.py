@@ -17,13 +17,10 @@ from jaxphy._core.phasors import TINY, fraction_of_product, phasor, squared_magn
 from jaxphy._core.struct import Struct, static
 from jaxphy.nr.channels import ranges
 from jaxphy.nr.channels.protocol import MAX_ANTENNAS, Link, Taps
-from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
-from pallas_kernels.shared.sizes import ceil_div
 
 _RANGES = {"delays": ranges.TIMING_OFFSET, "dopplers": ranges.FREQUENCY_OFFSET}
 _CARRIER = 1e6, 1e13, " Hz (3.5 GHz is 3.5e9)"
 _FLIGHT = 0, 1, " seconds, or -1 for no path"
-_LEAST_VALUES_AT_ONCE = 2**21
 
 
 class PathChannel(Struct):
@@ -143,8 +140,7 @@ class PathChannel(Struct):
         gains, delays = _normalise(self.gains, self.delays, ports_per_ue)
         return self.replace(gains=gains, delays=delays)
 
-    def __call__(self, key: PRNGKeyArray, link: Link) -> Taps | Array:
-        """`Taps`; or for a slot, if they would take much more memory than it, the response."""
+    def __call__(self, key: PRNGKeyArray, link: Link) -> Taps:
         if self.batch_shape:
             raise ValueError("a batch of channels cannot be called; pass it to sample_channel")
         check_ends("gains", self.gains.shape[:2], link)
@@ -154,10 +150,7 @@ class PathChannel(Struct):
                 f"have {link.ports_per_ue}; set layers_per_ue, or ports_per_ue in propagate"
             )
         gains = jnp.where(ranges.is_in_range(self, _RANGES), self.gains, jnp.nan)
-        at_once = _paths_at_once(gains.shape, self.delays.shape, link)
-        if at_once >= gains.shape[-1] or len(link.offsets) != SYMBOLS_PER_SLOT:
-            return Taps(_moving(gains, self.dopplers, link), self.delays)
-        return _add_paths((gains, self.delays, self.dopplers), link, at_once)
+        return Taps(gains[..., None] * phasor(link.turns(self.dopplers)), self.delays)
 
 
 def check_gains(name: str, value: Any) -> Any:
@@ -197,39 +190,6 @@ def _for_each_path(name: str, value: Any, shape: Shape) -> Any:
             "None, :]"
         )
     return value.reshape((1,) * (3 - value.ndim) + value.shape)
-
-
-def _moving(gains: Array, dopplers: Array, link: Link) -> Complex64[Array, "antenna port tap time"]:
-    return gains[..., None] * phasor(link.turns(dopplers))
-
-
-def _paths_at_once(gains: Shape, delays: Shape, link: Link) -> int:
-    """So many that their gains and echoes take about the memory of the response."""
-    over_time, num_subcarriers = math.prod(gains[:2]) * len(link.offsets), len(link.frequencies)
-    room = max(over_time * num_subcarriers, _LEAST_VALUES_AT_ONCE)
-    return max(room // (over_time + math.prod(delays[:2]) * num_subcarriers), 1)
-
-
-@jax.numpy_rank_promotion("allow")
-def _add_paths(
-    paths: tuple[Array, Array, Array], link: Link, at_once: int
-) -> Complex64[Array, "antenna port time subcarrier"]:
-    *ends, num_paths = paths[0].shape
-    num_turns = ceil_div(num_paths, at_once)
-
-    def in_turns(values: Array) -> Array:
-        padded = jnp.pad(values, [(0, 0), (0, 0), (0, -num_paths % num_turns)])
-        return jnp.moveaxis(padded.reshape(*values.shape[:2], num_turns, -1), 2, 0)
-
-    @jax.checkpoint  # A gradient would otherwise keep the echoes of every turn.
-    def add(total: Array, some: list[Array]) -> tuple[Array, None]:
-        gains, delays, dopplers = some
-        echoes = phasor(-delays[..., None] * link.frequencies)
-        moving = _moving(gains, dopplers, link)
-        return total + jnp.matmul(moving.mT, echoes, precision="highest"), None
-
-    blank = jnp.zeros((*ends, len(link.offsets), len(link.frequencies)), jnp.complex64)
-    return lax.scan(add, blank, [in_turns(values) for values in paths])[0]
 
 
 @functools.partial(jax.jit, static_argnums=2)

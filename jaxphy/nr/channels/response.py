@@ -21,6 +21,7 @@ from jaxphy.nr.channels.senders import (
     has_functions,
     with_links,
 )
+from jaxphy.nr.channels.tap_sums import add_taps
 from jaxphy.nr.estimation.filters import spacing_of
 from jaxphy.nr.grid.group import UeGroup, check_group, layers_of_ues
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT, symbol_period
@@ -104,12 +105,4 @@ def _respond(sender: Sender, key: PRNGKeyArray, link: Link) -> Array:
     if not isinstance(answer, Taps):
         return answer * phasor(turns[..., None]) * phasor(-own.timing_offset * link.frequencies)
     gains = answer.gains * phasor(turns + link.turns(answer.frequency_offset))[:, None]
-    return _add_taps(gains, answer.delays + own.timing_offset, link.frequencies)
-
-
-def _add_taps(gains: Array, delays: Array, frequencies: Array) -> Array:
-    # Antennas and ports that share their delays share one matrix product.
-    own = "".join(axis for axis, size in zip("au", delays.shape, strict=False) if size > 1)
-    delays = delays.reshape(*(size for size in delays.shape[:2] if size > 1), -1)
-    echoes = phasor(-delays[..., None] * frequencies)
-    return jnp.einsum(f"aupt,{own}pk->autk", gains, echoes, precision="highest")
+    return add_taps(gains, answer.delays + own.timing_offset, link.frequencies)

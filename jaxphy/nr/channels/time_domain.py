@@ -26,6 +26,7 @@ from jaxphy.nr.channels.senders import (
     with_links,
 )
 from jaxphy.nr.channels.slots import add_noise, check_snr
+from jaxphy.nr.channels.tap_sums import sum_in_turns
 from jaxphy.nr.grid.carrier import Carrier, check_carrier, symbol_starts
 from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT, symbol_period
 from pallas_kernels.shared.sizes import ceil_div, next_power_of_two
@@ -198,29 +199,18 @@ def _oscillator(
 def _add_echoes(
     carrier: Carrier, spectra: Array, length: int, gains: Array, delays: Array, turning: Array
 ) -> Complex64[Array, "antenna stride sample"]:
-    """`delays` are in samples. A few taps at a time, so that memory does not grow with them."""
+    """`delays` are in samples."""
     num_ports, num_strides, stride = turning.shape
-    num_taps = delays.shape[-1]
-    at_once = max(_ECHO_SAMPLES_AT_ONCE // (len(delays) * spectra.size), 1)
-    num_turns = ceil_div(num_taps, at_once)
     share = np.arange(stride, dtype=np.complex64) / stride
 
-    def in_turns(values: Array) -> Array:
-        padding = [(0, -num_taps % num_turns if axis == 2 else 0) for axis in range(values.ndim)]
-        parts = jnp.pad(values, padding).reshape(
-            *values.shape[:2], num_turns, -1, *values.shape[3:]
-        )
-        return jnp.moveaxis(parts, 2, 0)
-
-    def add(total: Array, taps: tuple[Array, Array]) -> tuple[Array, None]:
-        gains, delays = taps
+    def of_some(gains: Array, delays: Array) -> Array:
         echoes = _delayed(carrier, spectra, length, delays)[..., : num_strides * stride]
         echoes = echoes.reshape(len(echoes), num_ports, -1, num_strides, stride)
         between = gains[..., :-1, None] + share * jnp.diff(gains)[..., None]
-        return total + (turning * (between * echoes).sum(axis=2)).sum(axis=1), None
+        return (turning * (between * echoes).sum(axis=2)).sum(axis=1)
 
-    blank = jnp.zeros((len(gains), num_strides, stride), jnp.complex64)
-    return lax.scan(add, blank, (in_turns(gains), in_turns(delays)))[0]
+    at_once = _ECHO_SAMPLES_AT_ONCE // (len(delays) * spectra.size)
+    return sum_in_turns(of_some, gains, delays, at_once)
 
 
 def _delayed(

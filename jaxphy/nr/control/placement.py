@@ -18,6 +18,7 @@ from jaxphy.nr.control.codes import MAX_CONTROL_BITS, ControlWords
 from jaxphy.nr.control.sizes import ControlSizes
 from jaxphy.nr.control.uci import PARTS
 from jaxphy.nr.control.words import array_module, largest
+from jaxphy.nr.grid.numerology import MODULATION_ORDERS
 from jaxphy.nr.grid.resources import count_ones
 from pallas_kernels.shared.resource_map import WordMap, below
 from pallas_kernels.shared.sizes import ceil_div
@@ -143,6 +144,7 @@ def fold_elements(
             state = step(np.full_like(rank, item), rank, rank >= 0, state)
         return state
     size = _CHUNK["cpu" if jax.default_backend() == "cpu" else "other"]
+    size = min(size, ceil_div(len(state), max(MODULATION_ORDERS)))  # A small slot has no more.
     ends = jnp.cumsum(counts, dtype=jnp.int32)
     num_chunks = most_of_entries(ceil_div(ends[-1], size))
 

@@ -107,7 +107,7 @@ def _throughput_columns(curves: BlerCurves) -> dict[str, np.ndarray]:
     columns = dict(zip(("throughput", "throughput_low", "throughput_high"), rates, strict=True))
     if sizes is not None:
         columns["block_size"] = np.broadcast_to(sizes[:, None], curves.num_errors.shape)
-    each = [] if again is None else np.moveaxis(again, -1, 0)
+    each: Any = [] if again is None else np.moveaxis(again, -1, 0)
     return columns | {f"sent_{number}": counts for number, counts in enumerate(each, 2)}
 
 

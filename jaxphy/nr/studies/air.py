@@ -1,7 +1,6 @@
 """A study's slots on their way from the transmitter to the receiver."""
 
 import dataclasses
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -21,15 +20,14 @@ from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
 from jaxphy.nr.grid.ofdm import ofdm_demodulate, ofdm_modulate
 
-_LEAST_FFT_SIZE = 512
-_ADVANCE = 1 / 128  # of the FFT, or a ninth of the prefix: room for a fractional delay's ringing
+_LEAST_FFT_SIZE = 512  # With fewer samples, the ringing of a fractional delay would show.
 
 
 class Lanes(NamedTuple):
     """What each slot of a batch carries. Its draws depend on these two numbers alone."""
 
-    block: Int32[Array, " lane"]
-    attempt: Int32[Array, " lane"]  # 0 for the first transmission
+    block: Int32[Array | np.ndarray, " lane"]
+    attempt: Int32[Array | np.ndarray, " lane"]  # 0 for the first transmission
 
     def keys(self, key: PRNGKeyArray) -> PRNGKeyArray:
         """`[lane, 3]`: for the bits, the channel and the noise."""
@@ -75,7 +73,7 @@ class Air:
         senders, groups, pilots = around
         num_wanted = sum(sum(x.ports_per_ue) for x in senders[: len(senders) - len(groups)])
 
-        def of_one(keys: PRNGKeyArray, attempt: Array, sent: Array) -> Any:
+        def of_one(keys: PRNGKeyArray, attempt: Any, sent: Array) -> Any:
             # At a random time, so that a channel which ignores its key is seen on the move.
             first = jax.random.uniform(jax.random.fold_in(keys[2], 1), (), jnp.float32)
             start = jnp.stack([first, self.round_trip * attempt.astype(jnp.float32)])
@@ -95,7 +93,6 @@ class Air:
         carrier = self.carrier
         samples = ofdm_modulate(sent[:, : carrier.symbols_per_slot], carrier)
         samples = pass_samples(carrier, self.sizes.num_antennas, key, samples, senders, start)
-        advance = math.ceil(_ADVANCE * carrier.fft_size)
         # The kernel would take longer to compile than it could save.
-        grid = ofdm_demodulate(samples, carrier, window_advance=advance, implementation="xla")
+        grid = ofdm_demodulate(samples, carrier, implementation="xla")
         return jnp.pad(grid, [(0, 0), (0, SYMBOLS_PER_SLOT - np.shape(grid)[1]), (0, 0)])

@@ -4,6 +4,7 @@ Their methods are the stages that `Program` compiles.
 """
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -47,7 +48,13 @@ from pallas_kernels.shared.sizes import ceil_div
 
 Counted = Literal["data", "ack", "csi1", "csi2"]
 Wrong = Bool[Array, "lane ue"]
-_SET_BY_THE_STUDY = ("estimator", "noise_var", "soft_buffer", "grid_start_prb")
+_SET_BY_THE_STUDY = (
+    "estimator",
+    "noise_var",
+    "soft_buffer",
+    "grid_start_prb",
+    "subcarrier_spacing",
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -122,7 +129,8 @@ def _draw_payload(key: PRNGKeyArray, lanes: Lanes, counts: np.ndarray) -> dict[s
 
 def _of_layers(h: Array, matrix: Any) -> Array:
     ports = range(h.shape[2])
-    return sum(h[:, :, port, None] * matrix[None, None, port, :, None, None] for port in ports)
+    terms = (h[:, :, port, None] * matrix[None, None, port, :, None, None] for port in ports)
+    return functools.reduce(jnp.add, terms)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -222,8 +230,8 @@ class Grant(NamedTuple):
     """A `Pusch` as arrays."""
 
     schedules: Schedule  # one for each transmission
-    num_bits: Int32[Array, "part ue"]
-    layers_from_ports: Array
+    num_bits: Int32[np.ndarray, "part ue"]
+    layers_from_ports: np.ndarray
 
     @property
     def first_byte(self) -> Int32[Array, " ue"]:
@@ -322,7 +330,8 @@ class ScheduledModem:
             pool=pool,
             noise_var=receiver.noise_var(snr_db),
             grid_start_prb=receiver.air.start_prb,
-            **receiver.options | {"subcarrier_spacing": receiver.air.spacing},
+            subcarrier_spacing=receiver.air.spacing,
+            **receiver.options,
         )
         wrong, sizes = {}, dict(zip(("data", *PARTS), grant.num_bits, strict=True))
         for part in (part for part in PARTS if part in payload):

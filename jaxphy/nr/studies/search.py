@@ -128,7 +128,8 @@ def find_snr(
             found.append(search.run(0.0, lambda text: bar.update(task, description=text)))
             curves = search.curves
             bar.advance(task)
-    return SnrSearch(*np.array(found).T, study.curves(np.sort(curves.snr_db), curves))
+    snr_db, low, high = np.array(found).T
+    return SnrSearch(snr_db, low, high, study.curves(np.sort(curves.snr_db), curves))
 
 
 @dataclasses.dataclass
@@ -149,7 +150,7 @@ class Search:
             rare = 0 if is_last else _FEWEST_ERRORS / num_slots
             loss = min(max(target.loss, rare), 1 - rare)
             found = _cross(self._measure(num_slots, loss, report), loss, guess, step)
-            width, growth = found.high - found.low, _MOST_GROWTH
+            width, growth = found.high - found.low, float(_MOST_GROWTH)
             if math.isinf(found.snr_db) and (is_last or found.low == found.high):
                 return found
             guess = float(np.clip(found.snr_db, _LOWEST_DB, _HIGHEST_DB))
