@@ -19,7 +19,7 @@ demo: $(READY)base
 	$(BIN)/jaxphy demo
 
 test: $(READY)test $(if $(findstring --thorough,$(ARGS)),$(COMPILER))
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(if $(CUDA),,tools/with-jemalloc) $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: $(READY)test $(READY)lint
 	$(BIN)/ruff check .
