@@ -121,6 +121,7 @@ def test_the_error_of_fast_fading_is_known_but_not_trusted(dmrs, doppler):
     assert state.error_trusted.mean() < 0.05
 
 
+@pytest.mark.optimized(False)
 def test_the_error_is_trusted_where_the_pilots_show_the_motion():
     for group, num_antennas, trusted in [
         (LONE.group, 4, True),
@@ -133,6 +134,7 @@ def test_the_error_is_trusted_where_the_pilots_show_the_motion():
         assert state.noise_trusted.all()
 
 
+@pytest.mark.optimized(False)
 def test_the_flags_follow_the_batch_and_never_vouch_for_nan():
     rx_grid = np.array(send(LONE, fading(100e-9), 20.0))
     first = nr.estimate_channel(rx_grid[0], LONE.group)
@@ -142,6 +144,7 @@ def test_the_flags_follow_the_batch_and_never_vouch_for_nan():
             np.testing.assert_array_equal(trusted, np.arange(NUM_SLOTS) > 0)
 
 
+@pytest.mark.optimized(False)
 def test_a_default_estimate_may_come_on_every_symbol_or_with_one_error():
     slots = nr.simulate_slot(keys(1), LONE.group, fading(100e-9), snr_db=20.0)
     found = nr.estimate_channel(slots.rx_grid, LONE.group)
@@ -152,6 +155,7 @@ def test_a_default_estimate_may_come_on_every_symbol_or_with_one_error():
 
 
 @pytest.mark.parametrize("snr_db", [5.0, 20.0])
+@pytest.mark.optimized(False)
 def test_the_noise_is_right_where_four_ues_fill_the_pilots_of_one_prb(snr_db):
     group = nr.UeGroup(nr.Dmrs((2, 3, 10, 11), 2, 2), 1, ports=range(4), layers_per_ue=(1,) * 4)
     channel = fading(50e-9, timing_offset=(0, 8e-7, -5e-7, 0), frequency_offset=(0, 700, -900, 300))
@@ -256,6 +260,7 @@ def test_any_estimator_gets_the_grid_without_leakage_and_a_grid_without_any_is_l
     assert untouched.all(axis=(1, 2, 3)).sum() >= NUM_SLOTS - 1
 
 
+@pytest.mark.optimized(False)
 def test_the_spacing_comes_from_whatever_carries_it():
     group, filters = LONE.group, nr.design_filters(15e3)
     channel = nr.TdlChannel("TDL-A", 1e-9, frequency_offset=200, timing_offset=1e-6)
