@@ -69,11 +69,13 @@ class Results:
 
 
 def _loses_nothing(path: Path, curves: BlerCurves) -> bool:
-    """Whether the file is absent, or no more than the beginning of these results."""
+    """Whether the file is absent, or holds nothing but some of these results."""
     if not path.exists():
         return True
     content = as_csv(curves).encode()
-    return path.stat().st_size <= len(content) and content.startswith(path.read_bytes())
+    return path.stat().st_size <= len(content) and set(path.read_bytes().splitlines()) <= set(
+        content.splitlines()
+    )
 
 
 def _back_up(path: Path) -> Path:

@@ -4,6 +4,7 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float32
 
 from jaxphy._core.phasors import squared_magnitude
@@ -48,7 +49,12 @@ def place_taps(
         + _GUESS_SHARE * normalised(jnp.log1p(guessed_snr))
         + (1 - _EVEN_SHARE - _GUESS_SHARE) * normalised(jnp.log1p(seen_snr))
     )
-    before = jnp.cumsum(density, axis=-1) - density
+    floor = _FLOOR * guess.noise_var / num_pilots
+    profile = searched * guess.profile + floor * even
+    # On a GPU, XLA would fuse the sums above and below into a kernel that takes 8 s to compile.
+    before, density, profile = lax.optimization_barrier(
+        (jnp.cumsum(density, axis=-1) - density, density, profile)
+    )
 
     def cells_below(quantiles: np.ndarray) -> Float32[Array, "ue quantile cell"]:
         """How much of each cell lies below each quantile of the density."""
@@ -57,8 +63,6 @@ def place_taps(
     edges = np.linspace(0, 1, num_taps + 1, dtype=np.float32)
     middles = cells_below((edges[1:] + edges[:-1]) / 2).sum(-1)
     delays = (GRID[0] + (middles - 0.5) / CELLS_PER_PERIOD) / comb_of(observation.dmrs).pair_spacing
-    floor = _FLOOR * guess.noise_var / num_pilots
-    profile = searched * guess.profile + floor * even
     own_cells = cells_below(edges[1:]) - cells_below(edges[:-1])
     return delays, jnp.sum(own_cells * profile[:, None], axis=-1)
 

@@ -13,6 +13,9 @@ from jax.sharding import PartitionSpec as P
 from jaxphy._core import meshes
 from jaxphy._core.memory import check_batch_fits
 
+# Programs that tune themselves wait for each other's turn on the GPU, and gain nothing over cuBLAS.
+_ON_A_GPU = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+
 
 @contextlib.contextmanager
 def without_collection() -> Iterator[None]:
@@ -58,7 +61,9 @@ class Program:
     def compile(self, threads: Executor) -> None:
         if self._compiling is None:
             # Lowering reads settings that belong to this thread.
-            self._compiling = threads.submit(self._traced.lower().compile)
+            lowered = self._traced.lower()
+            options = _ON_A_GPU if jax.default_backend() == "gpu" else None
+            self._compiling = threads.submit(lowered.compile, options)
 
     def __call__(self, *arguments: Any) -> Any:
         if self._compiled is None:

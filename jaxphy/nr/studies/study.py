@@ -108,11 +108,15 @@ class Study:
         blank = blank_curves(self.labels, points, self._block_size, self.num_transmissions)
         return blank if earlier is None else resumed(blank, earlier)
 
+    @property
+    def order(self) -> list[int]:
+        """In which to run the curves. The adaptive estimator compiles longest, so it comes last."""
+        return sorted(range(len(self.labels)), key=self._is_adaptive.__getitem__)
+
     def compile(self, curves: Iterable[int]) -> None:
         """Trace their programs, which shows any mistake, and compile them in the background."""
         threads = ThreadPoolExecutor()
         with without_collection():
-            # The adaptive estimator takes longest, so it starts first.
             for curve in sorted(curves, key=lambda curve: not self._is_adaptive[curve]):
                 for program in self._pipelines.programs(*self._places[curve]):
                     program.compile(threads)

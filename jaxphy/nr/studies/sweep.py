@@ -111,7 +111,7 @@ def simulate_bler(
         **options,
     )
     curves = study.curves(points, resume)
-    wanted = [(curve, point) for curve in range(len(study.labels)) for point in range(len(points))]
+    wanted = [(curve, point) for curve in study.order for point in range(len(points))]
     study.compile({at[0] for at in wanted if not has_enough(curves, at, *enough)})
     with progress_bar(shown) as bar:
         task = bar.add_task("compiling", total=len(wanted))
