@@ -16,6 +16,7 @@ _OF_THE_MODEL = "delay_spread", "doppler"
 # The flags that only some kinds of channel take.
 _TAKEN = {
     "TDL": ("delay_spread", "doppler", "correlation"),
+    "fixed": ("doppler", "correlation"),
     "CDL": ("delay_spread", "doppler", "gnb_array"),
     "HST": ("doppler",),
     "AWGN": (),
@@ -115,6 +116,8 @@ def _flag(name: str) -> str:
 def _kind(ue: Flags) -> str:
     if ue["channel_file"]:
         return "file"
+    if re.match(r"\s*TDL[-_ ]?[A-E]\d", ue["channel"].upper()):
+        return "fixed"
     if found := re.match(r"\s*(TDL|CDL|HST(?=-?[13]\s*$)|AWGN\s*$)", ue["channel"].upper()):
         return found[1].strip()
     raise ValueError(
@@ -142,7 +145,8 @@ def _model(ue: Flags) -> Any:
     if ue["delays_ns"]:
         delays = [1e-9 * delay for delay in numbers("--delays-ns", ue["delays_ns"], float)]
         name = nr.DelayProfile(delays, numbers("--powers-db", ue["powers_db"], float))
-    return nr.TdlChannel(name, ue["delay_spread"], doppler=doppler, correlation=ue["correlation"])
+    spread = ue["delay_spread"] if kind == "TDL" else None
+    return nr.TdlChannel(name, spread, doppler=doppler, correlation=ue["correlation"])
 
 
 def _array(flags: Flags) -> nr.PanelArray | None:

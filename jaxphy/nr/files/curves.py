@@ -2,7 +2,6 @@
 
 import csv
 import io
-import itertools
 import math
 import os
 import re
@@ -149,8 +148,11 @@ def _as_names(cells: list[str]) -> list[str]:
 
 def _parse(header: list[str], row: list[str]) -> _Row:
     cells = dict(zip(header, row, strict=False))
-    sent = itertools.takewhile(header.__contains__, (f"sent_{n}" for n in itertools.count(2)))
-    optional = [*({"block_size"} & set(header)), *(again := list(sent))]
+    found = [name for name in header if re.fullmatch(r"sent_\d+", name)]
+    again = [f"sent_{number + 2}" for number in range(len(found))]
+    if absent := [name for name in again if name not in found]:
+        raise ValueError(f"the header has {found[-1]} but no column {absent[0]}")
+    optional = [*({"block_size"} & set(header)), *again]
     if missing := [name for name in (*_REQUIRED, *optional) if name not in cells]:
         raise ValueError(f"it ends before the column {missing[0]}")
     ue, slots, errors = (_count(name, cells[name]) for name in _REQUIRED[2:])

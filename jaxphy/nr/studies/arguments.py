@@ -11,7 +11,7 @@ from jaxphy.nr.grid.numerology import MAX_PRB
 from jaxphy.nr.link.estimators import AUTO, NAMES, TRUE_CHANNEL, EstimatorChoice, filters_of
 from jaxphy.nr.slot.pusch import Pusch, check_pusch
 from jaxphy.nr.studies.air import Surroundings
-from jaxphy.nr.studies.modems import ports_of
+from jaxphy.nr.studies.modem import ports_of
 from jaxphy.nr.studies.pipelines import Case
 
 ALL_ESTIMATORS = (*NAMES, TRUE_CHANNEL)

@@ -64,8 +64,10 @@ class BlerCurves:
         tries = np.arange(1, failures.shape[-1] + 1)
         squares = (delivered * (1 - rate[..., None] * tries) ** 2).sum(axis=-1)
         squares += self.num_errors * (rate * tries[-1]) ** 2
-        alike = _ratio(rate * (1 - rate) * self._num_sent.astype(float) ** 2, squares)
-        count = np.where(np.isnan(alike), slots, np.minimum(alike, self._num_sent))
+        spread = rate * (1 - rate) * self._num_sent.astype(float) ** 2
+        # Where all blocks fared alike, the next could still be lost.
+        most = np.fmax(self._num_sent, _ratio(spread, (rate * tries[-1]) ** 2 * (tries[-1] > 1)))
+        count = np.where(spread > 0, np.fmin(_ratio(spread, squares), most), slots)
         return _limits(rate * count, (1 - rate) * count, confidence)
 
     @property

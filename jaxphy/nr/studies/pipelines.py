@@ -13,8 +13,10 @@ from jaxphy._core import meshes
 from jaxphy.nr.link.estimators import TRUE_CHANNEL, EstimatorChoice, is_named
 from jaxphy.nr.slot.pusch import Pusch
 from jaxphy.nr.studies.air import Lanes, Surroundings
-from jaxphy.nr.studies.modems import FixedModem, Receiver, ScheduledModem, serves_schedules
+from jaxphy.nr.studies.fixed_modem import FixedModem
+from jaxphy.nr.studies.modem import Receiver
 from jaxphy.nr.studies.programs import Program
+from jaxphy.nr.studies.scheduled_modem import ScheduledModem, serves_schedules
 
 # It takes a stage's name, its function and its arguments, and gives the results or their shapes.
 Run = Callable[..., Any]

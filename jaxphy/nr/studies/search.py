@@ -149,15 +149,13 @@ class Search:
             is_last = num_slots == target.max_slots
             rare = 0 if is_last else _FEWEST_ERRORS / num_slots
             loss = min(max(target.loss, rare), 1 - rare)
-            found = _cross(self._measure(num_slots, loss, report), loss, guess, step)
+            found, is_cliff = _cross(self._measure(num_slots, loss, report), loss, guess, step)
             width, growth = found.high - found.low, float(_MOST_GROWTH)
             if math.isinf(found.snr_db) and (is_last or found.low == found.high):
                 return found
             guess = float(np.clip(found.snr_db, _LOWEST_DB, _HIGHEST_DB))
             # Only between points that are close for its slope is a curve straight enough.
-            if step > max(2 * min(width, 2 * target.precision_db), _FINEST_STEP_DB) and (
-                is_last or step > width
-            ):
+            if step > max(target.precision_db / 2 if is_cliff else 2 * width, _FINEST_STEP_DB):
                 step /= 2
                 continue
             if loss == target.loss:
@@ -192,9 +190,9 @@ class Search:
 
 def _cross(
     measure: Callable[[float], Crossing], loss: float, guess: float, step: float
-) -> Crossing:
-    """Where the measured loss, and each of its limits, falls to `loss`."""
-    found = []
+) -> tuple[Crossing, bool]:
+    """Where the loss and each of its limits fall to `loss`, and whether any fell off a cliff."""
+    found, is_cliff = [], False
     for which in range(len(Crossing._fields)):
         poor, good = _bracket(measure, which, loss, step * round(guess / step), step)
         if math.isinf(poor) or math.isinf(good):
@@ -204,11 +202,12 @@ def _cross(
         if before.snr_db == 1 or after.snr_db == 0:
             # All or no errors say nothing of where between the two the curve falls.
             found.append(Crossing((poor + good) / 2, poor, good)[which])
+            is_cliff = True
         else:
             share = math.log(before[which] / loss) / math.log(before[which] / after[which])
             found.append(poor + share * step)
         guess = found[0] if math.isfinite(found[0]) else guess
-    return Crossing(found[0], min(found), max(found))
+    return Crossing(found[0], min(found), max(found)), is_cliff
 
 
 def _bracket(

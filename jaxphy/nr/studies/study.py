@@ -27,7 +27,7 @@ from jaxphy.nr.studies.air import Air, Lanes
 from jaxphy.nr.studies.arguments import check_count, common_spacing, span_of
 from jaxphy.nr.studies.counting import Point, add_blocks, blank_curves, has_enough, resumed
 from jaxphy.nr.studies.curves import BlerCurves
-from jaxphy.nr.studies.modems import Counted, Receiver, receiver_options
+from jaxphy.nr.studies.modem import Counted, Receiver, receiver_options
 from jaxphy.nr.studies.pipelines import Case, Pipelines
 from jaxphy.nr.studies.programs import without_collection
 from pallas_kernels.shared.sizes import ceil_div

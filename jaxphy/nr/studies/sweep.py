@@ -22,7 +22,7 @@ from jaxphy.nr.studies.arguments import (
 )
 from jaxphy.nr.studies.counting import describe, has_enough
 from jaxphy.nr.studies.curves import BlerCurves
-from jaxphy.nr.studies.modems import Counted
+from jaxphy.nr.studies.modem import Counted
 from jaxphy.nr.studies.study import Study
 
 

@@ -19,7 +19,6 @@ CURVES = nr.BlerCurves(
 )
 
 
-@pytest.mark.smoke
 def test_a_sweep_traces_once_stops_at_its_errors_and_resumes_at_another_batch_size(capsys):
     traces, seen = [], []
 
@@ -111,6 +110,9 @@ def test_the_plot_has_a_panel_for_each_ue_and_marks_points_without_errors():
         ({"resume": CURVES}, "resume has 2 UEs"),
         ({"num_errors": 0}, "num_errors"),
         ({"noise_var": 1.0}, "known_noise"),
+        ({"pusch": [PUSCH, PUSCH]}, "a dict from labels"),
+        ({"count": "csi1"}, "num_csi1_bits"),
+        ({"max_transmissions": 2, "pusch": PUSCH.replace(rv=2)}, "rv_sequence"),
         ({"channel": CHANNEL.replace(doppler=[1, 2])}, "a single one"),
     ],
 )
