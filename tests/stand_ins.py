@@ -9,6 +9,6 @@ def replace_radio(monkeypatch, is_wrong):
     def run(self, case, estimator, snr_db, lanes, memory):
         return is_wrong(snr_db, lanes, self._cases, self._fixed[case].receiver), memory
 
-    monkeypatch.setattr(Pipelines, "programs", lambda *_: [])
+    monkeypatch.setattr(Pipelines, "compile", lambda *_: None)
     monkeypatch.setattr(Pipelines, "blank", lambda *_: None)
     monkeypatch.setattr(Pipelines, "run", run)

@@ -186,7 +186,7 @@ def as_function(
 def _cuphys_filters(spacing: Any, config_type: int) -> Filters:
     if checks.is_traced(spacing) or spacing.ndim:
         return design_filters(spacing, config_type=config_type)
-    return _default_filters(float(spacing), config_type)
+    return default_filters(float(spacing), config_type)
 
 
 def _least_squares(rx_grid: Any, group: UeGroup, **options: Any) -> jax.Array:
@@ -194,7 +194,7 @@ def _least_squares(rx_grid: Any, group: UeGroup, **options: Any) -> jax.Array:
 
 
 @functools.lru_cache(maxsize=16)
-def _default_filters(spacing: float, config_type: int) -> Filters:
+def default_filters(spacing: float, config_type: int) -> Filters:
     # Designed now, even under `jit`, and not again in every compiled call.
     with jax.core.eval_context():
         return jax.device_get(design_filters(spacing, config_type=config_type))

@@ -44,9 +44,11 @@ class Surroundings(NamedTuple):
     @classmethod
     def of(cls, senders: Senders, interferers: Groups, wanted: UeGroup) -> "Surroundings":
         """With nothing static that it does not need, so that PUSCHs of any size share it."""
+        if None not in interferers:
+            return cls(senders, interferers, None)
         dmrs = Dmrs(wanted.dmrs.symbols, wanted.dmrs.length, wanted.dmrs.config_type)
         pilots = UeGroup(dmrs, 1, n_id=wanted.n_id.max(), extended_cp=wanted.extended_cp)
-        return cls(senders, interferers, pilots if None in interferers else None)
+        return cls(senders, interferers, pilots)
 
 
 @dataclasses.dataclass(frozen=True)

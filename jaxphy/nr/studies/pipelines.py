@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
 import jax
@@ -48,20 +49,16 @@ class Pipelines:
         )
         self._grants = self._scheduled and [self._scheduled.grant(x.pusch) for x in cases]
 
-    def programs(self, case: int, estimator: int) -> list[Program]:
-        """Traced, with the receiver's first, as they take longest to compile."""
-        used = []
-
+    def compile(self, case: int, estimator: int, threads: Executor) -> None:
         def shapes(name: Hashable, function: Callable[..., Any], *arguments: Any) -> Any:
             if name not in self._programs:
-                self._programs[name] = Program(function, self._mesh, self.batch_size, *arguments)
-            used.append(self._programs[name])
-            return used[-1].shapes
+                where = self._mesh, self.batch_size, threads
+                self._programs[name] = Program(function, arguments, *where)
+            return self._programs[name].shapes
 
         lanes = Lanes(*np.zeros((2, self.batch_size), np.int32))
         memory = jax.eval_shape(lambda: self._modem(case, estimator).blank(self.batch_size))
         self._pass(shapes, case, estimator, np.float32(0), lanes, memory)
-        return sorted(used, key=lambda program: -program.num_arguments)
 
     def blank(self, case: int, estimator: int) -> Any:
         """The soft buffers, if there are any."""

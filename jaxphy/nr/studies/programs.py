@@ -1,9 +1,10 @@
 """The stages of a study as programs of their own, which compile side by side."""
 
 import contextlib
+import functools
 import gc
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
 from typing import Any
 
 import jax
@@ -30,7 +31,7 @@ def without_collection() -> Iterator[None]:
 
 
 class Program:
-    """`function(shared, lanes, memory, *arrays)`, traced at once and compiled on request.
+    """`function(shared, lanes, memory, *arrays)`, traced at once and compiled on `threads`.
 
     A batch has a lane for each slot. `shared` is the same for all lanes. `lanes` comes from the
     host, and `memory` and `arrays` from other programs; their leaves start with the lanes, which
@@ -38,12 +39,13 @@ class Program:
     """
 
     def __init__(
-        self, function: Callable[..., Any], mesh: Mesh | None, batch_size: int, *arguments: Any
+        self,
+        function: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        mesh: Mesh | None,
+        batch_size: int,
+        threads: Executor,
     ) -> None:
-        self._mesh, self._batch_size = mesh, batch_size
-        self.num_arguments = len(arguments)
-        self._compiling: Future[Any] | None = None
-        self._compiled: Any = None
         layout: dict[str, Any] = {}
         if mesh:
             split = meshes.split(mesh)
@@ -51,25 +53,18 @@ class Program:
             function = meshes.on_each_device(function, mesh, specs, split)
             given = (NamedSharding(mesh, spec) for spec in (P(), P(), *specs[2:]))
             layout = {"in_shardings": tuple(given), "out_shardings": NamedSharding(mesh, split)}
-        self._traced = jax.jit(function, donate_argnums=2, **layout).trace(*arguments)
-
-    @property
-    def shapes(self) -> Any:
-        """Of the result."""
-        return self._traced.out_info
-
-    def compile(self, threads: Executor) -> None:
-        if self._compiling is None:
-            # Lowering reads settings that belong to this thread.
-            lowered = self._traced.lower()
-            options = _ON_A_GPU if jax.default_backend() == "gpu" else None
-            self._compiling = threads.submit(lowered.compile, options)
+        traced = jax.jit(function, donate_argnums=2, **layout).trace(*arguments)
+        options = _ON_A_GPU if jax.default_backend() == "gpu" else None
+        # Lowering reads settings that belong to this thread.
+        self._compiling = threads.submit(traced.lower().compile, options)
+        self.shapes, self._mesh, self._batch_size = traced.out_info, mesh, batch_size
 
     def __call__(self, *arguments: Any) -> Any:
-        if self._compiled is None:
-            assert self._compiling
-            needs = self._compiling.result().memory_analysis()
-            total = needs.temp_size_in_bytes + needs.output_size_in_bytes
-            check_batch_fits(self._batch_size, total, self._mesh)
-            self._compiled = self._compiling.result()
         return self._compiled(*arguments)
+
+    @functools.cached_property
+    def _compiled(self) -> Any:
+        needs: Any = self._compiling.result().memory_analysis()
+        total = needs.temp_size_in_bytes + needs.output_size_in_bytes
+        check_batch_fits(self._batch_size, total, self._mesh)
+        return self._compiling.result()

@@ -21,7 +21,7 @@ from jaxphy.nr.grid.numerology import (
     symbol_period,
     symbols_in_slot,
 )
-from jaxphy.nr.link.estimators import TRUE_CHANNEL, EstimatorChoice, is_named
+from jaxphy.nr.link.estimators import TRUE_CHANNEL, EstimatorChoice, default_filters, is_named
 from jaxphy.nr.slot.pusch import block_sizes, control_sizes
 from jaxphy.nr.studies.air import Air, Lanes
 from jaxphy.nr.studies.arguments import check_count, common_spacing, span_of
@@ -93,6 +93,8 @@ class Study:
             name if label is None else f"{name}: {label}" for label in cases for name in estimators
         )
         self._is_adaptive = [is_named(x, "adaptive") for _ in cases for x in estimators.values()]
+        has_cuphys = any(is_named(estimator, "mmse") for estimator in estimators.values())
+        self._filters_for = (spacing, puschs[0].group.dmrs.config_type) if has_cuphys else None
         self._block_size = np.array([block_sizes(puschs[case]) for case, _ in self._places])
         self._pipelines = Pipelines(
             key,
@@ -116,10 +118,11 @@ class Study:
     def compile(self, curves: Iterable[int]) -> None:
         """Trace their programs, which shows any mistake, and compile them in the background."""
         threads = ThreadPoolExecutor()
+        if self._filters_for:
+            threads.submit(default_filters, *self._filters_for)  # It is cached.
         with without_collection():
-            for curve in sorted(curves, key=lambda curve: not self._is_adaptive[curve]):
-                for program in self._pipelines.programs(*self._places[curve]):
-                    program.compile(threads)
+            for curve in curves:
+                self._pipelines.compile(*self._places[curve], threads)
         threads.shutdown(wait=False)
 
     def simulate(

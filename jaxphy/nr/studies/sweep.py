@@ -112,7 +112,7 @@ def simulate_bler(
     )
     curves = study.curves(points, resume)
     wanted = [(curve, point) for curve in study.order for point in range(len(points))]
-    study.compile({at[0] for at in wanted if not has_enough(curves, at, *enough)})
+    study.compile(sorted({at[0] for at in wanted if not has_enough(curves, at, *enough)}))
     with progress_bar(shown) as bar:
         task = bar.add_task("compiling", total=len(wanted))
         for at in wanted:

@@ -26,12 +26,12 @@ def programs(monkeypatch):
 
 @pytest.mark.smoke
 def test_retransmissions_are_combined():
-    # An element carries 2.56 bits. By Shannon, -3 dB at two antennas gives 1, and 3 dB gives 2.3.
+    # An element carries 2.56 bits. By Shannon, two antennas give 1.2 at -2 dB, and 2.1 at 2 dB.
     curves = nr.simulate_bler(
         KEY,
         nr.Pusch(GROUP, mcs=16),
         "AWGN",
-        [-20, -3, 2, np.inf],
+        [-20, -2, 2, np.inf],
         "true",
         max_transmissions=4,
         max_slots=6,
