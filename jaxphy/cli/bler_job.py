@@ -47,6 +47,7 @@ def run(flags: Flags) -> None:
     channels = bler_link.channels_from(flags, len(layers_per_ue))
     compared = _estimators(flags, ["auto"] if is_search or len(puschs) > 1 else ALL_ESTIMATORS)
     results = Results(flags["out"], _identity(flags, compared, channels), is_search)
+    title = bler_link.title_from(flags, layers_per_ue, channels)
     handlers, khz = contextlib.ExitStack(), flags["subcarrier_spacing_khz"]
 
     def keep(curves: nr.BlerCurves) -> None:
@@ -61,7 +62,7 @@ def run(flags: Flags) -> None:
         finally:  # Standard output may be a terminal that has closed.
             for name, draw in _PLOTS.items():
                 if (path := flags[name]) and (overwrites or not path.exists()):
-                    save_plot(path, draw, curves, bler_link.title_from(flags, layers_per_ue))
+                    save_plot(path, draw, curves, title)
 
     key = jax.random.key(flags["seed"])
     link = key, *(each if len(each) > 1 else each[0] for each in (puschs, channels))

@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxphy import nr
 from jaxphy.cli.numbers import for_each_ue, numbers, series
+from jaxphy.nr.channels.senders import check_channel, count_antennas
 from jaxphy.nr.files.channels import load_channel
 
 Flags = dict[str, Any]
@@ -98,15 +99,20 @@ def describe_channel(flags: Flags) -> str:
     return "a delay profile" if flags["delays_ns"] else flags["channel"] or _DEFAULT_CHANNEL
 
 
-def title_from(flags: Flags, layers_per_ue: list[int]) -> str:
+def title_from(flags: Flags, layers_per_ue: list[int], channels: list[nr.UeChannel]) -> str:
+    senders = check_channel(channels if len(channels) > 1 else channels[0], tuple(layers_per_ue))
     parts = [
         f"{flags['num_prb']} PRBs",
-        f"{'+'.join(map(str, layers_per_ue))} layers",
+        "1 layer" if layers_per_ue == [1] else f"{'+'.join(map(str, layers_per_ue))} layers",
+        f"{count_antennas(flags['num_antennas'], senders)} antennas",
         f"MCS {flags['mcs']}",
         describe_channel(flags),
     ]
-    units = {"num_antennas": "antennas", "delay_spread": "s", "doppler": "Hz"}
-    return ", ".join(parts + [f"{flags[x]} {unit}" for x, unit in units.items() if flags[x]])
+    for name, scale, unit in (("delay_spread", 1e9, "ns"), ("doppler", 1, "Hz")):
+        values = (getattr(own.channel, name, None) for own in channels)
+        if texts := [f"{scale * float(value):g}" for value in values if value is not None]:
+            parts.append(f"{' and '.join(texts)} {unit}")
+    return ", ".join(parts)
 
 
 def _flag(name: str) -> str:

@@ -55,7 +55,8 @@ def test_a_search_prints_its_answer_and_saves_its_points(jaxphy, seen):
     status, out, _ = jaxphy("bler --target-bler 0.1 --mcs 4/9 --out points.csv --plot b.png")
     rows = list(csv.DictReader(out.splitlines()))
     assert (status, len(rows)) == (0, 2)
-    assert all(6.8 < float(x["low_db"]) <= 7 <= float(x["high_db"]) < 7.2 for x in rows)
+    assert all(float(row["low_db"]) <= 7 <= float(row["high_db"]) for row in rows)
+    assert [float(row["snr_db"]) for row in rows] == pytest.approx([7, 7], abs=0.2)
     assert sorted(path.name for path in Path().iterdir()) == ["b.png", "points.csv"]
     assert 7 in nr.load_bler("points.csv").snr_db
 

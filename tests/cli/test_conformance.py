@@ -52,7 +52,8 @@ def test_the_snr_is_that_of_all_layers_and_a_failing_row_gives_status_1(jaxphy, 
         ("6.9", "pass"),
     ]
     for row, needed in zip(rows, [2, 5.01, 5.01], strict=True):
-        assert needed - 0.2 < float(row["low_db"]) <= needed <= float(row["high_db"]) < needed + 0.2
+        assert float(row["low_db"]) <= needed <= float(row["high_db"])
+        assert float(row["measured_db"]) == pytest.approx(needed, abs=0.2)
     used = receiver.seen[0]
     assert (used.versions, used.air.time_domain, used.air.spacing) == ((0, 2, 3, 1), True, 15e3)
     assert Path("c.png").read_bytes().startswith(b"\x89PNG")

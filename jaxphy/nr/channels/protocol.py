@@ -127,6 +127,8 @@ def check_time(time: Any) -> Float32[Array, "... 2"]:
     xp: Any = jnp if checks.is_traced(time) else np
     time = xp.asarray(time)
     rounded = time.astype(np.float32)
+    if xp is jnp:
+        rounded = jax.lax.optimization_barrier(rounded)  # On a GPU, XLA would skip the rounding.
     rest = (time - rounded.astype(time.dtype)).astype(np.float32)
     return xp.stack([xp.where(abs(rounded) <= _MAX_TIME, rounded, np.float32("nan")), rest], -1)
 

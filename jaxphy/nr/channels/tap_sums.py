@@ -25,7 +25,8 @@ def add_taps(
     def of_some(gains: Array, delays: Array) -> Array:
         return _product(gains, phasor(-delays[..., None] * frequencies))
 
-    size = gains[:, :, 0].size * len(frequencies)
+    # On tensor cores, the echoes and their halves then take about as much as the result.
+    size = gains[:, :, 0].size * len(frequencies) // 4
     at_once = max(size, _LEAST_VALUES_AT_ONCE) // (math.prod(delays.shape[:2]) * len(frequencies))
     return sum_in_turns(of_some, gains, delays, at_once)
 
@@ -81,5 +82,5 @@ def _on_tensor_cores(gains: Array, echoes: Array) -> Array:
         return upper, values - upper
 
     (gain, gain_rest), (echo, echo_rest) = halves(gains), halves(echoes)
-    terms = (gain, gain, gain_rest), (echo, echo_rest, echo)
-    return _multiply(*(jnp.concatenate(each, axis=2) for each in terms), precision="high")
+    gains = jnp.concatenate([gain, gain, gain_rest], axis=2)
+    return _multiply(gains, jnp.concatenate([echo, echo_rest, echo], axis=2), precision="high")

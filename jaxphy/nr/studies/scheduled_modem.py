@@ -127,7 +127,7 @@ class ScheduledModem:
         h: Array | None,
     ) -> tuple[Wrong, SoftPool | None]:
         one = functools.partial(self._receive_one, estimator, *shared)
-        each = lanes.attempt, pool, payload, rx_grid, h
+        each: Any = lanes.attempt, pool, payload, rx_grid, h
         # A CPU would give every code block of a batch the size and iterations of the worst.
         if jax.default_backend() == "cpu":
             return lax.map(lambda own: one(*own), each)

@@ -27,7 +27,7 @@ from jaxphy.nr.studies.study import Study
 
 _LOWEST_DB, _HIGHEST_DB = -48.0, 64.0
 _FIRST_STEP_DB, _FINEST_STEP_DB = 2.0, 2**-7
-_FIRST_SLOTS, _MOST_GROWTH = 64, 8
+_FIRST_SLOTS, _LEAST_GROWTH, _MOST_GROWTH = 64, 1.25, 8
 _FEWEST_ERRORS = 6  # A round aims no lower than to see so many.
 _MOST_ERRORS, _LEAST_DEFAULT_SLOTS = 1000, 20_000
 
@@ -150,23 +150,26 @@ class Search:
             rare = 0 if is_last else _FEWEST_ERRORS / num_slots
             loss = min(max(target.loss, rare), 1 - rare)
             found, is_cliff = _cross(self._measure(num_slots, loss, report), loss, guess, step)
-            width, growth = found.high - found.low, float(_MOST_GROWTH)
             if math.isinf(found.snr_db) and (is_last or found.low == found.high):
                 return found
             guess = float(np.clip(found.snr_db, _LOWEST_DB, _HIGHEST_DB))
+            width = found.high - found.low
+            reach = max(found.high - found.snr_db, found.snr_db - found.low) / target.precision_db
             # Only between points that are close for its slope is a curve straight enough.
-            if step > max(target.precision_db / 2 if is_cliff else 2 * width, _FINEST_STEP_DB):
+            widest = target.precision_db if is_cliff and reach > 1 else 2 * width
+            if step > max(widest, _FINEST_STEP_DB):
                 step /= 2
                 continue
-            if loss == target.loss:
-                reach = max(found.high - found.snr_db, found.snr_db - found.low)
-                if is_last or reach <= target.precision_db:
-                    is_seen = num_slots * min(loss, 1 - loss) >= 1
-                    return found if is_seen else found._replace(snr_db=math.nan)
-                growth = np.clip(1.1 * (reach / target.precision_db) ** 2, 1.25, _MOST_GROWTH)
+            if loss != target.loss:
+                growth = 1.01 * rare / min(target.loss, 1 - target.loss)
+            elif is_last or reach <= 1:
+                is_seen = num_slots * min(loss, 1 - loss) >= 1
+                return found if is_seen else found._replace(snr_db=math.nan)
             else:
-                growth = min(growth, 1.01 * rare / min(target.loss, 1 - target.loss))
-            num_slots = min(math.ceil(growth * num_slots), target.max_slots)
+                growth = max(_LEAST_GROWTH, 1.1 * reach**2)
+            num_slots = min(math.ceil(min(_MOST_GROWTH, growth) * num_slots), target.max_slots)
+            # More slots see errors further out, so the points need not stay as close.
+            step = max(step, 2 ** math.floor(math.log2(min(4 * target.precision_db, 2 * step))))
 
     def _measure(
         self, num_slots: int, loss: float, report: Callable[[str], Any]
