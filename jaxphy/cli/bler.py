@@ -48,7 +48,9 @@ def bler(
     throughput_plot: Annotated[Path | None, Option(help="And one of the throughputs.")] = None,
     target_bler: Annotated[float | None, _in("Search", "Find the SNR for it, such as 0.1.")] = None,
     target_throughput: Annotated[float | None, _in("Search", "Or for it, such as 0.7.")] = None,
-    precision_db: Annotated[float, _in("Search", "How far the interval may reach.")] = 0.2,
+    precision_db: Annotated[
+        float | None, _in("Search", "How far the interval may reach.", show_default="0.2")
+    ] = None,
     num_prb: Annotated[str, _in("Transmitter", "The width, or several such as 4/8/16.")] = "12",
     layers: Annotated[
         Text, _in("Transmitter", "Of each UE, such as 2,1. 2, or 1 with DFT-s-OFDM.")
@@ -63,7 +65,9 @@ def bler(
         float | None, _in("Transmitter", "30, or that of --filters.", min=15, max=960)
     ] = None,
     max_transmissions: Annotated[int, _in("HARQ", "How often a block may be sent.")] = 1,
-    rv_sequence: Annotated[str, _in("HARQ", "The redundancy versions.")] = "0,2,3,1",
+    rv_sequence: Annotated[
+        Text, _in("HARQ", "The redundancy versions.", show_default="0,2,3,1")
+    ] = None,
     round_trip: Annotated[float | None, _in("HARQ", "In seconds. By default 8 slots.")] = None,
     channel: Annotated[
         Text, _of_ues("TDL-B100 by default, TDLC300-100, TDL-A to E, CDL-A to E, HST1, HST3, AWGN.")

@@ -17,7 +17,7 @@ from jaxphy.cli import bler_link
 from jaxphy.cli.bler_link import Flags
 from jaxphy.cli.bler_results import Results
 from jaxphy.cli.numbers import numbers, series
-from jaxphy.cli.outputs import save_plot
+from jaxphy.cli.outputs import save_plot, warn
 from jaxphy.cli.signals import exit_status, signals_as_interrupts
 from jaxphy.nr.files.snr_tables import search_csv
 from jaxphy.nr.studies.arguments import ALL_ESTIMATORS
@@ -41,10 +41,14 @@ _PASSED_ON = (
 
 def run(flags: Flags) -> None:
     is_search = flags["target_bler"] is not None or flags["target_throughput"] is not None
+    if flags["rv_sequence"] and flags["max_transmissions"] == 1:
+        raise ValueError("--rv-sequence needs --max-transmissions of 2 or more")
+    if flags["precision_db"] is not None and not is_search:
+        raise ValueError("--precision-db needs --target-bler or --target-throughput")
     goal = _target(flags) if is_search else _sweep(flags)
     layers_per_ue = bler_link.layers_from(flags)
     puschs = bler_link.puschs_from(flags, layers_per_ue)
-    channels = bler_link.channels_from(flags, len(layers_per_ue))
+    channels = bler_link.channels_from(flags, layers_per_ue)
     compared = _estimators(flags, ["auto"] if is_search or len(puschs) > 1 else ALL_ESTIMATORS)
     results = Results(flags["out"], _identity(flags, compared, channels), is_search)
     title = bler_link.title_from(flags, layers_per_ue, channels)
@@ -67,7 +71,7 @@ def run(flags: Flags) -> None:
     key = jax.random.key(flags["seed"])
     link = key, *(each if len(each) > 1 else each[0] for each in (puschs, channels))
     options = {name: flags[name] for name in _PASSED_ON} | {
-        "rv_sequence": numbers("--rv-sequence", flags["rv_sequence"], int),
+        "rv_sequence": numbers("--rv-sequence", flags["rv_sequence"] or "0,2,3,1", int),
         "interferers": bler_link.interferers_from(flags, channels[0]),
         "subcarrier_spacing": khz and 1e3 * khz,
         "callback": keep,
@@ -84,6 +88,8 @@ def run(flags: Flags) -> None:
         raise Exit(exit_status(interrupt)) from None
     if is_search:
         sys.stdout.write(search_csv(found))
+        if not np.isfinite(found.snr_db).all():
+            warn("inf means that no SNR crosses the target, and nan that --max-slots are too few")
     conclude(results.finish, found.curves if is_search else found, overwrites=True)
 
 
@@ -101,7 +107,8 @@ def _target(flags: Flags) -> dict[str, Any]:
     if flags["snr_db"] or flags["num_errors"]:
         raise ValueError("a search picks its own points, so leave out --snr-db and --num-errors")
     targets = {name: flags[f"target_{name}"] for name in ("bler", "throughput")}
-    return targets | {name: flags[name] for name in ("precision_db", "max_slots")}
+    ends = {name: flags[name] for name in ("precision_db", "max_slots") if flags[name] is not None}
+    return targets | ends
 
 
 def _estimators(flags: Flags, default: Any) -> dict[str, Any]:

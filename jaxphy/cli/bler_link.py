@@ -53,12 +53,13 @@ def puschs_from(flags: Flags, layers_per_ue: list[int]) -> list[nr.Pusch]:
     dmrs = nr.Dmrs(symbols, length, transform_precoding=flags["transform_precoding"])
     groups = [
         nr.UeGroup(dmrs, num_prb, ports=range(num_layers), layers_per_ue=layers_per_ue)
-        for num_prb in series("--num-prb", flags["num_prb"].replace("/", ","), int)
+        for num_prb in dict.fromkeys(series("--num-prb", flags["num_prb"].replace("/", ","), int))
     ]
+    schemes = [list(own) for own in dict.fromkeys(map(tuple, schemes))]
     return [nr.Pusch(x, own, mcs_table=flags["mcs_table"]) for x in groups for own in schemes]
 
 
-def channels_from(flags: Flags, num_ues: int) -> list[nr.UeChannel]:
+def channels_from(flags: Flags, layers_per_ue: list[int]) -> list[nr.UeChannel]:
     """One for each UE, or one for all if they are alike."""
     sources = [_flag(name) for name in ("channel", "channel_file", "delays_ns") if flags[name]]
     if len(sources) > 1:
@@ -69,7 +70,7 @@ def channels_from(flags: Flags, num_ues: int) -> list[nr.UeChannel]:
         name: numbers(_flag(name), flags[name], float) if flags[name] else [None]
         for name in (*_OF_THE_MODEL, *_OF_THE_UE)
     } | {"channel": (flags["channel"] or _DEFAULT_CHANNEL).split(",")}
-    count = num_ues if max(map(len, columns.values())) > 1 else 1
+    count = len(layers_per_ue) if max(map(len, columns.values())) > 1 else 1
     each = zip(*(for_each_ue(_flag(name), x, count) for name, x in columns.items()), strict=True)
     ues = [flags | dict(zip(columns, values, strict=True)) for values in each]
     if flags["channel_file"] and count > 1:
@@ -78,7 +79,10 @@ def channels_from(flags: Flags, num_ues: int) -> list[nr.UeChannel]:
     for name in {name for names in _TAKEN.values() for name in names if flags[name]} - taken:
         raise ValueError(f"{_flag(name)} does not apply to {describe_channel(flags)}")
     return [
-        nr.UeChannel(_model(ue), **{name: ue[name] for name in _OF_THE_UE if ue[name] is not None})
+        nr.UeChannel(
+            _model(ue, layers_per_ue),
+            **{name: ue[name] for name in _OF_THE_UE if ue[name] is not None},
+        )
         for ue in ues
     ]
 
@@ -132,10 +136,13 @@ def _kind(ue: Flags) -> str:
     )
 
 
-def _model(ue: Flags) -> Any:
+def _model(ue: Flags, layers_per_ue: list[int]) -> Any:
     kind, name, doppler = _kind(ue), ue["channel"].strip(), ue["doppler"]
     if kind == "file":
-        return load_channel(ue["channel_file"])
+        model = load_channel(ue["channel_file"])
+        if (ports := getattr(model, "ports_per_ue", None)) and list(ports) != layers_per_ue:
+            raise ValueError(f"{ue['channel_file']} needs --layers {','.join(map(str, ports))}")
+        return model
     if kind == "AWGN":
         return nr.AwgnChannel()
     if kind == "HST":
@@ -144,9 +151,9 @@ def _model(ue: Flags) -> Any:
         return nr.TrainChannel(int(name[-1]), doppler=doppler)
     if doppler is None and not re.search(r"\d[-_]\d", name):
         doppler = _DEFAULT_DOPPLER
+    if kind != "fixed" and ue["delay_spread"] is None:
+        raise ValueError(f"--channel {name} needs --delay-spread, such as 300e-9")
     if kind == "CDL":
-        if ue["delay_spread"] is None:
-            raise ValueError(f"--channel {name} needs --delay-spread, such as 300e-9")
         return nr.CdlChannel(name, ue["delay_spread"], doppler=doppler, gnb_array=_array(ue))
     if ue["delays_ns"]:
         delays = [1e-9 * delay for delay in numbers("--delays-ns", ue["delays_ns"], float)]

@@ -2,14 +2,11 @@
 
 import contextlib
 import hashlib
-import itertools
-import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from jaxphy._files.atomic import atomic_write
-from jaxphy.cli.outputs import warn
+from jaxphy.cli.outputs import loses_nothing, save_results, warn
 from jaxphy.nr.files.curves import as_csv, load_bler, save_bler
 from jaxphy.nr.studies.curves import BlerCurves
 
@@ -37,7 +34,7 @@ class Results:
         if self.out and self.partial:
             with self._printed_on_failure(curves):
                 save_bler(self.partial, curves)
-                if not self.is_search and _loses_nothing(self.out, curves):
+                if not self.is_search and loses_nothing(self.out, as_csv(curves)):
                     save_bler(self.out, curves)
 
     def finish(self, curves: BlerCurves) -> None:
@@ -45,11 +42,8 @@ class Results:
             sys.stdout.write("" if self.is_search else as_csv(curves))
             return
         with self._printed_on_failure(curves):
-            backup = None if _loses_nothing(self.out, curves) else _back_up(self.out)
-            save_bler(self.out, curves)
+            save_results(self.out, as_csv(curves))
         self.partial.unlink(missing_ok=True)
-        if backup:
-            warn(f"the earlier {self.out} is now {backup}")
 
     def break_off(self, curves: BlerCurves) -> None:
         if self.out:
@@ -66,21 +60,3 @@ class Results:
         except OSError:
             sys.stdout.write(as_csv(curves))  # They took long to get.
             raise
-
-
-def _loses_nothing(path: Path, curves: BlerCurves) -> bool:
-    """Whether the file is absent, or holds nothing but some of these results."""
-    if not path.exists():
-        return True
-    content = as_csv(curves).encode()
-    return path.stat().st_size <= len(content) and set(path.read_bytes().splitlines()) <= set(
-        content.splitlines()
-    )
-
-
-def _back_up(path: Path) -> Path:
-    names = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
-    backup = next(name for name in names if not name.exists())
-    with atomic_write(backup) as file, path.open("rb") as earlier:
-        shutil.copyfileobj(earlier, file)
-    return backup

@@ -7,8 +7,7 @@ from typing import Annotated, Any
 
 from typer import Exit, Option
 
-from jaxphy._files.atomic import atomic_write
-from jaxphy.cli.outputs import PLOT_SUFFIXES, check_output, report, save_plot, warn
+from jaxphy.cli.outputs import PLOT_SUFFIXES, check_output, report, save_plot, save_results, warn
 from jaxphy.cli.signals import exit_status, signals_as_interrupts
 
 _SEVERAL = " Several with commas."
@@ -61,16 +60,23 @@ def conformance(
     handlers = contextlib.ExitStack()
 
     def keep(result: nr.Conformance) -> None:
-        # Not before the first row, as a handler would have to wait for the compiler.
-        handlers.enter_context(signals_as_interrupts())
+        if not finished:
+            # Not before the first row, as a handler would have to wait for the compiler.
+            handlers.enter_context(signals_as_interrupts())
         finished.append(result)
+        if out:
+            save_results(out, conformance_csv(sorted(finished, key=place)))
 
+    def place(result: nr.Conformance) -> int:
+        return rows.index(result.requirement)
+
+    chosen_estimator: Any = nr.load_filters(filters) if filters else estimator or "auto"
     try:
         with handlers:
             results = nr.check_conformance(
                 jax.random.key(seed),
                 rows,
-                nr.load_filters(filters) if filters else estimator or "auto",  # type: ignore[arg-type]
+                chosen_estimator,
                 precision_db=precision_db,
                 max_slots=max_slots,
                 callback=keep,
@@ -78,12 +84,9 @@ def conformance(
                 equalizer=equalizer,
                 implementation=implementation,
             )
-        if out:
-            with atomic_write(out) as file:
-                file.write(conformance_csv(results).encode())
     except BaseException as error:
         if finished:  # They took long to get.
-            sys.stdout.write(conformance_csv(finished))
+            sys.stdout.write(conformance_csv(sorted(finished, key=place)))
             warn(f"stopped; standard output has the {len(finished)} finished rows of {len(rows)}")
         if isinstance(error, KeyboardInterrupt):
             raise Exit(exit_status(error)) from None

@@ -1,6 +1,8 @@
 """What commands write: warnings, and files that are checked before any work and written whole."""
 
+import itertools
 import os
+import shutil
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
@@ -36,6 +38,30 @@ def check_output(
     check_writable(path)
     if not os.access(folder := path.resolve().parent, os.W_OK):
         raise ValueError(f"{flag} is in a folder that cannot be written: {folder}")
+
+
+def loses_nothing(path: Path, text: str) -> bool:
+    """Whether the file is absent, or has no line that `text` lacks."""
+    if not path.exists():
+        return True
+    content = text.encode()
+    if path.stat().st_size > len(content):
+        return False
+    return set(path.read_bytes().splitlines()) <= set(content.splitlines())
+
+
+def save_results(path: Path, text: str) -> None:
+    """Other results in that file are kept in a backup, as they took long to get."""
+    backup = None
+    if not loses_nothing(path, text):
+        names = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
+        backup = next(name for name in names if not name.exists())
+        with atomic_write(backup) as file, path.open("rb") as earlier:
+            shutil.copyfileobj(earlier, file)
+    with atomic_write(path) as file:
+        file.write(text.encode())
+    if backup:
+        warn(f"the earlier {path} is now {backup}")
 
 
 def save_plot(path: Path, draw: Callable[..., Any], *arguments: Any) -> None:

@@ -24,12 +24,14 @@ def bler_curves(curves: BlerCurves, title: str | None = None) -> "Figure":
     """Draw the result of `nr.simulate_bler` with its 95% intervals, in a panel for each UE.
 
     A point without errors has no place on the logarithmic axis. A triangle marks its upper limit.
+    A point without noise is left out.
     """
     check_curves(curves)
     rate, low, high = curves.bler, *curves.interval()
     figure, panels, lines = _draw(curves, np.where(rate > 0, rate, np.nan), low, high)
     for ue, axes in enumerate(panels):
         for index, clean in enumerate(rate[..., ue] == 0):
+            clean &= np.isfinite(curves.snr_db)
             limits = curves.snr_db[clean], high[index, clean, ue]
             axes.plot(*limits, "v", color=f"C{index}", fillstyle="none")
         axes.set(yscale="log")
@@ -37,7 +39,7 @@ def bler_curves(curves: BlerCurves, title: str | None = None) -> "Figure":
     lowest = np.where(rate > 0, rate, high).min()
     name = "Block error rate" if curves.num_retransmissions is None else "Residual block error rate"
     panels[0].set(ylabel=name, ylim=(min(lowest / 3, 0.1), 1.2))
-    if (rate == 0).any():
+    if (rate[:, np.isfinite(curves.snr_db)] == 0).any():
         panels[-1].plot([], [], "kv", fillstyle="none", label="No errors: upper limit")
     return _finished(figure, panels, lines, title)
 

@@ -36,7 +36,7 @@ def test_a_sweep_of_two_ues_writes_csv_and_a_plot(jaxphy):
         ("--layers 4,4,4", "at most 8"),
         ("--mcs 4,5", "each UE of --layers 2"),
         ("--mcs 40", "mcs must be in"),
-        ("--channel TDL-C", "delay_spread"),
+        ("--channel TDL-C", "--delay-spread"),
         ("--transform-precoding --layers 2", "one layer a UE, got --layers 2"),
         ("--layers 5", "1 to 4 for each UE"),
         ("--batch-size 10000000 --max-slots 1000000000", "batch_size 10,000,000 needs at least"),

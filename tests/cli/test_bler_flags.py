@@ -82,14 +82,36 @@ def test_other_channels(senders):
 
 def test_channels_come_from_files(senders):
     gains = np.full((3, 2, 2), 1e-5j)
-    np.savez("h.npz", H=np.ones((5, 3, 2, 1, 144), np.complex64))
+    np.savez("h.npz", H=np.full((5, 3, 2, 1, 144), 1e-25))
+    np.save("h.npy", np.full((5, 3, 2, 1, 144), 1e-5))
+    parts = np.stack([gains.real, gains.imag])[:, None, :, None]
+    np.savez("pair.npz", a=parts, tau=[[[2e-6, 3e-6]]], carrier_frequency=1e6)
     scipy.io.savemat("paths.mat", {"gains": gains, "delays": [[2e-6], [3e-6]]})
     np.savez("rt.npz", a=gains[None, :, None, :, :, None], tau=[[[2e-6, 3e-6]]])
-    assert senders("--channel-file h.npz")[0].channel.num_antennas == 3
-    for name in ("paths.mat", "rt.npz"):
+    for name in ("h.npz", "h.npy"):
+        stored = senders(f"--channel-file {name}")[0].channel
+        np.testing.assert_allclose(stored.h, np.ones((5, 3, 2, 1, 144)), rtol=1e-5)
+    for name in ("paths.mat", "rt.npz", "pair.npz"):
         paths = senders(f"--channel-file {name}")[0].channel
         np.testing.assert_allclose(paths.gains, gains / 1e-5 / 2**0.5, rtol=1e-5)
         np.testing.assert_allclose(paths.delays.ravel()[:2], [0, 1e-6], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"h": np.ones((5, 4, 2, 144))}, "c.npz: h must be [example, antenna"),
+        ({"gains": np.ones((9, 4, 2, 1)), "delays": [0]}, "gains must be [antenna, port, path]"),
+        ({"gains": np.zeros((4, 2, 1)), "delays": [0]}, "all zeros"),
+        ({"gains": np.ones((4, 2, 1)), "delays": ["soon"]}, "delays must hold"),
+        ({"a": np.full((2, 4, 1, 2, 1, 1), 1j), "tau": np.zeros((2, 1, 1))}, "2 receivers; save"),
+        ({"a": np.full((1, 4, 2, 1, 1, 1), 1j), "tau": np.zeros((1, 2, 1))}, "needs --layers 1,1"),
+    ],
+)
+def test_a_file_that_is_no_channel_says_why(jaxphy, arrays, message):
+    np.savez("c.npz", **arrays)
+    status, _, err = jaxphy("bler --channel-file c.npz")
+    assert (status, message in err) == (2, True), err
 
 
 @pytest.mark.parametrize(
@@ -108,7 +130,8 @@ def test_channels_come_from_files(senders):
         ("--target-bler 0.1 --snr-db 3", "picks its own points"),
         ("--max-transmissions 17", "max_transmissions"),
         ("--max-transmissions 2 --round-trip 4", "in seconds"),
-        ("--mcs 4/4", "two PUSCHs"),
+        ("--rv-sequence 2", "needs --max-transmissions"),
+        ("--precision-db 1", "needs --target-bler"),
     ],
 )
 def test_a_mistake_gets_one_line(jaxphy, flags, message):

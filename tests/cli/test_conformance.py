@@ -2,6 +2,7 @@ import csv
 import signal
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -75,9 +76,11 @@ def test_a_row_does_not_pass_on_too_few_slots_or_with_an_error_floor(jaxphy, rec
 
 def test_an_interruption_prints_the_finished_rows(jaxphy, receiver):
     receiver.interrupts = True
+    Path("c.csv").write_text("earlier results")
     status, out, _ = jaxphy("conformance --frc A3-31 --out c.csv")
     assert (status, [row["num_antennas"] for row in rows_of(out)]) == (143, ["2", "4"])
-    assert not Path("c.csv").exists()
+    assert (Path("c.csv").read_text(), Path("c.csv.1.bak").read_text()) == (out, "earlier results")
+    assert not Path("c.csv.2.bak").exists()
 
 
 @pytest.mark.parametrize(
@@ -96,6 +99,11 @@ def test_a_mistake_gets_one_line(jaxphy, filters, flags, message):
     status, out, err = jaxphy(f"conformance {flags}")
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert message in err
+
+
+def test_a_rows_conditions_cannot_be_changed():
+    with pytest.raises(ValueError, match="a requirement sets time_domain"):
+        nr.check_conformance(jax.random.key(0), time_domain=False)
 
 
 def test_the_presets_have_the_blocks_of_annex_a():

@@ -1,6 +1,7 @@
 """What training sees: batches of examples, and the error of an estimate on them."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -39,10 +40,14 @@ class _Slots(Struct):
 
 
 def is_channel(data: Any) -> bool:
-    """Our models are callable, but unlike a function of a key they are `Struct`s."""
+    """A model is callable too, but unlike a function of a key it also needs a link."""
     if isinstance(data, list | tuple):
         return bool(data) and all(callable(entry) or is_channel(entry) for entry in data)
-    return isinstance(data, str | UeChannel) or (isinstance(data, Struct) and callable(data))
+    if not callable(data):
+        return isinstance(data, str | UeChannel)
+    parameters = inspect.signature(data).parameters.values()
+    needed = [x for x in parameters if x.default is x.empty and x.kind <= x.POSITIONAL_OR_KEYWORD]
+    return len(needed) == 2
 
 
 def slots_through(channel: Any, group: UeGroup | None, spacing: Any) -> _Slots:

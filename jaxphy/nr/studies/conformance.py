@@ -3,9 +3,11 @@
 import collections
 import dataclasses
 import math
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal
 
+import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
@@ -18,7 +20,18 @@ from jaxphy.nr.studies.search import Search, Target
 from jaxphy.nr.studies.study import Study
 
 _MAX_TRANSMISSIONS = 4
+_SET_BY_THE_ROW = (
+    "num_antennas",
+    "subcarrier_spacing",
+    "max_transmissions",
+    "count",
+    "time_domain",
+    "interferers",
+    "num_errors",
+    "resume",
+)
 _USUAL_MARGIN_DB = 2.0  # where the search starts
+_RARE = 0.005
 _STUDIES_AHEAD = 2  # These compile while an earlier one runs.
 
 
@@ -72,17 +85,23 @@ def check_conformance(
         estimator: One of those that `simulate_bler` takes. `Filters` must be for the rows' spacing.
         precision_db, max_slots, progress: As in `find_snr`.
         callback: Gets each result as it ends. Rows that share a compilation run together.
-        options: Further keywords of `simulate_bler`, such as `equalizer` or `round_trip`.
+        options: Keywords of `simulate_bler` that a row leaves open, such as `equalizer`.
     """
     from jaxphy._core.progress import progress_bar
 
     rows = requirements() if rows is None else rows
     rows = list(rows) if isinstance(rows, Iterable) else [rows]
+    if taken := [name for name in _SET_BY_THE_ROW if name in options]:
+        raise ValueError(f"a requirement sets {taken[0]}; for other conditions use nr.find_snr")
     named = check_estimators({"estimator": estimator}, None)
     for row in rows:
         checks.instance("each of rows", row, Requirement, "get them from nr.requirements()")
         _check_spacing(row, estimator)
     targets = {row: _target(row, precision_db, max_slots) for row in rows}
+    rare = {row.frc for row, target in targets.items() if target.loss < _RARE}
+    if rare and max_slots is None and jax.default_backend() == "cpu":
+        names = " and ".join(sorted(rare))
+        warnings.warn(f"the rare errors of {names} take hours to count on a CPU", stacklevel=2)
 
     def begin(alike: list[Requirement]) -> Study:
         cases = {i: check_case(row.pusch, row.channel, ()) for i, row in enumerate(alike)}

@@ -115,6 +115,8 @@ def find_snr(
     """
     from jaxphy._core.progress import progress_bar
 
+    if "num_errors" in options:
+        raise ValueError("a search takes no num_errors; precision_db and max_slots end it")
     target = Target.checked(bler, throughput, precision_db, max_slots)
     cases, named = check_cases(pusch, channel, interferers), check_estimators(estimators, pusch)
     study = Study(key, cases, named, target.max_slots, **options)
@@ -150,11 +152,13 @@ class Search:
             rare = 0 if is_last else _FEWEST_ERRORS / num_slots
             loss = min(max(target.loss, rare), 1 - rare)
             found, is_cliff = _cross(self._measure(num_slots, loss, report), loss, guess, step)
-            if math.isinf(found.snr_db) and (is_last or found.low == found.high):
+            is_sure = loss == target.loss and num_slots > _FIRST_SLOTS
+            if is_sure and math.isinf(found.snr_db) and found.low == found.high:
                 return found
             guess = float(np.clip(found.snr_db, _LOWEST_DB, _HIGHEST_DB))
-            width = found.high - found.low
-            reach = max(found.high - found.snr_db, found.snr_db - found.low) / target.precision_db
+            width, reach = found.high - found.low, math.inf  # as where a floor is near the target
+            if math.isfinite(width):
+                reach = max(abs(limit - found.snr_db) for limit in found) / target.precision_db
             # Only between points that are close for its slope is a curve straight enough.
             widest = target.precision_db if is_cliff and reach > 1 else 2 * width
             if step > max(widest, _FINEST_STEP_DB):

@@ -114,7 +114,7 @@ def test_kernel_agrees_with_xla_on_traced_sizes_and_on_ties(run_kernel):
 
 @pytest.mark.slow
 def test_benchmark_gives_rows(monkeypatch):
-    monkeypatch.setattr(benchmark.timing, "_MIN_REPEATS", 1)
+    monkeypatch.setattr(benchmark.timing, "_MIN_REPEATS", 2)
     assert benchmark.time_row("one", [(20, 120)], num_slots=1, is_traced=False)[0] == "one"
     # With one bit the code is BPSK, which errs once in 100 at 4.32 dB.
     assert float(benchmark.detection_row((1, 12), 2**15)[4]) == pytest.approx(4.32, abs=0.3)

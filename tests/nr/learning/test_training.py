@@ -205,6 +205,7 @@ def test_a_channel_trains_as_a_function_that_simulates_it_does():
     ("data", "group", "message"),
     [
         ("AWGN", None, "a channel as data needs a group"),
+        (lambda key, link: None, None, "a channel as data needs a group"),
         (nr.AwgnChannel(), None, "a channel as data needs a group"),
         ("slots.npz", GROUP, "channel must be .* got 'slots.npz'"),
         (("AWGN", "TDLA30-10"), GROUP, "lists 2 channels for 1 UEs"),

@@ -118,9 +118,24 @@ def test_a_search_says_when_there_is_no_answer(link):
     assert high == np.inf
 
 
+@pytest.mark.parametrize("floor", [0.08, 0.12, 0.88, 0.92])
+def test_a_floor_near_the_target_is_told_from_it(link, floor):
+    """Above one half, it is a ceiling instead."""
+    for seed in range(8):
+        rare = np.random.default_rng(seed).random(2**16) < floor
+        combine = np.logical_or if floor < 0.5 else np.logical_and
+        link.is_wrong = lambda snr, block, _, x=rare, f=combine: f(x[block], snr < 5)[:, None]
+        found = nr.find_snr(
+            KEY, PUSCH, "AWGN", bler=round(floor, 1), batch_size=4096, progress=False
+        )
+        expected = {0.12: np.inf, 0.88: -np.inf}.get(floor, 5)
+        assert found.snr_db.item() == pytest.approx(expected, abs=0.2)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"bler": 0.1, "num_errors": 5}, "no num_errors"),
         ({}, "give one target"),
         ({"bler": 0.1, "throughput": 0.7}, "give one target"),
         ({"throughput": 70}, "a fraction"),
