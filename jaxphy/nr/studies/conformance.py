@@ -101,7 +101,7 @@ def check_conformance(
     rare = {row.frc for row, target in targets.items() if target.loss < _RARE}
     if rare and max_slots is None and jax.default_backend() == "cpu":
         names = " and ".join(sorted(rare))
-        warnings.warn(f"the rare errors of {names} take hours to count on a CPU", stacklevel=2)
+        warnings.warn(f"the rare errors of {names} can take hours on a CPU", stacklevel=2)
 
     def begin(alike: list[Requirement]) -> Study:
         cases = {i: check_case(row.pusch, row.channel, ()) for i, row in enumerate(alike)}
