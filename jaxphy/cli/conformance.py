@@ -56,7 +56,8 @@ def conformance(
 
     given = {"table": table, "frc": frc, "num_antennas": num_antennas}
     chosen: Any = {name: ",".join(texts).split(",") for name, texts in given.items() if texts}
-    rows, finished = nr.requirements(**chosen), []
+    rows = nr.requirements(**chosen)
+    finished: list[nr.Conformance] = []
     handlers = contextlib.ExitStack()
 
     def keep(result: nr.Conformance) -> None:

@@ -50,8 +50,10 @@ class SnrSearch:
     curves: BlerCurves
 
 
-class Crossing(NamedTuple):
-    snr_db: float
+class Measured(NamedTuple):
+    """A loss or an SNR, with its 95% interval."""
+
+    value: float
     low: float
     high: float
 
@@ -76,12 +78,12 @@ class Target(NamedTuple):
         precision = checks.static_real("precision_db", precision_db, 0.01, 10)
         return cls(loss, bler is None, precision, most)
 
-    def losses(self, curves: BlerCurves, at: Point) -> Crossing:
+    def losses(self, curves: BlerCurves, at: Point) -> Measured:
         """The worst UE's, with its limits."""
         if self.is_throughput:
             low, high = curves.throughput_interval()
-            return Crossing(*(1 - x[at].min() for x in (curves.throughput, high, low)))
-        return Crossing(*(x[at].max() for x in (curves.bler, *curves.interval())))
+            return Measured(*(1 - x[at].min() for x in (curves.throughput, high, low)))
+        return Measured(*(x[at].max() for x in (curves.bler, *curves.interval())))
 
 
 def find_snr(
@@ -144,7 +146,7 @@ class Search:
     target: Target
     callback: Callable[[BlerCurves], Any] | None = None
 
-    def run(self, guess: float, report: Callable[[str], Any]) -> Crossing:
+    def run(self, guess: float, report: Callable[[str], Any]) -> Measured:
         target, step = self.target, _FIRST_STEP_DB
         num_slots = min(_FIRST_SLOTS, target.max_slots)
         while True:
@@ -153,12 +155,12 @@ class Search:
             loss = min(max(target.loss, rare), 1 - rare)
             found, is_cliff = _cross(self._measure(num_slots, loss, report), loss, guess, step)
             is_sure = loss == target.loss and num_slots > _FIRST_SLOTS
-            if is_sure and math.isinf(found.snr_db) and found.low == found.high:
+            if is_sure and math.isinf(found.value) and found.low == found.high:
                 return found
-            guess = float(np.clip(found.snr_db, _LOWEST_DB, _HIGHEST_DB))
+            guess = float(np.clip(found.value, _LOWEST_DB, _HIGHEST_DB))
             width, reach = found.high - found.low, math.inf  # as where a floor is near the target
             if math.isfinite(width):
-                reach = max(abs(limit - found.snr_db) for limit in found) / target.precision_db
+                reach = max(abs(limit - found.value) for limit in found) / target.precision_db
             # Only between points that are close for its slope is a curve straight enough.
             widest = target.precision_db if is_cliff and reach > 1 else 2 * width
             if step > max(widest, _FINEST_STEP_DB):
@@ -168,7 +170,7 @@ class Search:
                 growth = 1.01 * rare / min(target.loss, 1 - target.loss)
             elif is_last or reach <= 1:
                 is_seen = num_slots * min(loss, 1 - loss) >= 1
-                return found if is_seen else found._replace(snr_db=math.nan)
+                return found if is_seen else found._replace(value=math.nan)
             else:
                 growth = max(_LEAST_GROWTH, 1.1 * reach**2)
             num_slots = min(math.ceil(min(_MOST_GROWTH, growth) * num_slots), target.max_slots)
@@ -177,11 +179,11 @@ class Search:
 
     def _measure(
         self, num_slots: int, loss: float, report: Callable[[str], Any]
-    ) -> Callable[[float], Crossing]:
+    ) -> Callable[[float], Measured]:
         # A point that is far too poor need not be known well.
         most = MAX_COUNT if self.target.is_throughput else math.ceil(4 * loss * num_slots) + 16
 
-        def measure(snr_db: float) -> Crossing:
+        def measure(snr_db: float) -> Measured:
             if not same_snr(self.curves.snr_db, snr_db).any():
                 self.curves = self.study.curves(np.append(self.curves.snr_db, snr_db), self.curves)
             at = self.curve, int(same_snr(self.curves.snr_db, snr_db).argmax())
@@ -196,35 +198,35 @@ class Search:
 
 
 def _cross(
-    measure: Callable[[float], Crossing], loss: float, guess: float, step: float
-) -> tuple[Crossing, bool]:
+    measure: Callable[[float], Measured], loss: float, guess: float, step: float
+) -> tuple[Measured, bool]:
     """Where the loss and each of its limits fall to `loss`, and whether any fell off a cliff."""
     found, is_cliff = [], False
-    for which in range(len(Crossing._fields)):
+    for which in range(len(Measured._fields)):
         poor, good = _bracket(measure, which, loss, step * round(guess / step), step)
         if math.isinf(poor) or math.isinf(good):
             found.append(poor + good)
             continue
         before, after = measure(poor), measure(good)
-        if before.snr_db == 1 or after.snr_db == 0:
+        if before.value == 1 or after.value == 0:
             # All or no errors say nothing of where between the two the curve falls.
-            found.append(Crossing((poor + good) / 2, poor, good)[which])
+            found.append(Measured((poor + good) / 2, poor, good)[which])
             is_cliff = True
         else:
             share = math.log(before[which] / loss) / math.log(before[which] / after[which])
             found.append(poor + share * step)
         guess = found[0] if math.isfinite(found[0]) else guess
-    return Crossing(found[0], min(found), max(found)), is_cliff
+    return Measured(found[0], min(found), max(found)), is_cliff
 
 
 def _bracket(
-    measure: Callable[[float], Crossing], which: int, loss: float, start: float, step: float
+    measure: Callable[[float], Measured], which: int, loss: float, start: float, step: float
 ) -> tuple[float, float]:
     """Neighbouring SNRs with a loss above `loss` and with one that is not. One may be infinite."""
     starts_poor, last = measure(start)[which] > loss, start
     for snr_db in _ever_further(start, step if starts_poor else -step):
         # With all errors or none, a further SNR would give the same limits.
-        if which and measure(last).snr_db == (0 if starts_poor else 1):
+        if which and measure(last).value == (0 if starts_poor else 1):
             break
         if (measure(snr_db)[which] > loss) != starts_poor:
             poor, good = sorted((last, snr_db))
