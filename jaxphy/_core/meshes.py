@@ -97,7 +97,12 @@ def place(tree: Any, mesh: Mesh, spec: P) -> Any:
 
 def replicate(tree: Tree, mesh: Mesh) -> Tree:
     """Give each device all of a tree, from wherever it is."""
-    return jax.jit(lambda tree: tree, out_shardings=NamedSharding(mesh, P()))(tree)
+    return jax.jit(_unchanged, out_shardings=NamedSharding(mesh, P()))(tree)
+
+
+def _unchanged(tree: Tree) -> Tree:
+    """A lambda would be new to `jit` in each call, and compile again."""
+    return tree
 
 
 def take_off(tree: Tree) -> Tree:

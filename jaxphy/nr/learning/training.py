@@ -54,8 +54,8 @@ def train_filters(
             examples stacked along a first axis, from which batches are drawn. An example is a
             `SimulatedSlot` or `(rx_grid, h)`, over the allocation alone, with `h` on all 14
             symbols or on the DM-RS positions. `(rx_grid, h, group)` brings its own group. Or a
-            channel, as in `sample_channel`. Its
-            slots are those of `simulate_slot`'s defaults, at the filters' subcarrier spacing.
+            channel, as in `sample_channel`. Its slots are those of `simulate_slot`'s defaults, at
+            the filters' subcarrier spacing.
         group: The allocation of all examples.
         delay: As in `estimate_channel`. Train with the one that you will use.
         num_steps: How many batches to train on.
