@@ -95,4 +95,6 @@ class _Rotating:
         self.trace, self.lower = function.trace, function.lower
 
     def __call__(self) -> Any:
-        return self._function(*next(self._arguments))
+        """Only the smallest result, as the profiler keeps those of every call."""
+        results = jax.tree.leaves(self._function(*next(self._arguments)))
+        return min(results, key=lambda result: result.size)

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax import lax
 from jax.custom_batching import custom_vmap
 from jax.sharding import PartitionSpec as P
 
@@ -83,6 +84,25 @@ def _most_of_batch(_: int, __: Any, counts: jax.Array) -> tuple[jax.Array, bool]
     if meshes.spans_devices(counts):
         return counts, True
     return most_of_entries(counts.max(initial=0)), False
+
+
+def scratch(anchor: jax.Array, shape: Shape, dtype: Any) -> jax.Array:
+    """An array that is written before it is read. Under `vmap` it has the batch axes of `anchor`.
+
+    A GPU then spends no time on filling it, or on copying one entry to all.
+    """
+
+    @custom_vmap
+    def allocate(_: jax.Array) -> jax.Array:
+        return lax.empty(shape, dtype)
+
+    @allocate.def_vmap
+    def of_batch(size: int, _: Any, anchors: jax.Array) -> tuple[jax.Array, bool]:
+        if meshes.spans_devices(anchors):
+            return lax.empty(shape, dtype), False
+        return scratch(anchors, (size, *shape), dtype), True
+
+    return allocate(lax.stop_gradient(anchor))
 
 
 def _vmapped(

@@ -139,6 +139,19 @@ def on_halves(operation: str, *operands: Array | float, dtype: Any = jnp.float16
     return ptx.run(instruction, words, [jnp.uint32])[0]
 
 
+def fraction_of_product(first: Array, second: Array) -> Array:
+    """`first * second` less whole numbers, rounded only once. `second` has at most 12 bits."""
+    if interpreted.value:
+        bits = lax.bitcast_convert_type(first, jnp.int32)
+        upper = lax.bitcast_convert_type(bits & -(2**12), jnp.float32)
+        return upper * second - jnp.round(upper * second) + (first - upper) * second
+    fraction = (
+        "{ .reg .f32 n; mul.f32 n, $1, $2; cvt.rni.f32.f32 n, n; neg.f32 n, n; "
+        "fma.rn.f32 $0, $1, $2, n; }"
+    )
+    return ptx.run(fraction, [first, second], [jnp.float32])[0]
+
+
 def phasor(turns: Array) -> Complex:
     """exp(2πj·turns), to about 1e-6."""
     if interpreted.value:

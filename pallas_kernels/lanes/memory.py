@@ -179,6 +179,14 @@ def load_complex(ref: Ref, index: Any, mask: Mask = None) -> Complex:
     return Complex(*ptx.run(widen, [word], [jnp.float32] * 2))
 
 
+def load_complex_pair(ref: Ref, index: Any, mask: Mask = None) -> list[Complex]:
+    """Two adjacent complex64 in one load, from an even `index`."""
+    if interpreted.value:
+        return [load_complex(ref, index + offset, mask) for offset in (0, 1)]
+    parts = ptx.load(ref, index, mask, [jnp.float32] * 4)
+    return [Complex(*parts[:2]), Complex(*parts[2:])]
+
+
 def store_complex(ref: Ref, index: Any, values: Sequence[Complex], mask: Mask = None) -> None:
     """Store 1 or 2 adjacent complex64 elements or int16 pairs, at a multiple of their number."""
     parts = [part for value in values for part in (value.re, value.im)]

@@ -76,7 +76,8 @@ def test_the_demo_compiles_for_the_oldest():
     result = compile_for(OLDEST, "demo")
     assert result.returncode == 0, result.stderr
     estimators = {"design_filters", "filter_pilots", "sum_lag_products", "invert_matrices"}
-    assert set(result.stdout.split()) == estimators | {"add_moments", "follow_channel"}
+    of_taps = {"add_up_waves", "match_waves", "multiply_taps", "write_out_symbols"}
+    assert set(result.stdout.split()) == estimators | of_taps | {"add_moments", "follow_channel"}
 
 
 @pytest.mark.parametrize(

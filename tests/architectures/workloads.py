@@ -9,10 +9,14 @@ import numpy as np
 
 from benchmarks import workloads
 from jaxphy import cuckoo, fixed, nr, trigger
+from jaxphy.nr.adaptive.factored import Factored, add_up
 from jaxphy.nr.adaptive.inverse import invert
+from jaxphy.nr.adaptive.products import times_real
+from jaxphy.nr.adaptive.waves import Waves
 from jaxphy.nr.control import codes
 from jaxphy.nr.detection.kernel import detect_with_kernel
 from jaxphy.nr.detection.scene import Scene
+from jaxphy.nr.grid.dmrs import COMBS
 from jaxphy.nr.measurement.residual import measure_residual
 from jaxphy.nr.slot.codewords import Codewords
 from jaxphy.nr.slot.geometry import Placed, Slot
@@ -65,6 +69,18 @@ def schedule():
 
 def inverse():
     return lambda matrices: invert(matrices, "auto"), shape(np.float32, 8, 128, 128)
+
+
+def taps():
+    def call(delays, gains, matrices):
+        waves = Waves.of("auto", COMBS[1], 275, delays, 0.0)
+        slopes = waves.match_with_slope(waves.add_up(times_real(gains, matrices, "auto")))
+        rows, errors = np.zeros((2, 2, 4), np.int32), jnp.zeros((2, 4, 120))
+        weights = gains[0, 0, :28, :8].reshape(2, 2, 14, 4)
+        return add_up("auto", [Factored(slopes[0, 0, 0], rows, weights, errors, None, None)] * 2)
+
+    matrices = shape(np.float32, 2, 1, 128, 128)
+    return call, shape(np.float32, 2, 128), shape(np.complex64, 2, 2, 32, 128), matrices
 
 
 def equalizer():
@@ -169,6 +185,7 @@ EVERY_KERNEL = [
     gradient,
     schedule,
     inverse,
+    taps,
     equalizer,
     receiver,
     decoder,

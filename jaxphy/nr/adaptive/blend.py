@@ -3,35 +3,18 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Complex64, Float32
+from jaxtyping import Array, Complex64, Float32, Int32
 
+from jaxphy._core.dispatch import Implementation
 from jaxphy._core.phasors import squared_magnitude
+from jaxphy.nr.adaptive.factored import Factored, add_up
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
+from jaxphy.nr.slot.parts import count
 
 _FAR_WORSE = 2.5  # as a ratio of errors
+_NUM_SAMPLES = 72  # subcarriers
 
 OfLayers = Float32[Array, "layer 1 1"]
-
-
-class Factored(NamedTuple):
-    """An estimate, before it is written out on every symbol."""
-
-    terms: Complex64[Array, "antenna layer term subcarrier"]
-    weights: Complex64[Array, "antenna layer 14 term"]
-    errors: Float32[Array, "layer term subcarrier"]
-    error_weights: Float32[Array, "layer 14 term"]
-    missed: Float32[Array, "layer 14 1"]  # the motion that the pilots cannot show
-
-    @property
-    def h(self) -> Complex64[Array, "antenna layer 14 subcarrier"]:
-        return _combine(self.weights, self.terms)
-
-    @property
-    def passed_on(self) -> Float32[Array, "layer 14 subcarrier"]:
-        return _combine(self.error_weights, self.errors)
-
-    def every(self, step: int) -> "Factored":
-        return self._replace(terms=self.terms[..., ::step], errors=self.errors[..., ::step])
 
 
 class Blended(NamedTuple):
@@ -42,11 +25,12 @@ class Blended(NamedTuple):
 
 
 def blend(
+    implementation: Implementation,
     ours: Factored,
     default: Factored,
     risk: OfLayers,
     suits: Float32[Array, "antenna layer"],
-    used: Bool[Array, " subcarrier"],
+    num_prb: Int32[Array, ""],
     unit: Float32[Array, ""],
 ) -> Blended:
     """Both must be of about unit power. The result is scaled by `unit`.
@@ -54,13 +38,14 @@ def blend(
     `risk` is an error that ours may have beyond what it claims, as a share of the power.
     `suits` says how far the default's filter suits each antenna.
     """
-    # A wide band is sampled, at every place in a PRB: errors are least at the pilots.
-    step = SUBCARRIERS_PER_PRB + 1 if len(used) > SUBCARRIERS_PER_PRB**2 else 1
-    some, others = ours.every(step), default.every(step)
+    # The band is sampled at every place in a PRB: errors are least at the pilots.
+    sample = count(_NUM_SAMPLES)
+    prb = (2 * sample + 1) * num_prb // (2 * _NUM_SAMPLES)
+    places = SUBCARRIERS_PER_PRB * prb + 5 * sample % SUBCARRIERS_PER_PRB
+    some, others = ours.at(places), default.at(places)
 
     def mean(values: Array) -> OfLayers:
-        values = jnp.where(used[::step], values, 0).reshape(-1, *values.shape[-3:])
-        return values.mean((0, 2, 3))[:, None, None] / used[::step].mean(dtype=jnp.float32) + 1e-12
+        return values.reshape(-1, *values.shape[-3:]).mean((0, 2, 3))[:, None, None] + 1e-12
 
     passed_on, passed_by_default = mean(some.passed_on), mean(others.passed_on)
     missed, missed_by_default = (x.missed.mean(1, keepdims=True) for x in (ours, default))
@@ -77,22 +62,19 @@ def blend(
     share *= suits[..., None, None]
     error_share = jnp.maximum(better, safer)
 
-    h = sum(
-        x._replace(weights=x.weights * (unit * part)).h
-        for x, part in ((ours, 1 - share), (default, share))
+    h = add_up(
+        implementation,
+        [
+            x._replace(weights=x.weights * (unit * part))
+            for x, part in ((ours, 1 - share), (default, share))
+        ],
     )
     error_var = sum(
         (x.passed_on + x.missed) * (unit**2 * part)
         for x, part in ((ours, 1 - error_share), (default, error_share))
     )
     guessed = jnp.maximum(missed, missed + error_share * (default_error - error))
-    return Blended(jnp.asarray(h), jnp.asarray(error_var), passed_on, guessed)
-
-
-def _combine(weights: Array, terms: Array) -> Array:
-    # As plain sums these fuse into the one pass that writes the result.
-    products = [weights[..., i, None] * terms[..., None, i, :] for i in range(terms.shape[-2])]
-    return sum(products[1:], products[0])
+    return Blended(h, jnp.asarray(error_var), passed_on, guessed)
 
 
 def _above_one(ratio: Array) -> Array:

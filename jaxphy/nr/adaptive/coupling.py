@@ -23,10 +23,10 @@ class Coupling(NamedTuple):
         observation, statistics = model
         if observation.room <= NARROW_PRB:
             return Coupling(True, True)
-        seats, symbols = observation.seats, observation.symbols
+        seats = observation.seats
         leak = 1 / (statistics.noise_var * observation.num_pilots)
         entangled = (observation.num_prb <= NARROW_PRB) | (leak > _MUCH_LEAK)
-        entangled |= seats.mixes_sequences | (seats.coded.any() & (symbols.num_positions > 1))
+        entangled |= seats.mixes_sequences
         # Time codes cancel only between UEs that turn alike.
         offsets = statistics.frequency_offset
         turns = jnp.any(seats.coded & (offsets != offsets[0]))

@@ -11,7 +11,6 @@ from jaxtyping import Array, Bool, Float32
 from jaxphy._core.phasors import squared_magnitude
 from jaxphy.nr.adaptive.model import Model, Taps, rotation
 from jaxphy.nr.adaptive.observation import Observation
-from jaxphy.nr.adaptive.products import apply_real
 from jaxphy.nr.adaptive.wiener import Filter
 from jaxphy.nr.coding.packed import take
 from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
@@ -109,7 +108,8 @@ def likely_offset(
             / old.noise_var
         )
 
-    explained = mean - apply_real(lone.covariance[:, 1:2], mean)
+    # With every mode's matrix, which saves copying the slope's out.
+    explained = mean - lone.times(jnp.broadcast_to(mean, whitened.shape), lone.covariance)[:, 1:2]
     weight, turned = jnp.maximum(with_mean(explained).real, 0) + 1e-5, with_mean(slope).imag
     unit = jnp.sqrt(old.mode_powers[:, 1]) / radians_per_offset
     seen = old.frequency_offset - expected + unit * turned / weight

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Complex64, Float32
 
+from jaxphy._core.batching import scratch
 from jaxphy._core.branches import choose, repeat, update_if
-from jaxphy._core.dispatch import Implementation
 from jaxphy._core.numerics import own_numerics
 from jaxphy.nr.adaptive.blocks import count_windows, window
 from jaxphy.nr.adaptive.coupling import Coupling
@@ -40,26 +40,23 @@ def filter_blocks(
     whole: Observation,
     inferred: Inferred,
     known: Known,
-    implementation: Implementation,
 ) -> Filtered:
-    (ues, modes, layers, blocks, _), antennas = whole.sent.shape, whole.num_antennas
+    ues, modes, layers, antennas, _ = whole.shape_of_modes
     width, zeros = SUBCARRIERS_PER_PRB * whole.room, functools.partial(jnp.zeros, dtype=jnp.float32)
     blank = Filtered(
-        jnp.zeros((ues, modes, layers, antennas, blocks, width), jnp.complex64),
+        scratch(whole.heard, (*whole.shape_of_modes, width), jnp.complex64),
         zeros((ues, modes, layers, width)),
         zeros(antennas),
         zeros(ues),
         zeros((ues, antennas)),
         known.history,
     )
-    step = functools.partial(_filter_window, implementation)
     most = int(count_windows(whole.room)) if whole.prg_size is None else whole.room
-    return repeat(inferred.num_windows, most, step, blank, whole, inferred, known)
+    return repeat(inferred.num_windows, most, _filter_window, blank, whole, inferred, known)
 
 
 @own_numerics
 def _filter_window(
-    implementation: Implementation,
     index: Array,
     old: Filtered,
     whole: Observation,
@@ -69,33 +66,30 @@ def _filter_window(
     statistics, num_windows, *_ = inferred
     observation = window(whole, jnp.minimum(index, num_windows - 1), num_windows)
     model = Model(observation, statistics)
-    lone = Filter.of(model, implementation)
+    lone = Filter.of(model)
     whitened = _solve(model, lone, inferred)
     error_left, gains = jnp.ones_like(old.error_left), jnp.ones_like(old.gains)
     history, shown = known.history, shown_by(observation, lone, whitened)
     if observation.num_antennas > 1:
         found = weigh_evidence(observation, lone, whitened, shown, known)
-        whitened, error_left = focus(
-            model, lone, whitened, found, history.covariance, implementation
-        )
+        whitened, error_left = focus(model, lone, whitened, found, history.covariance)
         history, gains = history.replace(weight=found.memory * history.weight), found.gains
 
     # Of an overlap, each window takes the half that is nearer to its middle.
     before = window(whole, index - 1, num_windows)
     first = SUBCARRIERS_PER_PRB // 2 * (before.first_prb + before.num_prb + observation.first_prb)
-    wanted = index < num_windows
-    own = wanted & ((index == 0) | (count(old.errors.shape[-1]) >= first))
-    new = across_frequency(model, whitened), errors_across_frequency(model, lone)
+    wanted, width = index < num_windows, old.errors.shape[-1]
+    first = jnp.where(wanted, (index > 0) * first, width)
+    modes = across_frequency(model, whitened, old.modes, first)
+    errors = jnp.where(count(width) >= first, errors_across_frequency(model, lone), old.errors)
     means = (
-        noise_of_antennas(model, lone, residual_of(model, new[0]), error_left),
+        noise_of_antennas(model, lone, residual_of(model, modes), error_left),
         error_left,
         gains,
         remembered(history, *shown),
     )
     share = wanted / (1 + index.astype(jnp.float32))
-    return Filtered(
-        *choose(own, new, old[:2]), *jax.tree.map(lambda x, y: y + share * (x - y), means, old[2:])
-    )
+    return Filtered(modes, errors, *jax.tree.map(lambda x, y: y + share * (x - y), means, old[2:]))
 
 
 def _solve(model: Model, lone: Filter, inferred: Inferred) -> Taps:
@@ -109,7 +103,7 @@ def _solve(model: Model, lone: Filter, inferred: Inferred) -> Taps:
     if isinstance(is_joint, bool):
         return separate(model, lone, start, num_steps + (guess is None))[0]
     if matched is None:
-        matched = Transfer.of(model).match(observation.heard)
+        matched = Transfer.of(model)._replace(timing=model.timing_apart).match(observation.heard)
     else:
         is_joint |= num_windows > 1
         num_steps += (num_windows > 1) * jnp.where(coupling.leaks, 1, jnp.int32(2))

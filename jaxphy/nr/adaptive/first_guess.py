@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, Complex64, Float32
 
 from jaxphy._core.phasors import phasor
+from jaxphy.nr.adaptive.blocks import WINDOW_PRB
 from jaxphy.nr.adaptive.observation import Observation
 from jaxphy.nr.adaptive.products import real_product
 from jaxphy.nr.adaptive.spectrum import FEWEST_CELLS, grid
@@ -52,10 +53,12 @@ def first_guess(
 
     size = observation.num_snapshots * num_runs.astype(jnp.float32)
     covariance = observation.seats.pooled(jnp.einsum("ulabrp,ulabrq->upq", runs, runs.conj()))
-    tables = jax.tree.map(
-        lambda x: take(x, (width - widths[0]) // per_prb), _all_candidates(widths)
+    step = 1 if observation.fewest_prb <= WINDOW_PRB else 2  # There the periodogram takes over.
+    which = (width - widths[0]) // per_prb if len(widths) > 1 else 0
+    tables = tuple(take(x[:, ::step, ::step], which) for x in _all_candidates(widths))
+    fit = functools.partial(
+        _fit, observation.comb.pair_spacing, step, width.astype(jnp.float32), tables
     )
-    fit = functools.partial(_fit, observation.comb.pair_spacing, width.astype(jnp.float32), tables)
     profile, start, noise_var = jax.vmap(fit)(covariance / size[:, None, None], size)
     # A stronger neighbour can only add to the noise.
     start, noise_var = (
@@ -90,12 +93,13 @@ def _turns(correlation: Array) -> Array:
 
 def _fit(
     pair_spacing: int,
+    step: int,
     width: Array,
-    candidates: tuple[Array, Array],
+    candidates: tuple[Array, ...],
     covariance: Array,
     size: Array,
 ) -> tuple[Array, Array, Array]:
-    """Average over the candidates, each with its likeliest noise level."""
+    """Average over every `step`th spread and SNR, each with its likeliest noise level."""
     inverses, log_determinants = candidates
     # tr(C⁻¹R) at every start, from its sums along diagonals. Lags below zero are conjugates.
     lags = np.arange(len(covariance), dtype=np.int32)
@@ -106,20 +110,20 @@ def _fit(
     noise_var = jnp.maximum((by_lag @ rotations).real / width, least)
 
     log_likelihood = -size * (log_determinants[..., None] + width * jnp.log(noise_var))
-    log_odds = log_likelihood + _log_prior(pair_spacing)
+    log_odds = log_likelihood + _log_prior(pair_spacing)[::step]
     # Over the SNRs first, which takes two passes over the candidates instead of five.
     peaks = lax.stop_gradient(log_odds.max(axis=1))
-    odds, snrs = jnp.exp(log_odds - peaks[:, None]), _SNRS.astype(np.float32)[:, None]
+    odds, snrs = jnp.exp(log_odds - peaks[:, None]), _SNRS.astype(np.float32)[::step, None]
     sums = jnp.stack([x.sum(axis=1) for x in (odds, odds * noise_var, odds * noise_var * snrs)])
     sums *= jnp.exp(peaks - peaks.max())
     weights, noise, powers = sums / sums[0].sum()
-    return _profile(powers), jnp.sum(weights * _STARTS), noise.sum()
+    return _profile(powers, _shapes()[::step]), jnp.sum(weights * _STARTS), noise.sum()
 
 
-def _profile(powers: Float32[Array, "spread start"]) -> Float32[Array, " cell"]:
+def _profile(powers: Float32[Array, "spread start"], shapes: np.ndarray) -> Float32[Array, " cell"]:
     """Add up the exponentials."""
     by_lag = jnp.pad(
-        real_product(powers.T, _shapes().astype(np.float32)), [(0, 0), (0, FEWEST_CELLS + 1)]
+        real_product(powers.T, shapes.astype(np.float32)), [(0, 0), (0, FEWEST_CELLS + 1)]
     )
     # Read with rows one shorter, each start moves one cell further.
     return by_lag.ravel()[: 2 * FEWEST_CELLS**2].reshape(FEWEST_CELLS, -1).sum(0)

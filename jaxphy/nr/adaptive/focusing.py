@@ -4,7 +4,6 @@ With M for `Filter.rematch`, the whitened gains w become w + δ, where (1 + R·M
 Conjugate gradients solve that in the inner product of M, with the first filter as preconditioner.
 """
 
-import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -12,7 +11,6 @@ from jax import lax
 from jaxtyping import Array, Float32
 
 from jaxphy._core.branches import choose, update_if
-from jaxphy._core.dispatch import Implementation
 from jaxphy._core.numerics import own_numerics
 from jaxphy._core.phasors import squared_magnitude
 from jaxphy.nr.adaptive.evidence import Evidence
@@ -20,7 +18,6 @@ from jaxphy.nr.adaptive.history import Matrices
 from jaxphy.nr.adaptive.model import Model, Taps
 from jaxphy.nr.adaptive.observation import Observation
 from jaxphy.nr.adaptive.prior import Prior, prior_of
-from jaxphy.nr.adaptive.products import apply_real
 from jaxphy.nr.adaptive.wiener import Filter, ratio
 
 _NUM_STEPS = 8
@@ -34,17 +31,14 @@ def focus(
     whitened: Taps,
     found: Evidence,
     history: Matrices,
-    implementation: Implementation,
 ) -> _Focused:
     """Return the whitened gains, and the share of their error that is left."""
     start = whitened, jnp.ones_like(found.for_beams)
-    run = functools.partial(_focus, implementation)
-    return update_if(found.any, run, start, model, lone, found, history)
+    return update_if(found.any, _focus, start, model, lone, found, history)
 
 
 @own_numerics
 def _focus(
-    implementation: Implementation,
     old: _Focused,
     model: Model,
     lone: Filter,
@@ -54,15 +48,16 @@ def _focus(
     observation, whitened = model.observation, old[0]
     prior = prior_of(observation, lone, whitened, found, history)
     # On an antenna far weaker than the mean the steps are too short, so it gets a start of its own.
-    zeros, run = jnp.zeros_like(whitened), functools.partial(_start_weak, implementation)
-    first = update_if(found.is_weak.any(), run, (zeros, zeros), model, lone, whitened, found)
+    zeros = jnp.zeros_like(whitened)
+    first = update_if(
+        found.is_weak.any(), _start_weak, (zeros, zeros), model, lone, whitened, found
+    )
     new = _solve(prior, lone, whitened, first), _error_left(observation, prior, lone, found.gains)
     return choose(found.any, new, old)
 
 
 @own_numerics
 def _start_weak(
-    implementation: Implementation,
     _: tuple[Taps, Taps],
     model: Model,
     lone: Filter,
@@ -73,7 +68,7 @@ def _start_weak(
     logs = jnp.sum(jnp.log(found.gains + 1e-9), axis=1, where=found.is_weak, keepdims=True)
     gain = jnp.exp(logs / jnp.maximum(found.is_weak.sum(1, keepdims=True, dtype=jnp.float32), 1))
     statistics = model.statistics._replace(tap_powers=gain * model.statistics.tap_powers)
-    faint = Filter.of(model._replace(statistics=statistics), implementation)
+    faint = Filter.of(model._replace(statistics=statistics))
     solved = gain[..., None, None, None, None] * faint.apply(whitened + lone.rematch(whitened))
     change = jnp.where(found.is_weak[:, None, None, :, None, None], solved - whitened, 0)
     return change, lone.rematch(change)
@@ -88,11 +83,9 @@ class _Search(NamedTuple):
 
 
 def _solve(prior: Prior, lone: Filter, start: Taps, guess: tuple[Taps, Taps]) -> Taps:
-    covariance = lone.covariance.astype(jnp.complex64)  # once, outside the loop
-
     def corrected(residual: Taps) -> tuple[Taps, Taps]:
         """The covariance is the inverse of 1 + M, which gives the product for nothing."""
-        solved = apply_real(covariance, residual)
+        solved = lone.times(residual, lone.covariance)
         return solved, residual - solved
 
     def added(

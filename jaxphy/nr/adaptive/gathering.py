@@ -8,10 +8,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Complex64, Float32
 
+from jaxphy._core.dispatch import Implementation
 from jaxphy._core.phasors import TINY, squared_magnitude
 from jaxphy.nr.adaptive.levelling import left_by
 from jaxphy.nr.adaptive.observation import Observation
 from jaxphy.nr.adaptive.preview import Preview
+from jaxphy.nr.adaptive.products import inner_products
 from jaxphy.nr.adaptive.seats import Seats, seating
 from jaxphy.nr.adaptive.symbols import Symbols
 from jaxphy.nr.adaptive.waves import tiles
@@ -33,11 +35,16 @@ class Gathered(NamedTuple):
     default_noise: Float32[Array, ""]  # what the default estimator leaves of a pilot
 
 
-def gather(part: Part, row: Array, seen: Preview) -> Gathered:
+def gather(implementation: Implementation, part: Part, row: Array, seen: Preview) -> Gathered:
     slot, comb = part.slot, part.slot.comb
     seats, symbols = Seats.of(slot, row), Symbols.of(slot, row)
-    levelled = left_by(part, seen.levelled.rx_grid, seen.channel.h, part.cut(seen.unlisted.heard))
+    unlisted = jnp.where(take(seen.unlisted.power, row) > 0, part.cut(seen.unlisted.heard), 0)
+    levelled = left_by(part, seen.levelled.rx_grid, seen.channel.h, unlisted)
     heard, residual = (x * seen.divisors(slot, row)[:, None, None] for x in levelled)
+    # Without the barrier, each sum of these would be taken from the pilots again.
+    power, noise = lax.optimization_barrier(
+        [squared_magnitude(x).sum((1, 2)) for x in (heard, residual)]
+    )
     num_prb = take(slot.rows.num_prb, row)
     layer, _ = seating(slot)
     sent = take(pilots_of_part(part), layer[..., None], symbols.places)
@@ -54,9 +61,9 @@ def gather(part: Part, row: Array, seen: Preview) -> Gathered:
         missing = comb.pilots_per_prb * math.prod(tiles(len(part.group))) - values.shape[-1]
         return jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, missing)])[..., None, :]
 
-    power = squared_magnitude(heard).sum((0, 1, 3))
     live = ~(power < _QUIETEST * power.mean())
     observation = Observation(
+        implementation,
         comb,
         slot.max_prb if slot.group else 1,
         seats,
@@ -71,7 +78,7 @@ def gather(part: Part, row: Array, seen: Preview) -> Gathered:
         None if slot.group else take(slot.rows.prg_size, row),
     )
     size = observation.num_values / observation.num_live
-    noise, power = squared_magnitude(residual).sum((1, 2)) / size, power / size
+    noise, power = noise / size, power / size
     floor = _MISFIT * jnp.minimum(observation.live_mean(power), _DEEPEST_FADE * power)
     # The default suits the antennas' mean noise, and leaves some of a quiet one's channel too.
     least = jnp.minimum(noise, _roughness(observation)) + floor
@@ -97,7 +104,7 @@ def _whiteness(residual: Complex64[Array, "antenna dmrs subcarrier"], num_prb: A
     some = jnp.take(residual, places, axis=-1, mode="fill", fill_value=0).reshape(len(residual), -1)
     some *= lax.rsqrt(squared_magnitude(some).sum(axis=1, keepdims=True) + TINY**0.5)
     pairs = ~np.eye(len(some), dtype=bool)
-    shared = squared_magnitude(some @ some.conj().T).mean(where=pairs)
+    shared = squared_magnitude(inner_products(some, some)).mean(where=pairs)
     chance = 2 / jnp.maximum((some != 0).any(axis=0).sum(dtype=jnp.float32), 1)
     return jnp.clip((_ALL_SHARED + chance - shared) / (_ALL_SHARED - _SOME_SHARED), 0, 1)
 
@@ -109,11 +116,15 @@ def _filled(powers: Float32[Array, " antenna"], live: Bool[Array, " antenna"]) -
 
 def _roughness(observation: Observation) -> Float32[Array, " antenna"]:
     """The noise, or more: a third difference between pairs of pilots leaves little of a channel."""
-    pilots = observation.despread(observation.heard)
-    if pilots.shape[-1] <= 6:
+    room, num_pilots = observation.sent.shape[-1], observation.num_pilots.astype(jnp.int32)
+    if room <= 6:
         return jnp.full(observation.num_antennas, jnp.inf, jnp.float32)
-    third = pilots[..., 6:] - pilots[..., :-6] - 3 * (pilots[..., 4:-2] - pilots[..., 2:-4])
-    is_sent = observation.sent[:, :, :, None, :, 6:] != 0
+    firsts = (num_pilots // _NOISE_SAMPLES | 1) * count(min(room - 6, _NOISE_SAMPLES))
+    places = firsts + np.arange(0, 8, 2, dtype=np.int32)[:, None]
+    sent, heard = (take(x, ..., 0, places) for x in (observation.sent, observation.heard))
+    pilots = observation.replace(sent=sent).despread(heard)
+    third = jnp.sum(pilots * np.float32([-1, 3, -3, 1])[:, None], axis=-2, keepdims=True)
+    is_sent = (sent[:, :, :, None, -1:] != 0) & (places[-1] < num_pilots)
     total = jnp.where(is_sent, squared_magnitude(third), 0).sum((0, 1, 2, 4, 5)) / 20
     size = is_sent.sum(dtype=jnp.float32)
     return jnp.where(size > 0, total / jnp.maximum(size, 1), jnp.inf)

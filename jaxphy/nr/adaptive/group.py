@@ -5,14 +5,15 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Complex64, Float32
+from jaxtyping import Array, Bool, Complex64, Float32, Int32
 
 from jaxphy._core.dispatch import Implementation
 from jaxphy._core.phasors import squared_magnitude
-from jaxphy.nr.adaptive.blend import Factored, blend
+from jaxphy.nr.adaptive.blend import blend
 from jaxphy.nr.adaptive.blocks import WINDOW_PRB, cut, sample, window
 from jaxphy.nr.adaptive.doppler import offset_risk, sees_motion
 from jaxphy.nr.adaptive.evidence import Known
+from jaxphy.nr.adaptive.factored import Factored
 from jaxphy.nr.adaptive.filtering import Filtered, filter_blocks
 from jaxphy.nr.adaptive.gathering import gather
 from jaxphy.nr.adaptive.history import ArrayStatistics, rescaled
@@ -23,7 +24,7 @@ from jaxphy.nr.adaptive.preview import Preview
 from jaxphy.nr.adaptive.seats import seating
 from jaxphy.nr.adaptive.synthesis import across_time
 from jaxphy.nr.coding.packed import take
-from jaxphy.nr.slot.parts import Part, widen
+from jaxphy.nr.slot.parts import Part
 from jaxphy.nr.tracking.channel import cut_estimate
 
 _LATEST_ECHO = 0.6  # periods
@@ -64,13 +65,13 @@ def estimate_group(
     unit: Float32[Array, ""],
 ) -> GroupEstimate:
     """`part` begins with the group. The results are scaled by `unit`."""
-    slot, (whole, level, default_noise) = part.slot, gather(part, row, seen)
+    slot, (whole, level, default_noise) = part.slot, gather(implementation, part, row, seen)
     seats, exists = seating(slot)
     ue, layer = (index.astype(np.int32) for index in np.nonzero(exists))
     offsets = jax.tree.map(lambda x: take(x, row, seats[:, 0]), seen.offsets)
     kinds = cut(whole, len(part.group), slot.group.prg_size if slot.group else None)
     sampled, weaker = sample(kinds[0], default_noise)
-    inferred = infer(sampled, offsets, default_noise, implementation)
+    inferred = infer(sampled, offsets, default_noise)
     if sampled is not kinds[0]:
         statistics = inferred.statistics
         statistics = statistics._replace(tap_powers=weaker * statistics.tap_powers)
@@ -80,18 +81,19 @@ def estimate_group(
 
     def filtered(blocks: Observation) -> Filtered:
         start = inferred if blocks is kinds[0] else inferred._replace(gains=None, matched=None)
-        return filter_blocks(blocks, start, known, implementation)
+        return filter_blocks(blocks, start, known)
 
     found, statistics = list(map(filtered, kinds)), inferred.statistics
-    modes, errors = (x[..., : len(part.subcarrier)] for x in _join(found))
+    modes, errors = _join(found)
     weights, missed = across_time(Model(whole, statistics))
     boost = take(slot.rows.num_cdm_groups_without_data, row).astype(jnp.float32)
     sizes, gains = whole.live * ratios * level**2 / boost, found[0].gains
     power, error_unit = jnp.mean(sizes * gains, axis=1), sizes.mean() * found[0].error_left
     ours = Factored(
-        modes[ue, :, layer].transpose(2, 0, 1, 3),
+        modes.reshape(-1, modes.shape[-1]),
+        _row_numbers(modes)[ue, :, layer].transpose(2, 0, 1),
         weights[ue] * (level * relative / jnp.sqrt(boost))[:, None, None, None],
-        errors[ue, :, layer],
+        errors[ue, :, layer, : len(part.subcarrier)],
         squared_magnitude(weights[ue]) * error_unit[ue, None, None],
         (missed * power[:, None])[ue, :, None],
     )
@@ -101,7 +103,9 @@ def estimate_group(
     default = _default(part, row, seen)
     # The default filters every antenna for their mean noise and signal.
     suits = jnp.minimum(ratios, 1) * jnp.minimum(_FAINT * gains[ue], 1)
-    h, error_var, passed_on, guessed = blend(ours, default, risk, suits.T, widen(part.used), unit)
+    h, error_var, passed_on, guessed = blend(
+        implementation, ours, default, risk, suits.T, whole.num_prb, unit
+    )
 
     # Between the pilots, a part of the channel may move far faster than the whole.
     in_use = whole.seats.taken[ue, layer, None, None]
@@ -144,7 +148,12 @@ def _default(part: Part, row: Array, seen: Preview) -> Factored:
     )
     h, spread = cut_estimate(part, channel.h), part.cut(errors.spread)
     weights, passed_on = weights * divisors[:, None, None, None], passed_on * jnp.mean(divisors**2)
-    return Factored(h, weights, spread, passed_on[..., None], missed[..., None])
+    terms = h.reshape(-1, h.shape[-1]), _row_numbers(h)
+    return Factored(*terms, weights, spread, passed_on[..., None], missed[..., None])
+
+
+def _row_numbers(terms: Array) -> Int32[np.ndarray, "..."]:
+    return np.arange(terms.size // terms.shape[-1], dtype=np.int32).reshape(terms.shape[:-1])
 
 
 def _shows_variances(observation: Observation, statistics: Statistics) -> Array:

@@ -10,6 +10,7 @@ from jaxphy._core import checks
 from jaxphy._core.struct import Struct
 from jaxphy.nr.adaptive.model import Taps
 from jaxphy.nr.adaptive.observation import Observation
+from jaxphy.nr.adaptive.products import inner_products
 from jaxphy.nr.adaptive.wiener import Filter
 from jaxphy.nr.channels.protocol import MAX_ANTENNAS
 from jaxphy.nr.grid.group import UeGroup, layers_of_ues
@@ -101,7 +102,7 @@ def rescaled(history: ArrayStatistics, amplitudes: Float32[Array, " antenna"]) -
 
 def shown_by(observation: Observation, lone: Filter, whitened: Taps) -> tuple[Matrices, Array]:
     """The covariance of a slot's estimate, and how many draws it is worth."""
-    mean = lone._replace(amplitudes=lone.amplitudes[:, :1])
+    mean = lone.replace(amplitudes=lone.amplitudes[:, :1])
     covariance = covariance_of(observation, mean.rematch(whitened[:, :1])[:, 0], whitened[:, 0])
     shares = mean.amplitudes[:, 0] ** 2 / jnp.sum(mean.amplitudes**2, axis=-1)
     overlaps = lone.overlaps[:, 0] / observation.num_pilots
@@ -120,7 +121,8 @@ def remembered(old: ArrayStatistics, covariance: Matrices, draws: Array) -> Arra
 
 def covariance_of(observation: Observation, first: Array, second: Array) -> Matrices:
     """A dead antenna is given the others' mean power, and nothing in common with them."""
-    products = observation.seats.pooled(jnp.einsum("ulabk,ulcbk->uac", first, second.conj()))
+    rows = (x.swapaxes(1, 2).reshape(len(x), x.shape[2], -1) for x in (first, second))
+    products = observation.seats.pooled(inner_products(*rows))
     mean = observation.live_mean(jnp.diagonal(products, 0, 1, 2).real)
     return unit_diagonal(products + mean[:, None, None] * jnp.diag(~observation.live))
 

@@ -1,15 +1,12 @@
 """Inferring a group's statistics from its pilots, with no more work than the slot needs."""
 
-import functools
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float32, Int32
 
 from jaxphy._core.branches import choose, repeat, update_if
-from jaxphy._core.dispatch import Implementation
 from jaxphy._core.numerics import own_numerics
 from jaxphy.nr.adaptive.blocks import WINDOW_PRB, count_windows, fewest_windows, window
 from jaxphy.nr.adaptive.coupling import Coupling
@@ -21,13 +18,12 @@ from jaxphy.nr.adaptive.model import (
     Taps,
     Transfer,
     no_gains,
-    overlap_slopes,
     to_modes,
     to_symbols,
+    waves_of,
 )
 from jaxphy.nr.adaptive.observation import NARROW_PRB, AtPilots, Observation
-from jaxphy.nr.adaptive.products import apply_real
-from jaxphy.nr.adaptive.spectrum import Spectrum, periodogram
+from jaxphy.nr.adaptive.spectrum import periodogram
 from jaxphy.nr.adaptive.taps import count_taps, place_taps
 from jaxphy.nr.adaptive.updates import Solved, updated
 from jaxphy.nr.adaptive.wiener import Filter, noise_of_antennas, separate
@@ -67,26 +63,23 @@ class _Attempt(NamedTuple):
     wants_another: Bool[Array, ""]
 
 
-def infer(
-    whole: Observation, offsets: Offsets, default_noise: Array, implementation: Implementation
-) -> Inferred:
+def infer(whole: Observation, offsets: Offsets, default_noise: Array) -> Inferred:
     """It starts again where the first attempt shows that it must.
 
     Another UE's sequence is noise to the first guess and hides weak paths, until it is cancelled.
     And a wide channel may have more paths than there are taps: a narrower window resolves fewer.
     """
-    (num_ues, num_modes), num_taps = whole.sent.shape[:2], count_taps(whole)
+    (num_ues, num_modes), num_taps = whole.shape_of_modes[:2], count_taps(whole)
     shapes = (num_ues, num_taps), (num_ues, num_modes), (num_ues,), ()
     taps, modes, ues, one = (jnp.ones(shape, jnp.float32) for shape in shapes)
     blank = Statistics(taps, taps, modes, ues, ues, one)
     first = _Round(blank, no_gains(whole, num_taps), blank, one)
     most = 1 + (num_ues > 1) + (whole.room > WINDOW_PRB)
 
-    def attempt(index: Array, old: _Attempt, *operands: Array) -> _Attempt:
-        run: Callable[..., _Attempt] = functools.partial(_attempt, implementation)
+    def attempt(index: Array, old: _Attempt, *operands: Any) -> _Attempt:
         if most == 1:
-            return run(old, index, *operands)
-        return update_if(old.wants_another, run, old, index, *operands)
+            return _attempt(old, index, *operands)
+        return update_if(old.wants_another, _attempt, old, index, *operands)
 
     matched, fewest = first.gains if whole.room > NARROW_PRB else None, fewest_windows(whole)
     start = _Attempt(first, matched, fewest, fewest, jnp.bool(True))
@@ -99,7 +92,6 @@ def infer(
 
 @own_numerics
 def _attempt(
-    implementation: Implementation,
     old: _Attempt,
     index: Array,
     whole: Observation,
@@ -119,16 +111,15 @@ def _attempt(
     start = start._replace(noise_var=start.noise_var + coupling.entangled * extra)
     first = choose(wanted, _Round(start, jnp.zeros_like(last.gains), start, jnp.float32(0)), last)
     num_rounds: Array | int = _NARROW_ROUNDS
-    spectrum = None
+    pilots = None
     if whole.room > NARROW_PRB:
         is_narrow = observation.num_prb <= NARROW_PRB
         num_rounds = jnp.where(is_narrow, num_rounds, coupling.pick(*_WIDE_ROUNDS))
-        spectrum = Spectrum.of(observation, despread)
+        pilots = despread * observation.weights
     operands = observation, offsets, coupling, wanted * num_rounds
-    step = functools.partial(_round, implementation)
-    last, spectrum = repeat(num_rounds, max(_WIDE_ROUNDS), step, (first, spectrum), *operands)
-    if spectrum is not None:
-        matched = spectrum.match_with_slope(Model(observation, last.statistics))[0]
+    last, pilots = repeat(num_rounds, max(_WIDE_ROUNDS), _round, (first, pilots), *operands)
+    if pilots is not None:
+        matched = _match_apart(Model(observation, last.statistics), pilots)[0]
         matched = choose(wanted, matched, old.matched)
 
     misses = unexplained(last.statistics.noise_var, default_noise) > 0
@@ -161,43 +152,51 @@ def _start(observation: Observation, alone: AtPilots, offsets: Offsets) -> Stati
 
 @own_numerics
 def _round(
-    implementation: Implementation,
     index: Array,
-    old: tuple[_Round, Spectrum | None],
+    old: tuple[_Round, AtPilots | None],
     observation: Observation,
     offsets: Offsets,
     coupling: Coupling,
     num_rounds: Array,
-) -> tuple[_Round, Spectrum | None]:
-    state, spectrum = old
+) -> tuple[_Round, AtPilots | None]:
+    """A wide allocation keeps its despread and weighted pilots from round to round."""
+    state, pilots = old
     model, wanted = Model(observation, state.statistics), index < num_rounds
-    lone = Filter.of(model, implementation)
-    if spectrum is None:
+    lone = Filter.of(model)
+    if pilots is None:
         solved = _solve_jointly(model, lone, state.gains)
     else:
-        solved, is_joint = _solve_apart(model, lone, spectrum), wanted & coupling.entangled
+        solved, is_joint = _solve_apart(model, lone, pilots), wanted & coupling.entangled
         solved = update_if(is_joint, _or_jointly, solved, is_joint, model, lone, state.gains)
         cleans = wanted & coupling.leaks & ~is_joint & (index == _CLEANING_ROUND)
-        spectrum = update_if(cleans, _clean, spectrum, cleans, model, solved.whitened)
+        pilots = update_if(cleans, _clean, pilots, cleans, model, solved.whitened)
     # Taps that are too few gather about the strongest paths, so a later count may be lower.
     num_paths = jnp.maximum(_count_paths(model, lone), state.num_paths)
     statistics, gains = updated(model, lone, solved, offsets), model.scale * solved.whitened
-    return choose(wanted, _Round(statistics, gains, state.statistics, num_paths), state), spectrum
+    return choose(wanted, _Round(statistics, gains, state.statistics, num_paths), state), pilots
 
 
 @own_numerics
-def _clean(old: Spectrum, wanted: Array, model: Model, whitened: Taps) -> Spectrum:
+def _clean(old: AtPilots, wanted: Array, model: Model, whitened: Taps) -> AtPilots:
     observation = model.observation
     despread = observation.despread(observation.heard)
     alone = _without_others(despread, wanted, model, model.scale * whitened)
-    return choose(wanted, Spectrum.of(observation, alone), old)
+    return choose(wanted, alone * observation.weights, old)
 
 
-def _solve_apart(model: Model, lone: Filter, spectrum: Spectrum) -> Solved:
+def _match_apart(model: Model, pilots: AtPilots) -> tuple[Taps, Taps]:
+    """`Transfer.match` and `Transfer.slope`, of each layer alone."""
+    both = waves_of(model, model.observation.comb).match_with_slope(pilots)
+    in_modes = to_modes(model.timing_apart, jnp.moveaxis(both, 1, -2))
+    return in_modes[..., 0, :], in_modes[..., 1, :]
+
+
+def _solve_apart(model: Model, lone: Filter, pilots: AtPilots) -> Solved:
     """The noise stays as the periodogram showed it."""
-    matched, slope = spectrum.match_with_slope(model)
+    matched, slope = _match_apart(model, pilots)
     whitened = lone.apply(model.scale * matched)
-    toward = slope - apply_real(overlap_slopes(model)[:, None], model.scale * whitened)
+    # The slopes change their sign when transposed.
+    toward = slope + lone.times(model.scale * whitened, lone.slopes)
     return Solved(whitened, toward, model.statistics.noise_var)
 
 

@@ -8,7 +8,7 @@ from jaxphy._core.dispatch import Implementation, dispatch
 
 
 def invert(matrices: Float32[Array, "... n n"], implementation: Implementation) -> Array:
-    """n is a multiple of 4, up to 128."""
+    """n is at most 128."""
     return dispatch(implementation, matrices, xla=_with_xla, kernel=_with_kernel, stand_in=_change)
 
 
@@ -20,7 +20,7 @@ def _with_xla(matrices: Array) -> Array:
 
 
 def _with_kernel(matrices: Array) -> Array:
-    from pallas_kernels import inverse
+    from pallas_kernels.taps import inverse
 
     return inverse.invert(matrices)
 

@@ -1,20 +1,20 @@
 """The model of a slot: a UE is a line of taps, with a Gaussian gain in each mode and snapshot."""
 
-import functools
-import math
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Complex64, Float32
 
 from jaxphy._core.phasors import phasor
 from jaxphy.nr.adaptive.observation import AtPilots, Observation
 from jaxphy.nr.adaptive.waves import Waves
+from jaxphy.nr.grid.dmrs import Comb
 from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
+from jaxphy.nr.slot.parts import count
 
 Taps = Complex64[Array, "ue mode layer antenna block tap"]
-Timing = Complex64[Array, "ue symbol mode"]
+Timing = Complex64[Array, "ue symbol mode #layer"]
 
 
 class Statistics(NamedTuple):
@@ -31,10 +31,6 @@ class Statistics(NamedTuple):
         taps = jnp.sqrt(self.tap_powers / self.noise_var)
         return jnp.sqrt(self.mode_powers)[:, :, None] * taps[:, None]
 
-    @property
-    def delay_differences(self) -> Float32[Array, "ue tap tap"]:
-        return self.tap_delays[:, :, None] - self.tap_delays[:, None]
-
 
 def rotation(frequency_offset: Array, symbols: Array) -> Complex64[Array, "ue symbol"]:
     """The turn that the offset gives each symbol, from the middle of the slot."""
@@ -44,20 +40,18 @@ def rotation(frequency_offset: Array, symbols: Array) -> Complex64[Array, "ue sy
 
 def to_symbols(observation: Observation, frequency_offset: Array) -> Timing:
     symbols = observation.symbols
-    return rotation(frequency_offset, symbols.numbers)[:, :, None] * symbols.basis
+    return (rotation(frequency_offset, symbols.numbers)[:, :, None] * symbols.basis)[..., None]
 
 
-def to_modes(timing: Timing, values: Complex64[Array, "ue symbol ..."]) -> Array:
+def to_modes(timing: Timing, values: Complex64[Array, "ue symbol layer ..."]) -> Array:
     """The adjoint of `from_modes`."""
-    return from_modes(timing.conj().mT, values)
+    return from_modes(timing.conj().swapaxes(1, 2), values)
 
 
-def from_modes(timing: Timing, values: Complex64[Array, "ue mode ..."]) -> Array:
-    """`[ue, symbol, ...]`."""
-    # As plain sums these fuse into the one pass that uses them.
-    weights = jnp.expand_dims(timing, tuple(range(3, values.ndim + 1)))
-    terms = [weights[:, :, i] * values[:, None, i] for i in range(values.shape[1])]
-    return sum(terms[1:], terms[0])
+def from_modes(timing: Timing, values: Complex64[Array, "ue mode layer ..."]) -> Array:
+    """`[ue, symbol, layer, ...]`."""
+    weights = jnp.expand_dims(timing, tuple(range(4, values.ndim + 1)))
+    return jnp.sum(weights * values[:, None], axis=2)
 
 
 class Model(NamedTuple):
@@ -73,6 +67,37 @@ class Model(NamedTuple):
     def timing(self) -> Timing:
         return to_symbols(self.observation, self.statistics.frequency_offset)
 
+    @property
+    def timing_apart(self) -> Timing:
+        """For `to_modes`, where it must not hear the layer on the other time code.
+
+        That code cancels only a channel that stands still. So the other layer's modes are projected
+        out of a layer's own, which raises the noise by about 2%.
+        """
+        (observation, statistics), own = self, self.timing
+        symbols, partners = observation.symbols, observation.seats.time_partners
+        if not symbols.may_be_double:
+            return own
+        num_symbols, num_modes = own.shape[1:3]
+        moves = (count(num_modes) < symbols.num_positions)[:, None]
+        offsets = jnp.where(partners, statistics.frequency_offset[:, None], 0).sum((2, 3))
+        offsets /= jnp.maximum(partners.sum((2, 3), dtype=jnp.float32), 1)
+        other = to_symbols(observation, offsets.ravel()).reshape(*offsets.shape, num_symbols, -1)
+        code = np.resize(np.float32([1, -1]), num_symbols)[:, None, None]
+        other = other.transpose(0, 2, 3, 1) * (code * moves * partners.any((2, 3))[:, None, None])
+
+        shared = _product(other.conj().swapaxes(1, 2), own * moves)
+        apart = own - _product(other, shared)
+        # Two factors of the series for the inverse of 1 − lost.
+        lost = _product(shared.conj().swapaxes(1, 2), shared)
+        apart += _product(apart, lost)
+        return apart + _product(apart, _product(lost, lost))
+
+
+def _product(first: Timing, second: Timing) -> Timing:
+    """A matrix product for each UE and layer."""
+    return jnp.sum(first[:, :, :, None] * second[:, None], axis=2)
+
 
 class Transfer(NamedTuple):
     """The linear map from the gains to the received pilots, with its tables worked out."""
@@ -83,10 +108,8 @@ class Transfer(NamedTuple):
 
     @staticmethod
     def of(model: Model) -> "Transfer":
-        observation, statistics = model
-        pilots = observation.comb.subcarriers(observation.room)
-        waves = Waves.of(statistics.tap_delays, pilots, observation.centre)
-        return Transfer(observation, waves, model.timing)
+        observation = model.observation
+        return Transfer(observation, waves_of(model, observation.comb), model.timing)
 
     def channel(self, gains: Taps) -> AtPilots:
         return from_modes(self.timing, self.waves.add_up(gains))
@@ -96,35 +119,20 @@ class Transfer(NamedTuple):
 
     def match(self, received: Array) -> Taps:
         """The adjoint of `predict`, within the window."""
-        despread = self.observation.despread(received * self.observation.weights)
-        return self.waves.match(to_modes(self.timing, despread))
+        return self.waves.match(self._to_modes(received))
 
     def slope(self, received: Array) -> Taps:
         """The derivative of `match` by each tap's delay."""
-        return self.match(received * (2j * math.pi * self.observation.subcarriers))
+        return self.waves.match_with_slope(self._to_modes(received))[:, 1]
+
+    def _to_modes(self, received: Array) -> Array:
+        return to_modes(self.timing, self.observation.despread(received * self.observation.weights))
+
+
+def waves_of(model: Model, comb: Comb) -> Waves:
+    observation, delays = model.observation, model.statistics.tap_delays
+    return Waves.of(observation.implementation, comb, observation.room, delays, observation.centre)
 
 
 def no_gains(observation: Observation, num_taps: int) -> Taps:
-    shape = (*observation.sent.shape[:3], *observation.heard.shape[2:4], num_taps)
-    return jnp.zeros(shape, jnp.complex64)
-
-
-def overlap(observation: Observation, delay_difference: Array) -> Array:
-    """The inner product of two taps over a window's pilots. It is real, as they are symmetric."""
-    comb, num_pairs = observation.comb, observation.num_pilots / 2
-    periods = comb.pair_spacing * delay_difference
-    whole = jnp.round(periods)
-    sign = 1 - 2 * (whole * (num_pairs - 1) % 2)
-    between_pairs = num_pairs * jnp.sinc(num_pairs * (periods - whole)) / jnp.sinc(periods - whole)
-    total = 2 * jnp.cos(math.pi * comb.pilot_gap * delay_difference) * sign * between_pairs
-    if (trim := observation.trim) is None:
-        return total
-    span = comb.pair_spacing * (num_pairs - 1) + comb.pilot_gap
-    return total - 2 * trim * phasor(span / 2 * delay_difference).real
-
-
-def overlap_slopes(model: Model) -> Float32[Array, "ue tap tap"]:
-    """The derivative of each `overlap` by the first tap's delay."""
-    differences = model.statistics.delay_differences
-    of_differences = functools.partial(overlap, model.observation)
-    return jax.jvp(of_differences, (differences,), (jnp.ones_like(differences),))[1]
+    return jnp.zeros((*observation.shape_of_modes, num_taps), jnp.complex64)

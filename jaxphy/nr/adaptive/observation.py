@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Complex64, Float32, Int32
 
+from jaxphy._core.dispatch import Implementation
 from jaxphy._core.phasors import squared_magnitude
 from jaxphy._core.struct import Struct, static
 from jaxphy.nr.adaptive.seats import Seats
@@ -18,6 +19,7 @@ AtPilots = Complex64[Array, "ue symbol layer antenna block pilot"]
 class Observation(Struct):
     """A block is a run of PRBs with one precoder. Of each, only a window of PRBs is in view."""
 
+    implementation: Implementation = static()
     comb: Comb = static()
     fewest_prb: int = static()  # that a group can have here
     seats: Seats
@@ -36,6 +38,12 @@ class Observation(Struct):
     def room(self) -> int:
         """The PRBs that the arrays hold of each block."""
         return self.sent.shape[-1] // self.comb.pilots_per_prb
+
+    @property
+    def shape_of_modes(self) -> tuple[int, ...]:
+        """`[ue, mode, layer, antenna, block]`."""
+        num_ues, _, num_layers = self.sent.shape[:3]
+        return num_ues, self.symbols.num_modes, num_layers, *self.heard.shape[2:4]
 
     @property
     def num_antennas(self) -> int:

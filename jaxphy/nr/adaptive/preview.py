@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Complex64, Float32
 
-from jaxphy._core.branches import repeat, update_if
+from jaxphy._core.batching import scratch
+from jaxphy._core.branches import choose, repeat, update_if
 from jaxphy._core.dispatch import Implementation
 from jaxphy._core.numerics import own_numerics
 from jaxphy.nr.adaptive.doppler import Offsets
@@ -38,7 +39,7 @@ _FAINTEST_PORT = 0.3  # against the noise on a pilot. Taking less off would bias
 class Unlisted(NamedTuple):
     """The ports on the layers' other frequency codes, as far as they are not listed."""
 
-    heard: Complex64[Array, "antenna dmrs subcarrier"]
+    heard: Complex64[Array, "antenna dmrs subcarrier"]  # unset where there is no power
     power: Float32[Array, " group"]
 
 
@@ -67,10 +68,11 @@ def preview(
 ) -> Preview:
     # One trace serves both for the shapes and for the loop.
     run = jax.jit(functools.partial(_filter_ports, implementation))
-    # XLA would share an array of zeros with every later mask, and read it from memory there.
-    blank = jax.tree.map(jnp.ones_like, jax.eval_shape(run, slot, rx_grid, jnp.bool(False)))
+    shapes = jax.eval_shape(run, slot, rx_grid, jnp.bool(False))
+    blank = jax.tree.map(jnp.ones_like, shapes)
+    blank = blank._replace(h=scratch(rx_grid, blank.h.shape, jnp.complex64))
     shape = len(blank.h), slot.dmrs_symbols[0].shape[1], SUBCARRIERS_PER_PRB * slot.max_prb
-    none = Unlisted(jnp.zeros(shape, jnp.complex64), jnp.zeros(len(slot.place), jnp.float32))
+    none = Unlisted(scratch(rx_grid, shape, jnp.complex64), jnp.zeros(len(slot.place), jnp.float32))
     loud, has_room = has_loud_antenna(peaks), jax.vmap(lacks_partner)(slot.layers).any()
 
     @own_numerics
@@ -116,4 +118,4 @@ def _find_unlisted(old: Unlisted, wanted: Array, slot: Slot, others: Filtered) -
     other_code = 1 - 2 * (part.subcarrier // slot.comb.pilot_gap % 2).astype(jnp.float32)
     sent = jnp.where(part.spread(is_there)[:, None], sent_pilots(part) * other_code, 0)
     new = received_from(part, others.h, sent), jnp.sum(found.power, axis=1, where=is_there)
-    return Unlisted(old.heard + new[0], old.power + new[1])
+    return choose(wanted, Unlisted(*new), old)

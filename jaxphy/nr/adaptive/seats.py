@@ -65,6 +65,11 @@ class Seats(NamedTuple):
         """Which layers differ only in their frequency code."""
         return self._in_one_group() & ~_same(self.frequency_code) & _same(self.time_code)
 
+    @property
+    def time_partners(self) -> Bool[Array, "ue layer ue layer"]:
+        """Likewise in their time code."""
+        return self._in_one_group() & _same(self.frequency_code) & ~_same(self.time_code)
+
     def _in_one_group(self) -> Bool[Array, "ue layer ue layer"]:
         return _same(self.cdm_group) & self.taken[:, :, None, None] & self.taken
 

@@ -1,6 +1,7 @@
 """The adaptive estimator on one slot: a lone group, or each group of a schedule in turn."""
 
 import functools
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float32
 
 from jaxphy._core import checks
+from jaxphy._core.batching import scratch
 from jaxphy._core.branches import repeat
 from jaxphy._core.dispatch import Implementation
 from jaxphy._core.numerics import own_numerics
@@ -19,7 +21,6 @@ from jaxphy.nr.adaptive.history import ArrayStatistics
 from jaxphy.nr.adaptive.preview import Preview, preview
 from jaxphy.nr.adaptive.result import AdaptiveEstimate, report
 from jaxphy.nr.coding.packed import take
-from jaxphy.nr.estimation.interpolation import on_symbols
 from jaxphy.nr.grid.group import UeGroup
 from jaxphy.nr.grid.numerology import MAX_PRB
 from jaxphy.nr.grid.received import count_prbs, cut_allocation, grid_shape
@@ -47,16 +48,15 @@ def estimate_slot(
     if isinstance(source, Schedule):
         slot = Slot.of(Placed(source, origins, grid_shape(rx_grid)[0], count_prbs(rx_grid)))
         valid, rx_grid = slot.valid & (spacing > 0), checks.as_complex(rx_grid)
-        rx_grid, peaks, unit = _with_unit_peak(rx_grid, rx_grid)
+        scale, peaks, unit = _to_unit_peak(_peaks(rx_grid))
         expected, slot = slot.to_layers(expected), slot if source.max_ues else _a_ue_a_layer(slot)
-        seen = preview(implementation, slot, rx_grid, peaks, expected)
+        seen = preview(implementation, slot, rx_grid * scale, peaks, expected)
         found = _each_group(implementation, slot, seen, known, unit)
     else:
         slot = Slot.of_allocation(source)
         valid = is_receivable(count_prbs(rx_grid), source, origins) & (spacing > 0)
         rx_grid = cut_allocation(rx_grid, source, grid_start_prb=origins)
-        pilots = on_symbols(rx_grid, source.dmrs.symbols, source)
-        rx_grid, peaks, unit = _with_unit_peak(rx_grid, pilots)
+        rx_grid, peaks, unit = _pilots_with_unit_peak(rx_grid, source.dmrs.symbols)
         seen = preview(implementation, slot, rx_grid, peaks, slot.to_layers(expected))
         unit, spacing = (jnp.where(valid, x, jnp.nan) for x in (unit, spacing))
         found = estimate_group(implementation, whole(slot), jnp.int32(0), seen, known, unit)
@@ -71,16 +71,30 @@ def _a_ue_a_layer(slot: Slot) -> Slot:
     return slot.replace(layers=layers)
 
 
-def _with_unit_peak(rx_grid: Array, pilots: Array) -> tuple[Array, Array, Float32[Array, ""]]:
+def _peaks(pilots: Array) -> Float32[Array, "... antenna"]:
+    pilots = lax.stop_gradient(pilots)
+    return jnp.where(jnp.isfinite(pilots), larger_part(pilots), 0).max((-2, -1))
+
+
+def _to_unit_peak(peaks: Array) -> tuple[Float32[Array, ""], Array, Float32[Array, ""]]:
     """The preview works with variances, which have half of float32's range.
 
-    Also return the new peak of each antenna, and the old one of all.
+    Return the factor, the new peak of each antenna, and the old one of all.
     """
-    pilots = lax.stop_gradient(pilots)
-    peaks = jnp.where(jnp.isfinite(pilots), larger_part(pilots), 0).max((-2, -1))
+    peaks = lax.optimization_barrier(peaks)  # XLA would read the pilots again for `unit`.
     unit = peaks.max()
     scale = 1 / jnp.where(unit < TINY, 1, unit)
-    return rx_grid * scale, peaks.reshape(-1, peaks.shape[-1]) * scale, unit
+    return scale, peaks.reshape(-1, peaks.shape[-1]) * scale, unit
+
+
+def _pilots_with_unit_peak(rx_grid: Array, symbols: Sequence[int]) -> tuple[Array, Array, Array]:
+    """The grid's other symbols are left unset."""
+    pilots = [rx_grid[:, symbol : symbol + 1] for symbol in symbols]
+    scale, peaks, unit = _to_unit_peak(functools.reduce(jnp.maximum, map(_peaks, pilots)))
+    scaled = scratch(rx_grid, rx_grid.shape, jnp.complex64)
+    for symbol, values in zip(symbols, pilots, strict=True):
+        scaled = lax.dynamic_update_slice_in_dim(scaled, values * scale, symbol, axis=1)
+    return scaled, peaks, unit
 
 
 def _each_group(

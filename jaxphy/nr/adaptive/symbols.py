@@ -34,6 +34,7 @@ class Symbols(Struct):
     """A group's DM-RS symbols. In a schedule, those that it lacks come last."""
 
     patterns: tuple[Pattern, ...] = static()
+    num_modes: int = static()
     pattern: Int32[Array, ""]
     numbers: Int32[Array, " symbol"]  # in the slot
     exists: Bool[Array, " symbol"]
@@ -50,6 +51,7 @@ class Symbols(Struct):
         places = order // length * slot.limits.max_dmrs_length + order % length
         return Symbols(
             possible_patterns(slot),
+            len(order) // (2 if _must_use_time_codes(slot) else 1),
             take(pattern_numbers(slot), row),
             take(numbers, places),
             order < num_positions * length,
@@ -58,8 +60,12 @@ class Symbols(Struct):
         )
 
     @property
+    def may_be_double(self) -> bool:
+        return any(length == 2 for _, length in self.patterns)
+
+    @property
     def basis(self) -> Float32[Array, "symbol mode"]:
-        return take(self._tables.basis, self.pattern)
+        return take(self._tables.basis[..., : self.num_modes], self.pattern)
 
     @property
     def slope_per_offset(self) -> Float32[Array, ""]:
@@ -72,15 +78,18 @@ class Symbols(Struct):
 
     def sees_motion(self, coded: Bool[Array, " ue"]) -> Bool[Array, " ue"]:
         """A double symbol counts as one if it is `coded`: another port has the other time code."""
-        return jnp.where(coded, self.num_positions > 1, self.exists.sum() > 1)
+        return jnp.where(coded, self.num_positions > 1, self.exists[: self.num_modes].sum() > 1)
 
     def motion(self, coded: Bool[Array, " ue"]) -> Motion:
         """The tables of each UE."""
+        coded |= self.num_modes < len(self.numbers)
         variant = take(self._tables.variants, self.pattern, coded.astype(jnp.int32))
         own = jax.tree.map(lambda table: take(table, variant), self._tables.motion)
         on_symbols = functools.partial(jnp.take, indices=self._outputs, axis=2, mode="clip")
         return own._replace(
-            interpolation=on_symbols(own.interpolation), unexplained=on_symbols(own.unexplained)
+            powers=own.powers[..., : self.num_modes],
+            interpolation=on_symbols(own.interpolation[..., : self.num_modes]),
+            unexplained=on_symbols(own.unexplained),
         )
 
     @property
@@ -90,6 +99,14 @@ class Symbols(Struct):
     @property
     def _tables(self) -> _Tables:
         return _tables(self.patterns, len(self.numbers))
+
+
+def _must_use_time_codes(slot: Slot) -> bool:
+    """With over two layers in every CDM group, a double symbol shows just one mode."""
+    group = slot.group
+    if group is None or group.dmrs.length == 1:
+        return False
+    return group.num_layers > 4 * slot.comb.num_cdm_groups - 2
 
 
 @functools.cache

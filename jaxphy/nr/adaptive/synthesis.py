@@ -8,9 +8,8 @@ from jaxtyping import Array, Complex64, Float32
 
 from jaxphy._core.phasors import phasor
 from jaxphy.nr.adaptive.doppler import at_doppler, motion_tables
-from jaxphy.nr.adaptive.model import Model, Taps, from_modes, rotation
-from jaxphy.nr.adaptive.products import apply_real
-from jaxphy.nr.adaptive.waves import Waves
+from jaxphy.nr.adaptive.model import Model, Taps, from_modes, rotation, waves_of
+from jaxphy.nr.adaptive.waves import EVERY_SUBCARRIER
 from jaxphy.nr.adaptive.wiener import Filter
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
 from jaxphy.nr.slot.parts import count
@@ -22,12 +21,12 @@ _EDGE, _GROWTH = 24, 1.12
 
 
 def across_frequency(
-    model: Model, whitened: Taps
+    model: Model, whitened: Taps, old: Array, first: Array
 ) -> Complex64[Array, "ue mode layer antenna block subcarrier"]:
-    observation, delays = model.observation, model.statistics.tap_delays
-    subcarriers = np.arange(SUBCARRIERS_PER_PRB * observation.room)
-    shifts = phasor(delays[:, None] * _comb_offsets(model))[:, None, :, None, None]
-    return Waves.of(delays, subcarriers, observation.centre).add_up(model.scale * whitened * shifts)
+    """Before the subcarrier `first`, it stays `old`."""
+    shifts = phasor(model.statistics.tap_delays[:, None] * _comb_offsets(model))
+    gains = model.scale * whitened * shifts[:, None, :, None, None]
+    return waves_of(model, EVERY_SUBCARRIER).add_up(gains, (old, first))
 
 
 def residual_of(model: Model, modes: Array) -> Array:
@@ -53,7 +52,7 @@ def errors_across_frequency(
     depths = np.append(np.arange(_EDGE), _EDGE * _GROWTH ** np.arange(math.ceil(num_further) + 1))
     places = (furthest - depths.astype(np.float32))[:, None]
     waves = phasor(statistics.tap_delays[:, None, None] * places) * lone.amplitudes[:, :, None]
-    variance = jnp.sum(apply_real(lone.covariance, waves) * waves.conj(), axis=-1).real
+    variance = jnp.sum(lone.times(waves, lone.covariance) * waves.conj(), axis=-1).real
     variance = jnp.maximum(variance, 0) * statistics.noise_var
     variance *= 1 + _LEARNING_PENALTY / observation.num_snapshots[:, None, None]
 

@@ -64,13 +64,13 @@ def place_taps(
     floor = _FLOOR * first_noise / num_pilots
     profile = searched * (guessed + shown * (seen - guessed)) + floor * even
     # On a GPU, XLA would fuse the sums above and below into a kernel that takes 8 s to compile.
-    before, density, profile = lax.optimization_barrier(
-        (jnp.cumsum(density, axis=-1) - density, density, profile)
+    before, sparsity, profile = lax.optimization_barrier(
+        (jnp.cumsum(density, axis=-1) - density, 1 / density, profile)
     )
 
     def cells_below(quantiles: np.ndarray) -> Float32[Array, "ue quantile cell"]:
         """How much of each cell lies below each quantile of the density."""
-        return jnp.clip((quantiles[:, None] - before[:, None]) / density[:, None], 0, 1)
+        return jnp.clip((quantiles[:, None] - before[:, None]) * sparsity[:, None], 0, 1)
 
     edges = np.linspace(0, 1, count_taps(observation) + 1, dtype=np.float32)
     middles = cells_below((edges[1:] + edges[:-1]) / 2).sum(-1)

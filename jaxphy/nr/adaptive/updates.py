@@ -4,12 +4,12 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float32
 
 from jaxphy._core.phasors import squared_magnitude
 from jaxphy.nr.adaptive.doppler import Offsets, likely_offset, likely_speed
-from jaxphy.nr.adaptive.model import Model, Statistics, Taps, overlap_slopes
-from jaxphy.nr.adaptive.products import real_product
+from jaxphy.nr.adaptive.model import Model, Statistics, Taps
 from jaxphy.nr.adaptive.wiener import Filter
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 
@@ -68,11 +68,11 @@ def _delay_steps(
 ) -> Float32[Array, "ue tap"]:
     """A Newton step on the likelihood, which brings the taps near a path onto it."""
     observation, old = model
-    slopes, snapshots = overlap_slopes(model), observation.num_snapshots[:, None]
+    slopes, snapshots = lone.slopes[:, 0], observation.num_snapshots[:, None]
     gains = model.scale * solved.whitened
     pull = observation.seats.pooled(jnp.sum((gains.conj() * solved.toward).real, axis=(1, 2, 3, 4)))
-    doubt = lone.gain_covariance
-    pull = pull / old.noise_var - snapshots * jnp.sum(doubt * slopes[:, None], axis=(1, 3))
+    drift = jnp.sum(lone.gain_covariance * lone.slopes, axis=-1)
+    pull = pull / old.noise_var - snapshots * drift.sum(axis=1)
 
     # A tap moves further where its neighbours can make up for the move.
     width = SUBCARRIERS_PER_PRB * observation.num_prb.astype(jnp.float32)
@@ -82,11 +82,14 @@ def _delay_steps(
         _ROUNDING * snr, _MOST_ROUNDING
     )
     least += _LEAST_CURVATURE
-    shared = real_product(slopes, doubt[:, 0])
-    left = jnp.maximum(stiffness - jnp.sum(shared * slopes, axis=-1), least * stiffness)
+    # Half of the rows go as imaginary parts.
+    rows = lax.complex(*jnp.split(slopes * lone.amplitudes[:, :1], 2, axis=1))
+    shared = lone.times(rows, lone.covariance[:, :1])
+    parts = jnp.sum(shared.real * rows.real, axis=-1), jnp.sum(shared.imag * rows.imag, axis=-1)
+    left = jnp.maximum(stiffness - jnp.concatenate(parts, axis=1), least * stiffness)
     curvature = jnp.sum(energy * lone.amplitudes**2, axis=1) * left
     # Taps on one path all move at once, so each goes only its share of the way.
     curvature *= jnp.maximum(lone.kept[:, 0] / (lone.freedom[:, 0] + 1e-6), 1)
-    curvature += snapshots * jnp.diagonal(shared, 0, 1, 2) ** 2
+    curvature += snapshots * drift[:, 0] ** 2
     curvature += _SETTLED_SNR * stiffness / observation.num_pilots
     return jnp.clip(pull / curvature, -0.5 / width, 0.5 / width)

@@ -4,8 +4,6 @@ One layer alone is solved exactly by a small real matrix. Conjugate gradients, w
 preconditioner, then separate the layers that share a CDM group.
 """
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float32
@@ -13,10 +11,12 @@ from jaxtyping import Array, Float32
 from jaxphy._core.branches import repeat
 from jaxphy._core.dispatch import Implementation
 from jaxphy._core.numerics import own_numerics
+from jaxphy._core.struct import Struct, static
 from jaxphy.nr.adaptive.first_guess import LEAST_NOISE
 from jaxphy.nr.adaptive.inverse import invert
-from jaxphy.nr.adaptive.model import Model, Taps, Transfer, overlap
-from jaxphy.nr.adaptive.products import apply_real
+from jaxphy.nr.adaptive.model import Model, Taps, Transfer
+from jaxphy.nr.adaptive.overlap import overlaps_with_slopes
+from jaxphy.nr.adaptive.products import times_real
 
 # Added to the diagonal, relatively. Without it float32 fails from about 40 dB of SNR.
 _LOADING = 1e-5
@@ -25,26 +25,31 @@ _MOST_STEPS = 6
 _Search = tuple[Taps, Array, Taps, Array]
 
 
-class Filter(NamedTuple):
+class Filter(Struct):
     """Of a layer alone."""
 
+    implementation: Implementation = static()
     amplitudes: Float32[Array, "ue mode tap"]
     overlaps: Float32[Array, "ue 1 tap tap"]
+    slopes: Float32[Array, "ue 1 tap tap"]  # of those, by the first tap's delay
     covariance: Float32[Array, "ue mode tap tap"]  # of the whitened gains, over the noise
     freedom: Float32[Array, "ue mode tap"]  # the share of each gain that the pilots decide
 
     @staticmethod
-    def of(model: Model, implementation: Implementation) -> "Filter":
-        amplitudes = model.statistics.amplitudes
+    def of(model: Model) -> "Filter":
+        observation, statistics = model
+        implementation, amplitudes = observation.implementation, statistics.amplitudes
         identity = np.eye(amplitudes.shape[-1], dtype=np.float32)
-        overlaps = overlap(model.observation, model.statistics.delay_differences)[:, None]
+        overlaps, slopes = (
+            x[:, None] for x in overlaps_with_slopes(observation, statistics.tap_delays)
+        )
         loaded = overlaps * (1 + _LOADING * identity)
-        information = amplitudes[..., None] * loaded * amplitudes[:, :, None] + identity
+        information = amplitudes[..., None] * amplitudes[:, :, None] * loaded + identity
         covariance = invert(information, implementation)
         # The loading is no evidence. Counted as such, it makes the noise read high from 40 dB.
-        loading = _LOADING * model.observation.num_pilots * amplitudes**2
+        loading = _LOADING * observation.num_pilots * amplitudes**2
         freedom = jnp.maximum(1 - jnp.diagonal(covariance, 0, -2, -1) * (1 + loading), 0)
-        return Filter(amplitudes, overlaps, covariance, freedom)
+        return Filter(implementation, amplitudes, overlaps, slopes, covariance, freedom)
 
     @property
     def shrinkage(self) -> Float32[Array, "ue mode tap tap"]:
@@ -62,15 +67,18 @@ class Filter(NamedTuple):
         """Of the gains themselves, over the noise."""
         return self.amplitudes[..., None] * self.covariance * self.amplitudes[:, :, None]
 
+    def times(self, taps: Taps, matrices: Float32[Array, "ue #mode tap tap"]) -> Taps:
+        return times_real(taps, matrices, self.implementation)
+
     def rematch(self, whitened: Taps) -> Taps:
         """The whitened `Transfer.match` of the channel that these gains make."""
         scale = self.amplitudes[:, :, None, None, None]
-        return scale * apply_real(self.overlaps, scale * whitened)
+        return scale * self.times(scale * whitened, self.overlaps)
 
     def apply(self, matched: Taps, guess: Taps | None = None) -> Taps:
         """The whitened gains. The inverse is good to about 1%, so it is used to correct a guess."""
-        rough = apply_real(self.covariance, matched) if guess is None else guess
-        return rough + apply_real(self.covariance, matched - rough - self.rematch(rough))
+        rough = self.times(matched, self.covariance) if guess is None else guess
+        return rough + self.times(matched - rough - self.rematch(rough), self.covariance)
 
 
 def separate(model: Model, lone: Filter, guess: Taps, num_steps: Array | int) -> tuple[Taps, Array]:
@@ -78,17 +86,17 @@ def separate(model: Model, lone: Filter, guess: Taps, num_steps: Array | int) ->
     transfer, scale = Transfer.of(model), model.scale
     residual = model.observation.heard - transfer.predict(scale * guess)
     start = guess, residual, jnp.zeros_like(guess), jnp.zeros_like(_inner(guess, guess))
-    operands = transfer, scale, lone.covariance.astype(jnp.complex64), num_steps
+    operands = transfer, scale, lone, num_steps
     return repeat(num_steps, _MOST_STEPS, _step, start, *operands)[:2]
 
 
 @own_numerics
 def _step(
-    index: Array, state: _Search, transfer: Transfer, scale: Array, covariance: Array, count: Array
+    index: Array, state: _Search, transfer: Transfer, scale: Array, lone: Filter, count: Array
 ) -> _Search:
     whitened, residual, direction, last_progress = state
     descent = scale * transfer.match(residual) - whitened
-    corrected = apply_real(covariance, descent)
+    corrected = lone.times(descent, lone.covariance)
     progress = _inner(descent, corrected)
     direction = corrected + ratio(progress, last_progress) * direction
     change = transfer.predict(scale * direction)
