@@ -139,17 +139,19 @@ def on_halves(operation: str, *operands: Array | float, dtype: Any = jnp.float16
     return ptx.run(instruction, words, [jnp.uint32])[0]
 
 
-def fraction_of_product(first: Array, second: Array) -> Array:
-    """`first * second` less whole numbers, rounded only once. `second` has at most 12 bits."""
+def phasor_of_product(first: Array, second: Array) -> Complex:
+    """`phasor(first * second)`, precise for any number of turns. `second` has up to 12 bits."""
     if interpreted.value:
         bits = lax.bitcast_convert_type(first, jnp.int32)
         upper = lax.bitcast_convert_type(bits & -(2**12), jnp.float32)
-        return upper * second - jnp.round(upper * second) + (first - upper) * second
-    fraction = (
-        "{ .reg .f32 n; mul.f32 n, $1, $2; cvt.rni.f32.f32 n, n; neg.f32 n, n; "
-        "fma.rn.f32 $0, $1, $2, n; }"
+        return phasor(upper * second - jnp.round(upper * second) + (first - upper) * second)
+    # Adding 1.5·2²³ rounds to whole turns, several times as fast as a conversion.
+    sincos = (
+        "{ .reg .f32 x; fma.rn.f32 x, $2, $3, 0f4B400000; sub.rn.f32 x, 0f4B400000, x; "
+        "fma.rn.f32 x, $2, $3, x; mul.rn.f32 x, x, 0f40C90FDB; "
+        "cos.approx.ftz.f32 $0, x; sin.approx.ftz.f32 $1, x; }"
     )
-    return ptx.run(fraction, [first, second], [jnp.float32])[0]
+    return Complex(*ptx.run(sincos, [first, second], [jnp.float32] * 2))
 
 
 def phasor(turns: Array) -> Complex:

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxlib.mlir import ir
 
 from pallas_kernels.gpus import interpreted
@@ -33,18 +33,29 @@ class WarpMatrix:
         self._parts = [weights] if interpreted.value else _split_bfloat16(weights)
 
     def multiply(self, rows: Complex) -> tuple[Complex, Complex]:
-        shape = (*rows.re.shape[:-2], self._num_tiles, LANES_PER_BLOCK)
+        return self.multiply_split(self.split(rows))
+
+    @staticmethod
+    def split(rows: Complex) -> list[Array]:
+        """Four int32 `[..., J / 2, 128]`. Warps that multiply the same rows can share the work."""
+        if not interpreted.value:
+            return [*_split_bfloat16(rows.re), *_split_bfloat16(rows.im)]
+        parts = (x[..., i::2, :] for x in (rows.re, rows.im) for i in (0, 1))
+        return [lax.bitcast_convert_type(x, jnp.int32) for x in parts]
+
+    def multiply_split(self, parts: Sequence[Array]) -> tuple[Complex, Complex]:
+        shape = (*parts[0].shape[:-2], self._num_tiles, LANES_PER_BLOCK)
         if interpreted.value:
-            re, im = (self._twin(part).reshape(2, *shape) for part in (rows.re, rows.im))
+            re, im = (self._twin(x).reshape(2, *shape) for x in (parts[:2], parts[2:]))
             return Complex(re[0], im[0]), Complex(re[1], im[1])
-        parts = [*_split_bfloat16(rows.re), *_split_bfloat16(rows.im), *self._parts]
         re_even, re_odd, im_even, im_odd = mosaic.emit(
-            self._build, parts, [(shape, jnp.float32)] * 4
+            self._build, [*parts, *self._parts], [(shape, jnp.float32)] * 4
         )
         return Complex(re_even, im_even), Complex(re_odd, im_odd)
 
-    def _twin(self, rows: Array) -> Array:
-        rows = rows.reshape(*rows.shape[:-1], -1, 8, 4)
+    def _twin(self, parts: Sequence[Array]) -> Array:
+        rows = lax.bitcast_convert_type(jnp.stack(parts, axis=-2), jnp.float32)
+        rows = rows.reshape(*rows.shape[:-3], self._depth, -1, 8, 4)
         matrix = self._parts[0].reshape(self._num_tiles, self._depth, -1, 4, 2, 4)
         return jnp.einsum("...jwqk,njwtek->e...nwqt", rows, matrix, precision="highest")
 

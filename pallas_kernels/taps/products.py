@@ -1,6 +1,7 @@
 """Complex rows times a real matrix, in float32. Tensor cores would round an inverse too much.
 
-A warp takes four rows, and each of its lanes four columns.
+A block copies the matrix and its rows to shared memory, with all loads under way at once. A warp
+then takes four rows, and each of its lanes four columns.
 """
 
 import functools
@@ -13,16 +14,18 @@ from jax import Array
 
 from pallas_kernels import complex_rows, lanes, launch
 from pallas_kernels.shared.complex_pair import Complex
-from pallas_kernels.shared.sizes import LANES_PER_BLOCK, LANES_PER_WARP, ceil_div
+from pallas_kernels.shared.sizes import LANES_PER_BLOCK, WARPS_PER_BLOCK, ceil_div
 from pallas_kernels.shared.transforms import Shape, batchable
 
 _ROWS, _COLUMNS, _DEPTH = 4, 4, 8  # of a lane, in one step
-_ROWS_PER_BLOCK = _ROWS * LANES_PER_BLOCK // LANES_PER_WARP
+_ROWS_PER_BLOCK = _ROWS * WARPS_PER_BLOCK
+_VECTOR = 4  # floats in one load
 
 
 def multiply(rows: Array, matrices: Array) -> Array:
     """`[matrix, row, n] @ [matrix, n, n]`, with n a multiple of 8 up to 128."""
     shape = num_matrices, num_rows, size = rows.shape
+    sizes = 2 * _ROWS_PER_BLOCK * size, size**2
 
     def start(batch: Shape, *operands: Array) -> tuple[Array, ...]:
         return launch.run(
@@ -31,6 +34,7 @@ def multiply(rows: Array, matrices: Array) -> Array:
             [jax.ShapeDtypeStruct(shape, jnp.complex64)],
             batch=batch,
             num_blocks=num_matrices * ceil_div(num_rows, _ROWS_PER_BLOCK),
+            shared=[jax.ShapeDtypeStruct((x,), jnp.float32) for x in sizes],
             name="multiply_taps",
         )
 
@@ -39,35 +43,48 @@ def multiply(rows: Array, matrices: Array) -> Array:
 
 def _multiply(num_rows: int, size: int, block: Array, *refs: Any) -> None:
     which, piece = launch.unravel(block, (-1, ceil_div(num_rows, _ROWS_PER_BLOCK)))
-    rows, matrix, products = (ref.at[which] for ref in refs)
-    row = _ROWS_PER_BLOCK * piece + _ROWS * lanes.warp_index() + lanes.iota((_ROWS,))
-    column = _COLUMNS * lanes.lane_in_warp()
-    # Lanes past the end read the last row or columns again.
-    row_start = size * jnp.minimum(row, num_rows - 1)
-    column_start = jnp.minimum(column, size - _COLUMNS)
+    (rows, matrix, products), (own_rows, own_matrix) = (x.at[which] for x in refs[:3]), refs[3:]
+    (of_rows, has_rows), (of_matrix, has_matrix) = map(_vectors, refs[3:])
+    first = (
+        size * _ROWS_PER_BLOCK * piece + lanes.constants(of_rows.table // 2) + (of_rows.start >> 1)
+    )
+    # Rows past the end hold anything.
+    pair = lanes.load_complex_pair(rows, jnp.minimum(first, num_rows * size - 2))
+    entries = lanes.gather_vector(matrix, of_matrix, _VECTOR, has_matrix)
+    lanes.scatter_vector(own_rows, of_rows, [y for x in pair for y in (x.re, x.im)], has_rows)
+    lanes.scatter_vector(own_matrix, of_matrix, entries, has_matrix)
+    lanes.barrier()
 
-    def load(first: Array) -> tuple[Complex, Array]:
-        """`[depth, row]` and `[depth, column]`."""
-        pairs = lanes.Offsets(row_start + first, np.arange(0, _DEPTH, 2)[:, None])
-        left = complex_rows.move(
-            lambda xp, *x: xp.stack(x, axis=1).reshape(_DEPTH, _ROWS),
-            *lanes.load_complex_pair(rows, pairs),
+    row, column = _ROWS * lanes.warp_index(), _COLUMNS * lanes.lane_in_warp()
+    shape = _DEPTH, _COLUMNS, _ROWS
+
+    def in_depth(xp: Any, *parts: Any) -> Any:
+        return xp.broadcast_to(xp.stack(parts, axis=1).reshape(_DEPTH, 1, _ROWS), shape)
+
+    def step(index: Array, total: Complex) -> Complex:
+        pairs = size * np.arange(_ROWS) + np.arange(0, _DEPTH, 2)[:, None]
+        left = lanes.gather_vector(
+            own_rows, 2 * lanes.Offsets(size * row + _DEPTH * index, pairs), _VECTOR
         )
-        starts = lanes.Offsets(size * first + column_start, size * np.arange(_DEPTH))
-        right = lanes.gather_vector(matrix, starts, _COLUMNS)
-        return left, lanes.rearrange(lambda xp, *x: xp.stack(x, axis=1), *right)
+        start = size * _DEPTH * index + jnp.minimum(column, size - _COLUMNS)
+        right = lanes.gather_vector(
+            own_matrix, lanes.Offsets(start, size * np.arange(_DEPTH)), _VECTOR
+        )
+        terms = complex_rows.move(in_depth, Complex(*left[:2]), Complex(*left[2:]))
+        terms *= lanes.rearrange(
+            lambda xp, *x: xp.broadcast_to(xp.stack(x, 1)[..., None], shape), *right
+        )
+        return sum(complex_rows.unstack(terms), total)
 
-    def step(index: Array, carry: tuple[Complex, Complex, Array]) -> tuple[Complex, Complex, Array]:
-        total, left, right = carry
-        # Few warps share a multiprocessor, so each loads a step ahead.
-        ahead = load(jnp.minimum(_DEPTH * (index + 1), size - _DEPTH))
-        shape = _DEPTH, _COLUMNS, _ROWS
-        left = complex_rows.move(lambda xp, x: xp.broadcast_to(x[:, None], shape), left)
-        right = lanes.rearrange(lambda xp, x: xp.broadcast_to(x[..., None], shape), right)
-        return sum(complex_rows.unstack(left * right), total), *ahead
-
-    first = complex_rows.zeros((_COLUMNS, _ROWS)), *load(jnp.int32(0))
-    columns = complex_rows.unstack(lanes.loop(size // _DEPTH, step, first)[0])
+    columns = complex_rows.unstack(lanes.loop(size // _DEPTH, step, complex_rows.zeros(shape[1:])))
+    row += _ROWS_PER_BLOCK * piece + lanes.iota((_ROWS,))
     inside = (row < num_rows) & (column < size)
     for i in range(0, _COLUMNS, 2):
         lanes.store_complex(products, size * row + column + i, columns[i : i + 2], inside)
+
+
+def _vectors(ref: Any) -> tuple[lanes.Offsets, Array | None]:
+    """Where the lanes' loads lie that fill a flat ref, and which of them are inside it."""
+    (size,), stride = ref.shape, _VECTOR * LANES_PER_BLOCK
+    places = lanes.Offsets(_VECTOR * lanes.lane_index(), np.arange(0, size, stride))
+    return places, places.start + lanes.constants(places.table) < size if size % stride else None

@@ -77,6 +77,7 @@ def test_the_demo_compiles_for_the_oldest():
     assert result.returncode == 0, result.stderr
     estimators = {"design_filters", "filter_pilots", "sum_lag_products", "invert_matrices"}
     of_taps = {"add_up_waves", "match_waves", "multiply_taps", "write_out_symbols"}
+    of_taps |= {"despread_modes", "send_modes"}
     assert set(result.stdout.split()) == estimators | of_taps | {"add_moments", "follow_channel"}
 
 

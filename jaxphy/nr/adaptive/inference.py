@@ -18,12 +18,20 @@ from jaxphy.nr.adaptive.model import (
     Taps,
     Transfer,
     no_gains,
-    to_modes,
     to_symbols,
     waves_of,
 )
-from jaxphy.nr.adaptive.observation import NARROW_PRB, AtPilots, Observation
+from jaxphy.nr.adaptive.observation import NARROW_PRB, Observation
 from jaxphy.nr.adaptive.spectrum import periodogram
+from jaxphy.nr.adaptive.spreading import (
+    Modes,
+    Timing,
+    despread,
+    each_symbol,
+    from_modes,
+    send,
+    to_modes,
+)
 from jaxphy.nr.adaptive.taps import count_taps, place_taps
 from jaxphy.nr.adaptive.updates import Solved, updated
 from jaxphy.nr.adaptive.wiener import Filter, noise_of_antennas, separate
@@ -100,12 +108,14 @@ def _attempt(
 ) -> _Attempt:
     last, matched, num_windows, used_windows, wanted = old
     observation = _middle_window(whole, num_windows)
-    alone = despread = whole.despread(whole.heard)
+    timing, in_window = to_symbols(observation, offsets.measured)[:, :, :1], observation.weights > 0
+    alone = despread(observation, timing, observation.heard, in_window.astype(jnp.float32))
     if len(alone) > 1:
         cancels = (index > 0) & whole.seats.mixes_sequences
         before = Model(_middle_window(whole, used_windows), last.filtered_with)
-        alone = update_if(cancels, _without_others, alone, cancels, before, last.gains)
-    start = _start(observation, alone, offsets)
+        others = cancels, timing, in_window & (before.observation.weights > 0), before, last.gains
+        alone = update_if(cancels, _without_others, alone, *others)
+    start = _start(observation, alone[:, 0], offsets)
     coupling = Coupling.of(Model(observation, start))
     extra = _FIRST_EXTRA_NOISE * (1 - observation.resolves(_EXTRA_PILOTS))
     start = start._replace(noise_var=start.noise_var + coupling.entangled * extra)
@@ -115,7 +125,7 @@ def _attempt(
     if whole.room > NARROW_PRB:
         is_narrow = observation.num_prb <= NARROW_PRB
         num_rounds = jnp.where(is_narrow, num_rounds, coupling.pick(*_WIDE_ROUNDS))
-        pilots = despread * observation.weights
+        pilots = despread(observation, each_symbol(whole), observation.heard, observation.weights)
     operands = observation, offsets, coupling, wanted * num_rounds
     last, pilots = repeat(num_rounds, max(_WIDE_ROUNDS), _round, (first, pilots), *operands)
     if pilots is not None:
@@ -134,15 +144,18 @@ def _middle_window(whole: Observation, num_windows: Array) -> Observation:
 
 
 @own_numerics
-def _without_others(despread: AtPilots, wanted: Array, model: Model, gains: Taps) -> AtPilots:
-    observation, channel = model.observation, Transfer.of(model).channel(gains)
-    alone = despread + channel - observation.despread(observation.send(channel))
-    return jnp.where(wanted & (observation.weights > 0), alone, despread)
+def _without_others(
+    old: Modes, wanted: Array, timing: Timing, weights: Array, model: Model, gains: Taps
+) -> Modes:
+    """`old` was despread with that timing and those weights."""
+    observation, weights = model.observation, weights.astype(jnp.float32)
+    channel = waves_of(model, observation.comb).add_up(gains)
+    own = from_modes(to_modes(timing, model.timing.swapaxes(2, 3)).swapaxes(2, 3), channel)
+    everyone = despread(observation, timing, send(observation, model.timing, channel), weights)
+    return jnp.where(wanted, old + own * weights - everyone, old)
 
 
-def _start(observation: Observation, alone: AtPilots, offsets: Offsets) -> Statistics:
-    timing = to_symbols(observation, offsets.measured)[:, :, :1]
-    mean_mode = to_modes(timing, alone)[:, 0] * (observation.weights > 0)
+def _start(observation: Observation, mean_mode: Array, offsets: Offsets) -> Statistics:
     guess = first_guess(observation, mean_mode)
     delays, powers, noise_var = place_taps(observation, periodogram(observation, mean_mode), guess)
     log_doppler = jnp.full_like(offsets.measured, math.log(_FIRST_DOPPLER))
@@ -153,12 +166,12 @@ def _start(observation: Observation, alone: AtPilots, offsets: Offsets) -> Stati
 @own_numerics
 def _round(
     index: Array,
-    old: tuple[_Round, AtPilots | None],
+    old: tuple[_Round, Modes | None],
     observation: Observation,
     offsets: Offsets,
     coupling: Coupling,
     num_rounds: Array,
-) -> tuple[_Round, AtPilots | None]:
+) -> tuple[_Round, Modes | None]:
     """A wide allocation keeps its despread and weighted pilots from round to round."""
     state, pilots = old
     model, wanted = Model(observation, state.statistics), index < num_rounds
@@ -169,29 +182,22 @@ def _round(
         solved, is_joint = _solve_apart(model, lone, pilots), wanted & coupling.entangled
         solved = update_if(is_joint, _or_jointly, solved, is_joint, model, lone, state.gains)
         cleans = wanted & coupling.leaks & ~is_joint & (index == _CLEANING_ROUND)
-        pilots = update_if(cleans, _clean, pilots, cleans, model, solved.whitened)
+        others = each_symbol(observation), observation.weights, model, model.scale * solved.whitened
+        pilots = update_if(cleans, _without_others, pilots, cleans, *others)
     # Taps that are too few gather about the strongest paths, so a later count may be lower.
     num_paths = jnp.maximum(_count_paths(model, lone), state.num_paths)
     statistics, gains = updated(model, lone, solved, offsets), model.scale * solved.whitened
     return choose(wanted, _Round(statistics, gains, state.statistics, num_paths), state), pilots
 
 
-@own_numerics
-def _clean(old: AtPilots, wanted: Array, model: Model, whitened: Taps) -> AtPilots:
-    observation = model.observation
-    despread = observation.despread(observation.heard)
-    alone = _without_others(despread, wanted, model, model.scale * whitened)
-    return choose(wanted, alone * observation.weights, old)
-
-
-def _match_apart(model: Model, pilots: AtPilots) -> tuple[Taps, Taps]:
+def _match_apart(model: Model, pilots: Modes) -> tuple[Taps, Taps]:
     """`Transfer.match` and `Transfer.slope`, of each layer alone."""
     both = waves_of(model, model.observation.comb).match_with_slope(pilots)
     in_modes = to_modes(model.timing_apart, jnp.moveaxis(both, 1, -2))
     return in_modes[..., 0, :], in_modes[..., 1, :]
 
 
-def _solve_apart(model: Model, lone: Filter, pilots: AtPilots) -> Solved:
+def _solve_apart(model: Model, lone: Filter, pilots: Modes) -> Solved:
     """The noise stays as the periodogram showed it."""
     matched, slope = _match_apart(model, pilots)
     whitened = lone.apply(model.scale * matched)

@@ -38,7 +38,7 @@ def has_loud_antenna(peaks: OfAntennas) -> Bool[Array, " cell"]:
 def level(old: Levelled, loud: Bool[Array, " cell"], slot: Slot, h: Array) -> Levelled:
     """By what the default estimator's `h` leaves of the pilots."""
     part = whole(slot)
-    of_groups = part.total(squared_magnitude(left_by(part, old.rx_grid, h)[1]).sum(axis=1))
+    of_groups = part.total(squared_magnitude(_left_by(part, old.rx_grid, h)).sum(axis=1))
     noise = jax.ops.segment_sum(of_groups, slot.rows.cell, len(loud))
     excess = _over_quiet(jnp.sqrt(lax.stop_gradient(noise)))
     # All the noisy ones of a cell, or those that are left would stand out further.
@@ -47,14 +47,10 @@ def level(old: Levelled, loud: Bool[Array, " cell"], slot: Slot, h: Array) -> Le
     return Levelled(old.rx_grid * scale, old.divisors * excess)
 
 
-def left_by(
-    part: Part, rx_grid: Array, h: Array, others: Array | int = 0
-) -> tuple[Complex64[Array, "antenna dmrs subcarrier"], Array]:
-    """The pilots less the `others`, and what the default estimator's `h` leaves of those."""
+def _left_by(part: Part, rx_grid: Array, h: Array) -> Complex64[Array, "antenna dmrs subcarrier"]:
     sent, symbols = sent_pilots(part), part.slot.dmrs_symbols[0]
-    heard = pick_symbols(part, part.read(rx_grid), symbols) - others
-    heard = jnp.where((sent != 0).any(0), heard, 0)
-    return heard, heard - received_from(part, h, sent)
+    heard = pick_symbols(part, part.read(rx_grid), symbols)
+    return jnp.where((sent != 0).any(0), heard, 0) - received_from(part, h, sent)
 
 
 def received_from(

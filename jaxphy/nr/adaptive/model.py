@@ -7,14 +7,14 @@ import numpy as np
 from jaxtyping import Array, Complex64, Float32
 
 from jaxphy._core.phasors import phasor
-from jaxphy.nr.adaptive.observation import AtPilots, Observation
+from jaxphy.nr.adaptive.observation import Observation
+from jaxphy.nr.adaptive.spreading import Received, Timing, despread, send
 from jaxphy.nr.adaptive.waves import Waves
 from jaxphy.nr.grid.dmrs import Comb
 from jaxphy.nr.grid.numerology import SYMBOLS_PER_SLOT
 from jaxphy.nr.slot.parts import count
 
 Taps = Complex64[Array, "ue mode layer antenna block tap"]
-Timing = Complex64[Array, "ue symbol mode #layer"]
 
 
 class Statistics(NamedTuple):
@@ -41,17 +41,6 @@ def rotation(frequency_offset: Array, symbols: Array) -> Complex64[Array, "ue sy
 def to_symbols(observation: Observation, frequency_offset: Array) -> Timing:
     symbols = observation.symbols
     return (rotation(frequency_offset, symbols.numbers)[:, :, None] * symbols.basis)[..., None]
-
-
-def to_modes(timing: Timing, values: Complex64[Array, "ue symbol layer ..."]) -> Array:
-    """The adjoint of `from_modes`."""
-    return from_modes(timing.conj().swapaxes(1, 2), values)
-
-
-def from_modes(timing: Timing, values: Complex64[Array, "ue mode layer ..."]) -> Array:
-    """`[ue, symbol, layer, ...]`."""
-    weights = jnp.expand_dims(timing, tuple(range(4, values.ndim + 1)))
-    return jnp.sum(weights * values[:, None], axis=2)
 
 
 class Model(NamedTuple):
@@ -111,11 +100,8 @@ class Transfer(NamedTuple):
         observation = model.observation
         return Transfer(observation, waves_of(model, observation.comb), model.timing)
 
-    def channel(self, gains: Taps) -> AtPilots:
-        return from_modes(self.timing, self.waves.add_up(gains))
-
-    def predict(self, gains: Taps) -> Array:
-        return self.observation.send(self.channel(gains))
+    def predict(self, gains: Taps) -> Received:
+        return send(self.observation, self.timing, self.waves.add_up(gains))
 
     def match(self, received: Array) -> Taps:
         """The adjoint of `predict`, within the window."""
@@ -126,7 +112,7 @@ class Transfer(NamedTuple):
         return self.waves.match_with_slope(self._to_modes(received))[:, 1]
 
     def _to_modes(self, received: Array) -> Array:
-        return to_modes(self.timing, self.observation.despread(received * self.observation.weights))
+        return despread(self.observation, self.timing, received, self.observation.weights)
 
 
 def waves_of(model: Model, comb: Comb) -> Waves:

@@ -1,6 +1,7 @@
 """The pilots of a group, as sent and as received, arranged by UE and block."""
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Complex64, Float32, Int32
 
 from jaxphy._core.dispatch import Implementation
@@ -12,8 +13,6 @@ from jaxphy.nr.grid.dmrs import Comb
 from jaxphy.nr.slot.parts import count
 
 NARROW_PRB = 32  # Up to here, layers that share pilots are always filtered jointly.
-
-AtPilots = Complex64[Array, "ue symbol layer antenna block pilot"]
 
 
 class Observation(Struct):
@@ -95,6 +94,16 @@ class Observation(Struct):
         """Of the pilots in CDM group 0, from the centre."""
         return jnp.asarray(self.comb.subcarriers(self.room), jnp.float32) - self.centre
 
+    @property
+    def places(self) -> Int32[np.ndarray, "cdm_group block pilot"]:
+        """The pilots' subcarriers, with the blocks end to end."""
+        num_groups, _, _, num_blocks, _ = self.heard.shape
+        of_first = self.comb.subcarriers(num_blocks * self.room).reshape(num_blocks, -1)
+        return (
+            of_first
+            + self.comb.group_spacing * np.arange(num_groups, dtype=np.int32)[:, None, None]
+        )
+
     def energy(self, received: Array) -> Float32[Array, "antenna block"]:
         return jnp.sum(self.weights * squared_magnitude(received), axis=(0, 1, 4))
 
@@ -114,19 +123,6 @@ class Observation(Struct):
     def resolves(self, halfway: float) -> Float32[Array, ""]:
         """A soft step from 0 on a narrow window to 1 on a wide one, at so many pilots."""
         return self.num_pilots**2 / (self.num_pilots**2 + halfway**2)
-
-    def send(self, h: AtPilots) -> Array:
-        """What would be received over a channel, without noise."""
-        member = jnp.moveaxis(self.membership(), -1, 0)[:, :, None, :, None, None, None]
-        return jnp.where(member, h * self.sent[:, :, :, None], 0).sum((1, 3))
-
-    def despread(self, received: Array) -> AtPilots:
-        """The adjoint of `send`."""
-        own = received[0][None, :, None]
-        for index in range(1, len(received)):
-            member = (self.seats.cdm_group == index)[:, None, :, None, None, None]
-            own = jnp.where(member, received[index][None, :, None], own)
-        return own * self.sent[:, :, :, None].conj()
 
     def membership(self) -> Bool[Array, "ue layer cdm_group"]:
         member = self.seats.cdm_group[..., None] == count(len(self.heard))

@@ -4,6 +4,7 @@ It is a mix of three. Plane waves give each tap its own directions, if the slot 
 they fit. Otherwise the slot's own covariance serves. Earlier slots count as far as this one agrees.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -25,6 +26,9 @@ _FLOOR = 0.002
 _LEAKAGE = 0.3  # A beam this weak may hear no more than the others' side lobes.
 _NOISE_MARGIN = 3.0
 
+# A GPU's tensor cores round to 11 bits, and the powers are known far less well.
+_roughly = functools.partial(jnp.einsum, precision="high")
+
 
 class Prior(NamedTuple):
     """Over the antennas, tap k has the covariance beams·diag(powers[k])·beamsᴴ + common."""
@@ -34,10 +38,10 @@ class Prior(NamedTuple):
     common: Matrices
 
     def times(self, taps: Taps) -> Taps:
-        heard = jnp.einsum("uad,umlabk->umldbk", self.beams.conj(), taps)
+        heard = _roughly("uad,umlabk->umldbk", self.beams.conj(), taps)
         weighted = heard * self.powers[:, None, None, :, None]
-        of_beams = jnp.einsum("uad,umldbk->umlabk", self.beams, weighted)
-        return of_beams + jnp.einsum("uac,umlcbk->umlabk", self.common, taps)
+        of_beams = _roughly("uad,umldbk->umlabk", self.beams, weighted)
+        return of_beams + _roughly("uac,umlcbk->umlabk", self.common, taps)
 
 
 def prior_of(
@@ -48,9 +52,7 @@ def prior_of(
         x[:, None, None] for x in (found.for_beams, found.for_covariance, found.for_history)
     )
     beams, gains = beams_of(found.layout, len(identity)), jnp.sqrt(found.gains[..., None])
-    heard = jnp.einsum(
-        "uad,ulabk->uldbk", beams.conj() * found.levelling[..., None], whitened[:, 0]
-    )
+    heard = _roughly("uad,ulabk->uldbk", beams.conj() * found.levelling[..., None], whitened[:, 0])
     energy = observation.seats.pooled(squared_magnitude(heard).sum((1, 3)))
     powers = _powers_of_beams(beams, found.layout, energy, lone)
 

@@ -8,7 +8,8 @@ from jaxtyping import Array, Complex64, Float32
 
 from jaxphy._core.phasors import phasor
 from jaxphy.nr.adaptive.doppler import at_doppler, motion_tables
-from jaxphy.nr.adaptive.model import Model, Taps, from_modes, rotation, waves_of
+from jaxphy.nr.adaptive.model import Model, Taps, rotation, waves_of
+from jaxphy.nr.adaptive.spreading import send_from
 from jaxphy.nr.adaptive.waves import EVERY_SUBCARRIER
 from jaxphy.nr.adaptive.wiener import Filter
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT
@@ -32,10 +33,8 @@ def across_frequency(
 def residual_of(model: Model, modes: Array) -> Array:
     """What a result of `across_frequency` leaves of the pilots."""
     observation = model.observation
-    pilots = observation.comb.subcarriers(observation.room).astype(np.int32)
-    places = (pilots + _comb_offsets(model).astype(jnp.int32))[:, None, :, None, None]
-    at_pilots = jnp.take_along_axis(modes, places, axis=-1, mode="promise_in_bounds")
-    return observation.heard - observation.send(from_modes(model.timing, at_pilots))
+    places = observation.places
+    return observation.heard - send_from(observation, model.timing, modes, places)
 
 
 def errors_across_frequency(

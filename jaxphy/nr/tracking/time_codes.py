@@ -26,10 +26,11 @@ def separate_time_codes(
     own = jnp.where(slot.rows.dmrs_length[:, None] == 2, rotation / 2, 0)
     other = jnp.where(partners, own[:, None], 0).sum(axis=2)
     turn = phasor(other) / jnp.maximum(phasor(own - other).real, 0.5)
-    is_own = jnp.eye(own.shape[1], dtype=bool)
-    unmixing = jnp.where(is_own, turn.real[..., None], 1j * partners * turn.imag[..., None])
+    kept, taken = turn.real.astype(jnp.complex64), 1j * jnp.where(partners.any(2), turn.imag, 0)
 
     def unmix(part: Part) -> Array:
-        return jnp.sum(part.spread(unmixing)[:, :, None] * cut_estimate(part, h)[:, None], axis=2)
+        own, partner = cut_estimate(part, h), part.spread(partners.argmax(axis=2).astype(jnp.int32))
+        other = jnp.take_along_axis(own, partner[None, :, None], axis=1, mode="promise_in_bounds")
+        return part.spread(kept)[None, :, None] * own + part.spread(taken)[None, :, None] * other
 
     return map_parts(slot, unmix)
