@@ -3,13 +3,28 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Int32
 
 from jaxphy.nr.adaptive.model import Model
 from jaxphy.nr.adaptive.observation import NARROW_PRB
 
 # A port leaks into the other code's taps by up to its SNR over its pilots, against the noise.
 _SOME_LEAK, _MUCH_LEAK = 0.5, 4.0
+_TURN_PER_STEP = 0.02  # between two time codes, in turns per symbol
+_MOST_EXTRA_STEPS = 3
+
+
+def extra_steps(model: Model) -> Int32[Array, ""] | int:
+    """Of the joint filter, for time codes that turn against each other.
+
+    The rounds would learn what is left of the other code as motion, and run away.
+    """
+    observation, offsets = model.observation, model.statistics.frequency_offset
+    if not observation.symbols.may_be_double:
+        return 0
+    coded = observation.seats.coded
+    apart = jnp.max(abs(offsets[:, None] - offsets), where=coded[:, None] & coded, initial=0)
+    return jnp.minimum(jnp.round(apart / _TURN_PER_STEP), _MOST_EXTRA_STEPS).astype(jnp.int32)
 
 
 class Coupling(NamedTuple):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Float32
 
 from jaxphy._core.phasors import squared_magnitude
@@ -22,6 +23,7 @@ _LOG_DOPPLERS = np.log(DOPPLERS).astype(np.float32)
 _IN_TUNE = 0.9  # the chance that a UE has the expected frequency offset
 _OFFSET_SPREAD = 0.02  # of the others
 _LIKELY, _CERTAIN = 0.6, 0.9  # the default estimator's chances of an offset
+_SLOPE_MARGIN = 1.3  # The slope's power may be that much above what the slot shows.
 _DOUBT = 1.0  # The slope's old power counts as this many values against the slot's.
 # By the number of positions: with fewer, an offset passes for fading.
 _FEW_SNAPSHOTS = np.float32([0, 0, 4, 16, 16])
@@ -60,11 +62,12 @@ def likely_speed(
     lone: Filter,
     energy: Float32[Array, "ue mode"],
     freedom: Float32[Array, "ue mode"],
+    heard: Float32[Array, "ue mode"],
 ) -> Speed:
     """Weigh each Doppler shift by how well it explains the energy in the modes after the first.
 
     A mode is taken as `size` values of one SNR, chosen to give its likelihood the right slope and
-    curvature.
+    curvature. `heard` is the power that each mode turned out to have.
     """
     observation, old_powers = model.observation, model.statistics.mode_powers
     kept = _mean_shrinkage(observation, lone, freedom)[:, 1:]
@@ -75,7 +78,9 @@ def likely_speed(
     costs = size[:, None] * (jnp.log1p(snrs) - power[:, None] * snrs / (1 + snrs))
     weights = jax.nn.softmax(LOG_PRIOR - costs.sum(-1))
     mean_snr = jnp.expm1(jnp.sum(weights[..., None] * jnp.log1p(snrs), axis=1))
-    log_doppler = jnp.sum(weights * _LOG_DOPPLERS, axis=-1)
+    log_doppler = jnp.minimum(
+        jnp.sum(weights * _LOG_DOPPLERS, axis=-1), _fastest(observation, heard)
+    )
 
     def with_first_mode(ratios: Array) -> Array:
         return jnp.pad(ratios, [(0, 0), (1, 0)], constant_values=1)
@@ -85,6 +90,17 @@ def likely_speed(
         jnp.where(sees_motion(observation), log_doppler, _LOG_DOPPLERS[0]),
         with_first_mode((1 + mean_snr) / (1 + snr)),
     )
+
+
+def _fastest(observation: Observation, heard: Float32[Array, "ue mode"]) -> Array | float:
+    """The other time code's curvature looks like a slope, and on faint taps like a steep one."""
+    if not observation.symbols.may_be_double or heard.shape[1] == 1:
+        return _LOG_DOPPLERS[-1]
+    powers = lax.cummax(motion_tables(observation).powers[:, :, 1], axis=1)
+    most = _SLOPE_MARGIN * heard[:, 1:2] / heard[:, :1]
+    below = jnp.clip((most - powers[:, :-1]) / (jnp.diff(powers) + 1e-12), 0, 1).sum(axis=1)
+    fastest = _LOG_DOPPLERS[0] + below * (_LOG_DOPPLERS[1] - _LOG_DOPPLERS[0])
+    return jnp.where(observation.seats.coded, fastest, _LOG_DOPPLERS[-1])
 
 
 def likely_offset(

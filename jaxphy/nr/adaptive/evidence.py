@@ -23,6 +23,7 @@ _WEAK = 0.05  # gain of an antenna. One such is worth the work too.
 _DOUBTFUL, _CERTAIN = 0.5, 2.5  # standard deviations by which plane waves fit better than chance
 # Draws of the channel for each antenna, with which a covariance counts half.
 _DRAWS_OF_SLOT, _DRAWS_OF_HISTORY = 0.3, 0.1
+_LEAST_MARGIN = 1.6  # over chance. At a high SNR, the draws read up to half as many again.
 _AGREEMENT = 0.25  # of the contrast that the history expects. Noise hides the rest.
 _FORGETTING = 0.25  # in a slot that disagrees, as one may by chance
 _SLOPES = np.linspace(0, 1, 5, dtype=np.float32)  # of the signal against the noise, in dB
@@ -136,7 +137,7 @@ def _fit_beams(covariance: Matrices, draws: Array, layout: Layout) -> tuple[Arra
 def _judge_covariance(covariance: Matrices, draws: Array) -> Array:
     size = covariance.shape[-1]
     contrast = _shared_contrast(covariance, covariance)
-    chance = (size - 1 / size) / draws * (1 + 4 * math.sqrt(2) / size)
+    chance = (size - 1 / size) / draws * max(1 + 4 * math.sqrt(2) / size, _LEAST_MARGIN)
     credible = 1 - chance / jnp.maximum(contrast, chance)
     return credible * _worth(contrast - chance) * draws / (draws + _DRAWS_OF_SLOT * size)
 

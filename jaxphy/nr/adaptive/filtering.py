@@ -11,7 +11,7 @@ from jaxphy._core.batching import scratch
 from jaxphy._core.branches import choose, repeat, update_if
 from jaxphy._core.numerics import own_numerics
 from jaxphy.nr.adaptive.blocks import count_windows, window
-from jaxphy.nr.adaptive.coupling import Coupling
+from jaxphy.nr.adaptive.coupling import Coupling, extra_steps
 from jaxphy.nr.adaptive.evidence import Known, weigh_evidence
 from jaxphy.nr.adaptive.focusing import focus
 from jaxphy.nr.adaptive.history import ArrayStatistics, remembered, shown_by
@@ -95,7 +95,7 @@ def _filter_window(
 def _solve(model: Model, lone: Filter, inferred: Inferred) -> Taps:
     observation, coupling = model.observation, Coupling.of(model)
     _, num_windows, guess, matched = inferred
-    num_steps, is_joint = coupling.pick(*_NUM_STEPS), coupling.leaks
+    num_steps, is_joint = coupling.pick(*_NUM_STEPS) + extra_steps(model), coupling.leaks
     start = no_gains(observation, lone.freedom.shape[-1])
     if guess is not None:
         start = guess * (1 / model.scale)

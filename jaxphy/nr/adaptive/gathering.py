@@ -6,11 +6,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float32, Int32
+from jaxtyping import Array, Bool, Complex64, Float32
 
 from jaxphy._core.dispatch import Implementation
 from jaxphy._core.phasors import TINY, squared_magnitude
-from jaxphy.nr.adaptive.observation import Observation
+from jaxphy.nr.adaptive.observation import NARROW_PRB, Observation
 from jaxphy.nr.adaptive.preview import Preview
 from jaxphy.nr.adaptive.products import inner_products
 from jaxphy.nr.adaptive.seats import Seats, seating
@@ -18,6 +18,7 @@ from jaxphy.nr.adaptive.spreading import Received, despread, each_symbol, send_r
 from jaxphy.nr.adaptive.symbols import Symbols
 from jaxphy.nr.adaptive.waves import tiles
 from jaxphy.nr.coding.packed import take
+from jaxphy.nr.grid.dmrs import Comb
 from jaxphy.nr.slot.parts import Part, count
 from jaxphy.nr.slot.pilots import pick_symbols, pilots_of_part
 from jaxphy.nr.tracking.channel import cut_estimate
@@ -77,10 +78,9 @@ def _observe(implementation: Implementation, part: Part, row: Array, seen: Previ
     unlisted = jnp.where(take(seen.unlisted.power, row) > 0, part.cut(seen.unlisted.heard), 0)
     heard = pick_symbols(part, part.read(seen.levelled.rx_grid), slot.dmrs_symbols[0]) - unlisted
     num_groups = slot.group.dmrs.num_cdm_groups_without_data if slot.group else comb.num_cdm_groups
-    pilots = comb.subcarriers(len(part.group)) + comb.group_spacing * np.arange(num_groups)[:, None]
-    heard = take(heard, slice(None), symbols.places)[..., pilots.astype(np.int32)].swapaxes(0, 2)
+    heard = _by_cdm_group(comb, take(heard, slice(None), symbols.places))[:num_groups]
     in_use = (seats.taken & (seats.cdm_group == count(num_groups)[:, None, None])).any((1, 2))
-    in_group = count(pilots.shape[1]) < comb.pilots_per_prb * num_prb
+    in_group = count(heard.shape[-1]) < comb.pilots_per_prb * num_prb
     heard = jnp.where((in_use[:, None] & symbols.exists)[..., None, None] & in_group, heard, 0)
     sent = jnp.where(in_group, sent.reshape(*sent.shape[:3], -1), 0)
 
@@ -105,6 +105,14 @@ def _observe(implementation: Implementation, part: Part, row: Array, seen: Previ
     )
 
 
+def _by_cdm_group(
+    comb: Comb, values: Complex64[Array, "antenna symbol subcarrier"]
+) -> Complex64[Array, "cdm_group symbol antenna pilot"]:
+    # Groups take turns by the pilot in type 1, and by the pair in type 2.
+    in_turns = values.reshape(*values.shape[:2], -1, comb.num_cdm_groups, comb.group_spacing)
+    return in_turns.transpose(3, 1, 0, 2, 4).reshape(comb.num_cdm_groups, *values.shape[1::-1], -1)
+
+
 def _by_default(observation: Observation, part: Part, row: Array, seen: Preview) -> Received:
     """The pilots as the default estimator expects them. Its modes are the positions."""
     slot, h, symbols = part.slot, cut_estimate(part, seen.channel.h), observation.symbols
@@ -123,7 +131,8 @@ def _whiteness(observation: Observation, residual: Received) -> Float32[Array, "
     """It falls from 1 to 0 as an interferer from one direction comes to outweigh the noise."""
     if observation.num_antennas == 1:
         return jnp.float32(1)
-    places = _spread_out(observation, min(residual.shape[-1], _NOISE_SAMPLES // len(residual)))
+    size = min(residual.shape[-1], _NOISE_SAMPLES // len(residual))
+    places = (observation.num_pilots.astype(jnp.int32) // size | 1) * count(size)
     some = jnp.take(residual, places, axis=-1, mode="fill", fill_value=0)
     some = jnp.moveaxis(some, 2, 0).reshape(observation.num_antennas, -1)
     some *= lax.rsqrt(squared_magnitude(some).sum(axis=1, keepdims=True) + TINY**0.5)
@@ -133,11 +142,6 @@ def _whiteness(observation: Observation, residual: Received) -> Float32[Array, "
     return jnp.clip((_ALL_SHARED + chance - shared) / (_ALL_SHARED - _SOME_SHARED), 0, 1)
 
 
-def _spread_out(observation: Observation, size: int) -> Int32[Array, " size"]:
-    """Pilots across the band. An odd step visits both of a pair."""
-    return (observation.num_pilots.astype(jnp.int32) // size | 1) * count(size)
-
-
 def _filled(powers: Float32[Array, " antenna"], live: Bool[Array, " antenna"]) -> Array:
     """Dead antennas get the others' geometric mean, so that they show no contrast."""
     return jnp.where(live, powers, jnp.exp(jnp.log(jnp.maximum(powers, TINY)).mean(where=live)))
@@ -145,22 +149,15 @@ def _filled(powers: Float32[Array, " antenna"], live: Bool[Array, " antenna"]) -
 
 def _roughness(observation: Observation) -> Float32[Array, " antenna"]:
     """The noise, or more: a third difference between pairs of pilots leaves little of a channel."""
-    room, num_pilots = observation.sent.shape[-1], observation.num_pilots.astype(jnp.int32)
-    if room <= 6:
+    if observation.sent.shape[-1] <= 6:
         return jnp.full(observation.num_antennas, jnp.inf, jnp.float32)
-    firsts = _spread_out(observation, min(room - 6, _NOISE_SAMPLES))
-    places = firsts + np.arange(0, 8, 2, dtype=np.int32)[:, None]
-    sent, heard = (take(x, ..., 0, places) for x in (observation.sent, observation.heard))
-    few = observation.replace(sent=sent)
-    pilots = despread(few, each_symbol(few), heard, jnp.ones(len(firsts), jnp.float32))
-    first, second, third, fourth = jnp.split(pilots, 4, axis=-2)
-    is_sent = (sent[:, :, :, None, -1:] != 0) & (places[-1] < num_pilots)
-    total = (
-        jnp.where(is_sent, squared_magnitude(fourth - first - 3 * (third - second)), 0).sum(
-            (0, 1, 2, 4, 5)
-        )
-        / 20
-    )
+    timing = each_symbol(observation)
+    if observation.fewest_prb > NARROW_PRB:  # One symbol has pilots enough.
+        timing = timing[:, :, :1]
+    pilots = despread(observation, timing, observation.heard, jnp.ones_like(observation.weights))
+    third = pilots[..., 6:] - pilots[..., :-6] - 3 * (pilots[..., 4:-2] - pilots[..., 2:-4])
+    is_sent = observation.sent[:, : timing.shape[2], :, None, :, 6:] != 0
+    total = jnp.where(is_sent, squared_magnitude(third), 0).sum((0, 1, 2, 4, 5)) / 20
     size = is_sent.sum(dtype=jnp.float32)
     return jnp.where(size > 0, total / jnp.maximum(size, 1), jnp.inf)
 

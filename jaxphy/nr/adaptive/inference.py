@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float32, Int32
 from jaxphy._core.branches import choose, repeat, update_if
 from jaxphy._core.numerics import own_numerics
 from jaxphy.nr.adaptive.blocks import WINDOW_PRB, count_windows, fewest_windows, window
-from jaxphy.nr.adaptive.coupling import Coupling
+from jaxphy.nr.adaptive.coupling import Coupling, extra_steps
 from jaxphy.nr.adaptive.doppler import Offsets, at_doppler, motion_tables
 from jaxphy.nr.adaptive.first_guess import first_guess
 from jaxphy.nr.adaptive.model import (
@@ -209,7 +209,8 @@ def _solve_apart(model: Model, lone: Filter, pilots: Modes) -> Solved:
 def _solve_jointly(model: Model, lone: Filter, guess: Taps) -> Solved:
     observation = model.observation
     is_narrow = observation.room <= NARROW_PRB or observation.num_prb <= NARROW_PRB
-    whitened, residual = separate(model, lone, guess * (1 / model.scale), _NUM_STEPS + is_narrow)
+    num_steps = _NUM_STEPS + is_narrow + extra_steps(model)
+    whitened, residual = separate(model, lone, guess * (1 / model.scale), num_steps)
     noise_var = noise_of_antennas(model, lone, residual)
     return Solved(whitened, Transfer.of(model).slope(residual), observation.live_mean(noise_var))
 

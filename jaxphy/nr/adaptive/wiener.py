@@ -20,7 +20,7 @@ from jaxphy.nr.adaptive.products import times_real
 
 # Added to the diagonal, relatively. Without it float32 fails from about 40 dB of SNR.
 _LOADING = 1e-5
-_MOST_STEPS = 6
+_MOST_STEPS = 9
 
 _Search = tuple[Taps, Array, Taps, Array]
 
