@@ -50,7 +50,7 @@ def sample(observation: Observation, noise_var: Array) -> tuple[Observation, Arr
     live = jnp.diff(chosen, prepend=-1) > 0
     heard = take(observation.heard, slice(None), slice(None), chosen) * live[:, None, None]
     ratios = take(observation.noise_ratios, chosen)
-    sampled = observation.replace(heard=heard, noise_ratios=ratios, live=live)
+    sampled = observation.replace(heard=heard, noise_ratios=ratios).with_live(live)
     return sampled, observation.live_mean(signal) / sampled.live_mean(take(signal, chosen))
 
 

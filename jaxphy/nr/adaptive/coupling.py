@@ -10,6 +10,7 @@ from jaxphy.nr.adaptive.observation import NARROW_PRB
 
 # A port leaks into the other code's taps by up to its SNR over its pilots, against the noise.
 _SOME_LEAK, _MUCH_LEAK = 0.5, 4.0
+_MANY_SNAPSHOTS = 16
 _TURN_PER_STEP = 0.02  # between two time codes, in turns per symbol
 _MOST_EXTRA_STEPS = 3
 
@@ -38,10 +39,12 @@ class Coupling(NamedTuple):
         observation, statistics = model
         if observation.room <= NARROW_PRB:
             return Coupling(True, True)
-        seats = observation.seats
+        seats, symbols = observation.seats, observation.symbols
         leak = 1 / (statistics.noise_var * observation.num_pilots)
         entangled = (observation.num_prb <= NARROW_PRB) | (leak > _MUCH_LEAK)
-        entangled |= seats.mixes_sequences
+        # Time codes are read apart only as far as the motion is known.
+        is_unsure = seats.coded & (observation.num_snapshots < _MANY_SNAPSHOTS)
+        entangled |= seats.mixes_sequences | (is_unsure.any() & (symbols.num_positions > 1))
         # Time codes cancel only between UEs that turn alike.
         offsets = statistics.frequency_offset
         turns = jnp.any(seats.coded & (offsets != offsets[0]))

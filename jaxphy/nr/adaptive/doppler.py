@@ -92,11 +92,11 @@ def likely_speed(
     )
 
 
-def _fastest(observation: Observation, heard: Float32[Array, "ue mode"]) -> Array | float:
+def _fastest(observation: Observation, heard: Float32[Array, "ue mode"]) -> Array:
     """The other time code's curvature looks like a slope, and on faint taps like a steep one."""
     if not observation.symbols.may_be_double or heard.shape[1] == 1:
-        return _LOG_DOPPLERS[-1]
-    powers = lax.cummax(motion_tables(observation).powers[:, :, 1], axis=1)
+        return jnp.float32(_LOG_DOPPLERS[-1])
+    powers = lax.cummax(jnp.asarray(motion_tables(observation).powers[:, :, 1]), axis=1)
     most = _SLOPE_MARGIN * heard[:, 1:2] / heard[:, :1]
     below = jnp.clip((most - powers[:, :-1]) / (jnp.diff(powers) + 1e-12), 0, 1).sum(axis=1)
     fastest = _LOG_DOPPLERS[0] + below * (_LOG_DOPPLERS[1] - _LOG_DOPPLERS[0])

@@ -23,7 +23,7 @@ _WEAK = 0.05  # gain of an antenna. One such is worth the work too.
 _DOUBTFUL, _CERTAIN = 0.5, 2.5  # standard deviations by which plane waves fit better than chance
 # Draws of the channel for each antenna, with which a covariance counts half.
 _DRAWS_OF_SLOT, _DRAWS_OF_HISTORY = 0.3, 0.1
-_LEAST_MARGIN = 1.6  # over chance. At a high SNR, the draws read up to half as many again.
+_LEAST_MARGIN = 2.0  # over chance. At a high SNR, the draws read up to 1.7 times too many.
 _AGREEMENT = 0.25  # of the contrast that the history expects. Noise hides the rest.
 _FORGETTING = 0.25  # in a slot that disagrees, as one may by chance
 _SLOPES = np.linspace(0, 1, 5, dtype=np.float32)  # of the signal against the noise, in dB

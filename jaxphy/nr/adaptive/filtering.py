@@ -108,7 +108,7 @@ def _solve(model: Model, lone: Filter, inferred: Inferred) -> Taps:
         is_joint |= num_windows > 1
         num_steps += (num_windows > 1) * jnp.where(coupling.leaks, 1, jnp.int32(2))
     matched *= model.scale
-    whitened = lone.apply(matched, lone.apply(matched, start))
+    whitened = lone.apply(matched, None if guess is None else lone.apply(matched, start))
     start = choose(coupling.entangled & (guess is not None), start, whitened)
     return update_if(is_joint, _or_jointly, whitened, is_joint, model, lone, start, num_steps)
 

@@ -49,7 +49,7 @@ def gather(implementation: Implementation, part: Part, row: Array, seen: Preview
         ]
     )
     live = ~(power < _QUIETEST * power.mean())
-    observation = observation.replace(live=live, whiteness=_whiteness(observation, residual))
+    observation = observation.with_live(live).replace(whiteness=_whiteness(observation, residual))
     size = observation.num_values / observation.num_live
     noise, power = noise / size, power / size
     floor = _MISFIT * jnp.minimum(observation.live_mean(power), _DEEPEST_FADE * power)
@@ -98,6 +98,7 @@ def _observe(implementation: Implementation, part: Part, row: Array, seen: Previ
         in_tiles(heard),
         jnp.ones(heard.shape[2], jnp.float32),
         jnp.ones(heard.shape[2], bool),
+        jnp.float32(heard.shape[2]),
         jnp.float32(1),
         jnp.int32(0),
         jnp.maximum(num_prb, 1),

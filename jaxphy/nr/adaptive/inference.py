@@ -129,7 +129,8 @@ def _attempt(
     operands = observation, offsets, coupling, wanted * num_rounds
     last, pilots = repeat(num_rounds, max(_WIDE_ROUNDS), _round, (first, pilots), *operands)
     if pilots is not None:
-        matched = _match_apart(Model(observation, last.statistics), pilots)[0]
+        model = Model(observation, last.statistics)
+        matched = to_modes(model.timing_apart, waves_of(model, observation.comb).match(pilots))
         matched = choose(wanted, matched, old.matched)
 
     misses = unexplained(last.statistics.noise_var, default_noise) > 0
@@ -190,16 +191,10 @@ def _round(
     return choose(wanted, _Round(statistics, gains, state.statistics, num_paths), state), pilots
 
 
-def _match_apart(model: Model, pilots: Modes) -> tuple[Taps, Taps]:
-    """`Transfer.match` and `Transfer.slope`, of each layer alone."""
-    both = waves_of(model, model.observation.comb).match_with_slope(pilots)
-    in_modes = to_modes(model.timing_apart, jnp.moveaxis(both, 1, -2))
-    return in_modes[..., 0, :], in_modes[..., 1, :]
-
-
 def _solve_apart(model: Model, lone: Filter, pilots: Modes) -> Solved:
     """The noise stays as the periodogram showed it."""
-    matched, slope = _match_apart(model, pilots)
+    both = waves_of(model, model.observation.comb).match_with_slope(pilots)
+    matched, slope = jnp.unstack(to_modes(model.timing_apart, jnp.moveaxis(both, 1, -2)), axis=-2)
     whitened = lone.apply(model.scale * matched)
     # The slopes change their sign when transposed.
     toward = slope + lone.times(model.scale * whitened, lone.slopes)

@@ -27,6 +27,7 @@ class Observation(Struct):
     heard: Complex64[Array, "cdm_group symbol antenna block pilot"]  # zero where nothing is sent
     noise_ratios: Float32[Array, " antenna"]  # that were divided out of `heard`, with a mean of 1
     live: Bool[Array, " antenna"]  # The others hear nothing, not even noise.
+    num_live: Float32[Array, ""]
     whiteness: Float32[Array, ""]  # of the noise over the antennas, which else looks like a path
     first_prb: Int32[Array, ""]  # of the window
     num_prb: Int32[Array, ""]
@@ -48,9 +49,8 @@ class Observation(Struct):
     def num_antennas(self) -> int:
         return self.heard.shape[2]
 
-    @property
-    def num_live(self) -> Float32[Array, ""]:
-        return self.live.sum(dtype=jnp.float32)
+    def with_live(self, live: Bool[Array, " antenna"]) -> "Observation":
+        return self.replace(live=live, num_live=live.sum(dtype=jnp.float32))
 
     def live_mean(self, values: Float32[Array, "... antenna"]) -> Float32[Array, "..."]:
         return jnp.sum(values, axis=-1, where=self.live) / self.num_live
@@ -109,8 +109,7 @@ class Observation(Struct):
 
     @property
     def num_snapshots(self) -> Float32[Array, " ue"]:
-        num_layers = self.seats.pooled(self.seats.taken.sum(1, dtype=jnp.float32))
-        return jnp.maximum(num_layers, 1) * self.num_live * self.heard.shape[3]
+        return self.seats.num_layers * self.num_live * self.heard.shape[3]
 
     @property
     def num_values(self) -> Float32[Array, ""]:

@@ -31,20 +31,19 @@ def periodogram(
     # Every other pair changes its sign, which starts the transform at −1/2 periods.
     signs = np.resize(np.float32([1, 1, -1, -1]), mean_mode.shape[-1])
     tapered = mean_mode * (signs * taper / jnp.sqrt(3 / 8 * num_pilots))
-    first, second = jnp.unstack(_transform_pairs(tapered), axis=-2)
-
-    energy = (squared_magnitude(first) + squared_magnitude(second)).sum((1, 2, 3))
-    product = (first * second.conj()).sum((1, 2, 3))
-    turn = np.exp(2j * math.pi * comb.pilot_gap / comb.pair_spacing * grid(energy.shape[-1]))
-    energy = jnp.tile(energy, 2) + 2 * (jnp.tile(product, 2) * turn.astype(np.complex64)).real
+    # One transform of all pilots holds the sum and the difference of those of each pair's halves.
+    size = _num_cells(mean_mode.shape[-1] // 2)
+    sums, differences = jnp.split(fft(tapered.conj(), 2 * size), 2, axis=-1)
+    first, second = sums + differences, sums - differences
+    energy = (squared_magnitude(first) + squared_magnitude(second)).sum((1, 2, 3)) / 4
+    product = (second * first.conj()).sum((1, 2, 3)) / 4
+    turns = comb.pilot_gap / comb.pair_spacing * grid(size) - np.tile(np.arange(size), 2) / (
+        2 * size
+    )
+    turn = np.exp(-2j * math.pi * turns).astype(np.complex64)
+    energy = jnp.tile(energy, 2) + 2 * (jnp.tile(product, 2) * turn).real
     return jnp.maximum(observation.seats.pooled(energy), 0) / observation.num_snapshots[:, None]
 
 
 def _num_cells(num_pairs: int) -> int:
     return max(2 ** math.ceil(math.log2(_OVERSAMPLING * num_pairs)), FEWEST_CELLS)
-
-
-def _transform_pairs(pilots: Complex64[Array, "... pilot"]) -> Complex64[Array, "... 2 cell"]:
-    """The conjugate of Σ pilots[2n + half]·exp(2πj·n·cell/size), which needs no scaling pass."""
-    halves = pilots.conj().reshape(*pilots.shape[:-1], -1, 2).mT
-    return fft(halves, _num_cells(halves.shape[-1]))

@@ -78,7 +78,8 @@ class Symbols(Struct):
 
     def sees_motion(self, coded: Bool[Array, " ue"]) -> Bool[Array, " ue"]:
         """A double symbol counts as one if it is `coded`: another port has the other time code."""
-        return jnp.where(coded, self.num_positions > 1, self.exists[: self.num_modes].sum() > 1)
+        has_two = self.exists[1] if self.num_modes > 1 else False
+        return jnp.where(coded, self.num_positions > 1, has_two)
 
     def motion(self, coded: Bool[Array, " ue"]) -> Motion:
         """The tables of each UE."""

@@ -1,5 +1,6 @@
 """Where a UE's taps go: close together wherever the slot shows power, and sparse elsewhere."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -8,6 +9,8 @@ from jaxtyping import Array, Float32
 from jaxphy.nr.adaptive.first_guess import LEAST_NOISE, FirstGuess
 from jaxphy.nr.adaptive.observation import Observation
 from jaxphy.nr.adaptive.spectrum import grid
+from jaxphy.nr.coding.packed import take
+from jaxphy.nr.slot.parts import count
 
 _MAX_TAPS = 128
 _LEAD = 0.12  # periods that are searched before the first path
@@ -20,6 +23,7 @@ _SHOWS_NOISE = 100.0  # pilots, from which the periodogram knows it better than 
 # Between these, it takes over the first powers. With few pilots, side lobes fill every delay.
 _FEW_PILOTS, _MANY_PILOTS = 48, 350
 _PEAK_CELLS = 9
+_RUN = 32  # cells
 _AMPLE_SNR = 3000.0  # A stronger path needs no more taps.
 
 
@@ -63,20 +67,35 @@ def place_taps(
     seen = seen_snr * noise_var / (num_pilots * cells_per_resolution)
     floor = _FLOOR * first_noise / num_pilots
     profile = searched * (guessed + shown * (seen - guessed)) + floor * even
-    # On a GPU, XLA would fuse the sums above and below into a kernel that takes 8 s to compile.
-    before, sparsity, profile = lax.optimization_barrier(
-        (jnp.cumsum(density, axis=-1) - density, 1 / density, profile)
+    cells, powers = _deal_out(density, profile, count_taps(observation))
+    delays = ((cells - 0.5) / cells_per_period - 0.5) / observation.comb.pair_spacing
+    return delays, powers, first_noise
+
+
+def _deal_out(
+    density: Float32[Array, "ue cell"], profile: Float32[Array, "ue cell"], num_taps: int
+) -> tuple[Float32[Array, "ue tap"], Float32[Array, "ue tap"]]:
+    """Give each tap an equal share of the density. Return its middle, and the profile on it."""
+    # On a GPU, XLA would fuse the sums before and after into a kernel that takes 8 s to compile.
+    before, density, profile = (
+        x.reshape(len(x), -1, _RUN)
+        for x in lax.optimization_barrier(
+            (jnp.cumsum(density, axis=-1) - density, density, profile)
+        )
     )
+    # Edges and middles in turn. Each is looked for among runs of cells, and then within one.
+    quantiles = np.linspace(0, 1, 2 * num_taps + 1, dtype=np.float32)[:, None]
+    run = (before[:, None, 1:, 0] <= quantiles).sum(axis=-1, dtype=jnp.int32)
+    starts, widths, powers = (jax.vmap(take)(x, run) for x in (before, density, profile))
+    below = jnp.clip((quantiles - starts) / widths, 0, 1)
+    middles = _RUN * run[:, 1::2].astype(jnp.float32) + below[:, 1::2].sum(axis=-1)
 
-    def cells_below(quantiles: np.ndarray) -> Float32[Array, "ue quantile cell"]:
-        """How much of each cell lies below each quantile of the density."""
-        return jnp.clip((quantiles[:, None] - before[:, None]) * sparsity[:, None], 0, 1)
-
-    edges = np.linspace(0, 1, count_taps(observation) + 1, dtype=np.float32)
-    middles = cells_below((edges[1:] + edges[:-1]) / 2).sum(-1)
-    delays = ((middles - 0.5) / cells_per_period - 0.5) / observation.comb.pair_spacing
-    own_cells = cells_below(edges[1:]) - cells_below(edges[:-1])
-    return delays, jnp.sum(own_cells * profile[:, None], axis=-1), first_noise
+    lower, upper, index = slice(None, -1, 2), slice(2, None, 2), count(before.shape[1])
+    ends_there = (run[:, lower] == run[:, upper])[..., None]
+    own = powers[:, lower] * (jnp.where(ends_there, below[:, upper], 1) - below[:, lower])
+    own += jnp.where(ends_there, 0, powers[:, upper] * below[:, upper])
+    between = (index > run[:, lower, None]) & (index < run[:, upper, None])
+    return middles, own.sum(axis=-1) + jnp.where(between, profile.sum(axis=-1)[:, None], 0).sum(-1)
 
 
 def _peakiness(spectrum: Float32[Array, "ue cell"]) -> Array:
