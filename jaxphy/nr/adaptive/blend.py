@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Complex64, Float32, Int32
 
 from jaxphy._core.dispatch import Implementation
@@ -59,8 +60,9 @@ def blend(
     # We settle on one frequency offset where the default weighs two, and our taps may miss paths.
     safer = risk * power / (risk * power + default_error)
     share = jnp.maximum((alike + better) / 2, jnp.maximum(faint, safer))
+    # XLA would compile the steps above again for each use.
+    share, error_share = lax.optimization_barrier((share, jnp.maximum(better, safer)))
     share *= suits[..., None, None]
-    error_share = jnp.maximum(better, safer)
 
     h = add_up(
         implementation,

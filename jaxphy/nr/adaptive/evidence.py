@@ -83,7 +83,7 @@ def weigh_evidence(
         lambda *x: jnp.stack(x), (*shown, noises[0]), (covariance, draws, noises[1])
     )
     signal, total = jax.vmap(functools.partial(_gains, observation.noise_ratios))(*both)
-    gains, levelling = signal[0], lax.rsqrt(total[1])
+    gains, levelling = lax.optimization_barrier((signal[0], lax.rsqrt(total[1])))
     levelled = unit_diagonal(covariance * levelling[:, :, None] * levelling[:, None])
     scores, contrasts = jax.vmap(functools.partial(_fit_beams, levelled, draws))(known.layouts)
     best = jnp.sum(scores, axis=1, where=in_use).argmax()

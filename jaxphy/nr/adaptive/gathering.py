@@ -56,7 +56,9 @@ def gather(implementation: Implementation, part: Part, row: Array, seen: Preview
     # The default suits the antennas' mean noise, and leaves some of a quiet one's channel too.
     least = jnp.minimum(noise, _roughness(observation) * divisors**2) + floor
     ratios = credible_ratios(_filled(least, live), _SPARE * size)
-    power, noise = (observation.live_mean(x / ratios) for x in (power, noise))
+    power, noise = lax.optimization_barrier(
+        [observation.live_mean(x / ratios) for x in (power, noise)]
+    )
     is_silent = power < TINY
     level = jnp.sqrt(jnp.where(is_silent, 1, power))
     heard = observation.heard * (live * divisors * lax.rsqrt(ratios) / level)[:, None, None]
@@ -172,4 +174,5 @@ def credible_ratios(powers: Float32[Array, "... antenna"], size: Array) -> Array
     chance = (1 + 4 * math.sqrt(2 / others)) * (1 + 1 / size) / size
     spread = jnp.sum(logs**2, axis=-1, keepdims=True) / others
     ratios = jnp.exp(logs * (1 - chance / jnp.maximum(spread, chance)))
-    return ratios / ratios.mean(-1, keepdims=True)
+    # XLA would compile all of this again into each small sum that uses it.
+    return lax.optimization_barrier(ratios / ratios.mean(-1, keepdims=True))

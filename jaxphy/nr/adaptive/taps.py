@@ -56,7 +56,7 @@ def place_taps(
 
     def normalised(weights: Array) -> Array:
         weights = searched * (weights + 1e-4) + 1e-8
-        return weights / weights.sum(-1, keepdims=True)
+        return weights / lax.optimization_barrier(weights.sum(-1, keepdims=True))
 
     even = normalised(jnp.ones_like(searched))
     density = (
