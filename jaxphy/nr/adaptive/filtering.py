@@ -1,7 +1,7 @@
 """The last filter, over a whole allocation, with the statistics that were inferred."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ from jaxphy.nr.adaptive.wiener import Filter, noise_of_antennas, separate
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 from jaxphy.nr.slot.parts import count
 
-_NUM_STEPS = 0, 1, 4  # of the joint filter, by `Coupling.pick`
+_NUM_STEPS = 4  # of the joint filter, for entangled layers
 
 
 class Filtered(NamedTuple):
@@ -95,7 +95,7 @@ def _filter_window(
 def _solve(model: Model, lone: Filter, inferred: Inferred) -> Taps:
     observation, coupling = model.observation, Coupling.of(model)
     _, num_windows, guess, matched = inferred
-    num_steps, is_joint = coupling.pick(*_NUM_STEPS) + extra_steps(model), coupling.leaks
+    num_steps, is_joint = coupling.pick(0, 0, _NUM_STEPS) + extra_steps(model), coupling.leaks
     start = no_gains(observation, lone.freedom.shape[-1])
     if guess is not None:
         start = guess * (1 / model.scale)
@@ -106,13 +106,25 @@ def _solve(model: Model, lone: Filter, inferred: Inferred) -> Taps:
         matched = Transfer.of(model)._replace(timing=model.timing_apart).match(observation.heard)
     else:
         is_joint |= num_windows > 1
-        num_steps += (num_windows > 1) * jnp.where(coupling.leaks, 1, jnp.int32(2))
+        num_steps += (num_windows > 1).astype(jnp.int32)
     matched *= model.scale
     whitened = lone.apply(matched, None if guess is None else lone.apply(matched, start))
     start = choose(coupling.entangled & (guess is not None), start, whitened)
-    return update_if(is_joint, _or_jointly, whitened, is_joint, model, lone, start, num_steps)
+    operands = is_joint, coupling.entangled, model, lone, start, num_steps
+    return update_if(is_joint, _or_jointly, whitened, *operands)
 
 
 @own_numerics
-def _or_jointly(apart: Taps, wanted: Array, *arguments: Any) -> Taps:
-    return jnp.where(wanted, separate(*arguments)[0], apart)
+def _or_jointly(
+    apart: Taps,
+    wanted: Array,
+    entangled: Array,
+    model: Model,
+    lone: Filter,
+    start: Taps,
+    num_steps: Array,
+) -> Taps:
+    whitened, residual = separate(model, lone, start, num_steps)
+    # Where layers only leak, the right length of a step is 1, and it need not be searched for.
+    step = lone.times(model.scale * Transfer.of(model).match(residual) - whitened, lone.covariance)
+    return jnp.where(wanted, whitened + jnp.where(entangled, 0, step), apart)
