@@ -1,5 +1,7 @@
 """Ports that leave the grid or meet on it. The host gives messages, and traced code a flag."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -54,10 +56,16 @@ def check_one_slot(sounding: Sounding) -> None:
 
 
 def is_valid(
-    sounding: Sounding, layout: Layout, num_grid_prb: int, *, separable: bool
+    sounding: Sounding, layout: Layout, num_grid_prb: int, *others: Array, separable: bool
 ) -> Bool[Array, ""]:
-    valid = is_in_range(sounding) & ~jnp.any(_leaves_grid(layout, num_grid_prb))
-    return valid & ~jnp.any(_collides(layout)) if separable else valid
+    """`others` flag further faults."""
+    faults = [~is_in_range(sounding), _leaves_grid(layout, num_grid_prb), *others]
+    if separable:
+        faults.append(_collides(layout).any(axis=(1, 2, 3)))
+    # Each reduction would be a kernel of its own on a GPU.
+    size = max(x.size for x in faults)
+    padded = (jnp.pad(x.ravel(), (0, size - x.size)) for x in faults)
+    return ~functools.reduce(jnp.logical_or, padded).any()
 
 
 @jax.numpy_rank_promotion("allow")
@@ -73,7 +81,8 @@ def meets_another_sequence(layout: Layout) -> Bool[Array, " port"]:
 
 
 def is_in_another_slot(sounding: Sounding) -> Bool[Array, "... ue"]:
-    return (sounding.times != sounding.times[..., :1, :]).any(axis=-1)
+    differs = sounding.times != sounding.times[..., :1, :]
+    return differs[..., 0] | differs[..., 1]
 
 
 def _leaves_grid(layout: Layout, num_grid_prb: int) -> Bool[Array, "... port symbol"]:

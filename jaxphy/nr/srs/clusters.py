@@ -9,7 +9,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float32
 
-from jaxphy.nr.srs.homes import EARLY_SHARE, Division, Homes, bell, is_row, of_rows, ramp
+from jaxphy.nr.srs.homes import EARLY_SHARE, Division, Homes, bell, is_row, of_rows, ramp, wrap
+from jaxphy.nr.srs.sums import sums
 from jaxphy.nr.srs.windows import Band
 
 _LEAST_SPREAD = 0.0015
@@ -35,17 +36,18 @@ def find_clusters(
     """Give each cell to the nearest listed port, which has the power `anchor` at home besides."""
     offsets, is_nearest = division.offsets, is_row(division, division.nearest)
     taken = jnp.where(is_nearest, powers, 0)
-    power = total(taken) + anchor
-    distance = offsets - total(taken * offsets) / power
-    spread = total(taken * abs(distance)) / power + _LEAST_SPREAD
-    off_time = ramp(total(taken * division.contest) / power, *_OFF_TIME)
+    power, moment, contested = totals(taken, taken * offsets, taken * division.contest)
+    power += anchor
+    distance = offsets - moment / power
+    spread = totals(taken * abs(distance))[0] / power + _LEAST_SPREAD
+    off_time = ramp(contested / power, *_OFF_TIME)
 
     period = 1 / band.comb
-    behind, ahead = of_rows(division.nearest, distance), -distance % period
+    behind, ahead = of_rows(division.nearest, distance), wrap(-distance, period)
     reach = 1 - ramp((behind + ahead) / (of_rows(division.nearest, spread) + 1e-6), *_TAIL_REACH)
     shoulder = jnp.where(is_nearest, 0, powers * reach * on_way(behind, ahead, SHOULDER))
     strongest = functools.reduce(jnp.maximum, power)
-    tail = jnp.minimum(total(shoulder), _LARGEST_TAIL / _NO_TAIL * strongest)
+    tail = jnp.minimum(totals(shoulder)[0], _LARGEST_TAIL / _NO_TAIL * strongest)
     presence = ramp(power / (tail + 1e-3 * anchor), TAIL, _NO_TAIL)
     distance -= period * jnp.floor(distance / period + EARLY_SHARE)
     return Clusters(homes.in_use[:, None], power, spread, distance, presence, off_time)
@@ -64,5 +66,5 @@ def on_way(behind: Array, ahead: Array, share: float) -> Array:
     return jnp.minimum(behind / (share * (behind + abs(ahead)) + 1e-6), 1) ** 8
 
 
-def total(values: Float32[Array, "shift cell"]) -> Float32[Array, "shift 1"]:
-    return values.sum(axis=1, keepdims=True)
+def totals(*terms: Float32[Array, "shift cell"]) -> list[Float32[Array, "shift 1"]]:
+    return [x[:, None] for x in sums(*terms)]

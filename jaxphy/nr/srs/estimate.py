@@ -140,20 +140,21 @@ def _estimate(
     implementation: Implementation, rx_grid: Array, sounding: Sounding, expected: Array
 ) -> SrsEstimate:
     layout, kinds = lay_out(sounding), Kind.all_of(sounding)
-    valid = is_valid(sounding, layout, count_prbs(rx_grid), separable=True)
-    valid &= ~is_in_another_slot(sounding).any() & jnp.all(abs(expected) <= 1.001 * _MAX_DELAY)
+    faults = is_in_another_slot(sounding), ~(abs(expected) <= 1.001 * _MAX_DELAY)
+    valid = is_valid(sounding, layout, count_prbs(rx_grid), *faults, separable=True)
+    is_disturbed = meets_another_sequence(layout)
 
     def of_kind(kind: Kind) -> tuple[OfPorts, OfUes]:
         own = jax.tree.map(lambda x: _pick(x, kind.ports)[:, : len(kind.hop_of_symbols)], layout)
         homes = _homes(kind, sounding, layout, lax.stop_gradient(expected))
         despreader = Despreader(rx_grid, own, kind.band.num_pilots)
-        return estimate_kind(kind, despreader, own, homes, implementation)
+        of_ports, of_ues = estimate_kind(kind, despreader, own, homes, implementation)
+        is_alone = ~kind.max_over_ports(_pick(is_disturbed, kind.ports))
+        return of_ports, of_ues._replace(noise_trusted=of_ues.noise_trusted & is_alone)
 
     of_ports, of_ues = zip(*map(of_kind, kinds), strict=True)
     by_port = _merge(of_ports, [kind.ports for kind in kinds], axis=1)
     by_ue = _merge(of_ues, [kind.ues for kind in kinds], axis=0)
-    is_own = np.arange(len(sounding.forms))[:, None] == sounding.ue_of_ports
-    is_disturbed = jnp.any(is_own & meets_another_sequence(layout)[None], axis=1)
 
     def if_valid(values: Array) -> Array:
         return jnp.where(valid, values, jnp.nan)
@@ -164,7 +165,7 @@ def _estimate(
         sounded=by_port.sounded & valid,
         rsrp=if_valid(by_ue.rsrp),
         noise_var=if_valid(by_ue.noise_var),
-        noise_trusted=by_ue.noise_trusted & ~is_disturbed & valid,
+        noise_trusted=by_ue.noise_trusted & valid,
         snr_db=if_valid(10 * jnp.log10(by_ue.snr + _LEAST_SNR)),
         delay=if_valid(by_ue.delay / sounding.forms[0].subcarrier_spacing),
         detected=by_ue.detected & valid,

@@ -20,6 +20,7 @@ from jaxphy.nr.srs.homes import Homes
 from jaxphy.nr.srs.kinds import Kind
 from jaxphy.nr.srs.layout import Layout
 from jaxphy.nr.srs.signal import Despreader
+from jaxphy.nr.srs.sums import sums
 from jaxphy.nr.srs.windows import Band
 
 _FALSE_ALARMS = 2e-4  # over all of a UE's delays
@@ -83,19 +84,21 @@ def estimate_kind(
     unit = (1 / peak)[ue]
 
     folded = windows.fold(band, pilots).reshape(*pilots.shape[:2], -1, 2, band.num_taps)
+    folded *= unit[:, None, None, None, None]
     num_antennas = pilots.shape[1]
     count = (num_antennas * len(hops) * kind.num_ports).astype(np.float32)
     num_spectra = count * band.num_spectra(num_antennas)
     cells = fft(windows.segments(band, pilots * unit[:, None, None, None]), band.num_cells)
+    spectra = squared_magnitude(cells).mean(axis=1)
     shared = interference.shared_part(
-        kind.mean_over_ports(interference.likeness(band, cells)),
+        kind.mean_over_ports(interference.likeness(band, cells, spectra)),
         num_antennas,
         len(hops) * band.segment * band.num_spectra(num_antennas),
     )
     independent = 1 / (1 + (num_antennas - 1) * shared**2)
     seen = profile.Observed(
-        kind.mean_over_ports(squared_magnitude(cells).mean(axis=(1, 2, 3))),
-        None if band.is_wide else kind.mean_over_ports(jax.vmap(_covariance)(folded, unit)),
+        kind.mean_over_ports(spectra.mean(axis=(1, 2))),
+        None if band.is_wide else kind.mean_over_ports(jax.vmap(_covariance)(folded)),
         independent * num_spectra,
         independent * count * (band.num_pilots / band.num_taps),
         homes,
@@ -106,7 +109,7 @@ def estimate_kind(
 
     power = found.power
     if not band.is_wide:  # The rounds find the profile's shape better than its size.
-        kept = squared_magnitude(h[..., _MIDDLE::SUBCARRIERS_PER_PRB] * unit[:, None])
+        kept = squared_magnitude(h[..., _MIDDLE::SUBCARRIERS_PER_PRB])
         num_prb = len(hops) * band.comb * band.num_pilots // SUBCARRIERS_PER_PRB
         power = kind.mean_over_ports(kept.mean(axis=0).sum(axis=1)) / num_prb + found.lost
     is_sent = kind.max_over_ports(layout.is_sent[:, 0])
@@ -121,7 +124,7 @@ def estimate_kind(
     error_var = jnp.where(is_sent[ue, None], errors * peak[ue, None] ** 2, np.inf)
 
     noise_var = found.noise_var / (noise_gain * kind.num_ports.astype(np.float32))
-    return OfPorts(h, error_var[None], sounded[None]), OfUes(
+    return OfPorts(h * peak[ue, None], error_var[None], sounded[None]), OfUes(
         rsrp=power * peak**2,
         noise_var=jnp.where(is_sent, noise_var * peak**2, 0),
         noise_trusted=found.noise_trusted & is_sent & detected,
@@ -133,34 +136,29 @@ def estimate_kind(
 
 def _combine(kind: Kind, despreader: Despreader, homes: Homes) -> _Combined:
     """The pilots of each hop, as on its last symbol."""
-    hops, heard, ue = kind.symbols_of_hops, despreader.read(), kind.ue_of_ports
+    hops, ue = kind.symbols_of_hops, kind.ue_of_ports
     repeated = [own for own in hops if len(own) > 1]
     if not repeated:
         ones = jnp.ones(len(kind.ues), jnp.float32)
+        heard = despreader.combine(hops, None)
         return _Combined(heard, _peak(kind, heard), ones, 0 * ones)
 
     sample = motion.sample(kind.band, despreader.num_antennas)
-    segments = despreader.read(sample.reshape(len(sample), -1))
+    segments = despreader.sample(sample.reshape(len(sample), -1))
     peak = _peak(kind, segments)
-    if repeated != [list(range(heard.shape[2]))]:
+    if repeated != [list(range(segments.shape[2]))]:
         segments = segments[:, :, np.concatenate(repeated)]
-    segments = segments.reshape(*heard.shape[:2], *np.shape(repeated), *sample.shape[1:])
+    segments = segments.reshape(*segments.shape[:2], *np.shape(repeated), *sample.shape[1:])
     cells = motion.spectra(segments) * (1 / peak)[ue].reshape(-1, 1, 1, 1, 1, 1)
     count = (sample.shape[0] * sample.shape[1] * kind.num_ports).astype(np.float32)
     weights, missed = jax.vmap(functools.partial(motion.combine, kind.band))(
         kind.mean_over_ports(motion.products(cells)), jnp.asarray(count), homes
     )
-    # Without the barrier, XLA would find the weights again for each pilot.
-    of_ports = lax.optimization_barrier(weights[ue])
-
-    def of_hop(own: list[int]) -> Array:
-        if len(own) == 1:
-            return heard[:, :, own[0]]
-        each = of_ports[:, repeated.index(own), :, None, None]
-        return functools.reduce(jnp.add, (heard[:, :, x] * each[:, i] for i, x in enumerate(own)))
-
+    by_place = dict(zip(np.concatenate(repeated), weights[ue].reshape(len(ue), -1).T, strict=True))
+    alone = jnp.ones(len(ue), jnp.complex64)
+    of_symbols = jnp.stack([by_place.get(x, alone) for x in range(len(kind.hop_of_symbols))])
+    pilots = despreader.combine(hops, of_symbols)
     noise_gain = squared_magnitude(weights).sum(axis=(1, 2)) + len(hops) - len(repeated)
-    pilots = jnp.stack([of_hop(own) for own in hops], axis=2)
     return _Combined(pilots, peak, noise_gain / len(hops), missed)
 
 
@@ -169,8 +167,8 @@ def _peak(kind: Kind, pilots: Complex64[Array, "port antenna symbol pilot"]) -> 
     return lax.stop_gradient(jnp.where(peak < TINY, 1, peak))
 
 
-def _covariance(folded: Float32[Array, "... 2 tap"], unit: Array) -> Float32[Array, "tap tap"]:
-    rows = unit * folded.reshape(-1, folded.shape[-1])
+def _covariance(folded: Float32[Array, "... 2 tap"]) -> Float32[Array, "tap tap"]:
+    rows = folded.reshape(-1, folded.shape[-1])
     return rows.T @ rows * (2 / len(rows))
 
 
@@ -184,16 +182,17 @@ def _design(band: Band, implementation: Implementation, seen: profile.Observed) 
     is_measurable = (taken_up < _MOST_TAKEN_UP) & (found.noise_var > _LEAST_TRUSTED_NOISE)
     claim, homes = found.claim, seen.homes
     own, lost = claim.share * found.powers, error_var[: band.comb * band.num_taps // 2].mean()
+    power, moment, others = sums(own, own * band.delays(homes.delay[0]), found.powers - own)
     is_clear = claim.is_clear & (claim.doubt < _MOST_DOUBT * lost)
     return _Designed(
         weights,
         (error_var + _HIDDEN * found.noise_var * lax.rsqrt(count) / band.num_taps) * level,
-        own.sum() * level,
+        power * level,
         lost * level,
         found.noise_var * level,
-        is_measurable & ~profile.is_crowded(band, homes.in_use) & is_clear,
-        jnp.sum(own * band.delays(homes.delay[0])) / (own.sum() + 1e-12),
-        jnp.sum(found.powers - own) * level,
+        is_measurable & ~profile.is_crowded(band, homes) & is_clear,
+        moment / (power + 1e-12),
+        others * level,
         jnp.max(claim.share * spectrum) * claim.is_present * level,
         claim.doubt * level,
         claim.stray * level,

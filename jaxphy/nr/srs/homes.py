@@ -22,6 +22,10 @@ class Homes(NamedTuple):
     in_use: Bool[Array, " shift"]
     delay: Float32[Array, " shift"]  # at which a port there appears, if it comes when expected
 
+    @property
+    def num_ports(self) -> Array:
+        return sum(self.in_use.astype(jnp.int32), jnp.int32(0))
+
 
 class Division(NamedTuple):
     """Of the cells among the homes. A row is a cyclic shift."""
@@ -59,7 +63,7 @@ def find_homes(
 
 def divide(comb: int, delays: Array | np.ndarray, homes: Homes) -> Division:
     period = 1 / comb
-    offsets = _LATEST - (_LATEST + homes.delay[:, None] - delays) % period
+    offsets = _LATEST - wrap(_LATEST + homes.delay[:, None] - delays, period)
     cost = jnp.maximum(-offsets / EARLY_SHARE, offsets / (1 - EARLY_SHARE))
     cost = jnp.where(homes.in_use[:, None] & (offsets > _EARLIEST), cost, 1)
     least = next_least = jnp.ones(len(delays), jnp.float32)
@@ -86,6 +90,11 @@ def is_row(division: Division, shifts: Int32[Array, " cell"]) -> Bool[Array, "sh
 def of_rows(shifts: Int32[Array, " cell"], values: Float32[Array, "shift #cell"]) -> Array:
     """For each cell, the value in its row, or 0 for row −1."""
     return sum((jnp.where(shifts == i, row, 0) for i, row in enumerate(values)), jnp.float32(0))
+
+
+def wrap(delay: Array, period: float) -> Array:
+    """`delay % period`, which takes a GPU a loop."""
+    return delay - period * jnp.floor(delay / period)
 
 
 def ramp(value: Array, low: float, high: float) -> Array:

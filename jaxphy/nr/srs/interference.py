@@ -11,7 +11,7 @@ from jaxtyping import Array, Complex64, Float32
 
 from jaxphy._core.phasors import squared_magnitude
 from jaxphy.nr.srs.homes import ramp
-from jaxphy.nr.srs.windows import Band
+from jaxphy.nr.srs.windows import Band, row_starts
 
 # Of the circle of delays. On either comb it leads from a cyclic shift to between two others.
 _APART = 11 / 24
@@ -21,17 +21,22 @@ _SILENCE = 1e-8
 
 
 def likeness(
-    band: Band, cells: Complex64[Array, "port antenna hop segment cell"]
+    band: Band,
+    cells: Complex64[Array, "port antenna hop segment cell"],
+    spectra: Float32[Array, "port hop segment cell"],
 ) -> Float32[Array, " port"]:
     """The squared cosine between the antennas' values at two delays, on average.
 
     If either holds only independent noise, it is one over the antennas, whatever the other holds.
+    `spectra` is the cells' mean power over the antennas.
     """
-    cells = cells[..., :: band.num_cells // band.segment]
-    lag = round(_APART * cells.shape[-1])
-    products = jnp.sum(cells * jnp.roll(cells, lag, axis=-1).conj(), axis=1)
-    powers = squared_magnitude(cells).sum(axis=1) + _SILENCE
-    cosines = squared_magnitude(products) / powers / jnp.roll(powers, lag, axis=-1)
+    step, cell = band.num_cells // band.segment, jnp.arange(band.segment, dtype=jnp.int32)
+    pair = step * cell, step * ((cell - round(_APART * band.segment)) % band.segment)
+    (one, other), (first, second) = (
+        [x.take(row_starts(x)[..., None] + index, mode="clip") for index in pair]
+        for x in (cells, spectra + _SILENCE / cells.shape[1])
+    )
+    cosines = squared_magnitude(jnp.mean(one * other.conj(), axis=1)) / first / second
     return cosines.mean(axis=(1, 2, 3))
 
 

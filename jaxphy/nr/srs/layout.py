@@ -146,11 +146,11 @@ def lay_out(sounding: Sounding) -> Layout:
 
 
 @jax.numpy_rank_promotion("allow")
-def is_in_range(sounding: Sounding) -> Bool[Array, ""]:
+def is_in_range(sounding: Sounding) -> Bool[Array, "ue leaf"]:
     """The constructor cannot check traced values."""
     highs = np.array([[x.high for x in form.limits.values()] for form in sounding.forms], np.int32)
     values, origin = sounding.values, sounding.grid_start_prb
-    return jnp.all((values >= 0) & (values <= highs) & (origin >= 0) & (origin < MAX_COMMON_PRB))
+    return (values >= 0) & (values <= highs) & (origin >= 0) & (origin < MAX_COMMON_PRB)
 
 
 def _place_in_tree(xp: ModuleType, form: _Columns, n_rrc: Array, hop: Array) -> Array:

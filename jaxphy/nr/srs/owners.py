@@ -7,10 +7,12 @@ import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float32
 
-from jaxphy.nr.srs.clusters import SHOULDER, TAIL, Clusters, on_way, total
-from jaxphy.nr.srs.homes import Division, bell, of_rows, ramp
+from jaxphy.nr.srs.clusters import SHOULDER, TAIL, Clusters, on_way, totals
+from jaxphy.nr.srs.homes import Division, bell, of_rows, ramp, wrap
+from jaxphy.nr.srs.sums import sums
 from jaxphy.nr.srs.windows import Band
 
 _BEFORE, _AFTER = 0.05, 0.1  # how far a port's echoes can be from their mean
@@ -48,21 +50,29 @@ def claim(
     # What passed for a tail is not stray, however late it is.
     reaches |= is_heard & (of_rows(division.nearest, 1 - presence) > 0)
     is_stray = ~functools.reduce(jnp.logical_or, reaches)
-    stray = jnp.sum(powers, where=is_stray)
-    stands_out, is_faint = stray > _ABOVE_NOISE * anchor, stray < _FAINT * powers.sum()
+    stray, of_all = sums(jnp.where(is_stray, powers, 0), powers)
+    stands_out, is_faint = stray > _ABOVE_NOISE * anchor, stray < _FAINT * of_all
     reaches |= is_heard & stands_out & is_faint
     # With its whole power, a strong port would take cells from the heart of a weak one.
     density = jnp.where(reaches, presence**4 * jnp.sqrt(power / spread) * shape, 0)
     shares = ramp(density / (sum(density) + 1e-16), _LEAST_SHARE, 1 - _LEAST_SHARE)
 
     own = shares[0] * powers
-    shoulder = jnp.sum(own * on_way(distance[0], _AFTER - distance[0], SHOULDER), where=~is_stray)
-    adopted = jnp.maximum(jnp.sum(own, where=is_stray) - TAIL * shoulder, 0)
-    swapped = jnp.sum(powers * _swapped(clusters, division))
-    doubt = jnp.sum(powers * _in_tails(band, clusters, division, shares)) + swapped + adopted
+    terms = (
+        jnp.where(is_stray, 0, own * on_way(distance[0], _AFTER - distance[0], SHOULDER)),
+        jnp.where(is_stray, own, 0),
+        powers * _swapped(clusters, division),
+        powers * _in_tails(band, clusters, division, shares),
+        own * _near_missing(band, clusters),
+    )
+    # Without the barrier, the few threads of a sum would find all the terms.
+    terms, share = lax.optimization_barrier((terms, shares[0]))
+    shoulder, adopted, swapped, in_tails, near_missing = sums(*terms)
+    adopted = jnp.maximum(adopted - TAIL * shoulder, 0)
+    least = _LUMP * power[0, 0] + _ABOVE_NOISE * anchor
     is_clear = (swapped + adopted < _FAINT * power[0, 0]) & (is_faint | ~stands_out)
-    is_clear &= ~_hides_a_port(band, clusters, division, own, anchor)
-    return Claim(shares[0], doubt, stray, presence[0, 0] > 0.5, is_clear)
+    is_clear &= (near_missing <= least) & ~_has_lump(band, in_use, division, share * powers, least)
+    return Claim(share, in_tails + swapped + adopted, stray, presence[0, 0] > 0.5, is_clear)
 
 
 def _in_tails(
@@ -71,7 +81,7 @@ def _in_tails(
     """The share of each cell that stands for a tail hidden in a port, or a port in a tail."""
     in_use, _, _, distance, presence, _ = clusters
     period = 1 / band.comb
-    ahead = jnp.where(in_use, -distance % period, period)
+    ahead = jnp.where(in_use, wrap(-distance, period), period)
     ahead_of_own = functools.reduce(jnp.minimum, jnp.where(presence > 0, ahead, period)[1:])
     lost = shares[0] * on_way(distance[0], ahead_of_own, _FAR_SHOULDER)
     gained = presence[0] * sum(shares[1:] * on_way(distance[1:], ahead[0], _FAR_SHOULDER))
@@ -92,20 +102,20 @@ def _swapped(clusters: Clusters, division: Division) -> Float32[Array, " cell"]:
     return jnp.where((nearest == 0) | (second == 0), 0.5 * odds * contest, 0)
 
 
-def _hides_a_port(
-    band: Band, clusters: Clusters, division: Division, own: Float32[Array, " cell"], anchor: Array
-) -> Bool[Array, ""]:
-    """Whether a lump of the UE's may be an unlisted port, or a listed one that is not at home."""
+def _near_missing(band: Band, clusters: Clusters) -> Float32[Array, " cell"]:
+    """The share of each cell that may be a listed port's that is not at home."""
     in_use, power, _, distance, presence, _ = clusters
     is_missing = in_use & (power * presence < _FAINT * power[0])
     period = 1 / band.comb
-    ahead = functools.reduce(jnp.minimum, jnp.where(is_missing, -distance % period, 1)[1:])
-    on_the_way = jnp.sum(own * on_way(distance[0], ahead, _NEAR_SHOULDER))
+    ahead = functools.reduce(jnp.minimum, jnp.where(is_missing, wrap(-distance, period), 1)[1:])
+    return on_way(distance[0], ahead, _NEAR_SHOULDER)
 
-    from_lump = abs(division.offsets * (len(in_use) / period) - 0.1)  # in shifts
-    lump = total(jnp.where(from_lump < 0.25, own, 0))
-    valley = total(jnp.where(from_lump < 0.7, own, 0)) - lump
-    least = _LUMP * power[0, 0] + _ABOVE_NOISE * anchor
-    is_unlisted = (lump > least) & (lump > _VALLEY * valley) & ~in_use
-    has_two = (lump[0] > least) & functools.reduce(jnp.logical_or, is_unlisted)
-    return has_two[0] | (on_the_way > least)
+
+def _has_lump(
+    band: Band, in_use: Array, division: Division, own: Float32[Array, " cell"], least: Array
+) -> Bool[Array, ""]:
+    """Whether the UE has a second lump of that power, which may be an unlisted port."""
+    from_lump = abs(division.offsets * (len(in_use) * band.comb) - 0.1)  # in shifts
+    lump, about = totals(jnp.where(from_lump < 0.25, own, 0), jnp.where(from_lump < 0.7, own, 0))
+    is_unlisted = (lump > least) & (lump > _VALLEY * (about - lump)) & ~in_use
+    return ((lump[0] > least) & functools.reduce(jnp.logical_or, is_unlisted))[0]

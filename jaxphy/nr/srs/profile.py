@@ -71,9 +71,9 @@ def learn(band: Band, seen: Observed, implementation: Implementation) -> Learned
     return Learned(powers, bins, claim, noise_var, _loading(band, seen.spectrum))
 
 
-def is_crowded(band: Band, in_use: Bool[Array, " shift"]) -> Bool[Array, ""]:
+def is_crowded(band: Band, homes: Homes) -> Bool[Array, ""]:
     """Whether the ports have so few pilots each that the spectrum runs them together."""
-    return 4 * in_use.sum() > band.num_taps
+    return 4 * homes.num_ports > band.num_taps
 
 
 def _loading(band: Band, spectrum: Array) -> Array:
@@ -97,7 +97,8 @@ def _excess(spectrum: Array, noise_var: Array, count: Array, likely: Array) -> A
     threshold = (_UNLIKELY_EXCESS + (_LIKELY_EXCESS - _UNLIKELY_EXCESS) * likely) * lax.rsqrt(count)
     # The mean of few powers has a long tail.
     least = noise_var * threshold * (1 + 0.3 * threshold)
-    return excess * soft_step(excess / least, 4) / len(spectrum)
+    # Without the barrier, XLA would find this again for each cyclic shift.
+    return lax.optimization_barrier(excess * soft_step(excess / least, 4) / len(spectrum))
 
 
 def _sharpen(
@@ -112,19 +113,19 @@ def _sharpen(
     """The default estimator's rounds, which resolve paths that the spectrum blurs."""
     covariance = seen.covariance
     assert covariance is not None
-    crowded = is_crowded(band, seen.homes.in_use)
+    crowded = is_crowded(band, seen.homes)
     powers += _SEED * likely * noise_var / band.num_cells
     powers = jnp.where(crowded, seen.spectrum * near / near.sum(), powers)
     noise_var = jnp.full_like(powers, jnp.where(crowded, _FIRST_NOISE_IF_CROWDED, 1) * noise_var)
     likely = jnp.where(crowded, jnp.maximum(likely, near), likely)
     # Ports with about one pilot each look just like noise.
-    is_filled = 4 * seen.homes.in_use.sum() >= 3 * band.num_taps
+    is_filled = 4 * seen.homes.num_ports >= 3 * band.num_taps
     limit = jnp.where(is_filled, jnp.float32(_MOST_NOISE_IF_FILLED), np.inf)
     evidence = Evidence(seen.num_windows, jnp.float32(band.num_taps // 2), None, limit)
     learner = method.Learner(MACHINE, evidence, likely)
 
     waves = phasor(band.tap_distances().astype(jnp.float32)[:, None] * band.delays(jnp.float32(0)))
-    responses = math.sqrt(2) * jnp.concatenate([waves.real, waves.imag])
+    responses = math.sqrt(2) * jnp.stack([waves.real, waves.imag], 1).reshape(band.num_taps, -1)
     identity, loading = jnp.eye(band.num_taps, dtype=jnp.float32), _loading(band, seen.spectrum)
 
     def improve(index: Array, old: Profile) -> Profile:

@@ -19,8 +19,9 @@ from jaxphy.nr.grid.received import grid_shape
 from jaxphy.nr.srs.clashes import check_sounding, is_valid
 from jaxphy.nr.srs.layout import Layout, Sounding, lay_out, tabulate
 from jaxphy.nr.srs.resource import Srs
-from jaxphy.nr.srs.windows import row_starts
 from pallas_kernels.shared import low_papr
+
+Pilots = Complex64[Array, "port antenna symbol pilot"]
 
 
 def srs_grid(
@@ -70,27 +71,51 @@ class Despreader:
     def __init__(self, rx_grid: Array, layout: Layout, num_pilots: int) -> None:
         self.num_antennas, _, self.num_subcarriers = grid_shape(rx_grid)
         self._elements = rx_grid.reshape(-1, *rx_grid.shape[3:])
-        self._each = each = jax.tree.map(lambda x: x[:, None, :, None], layout)
-        sent = _pilots(each, jnp.arange(num_pilots, dtype=jnp.int32))
+        # Ports come last, so that the threads of a GPU that read one element are neighbours.
+        each = jax.tree.map(lambda x: x.T[:, None], layout)
+        sent = _pilots(each, jnp.arange(num_pilots, dtype=jnp.int32)[:, None])
+        inverse = jnp.where(each.is_sent, sent.conj() * each.num_ports.astype(np.complex64), 0)
+        first = SUBCARRIERS_PER_PRB * each.first_prb + each.comb_offset
+        first += each.symbol * self.num_subcarriers
         # Without the barrier, XLA would find the sequence again for each antenna.
-        self._inverse = lax.optimization_barrier(sent.conj() * each.num_ports.astype(np.complex64))
+        self._inverse, self._first = lax.optimization_barrier((inverse, first))
 
-    @jax.numpy_rank_promotion("allow")
-    def read(
-        self, pilots: Int32[Array, "antenna pilot"] | None = None
-    ) -> Complex64[Array, "port antenna symbol pilot"]:
-        """All pilots, or those given."""
-        each, inverse = self._each, self._inverse
-        if pilots is None:
-            pilot = jnp.arange(inverse.shape[-1], dtype=jnp.int32)
-        else:
-            pilot = pilots[:, None]
-            inverse = inverse.take(row_starts(inverse)[..., None] + pilot, mode="clip")
-        antenna = jnp.arange(self.num_antennas, dtype=jnp.int32)[:, None, None]
-        subcarrier = SUBCARRIERS_PER_PRB * each.first_prb + each.comb_offset + each.comb * pilot
-        element = (SYMBOLS_PER_SLOT * antenna + each.symbol) * self.num_subcarriers + subcarrier
+        self._comb = int(layout.comb.max())
+
+    def sample(self, pilots: Int32[Array, "antenna pilot"]) -> Pilots:
+        """Those pilots of each symbol."""
+        num_symbols, num_pilots, num_ports = self._inverse.shape
+        pilot, symbol = pilots[:, None, :, None], np.arange(num_symbols, dtype=np.int32)
+        place = (num_pilots * symbol[:, None, None] + pilot) * num_ports
+        inverse = self._inverse.take(place + jnp.arange(num_ports, dtype=jnp.int32), mode="clip")
+        return _ports_first(self._read(self._first, pilot, inverse))
+
+    def combine(
+        self, hops: list[list[int]], weights: Complex64[Array, "symbol port"] | None
+    ) -> Pilots:
+        """For each hop, the weighted sum of its symbols. Without weights, each symbol is a hop."""
+        pilot = jnp.arange(self._inverse.shape[1], dtype=jnp.int32)[:, None]
+        if weights is None:
+            return _ports_first(self._read(self._first, pilot, self._inverse))
+        # Without the barrier, XLA would find the weights again for each antenna.
+        inverse = lax.optimization_barrier(self._inverse * weights[:, None])
+        each = [self._read(at[None], pilot, x) for at, x in zip(self._first, inverse, strict=True)]
+        of_hops = [functools.reduce(jnp.add, (each[symbol] for symbol in own)) for own in hops]
+        return _ports_first(jnp.concatenate(of_hops, axis=1))
+
+    def _read(
+        self, first: Int32[Array, "symbol 1 port"], pilot: Array, inverse: Array
+    ) -> Complex64[Array, "antenna symbol pilot port"]:
+        antenna = jnp.arange(self.num_antennas, dtype=jnp.int32)[:, None, None, None]
+        element = SYMBOLS_PER_SLOT * self.num_subcarriers * antenna + first + self._comb * pilot
         heard = checks.as_complex(jnp.take(self._elements, element, axis=0, mode="clip"))
-        return jnp.where(each.is_sent, heard * inverse, 0)
+        # The grid may hold anything where nothing was sent.
+        return jnp.where(inverse == 0, 0, heard * inverse)
+
+
+def _ports_first(values: Complex64[Array, "antenna symbol pilot port"]) -> Pilots:
+    moved = values.reshape(-1, values.shape[-1]).T
+    return lax.optimization_barrier(moved.ravel()).reshape(-1, *values.shape[:-1])
 
 
 def _pilots(layout: Layout, pilot: Array) -> Complex64[Array, "..."]:

@@ -1,7 +1,7 @@
 """The windows of pilots that the filters take, and the delays that a profile is learned on.
 
 A window is folded about its centre into sums and differences, as the default estimator's is. A
-path then has a real response, cosines followed by sines, and every matrix of the design is real.
+path then has a real response, a cosine and a sine in turn, and every matrix of the design is real.
 Delays are in turns per subcarrier.
 """
 
@@ -105,12 +105,15 @@ def taper(length: int) -> Float32[np.ndarray, " pilot"]:
 
 def fold(band: Band, pilots: Complex64[Array, "... pilot"]) -> Float32[Array, "... window 2 tap"]:
     """Of each window, the real parts and the imaginary ones."""
-    half, tap = band.num_taps // 2, jnp.arange(band.num_taps, dtype=jnp.int32)
-    centre = (row_starts(pilots)[..., None] + band.window_starts + half)[..., None, None]
-    distance = jnp.where(tap < half, tap, tap - half)
-    above, below = (pilots.take(centre + step, mode="clip") for step in (distance, -1 - distance))
-    folded = jnp.where(tap < half, above + below, 1j * (above - below)) * math.sqrt(0.5)
-    return jnp.where(np.array([[True], [False]]), folded.real, folded.imag)
+    tap, part = jnp.arange(band.num_taps, dtype=jnp.int32), np.arange(2, dtype=np.int32)[:, None]
+    centre = (row_starts(pilots)[..., None] + band.window_starts + band.num_taps // 2)[..., None]
+    # Each output reads its own pilots, or XLA would make two passes of this.
+    centre = jnp.broadcast_to(centre[..., None], (*centre.shape[:-1], 2, 1))
+    pair = (pilots.take(centre + step, mode="clip") for step in (tap >> 1, -1 - (tap >> 1)))
+    # The sum, then j times the difference.
+    above, below = (jnp.where(tap & 1 == part, x.real, x.imag) for x in pair)
+    folded = jnp.where(tap & 1 == 0, above + below, (above - below) * (2 * part - 1))
+    return folded * math.sqrt(0.5)
 
 
 def locate(band: Band, place: Int32[Array, "..."]) -> tuple[Array, Array]:
