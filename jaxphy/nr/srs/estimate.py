@@ -44,8 +44,8 @@ class SrsEstimate(Struct):
     Attributes:
         h: The channel of each port, without the 1/√`num_ports` of its pilots, on the last symbol
             that sounded the PRB. It is zero where the port was not sounded.
-        error_var: The expected `abs(h - truth) ** 2`. Where the port was not sounded that is the
-            UE's `rsrp`, or infinity if its SRS was not due in this slot.
+        error_var: The expected `abs(h - truth) ** 2`, as a mean over the antennas. Where the port
+            was not sounded that is the UE's `rsrp`, or infinity if its SRS was not due.
         sounded: Whether the port's SRS covered the subcarrier's PRB.
         rsrp: The power of the UE's SRS on one element at one antenna, which is also the mean
             of `abs(h) ** 2` over its ports.
@@ -53,7 +53,8 @@ class SrsEstimate(Struct):
             sequence there.
         noise_trusted: False where `noise_var`, `snr_db` and `error_var` may be far off: echoes fill
             the pilots or may be another port's, there is next to no noise, a listed UE with
-            another sequence shares the elements, or the UE is not detected.
+            another sequence shares the elements, the noise is uneven over the UE's PRBs, a noisy
+            antenna leaves its power in doubt, or the UE is not detected.
         snr_db: `rsrp` over `noise_var`, from −100 dB.
         delay: The UE's mean delay in seconds, timing offset included. 0 if it is not detected.
         detected: Whether the UE's pilots stand out from the noise and from the other UEs.

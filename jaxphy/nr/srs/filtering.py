@@ -13,9 +13,10 @@ from jaxtyping import Array, Bool, Complex64, Float32
 from jaxphy._core.dispatch import Implementation
 from jaxphy._core.fourier import fft
 from jaxphy._core.numerics import own_numerics
-from jaxphy._core.phasors import TINY, larger_part, squared_magnitude
+from jaxphy._core.phasors import squared_magnitude
 from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
-from jaxphy.nr.srs import interference, motion, profile, wiener, windows
+from jaxphy.nr.srs import evenness, interference, levelling, profile, wiener, windows
+from jaxphy.nr.srs.combining import combine
 from jaxphy.nr.srs.homes import Homes
 from jaxphy.nr.srs.kinds import Kind
 from jaxphy.nr.srs.layout import Layout
@@ -62,13 +63,8 @@ class _Designed(NamedTuple):
     peak: Array  # of the spectrum on its own delays, or 0 if they pass for another's tail
     doubt: Array
     stray: Array
-
-
-class _Combined(NamedTuple):
-    pilots: Complex64[Array, "port antenna hop pilot"]
-    peak: Float32[Array, " ue"]  # In these units, every square stays within float32's range.
-    noise_gain: Float32[Array, " ue"]
-    missed: Float32[Array, " ue"]  # of the channel's change
+    passed: levelling.Passed
+    whitening: wiener.Whitening
 
 
 @own_numerics
@@ -79,37 +75,39 @@ def estimate_kind(
     homes: Homes,
     implementation: Implementation,
 ) -> tuple[OfPorts, OfUes]:
-    band, hops, ue = kind.band, kind.symbols_of_hops, kind.ue_of_ports
-    pilots, peak, noise_gain, missed = _combine(kind, despreader, homes)
-    unit = (1 / peak)[ue]
+    band, hops, to_ports = kind.band, kind.symbols_of_hops, kind.to_ports
+    pilots, peak, noise_gain, missed, levels = combine(kind, despreader, homes)
+    unit, num_antennas = to_ports(1 / peak)[:, None, None, None], pilots.shape[1]
+    folded = windows.fold(band, pilots, slice(None)) * unit[..., None]
 
-    folded = windows.fold(band, pilots).reshape(*pilots.shape[:2], -1, 2, band.num_taps)
-    folded *= unit[:, None, None, None, None]
-    num_antennas = pilots.shape[1]
     count = (num_antennas * len(hops) * kind.num_ports).astype(np.float32)
     num_spectra = count * band.num_spectra(num_antennas)
-    cells = fft(windows.segments(band, pilots * unit[:, None, None, None]), band.num_cells)
+    cells = fft(windows.segments(band, pilots * unit), band.num_cells)
+    num_segments = len(hops) * band.num_spectra(num_antennas)
+    levels = levels or levelling.level(kind, cells, band.segment, num_segments)
+    amplitude = to_ports(levels.amplitude)
+    cells *= amplitude[..., None, None, None]
     spectra = squared_magnitude(cells).mean(axis=1)
     shared = interference.shared_part(
         kind.mean_over_ports(interference.likeness(band, cells, spectra)),
         num_antennas,
-        len(hops) * band.segment * band.num_spectra(num_antennas),
+        band.segment * num_segments,
     )
-    independent = 1 / (1 + (num_antennas - 1) * shared**2)
+    independent = interference.independent_part(shared, num_antennas)
     seen = profile.Observed(
         kind.mean_over_ports(spectra.mean(axis=(1, 2))),
-        None if band.is_wide else kind.mean_over_ports(jax.vmap(_covariance)(folded)),
+        None if band.is_wide else kind.mean_over_ports(jax.vmap(_covariance)(folded, amplitude)),
         independent * num_spectra,
         independent * count * (band.num_pilots / band.num_taps),
         homes,
     )
     found = jax.vmap(functools.partial(_design, band, implementation))(seen)
     window, offset, sounded = _locate(kind, layout, despreader.num_subcarriers)
-    h = jnp.where(sounded, wiener.estimate(folded, found.weights[ue], window, offset), 0)
+    h = jnp.where(sounded, wiener.estimate(folded, to_ports(found.weights), window, offset), 0)
 
     power = found.power
     if not band.is_wide:  # The rounds find the profile's shape better than its size.
-        kept = squared_magnitude(h[..., _MIDDLE::SUBCARRIERS_PER_PRB])
+        kept = squared_magnitude(h[..., _MIDDLE::SUBCARRIERS_PER_PRB] * amplitude.T[..., None])
         num_prb = len(hops) * band.comb * band.num_pilots // SUBCARRIERS_PER_PRB
         power = kind.mean_over_ports(kept.mean(axis=0).sum(axis=1)) / num_prb + found.lost
     is_sent = kind.max_over_ports(layout.is_sent[:, 0])
@@ -117,58 +115,34 @@ def estimate_kind(
     detected = _is_detected(
         band, found, power, _least_peak(band, num_spectra, num_antennas, shared)
     )
-    # A UE that is not where it was looked for may be the power that nobody owns.
-    doubt = found.doubt + jnp.where(detected, 0, found.stray)
-    errors = jnp.take_along_axis(found.error_var[ue], abs(offset), axis=1, mode="clip")
-    errors = jnp.where(sounded, errors + missed[ue, None], power[ue, None]) + doubt[ue, None]
-    error_var = jnp.where(is_sent[ue, None], errors * peak[ue, None] ** 2, np.inf)
 
+    restored = levelling.restore(kind, levels, cells, num_segments, found.passed)
+    rsrp = power * restored.signal
     noise_var = found.noise_var / (noise_gain * kind.num_ports.astype(np.float32))
-    return OfPorts(h * peak[ue, None], error_var[None], sounded[None]), OfUes(
-        rsrp=power * peak**2,
+    noise_var *= restored.noise
+    is_even = evenness.is_even(kind, pilots, 1 / peak, levels, found.whitening, shared)
+
+    # A UE that is not where it was looked for may be the power that nobody owns.
+    doubt = (found.doubt + jnp.where(detected, 0, found.stray)) * restored.signal
+    of_distances = found.error_var * restored.error[:, None] + (missed * restored.signal)[:, None]
+    errors = jnp.take_along_axis(to_ports(of_distances), abs(offset), axis=1, mode="clip")
+    errors = jnp.where(sounded, errors, to_ports(rsrp)[:, None]) + to_ports(doubt)[:, None]
+    error_var = jnp.where(to_ports(is_sent)[:, None], errors * to_ports(peak)[:, None] ** 2, np.inf)
+    h *= to_ports(restored.shrink * peak[:, None]).T[..., None]
+    return OfPorts(h, error_var[None], sounded[None]), OfUes(
+        rsrp=rsrp * peak**2,
         noise_var=jnp.where(is_sent, noise_var * peak**2, 0),
-        noise_trusted=found.noise_trusted & is_sent & detected,
-        snr=power / noise_var,
+        noise_trusted=found.noise_trusted & is_even & restored.is_sure & is_sent & detected,
+        snr=rsrp / noise_var,
         delay=jnp.where(detected, found.delay, 0),
         detected=detected,
     )
 
 
-def _combine(kind: Kind, despreader: Despreader, homes: Homes) -> _Combined:
-    """The pilots of each hop, as on its last symbol."""
-    hops, ue = kind.symbols_of_hops, kind.ue_of_ports
-    repeated = [own for own in hops if len(own) > 1]
-    if not repeated:
-        ones = jnp.ones(len(kind.ues), jnp.float32)
-        heard = despreader.combine(hops, None)
-        return _Combined(heard, _peak(kind, heard), ones, 0 * ones)
-
-    sample = motion.sample(kind.band, despreader.num_antennas)
-    segments = despreader.sample(sample.reshape(len(sample), -1))
-    peak = _peak(kind, segments)
-    if repeated != [list(range(segments.shape[2]))]:
-        segments = segments[:, :, np.concatenate(repeated)]
-    segments = segments.reshape(*segments.shape[:2], *np.shape(repeated), *sample.shape[1:])
-    cells = motion.spectra(segments) * (1 / peak)[ue].reshape(-1, 1, 1, 1, 1, 1)
-    count = (sample.shape[0] * sample.shape[1] * kind.num_ports).astype(np.float32)
-    weights, missed = jax.vmap(functools.partial(motion.combine, kind.band))(
-        kind.mean_over_ports(motion.products(cells)), jnp.asarray(count), homes
-    )
-    by_place = dict(zip(np.concatenate(repeated), weights[ue].reshape(len(ue), -1).T, strict=True))
-    alone = jnp.ones(len(ue), jnp.complex64)
-    of_symbols = jnp.stack([by_place.get(x, alone) for x in range(len(kind.hop_of_symbols))])
-    pilots = despreader.combine(hops, of_symbols)
-    noise_gain = squared_magnitude(weights).sum(axis=(1, 2)) + len(hops) - len(repeated)
-    return _Combined(pilots, peak, noise_gain / len(hops), missed)
-
-
-def _peak(kind: Kind, pilots: Complex64[Array, "port antenna symbol pilot"]) -> Array:
-    peak = kind.max_over_ports(larger_part(pilots).max(axis=(1, 2, 3)))
-    return lax.stop_gradient(jnp.where(peak < TINY, 1, peak))
-
-
-def _covariance(folded: Float32[Array, "... 2 tap"]) -> Float32[Array, "tap tap"]:
-    rows = folded.reshape(-1, folded.shape[-1])
+def _covariance(
+    folded: Float32[Array, "antenna window 2 tap"], amplitude: Float32[Array, " antenna"]
+) -> Float32[Array, "tap tap"]:
+    rows = (amplitude[:, None, None, None] * folded).reshape(-1, folded.shape[-1])
     return rows.T @ rows * (2 / len(rows))
 
 
@@ -178,11 +152,14 @@ def _design(band: Band, implementation: Implementation, seen: profile.Observed) 
     seen = seen._replace(spectrum=spectrum, covariance=covariance)
     found = profile.learn(band, seen, implementation)
     count = seen.num_windows
-    weights, error_var, taken_up = wiener.design(band, found, count, implementation)
-    is_measurable = (taken_up < _MOST_TAKEN_UP) & (found.noise_var > _LEAST_TRUSTED_NOISE)
+    weights, error_var, whitening = wiener.design(band, found, count, implementation)
+    is_measurable = (whitening.taken_up < _MOST_TAKEN_UP) & (found.noise_var > _LEAST_TRUSTED_NOISE)
     claim, homes = found.claim, seen.homes
     own, lost = claim.share * found.powers, error_var[: band.comb * band.num_taps // 2].mean()
-    power, moment, others = sums(own, own * band.delays(homes.delay[0]), found.powers - own)
+    passed = own / (found.powers + found.noise_var / band.num_cells)
+    power, moment, others, num_passed = sums(
+        own, own * band.delays(homes.delay[0]), found.powers - own, passed
+    )
     is_clear = claim.is_clear & (claim.doubt < _MOST_DOUBT * lost)
     return _Designed(
         weights,
@@ -196,6 +173,13 @@ def _design(band: Band, implementation: Implementation, seen: profile.Observed) 
         jnp.max(claim.share * spectrum) * claim.is_present * level,
         claim.doubt * level,
         claim.stray * level,
+        levelling.Passed(
+            passed,
+            num_passed * found.noise_var * level,
+            1 + num_passed * band.segment / (2 * band.num_cells),  # A taper leaves half.
+            jnp.minimum(lost / (power + 1e-12), 1),
+        ),
+        whitening._replace(floor=whitening.floor * level),
     )
 
 

@@ -1,12 +1,13 @@
 """How much of the noise the antennas share.
 
 A mean over the antennas smooths only the noise that differs between them. An interferer from one
-direction, or a single noisy antenna, leaves peaks in the spectrum that would pass for echoes.
+direction, or a single live antenna, leaves peaks in the spectrum that would pass for echoes.
 """
 
 import math
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Complex64, Float32
 
 from jaxphy._core.phasors import squared_magnitude
@@ -30,14 +31,19 @@ def likeness(
     If either holds only independent noise, it is one over the antennas, whatever the other holds.
     `spectra` is the cells' mean power over the antennas.
     """
-    step, cell = band.num_cells // band.segment, jnp.arange(band.segment, dtype=jnp.int32)
+    step, cell = band.num_cells // band.segment, np.arange(band.segment, dtype=np.int32)
     pair = step * cell, step * ((cell - round(_APART * band.segment)) % band.segment)
     (one, other), (first, second) = (
-        [x.take(row_starts(x)[..., None] + index, mode="clip") for index in pair]
+        [x.take(jnp.asarray(row_starts(x))[..., None] + index, mode="clip") for index in pair]
         for x in (cells, spectra + _SILENCE / cells.shape[1])
     )
     cosines = squared_magnitude(jnp.mean(one * other.conj(), axis=1)) / first / second
     return cosines.mean(axis=(1, 2, 3))
+
+
+def independent_part(shared: Array, num_antennas: Array | int) -> Array:
+    """Of the antennas: so many would smooth the noise as much, if they shared none of it."""
+    return 1 / (1 + (num_antennas - 1) * shared**2)
 
 
 def shared_part(alike: Float32[Array, " ue"], num_antennas: int, num_pilots: float) -> Array:

@@ -38,6 +38,12 @@ class Kind(NamedTuple):
         """Counted within the kind."""
         return np.repeat(np.arange(len(self.ues), dtype=np.int32), self.num_ports)
 
+    def to_ports(self, values: Array) -> Array:
+        """From `[ue, ...]` to `[port, ...]`. Unlike a gather, a repeat costs a GPU no kernel."""
+        if np.ptp(self.num_ports):
+            return values[self.ue_of_ports]
+        return values.repeat(int(self.num_ports[0]), axis=0)
+
     def mean_over_ports(self, values: Array) -> Array:
         """From `[port, ...]` to `[ue, ...]`."""
         each = self._each_port(values)
@@ -54,4 +60,6 @@ class Kind(NamedTuple):
         return first[:, None] + port % self.num_ports[:, None]
 
     def _each_port(self, values: Array) -> list[Array]:
+        if self.num_ports.max() == 1:
+            return [values]
         return [values[ports] for ports in self.ports_of_ues.T]

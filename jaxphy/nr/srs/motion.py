@@ -38,9 +38,9 @@ def sample(band: Band, num_antennas: int) -> Int32[Array, "antenna segment pilot
     length = min(band.num_pilots, _LENGTH)
     count = band.num_pilots // length
     each = min(count, ceil_div(_ENOUGH_SEGMENTS, num_antennas))
-    segment = jnp.arange(num_antennas * each, dtype=jnp.int32).reshape(-1, each, 1) % count
+    segment = np.arange(num_antennas * each, dtype=np.int32).reshape(-1, each, 1) % count
     first = segment * (band.num_pilots - length) // max(count - 1, 1)
-    return first + jnp.arange(length, dtype=jnp.int32)
+    return jnp.asarray(first) + jnp.arange(length, dtype=jnp.int32)
 
 
 def spectra(segments: Complex64[Array, "... pilot"]) -> Complex64[Array, "... cell"]:
@@ -51,8 +51,10 @@ def spectra(segments: Complex64[Array, "... pilot"]) -> Complex64[Array, "... ce
 
 def products(
     cells: Complex64[Array, "port antenna hop repeat segment cell"],
+    weights: Float32[Array, "port antenna"],
 ) -> Complex64[Array, "port hop repeat repeat cell"]:
-    return jnp.mean(cells[:, :, :, :, None] * cells[:, :, :, None].conj(), axis=(1, 5))
+    each = cells[:, :, :, :, None] * cells[:, :, :, None].conj()
+    return jnp.mean(each * weights[..., None, None, None, None, None], axis=(1, 5))
 
 
 def combine(

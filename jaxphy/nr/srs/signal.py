@@ -98,9 +98,9 @@ class Despreader:
         if weights is None:
             return _ports_first(self._read(self._first, pilot, self._inverse))
         # Without the barrier, XLA would find the weights again for each antenna.
-        inverse = lax.optimization_barrier(self._inverse * weights[:, None])
+        inverse = lax.optimization_barrier(list(self._inverse * weights[:, None]))
         each = [self._read(at[None], pilot, x) for at, x in zip(self._first, inverse, strict=True)]
-        of_hops = [functools.reduce(jnp.add, (each[symbol] for symbol in own)) for own in hops]
+        of_hops = [functools.reduce(jnp.add, (each[x] for x in own)) for own in hops]
         return _ports_first(jnp.concatenate(of_hops, axis=1))
 
     def _read(

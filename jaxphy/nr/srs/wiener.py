@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Complex64, Float32, Int32
 
@@ -20,12 +21,19 @@ from pallas_kernels.shared.delay_profile import Response, error_of
 _GAIN = 16.0  # Float16 then spans 70 dB above the largest pilot, and 100 dB below it.
 
 
+class Whitening(NamedTuple):
+    inverse: Float32[Array, "tap tap"]  # of a folded window's covariance
+    diagonal: Float32[Array, " tap"]  # of that, times the noise and the loading
+    floor: Float32[Array, ""]  # what the loading would add to a power that is weighted with that
+    taken_up: Float32[Array, ""]  # the share of the window's dimensions that any port fills
+
+
 class Filter(NamedTuple):
     """From a folded window to c and s in turn, where the channel is c ∓ j·s at ± a distance."""
 
     weights: Float32[Array, "tap 2*distance"]
     error_var: Float32[Array, " distance"]
-    taken_up: Float32[Array, ""]  # the share of the window's dimensions that any port fills
+    whitening: Whitening
 
 
 def design(band: Band, found: Learned, count: Array, implementation: Implementation) -> Filter:
@@ -46,7 +54,10 @@ def design(band: Band, found: Learned, count: Array, implementation: Implementat
     expected, gain = (x[::2] + x[1::2] for x in of_columns)
     response = Response(None, expected + found.loading * gain, gain)
     error_var = error_of(math.sqrt(2) * correlations[1, 0].real, found.noise_var, count, response)
-    return Filter(weights, error_var, 1 - diagonal * jnp.diagonal(inverse).mean())
+    places = np.arange(0, inverse.size, len(inverse) + 1, dtype=np.int32)
+    left = diagonal * inverse.take(places, mode="clip")
+    whitening = Whitening(inverse, left, found.loading / diagonal**2, 1 - left.mean())
+    return Filter(weights, error_var, whitening)
 
 
 def estimate(

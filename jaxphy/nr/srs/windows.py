@@ -103,12 +103,15 @@ def taper(length: int) -> Float32[np.ndarray, " pilot"]:
     return (weights / np.linalg.norm(weights)).astype(np.float32)
 
 
-def fold(band: Band, pilots: Complex64[Array, "... pilot"]) -> Float32[Array, "... window 2 tap"]:
-    """Of each window, the real parts and the imaginary ones."""
+def fold(
+    band: Band, pilots: Complex64[Array, "port antenna hop pilot"], antennas: np.ndarray | slice
+) -> Float32[Array, "port antenna window 2 tap"]:
+    """Of each window of each hop on those antennas, the real parts and the imaginary ones."""
     tap, part = jnp.arange(band.num_taps, dtype=jnp.int32), np.arange(2, dtype=np.int32)[:, None]
-    centre = (row_starts(pilots)[..., None] + band.window_starts + band.num_taps // 2)[..., None]
+    centres = row_starts(pilots)[:, antennas, :, None] + band.window_starts + band.num_taps // 2
+    centres = centres.reshape(*centres.shape[:2], -1, 1, 1)
     # Each output reads its own pilots, or XLA would make two passes of this.
-    centre = jnp.broadcast_to(centre[..., None], (*centre.shape[:-1], 2, 1))
+    centre = jnp.broadcast_to(centres, (*centres.shape[:3], 2, 1))
     pair = (pilots.take(centre + step, mode="clip") for step in (tap >> 1, -1 - (tap >> 1)))
     # The sum, then j times the difference.
     above, below = (jnp.where(tap & 1 == part, x.real, x.imag) for x in pair)
@@ -124,6 +127,6 @@ def locate(band: Band, place: Int32[Array, "..."]) -> tuple[Array, Array]:
     return window, place - jnp.take(centres, window, mode="clip")
 
 
-def row_starts(values: Array) -> Int32[Array, "..."]:
+def row_starts(values: Array) -> Int32[np.ndarray, "..."]:
     """As flat indices. Unlike slices, single elements are read within one kernel on a GPU."""
-    return jnp.arange(0, values.size, values.shape[-1], dtype=jnp.int32).reshape(values.shape[:-1])
+    return np.arange(0, values.size, values.shape[-1], dtype=np.int32).reshape(values.shape[:-1])

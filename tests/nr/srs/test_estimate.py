@@ -14,6 +14,10 @@ from tests import vectors
 from tests.nr.srs.scenes import DELAYS, NUM_PRB, PAIR, POWERS, sound
 from tests.reference import decibels, error_db, noise
 
+REPEATED = [nr.Srs(c_srs=3, num_symbols=4, repetition=4, cyclic_shift=shift) for shift in (0, 4)]
+WIDE = [nr.Srs(c_srs=22, cyclic_shift=shift) for shift in (0, 4)]
+SCENES = {"narrow": (PAIR, NUM_PRB, 4), "repeated": (REPEATED, NUM_PRB, 4), "wide": (WIDE, 88, 32)}
+
 
 def estimate(*arguments, **options):
     return jax.device_get(nr.estimate_srs(*arguments, **options))
@@ -95,7 +99,7 @@ def test_a_ue_that_is_missed_claims_no_accuracy():
     ("offset", "doppler", "most"), [(0, 0, -39), (1500, 0, -39), (500, 400, -33)]
 )
 def test_repeated_symbols_give_the_channel_on_the_last(offset, doppler, most):
-    ues = [nr.Srs(c_srs=3, num_symbols=4, repetition=4, cyclic_shift=shift) for shift in (0, 4)]
+    ues = REPEATED
     channel = nr.TdlChannel("TDL-C", 100e-9, doppler=doppler, frequency_offset=(offset, -offset))
     slot = nr.simulate_sounding(jax.random.key(0), ues, channel, num_prb=NUM_PRB, snr_db=25)
     result = estimate(slot.rx_grid, ues)
@@ -134,6 +138,98 @@ def test_an_interferer_from_one_direction_costs_about_as_much_as_noise():
         errors.append([np.mean(abs(estimate(rx_grid + 0.3 * x, PAIR).h - h) ** 2) for x in added])
     white, jammed = map(decibels, np.transpose(errors))
     assert jammed < white + 1.5
+
+
+def uneven_slots(scene, count, *, snr_db=20, gains=1.0, noise_db=0.0):
+    """The estimates and the channels. The last two broadcast to `[antenna, symbol, subcarrier]`."""
+    ues, num_prb, num_antennas = SCENES[scene]
+    results, channels = [], []
+    for seed in range(0, 2 * count, 2):
+        clean, h = sound(ues, np.inf, num_prb=num_prb, num_antennas=num_antennas, seed=seed)
+        added = 10 ** ((noise_db - snr_db) / 20) * noise(clean.shape, seed + 1)
+        results.append(estimate((gains * clean + added).astype(np.complex64), ues))
+        channels.append(gains * h)
+    return jax.tree.map(lambda *x: np.stack(x), *results), np.stack(channels)
+
+
+def on_first_quarter(scene, value, others):
+    """For each antenna."""
+    return np.repeat([value, others, others, others], SCENES[scene][2] // 4)[:, None, None]
+
+
+def assert_reports_are_right(result, h, noise_var):
+    """As means over the antennas."""
+    assert result.detected.all()
+    assert result.noise_trusted.mean() > 0.6
+    trusted = result.noise_trusted[:, 0]
+    error = decibels(abs(result.h - h)[trusted] ** 2)
+    assert decibels(result.error_var[trusted]) == pytest.approx(error, abs=2)
+    assert decibels(result.noise_var[trusted]) == pytest.approx(decibels(noise_var), abs=1)
+    power = decibels(abs(h[trusted, :, 0]) ** 2)
+    assert decibels(result.rsrp[trusted, 0]) == pytest.approx(power, abs=1)
+
+
+@pytest.mark.parametrize("excess_db", [20, 40, 60])
+@pytest.mark.parametrize("scene", SCENES)
+def test_noisy_antennas_do_not_spoil_the_others(scene, excess_db):
+    noise_db, count = on_first_quarter(scene, excess_db, 0), 2 if scene == "wide" else 8
+    is_quiet = noise_db.ravel() == 0
+    usual, h = uneven_slots(scene, count)
+    result, _ = uneven_slots(scene, count, noise_db=noise_db)
+    most = error_db(usual.h[:, is_quiet], h[:, is_quiet]) + 1
+    assert error_db(result.h[:, is_quiet], h[:, is_quiet]) < most
+    # Better than both least squares and no estimate at all.
+    assert error_db(result.h[:, ~is_quiet], h[:, ~is_quiet]) < min(excess_db - 20 - 6, 0.3)
+    assert_reports_are_right(result, h, 10 ** ((noise_db - 20) / 10))
+
+
+def test_most_antennas_may_be_noisy():
+    noise_db = on_first_quarter("narrow", 0, 30)
+    result, h = uneven_slots("narrow", 8, noise_db=noise_db)
+    assert error_db(result.h[:, 0], h[:, 0]) < -20  # That is its least squares.
+    assert result.detected.all()
+
+
+@pytest.mark.parametrize(
+    ("gain", "noise_db"),
+    [(10, 20), (4, 0), (0, -np.inf), (0, -30)],
+    ids=["amplified", "loud with signal", "dead", "deaf and quiet"],
+)
+def test_an_antenna_of_another_gain_is_not_taken_for_a_noisy_one(gain, noise_db):
+    gains, noise_db = on_first_quarter("narrow", gain, 1), on_first_quarter("narrow", noise_db, 0)
+    usual, plain = uneven_slots("narrow", 8)
+    result, h = uneven_slots("narrow", 8, gains=gains, noise_db=noise_db)
+    assert error_db(result.h[:, 1:], h[:, 1:]) < error_db(usual.h[:, 1:], plain[:, 1:]) + 1
+    if gain:
+        assert error_db(result.h[:, 0], h[:, 0]) < error_db(usual.h[:, 0], plain[:, 0]) + 1
+    assert_reports_are_right(result, h, 10 ** ((noise_db - 20) / 10))
+
+
+def test_power_that_a_noisy_antenna_may_hide_is_not_trusted():
+    gains, noise_db = on_first_quarter("narrow", 10, 1), on_first_quarter("narrow", 30, 0)
+    result, h = uneven_slots("narrow", 12, snr_db=3, gains=gains, noise_db=noise_db)
+    misjudged = abs(10 * np.log10(result.rsrp[:, 0] / np.mean(abs(h[:, :, 0]) ** 2, axis=(1, 2))))
+    assert result.detected[:, 0].all()
+    assert not np.any(result.noise_trusted[:, 0] & (misjudged > 4))
+
+
+@pytest.mark.parametrize("prbs", [[0], [-1], [0, -1], [7], range(8)], ids=str)
+@pytest.mark.parametrize("scene", SCENES)
+def test_an_interferer_on_some_prbs_is_not_trusted(scene, prbs):
+    noise_db = np.zeros((SCENES[scene][1], 12))
+    noise_db[list(prbs)] = 15
+    result, h = uneven_slots(scene, 1 if scene == "wide" else 4, noise_db=noise_db.ravel())
+    errors = abs(result.h - h) ** 2
+    assert decibels(errors[..., noise_db.ravel() > 0]) > decibels(errors[..., 120:150]) + 3
+    assert result.detected.all()
+    assert not result.noise_trusted.any()
+
+
+@pytest.mark.parametrize("snr_db", [5, 30])
+@pytest.mark.parametrize("scene", SCENES)
+def test_even_noise_is_trusted(scene, snr_db):
+    result, _ = uneven_slots(scene, 3 if scene == "wide" else 20, snr_db=snr_db)
+    assert result.noise_trusted.mean() > 0.94
 
 
 def test_a_neighbours_flank_on_few_pilots_is_not_detected():
@@ -210,7 +306,7 @@ def test_every_shift_of_a_narrow_comb_can_be_in_use():
 
 @pytest.mark.parametrize("flat", [False, True])
 def test_a_wide_band_is_precise_at_a_high_snr(flat):
-    ues = [nr.Srs(c_srs=22, cyclic_shift=shift) for shift in (0, 4)]
+    ues = WIDE
     rx_grid, h = sound(ues, 45, late=(2e-6, -1e-6), num_prb=88, num_antennas=32)
     if flat:  # One large eigenvalue is the hardest case for float32.
         h = h[..., :1].repeat(12 * 88, axis=2)
@@ -257,6 +353,8 @@ def test_the_gradient_matches_differences_and_is_finite_in_silence():
     slope = np.sum(np.asarray(gradient(rx_grid)) * step).real
     np.testing.assert_allclose(slope, (above - below) / 2, rtol=0.05)
     assert np.isfinite(gradient(0 * rx_grid)).all()
+    uneven = np.stack([0 * rx_grid[0], 1e4 * step[1], *rx_grid[2:]])
+    assert np.isfinite(gradient(uneven)).all()
 
 
 @pytest.mark.slow
