@@ -5,6 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool
 
 from jaxphy._core import checks
@@ -62,10 +63,10 @@ def is_valid(
     faults = [~is_in_range(sounding), _leaves_grid(layout, num_grid_prb), *others]
     if separable:
         faults.append(_collides(layout).any(axis=(1, 2, 3)))
-    # Each reduction would be a kernel of its own on a GPU.
+    # One reduction, whose few threads should not also find the faults, is fastest on a GPU.
     size = max(x.size for x in faults)
     padded = (jnp.pad(x.ravel(), (0, size - x.size)) for x in faults)
-    return ~functools.reduce(jnp.logical_or, padded).any()
+    return ~lax.optimization_barrier(functools.reduce(jnp.logical_or, padded)).any()
 
 
 @jax.numpy_rank_promotion("allow")

@@ -51,7 +51,8 @@ def combine(kind: Kind, despreader: Despreader, homes: Homes) -> Combined:
     alone = jnp.ones(num_ports, jnp.complex64)
     of_symbols = jnp.stack([by_place.get(x, alone) for x in range(len(kind.hop_of_symbols))])
     pilots = despreader.combine(hops, of_symbols)
-    noise_gain = squared_magnitude(weights).sum(axis=(1, 2)) + len(hops) - len(repeated)
+    noise_gain = functools.reduce(jnp.add, squared_magnitude(weights).reshape(len(weights), -1).T)
+    noise_gain += len(hops) - len(repeated)
     return Combined(pilots, peak, noise_gain / len(hops), missed, levels)
 
 

@@ -148,7 +148,8 @@ def _estimate(
     def of_kind(kind: Kind) -> tuple[OfPorts, OfUes]:
         own = jax.tree.map(lambda x: _pick(x, kind.ports)[:, : len(kind.hop_of_symbols)], layout)
         homes = _homes(kind, sounding, layout, lax.stop_gradient(expected))
-        despreader = Despreader(rx_grid, own, kind.band.num_pilots)
+        hopping = any(sounding.forms[ue].hopping for ue in kind.ues)
+        despreader = Despreader(rx_grid, own, kind.band.num_pilots, hopping)
         of_ports, of_ues = estimate_kind(kind, despreader, own, homes, implementation)
         is_alone = ~kind.max_over_ports(_pick(is_disturbed, kind.ports))
         return of_ports, of_ues._replace(noise_trusted=of_ues.noise_trusted & is_alone)

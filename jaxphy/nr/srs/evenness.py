@@ -63,7 +63,6 @@ def is_even(
     num_live = sum((levels.noise[:, x] > 0).astype(jnp.float32) for x in antennas)
     num_live = jnp.maximum(num_live, 1)
     count = size * num_live * interference.independent_part(shared, num_live)
-    count *= jnp.maximum(1 - whitening.taken_up, 0.1)
     deviation = mean / 3 * lax.rsqrt(count)
     is_flat = furthest <= deviation * _beyond_chance(2 * roots.shape[1])
     return is_flat & (at_edge <= deviation * _beyond_chance(len(edges)))

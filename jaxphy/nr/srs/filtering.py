@@ -103,7 +103,7 @@ def estimate_kind(
     )
     found = jax.vmap(functools.partial(_design, band, implementation))(seen)
     window, offset, sounded = _locate(kind, layout, despreader.num_subcarriers)
-    h = jnp.where(sounded, wiener.estimate(folded, to_ports(found.weights), window, offset), 0)
+    h = wiener.estimate(folded, to_ports(found.weights), window, offset, sounded)
 
     power = found.power
     if not band.is_wide:  # The rounds find the profile's shape better than its size.
@@ -128,7 +128,8 @@ def estimate_kind(
     errors = jnp.take_along_axis(to_ports(of_distances), abs(offset), axis=1, mode="clip")
     errors = jnp.where(sounded, errors, to_ports(rsrp)[:, None]) + to_ports(doubt)[:, None]
     error_var = jnp.where(to_ports(is_sent)[:, None], errors * to_ports(peak)[:, None] ** 2, np.inf)
-    h *= to_ports(restored.shrink * peak[:, None]).T[..., None]
+    gain = to_ports(restored.shrink * peak[:, None]).T[..., None]
+    h = lax.complex(h.real * gain, h.imag * gain)
     return OfPorts(h, error_var[None], sounded[None]), OfUes(
         rsrp=rsrp * peak**2,
         noise_var=jnp.where(is_sent, noise_var * peak**2, 0),

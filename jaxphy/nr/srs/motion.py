@@ -54,7 +54,8 @@ def products(
     weights: Float32[Array, "port antenna"],
 ) -> Complex64[Array, "port hop repeat repeat cell"]:
     each = cells[:, :, :, :, None] * cells[:, :, :, None].conj()
-    return jnp.mean(each * weights[..., None, None, None, None, None], axis=(1, 5))
+    weights /= cells.shape[1] * cells.shape[4]
+    return jnp.sum(each * weights[..., None, None, None, None, None], axis=(1, 5))
 
 
 def combine(
@@ -75,9 +76,11 @@ def combine(
     is_own = divide(band.comb, delays, homes).nearest == 0
     # About what the Wiener filter passes of each delay.
     passed = jnp.where(is_own, stands_out * (1 - 1 / (1 + num_repeats * excess)), 0)
-    own, noise = jnp.mean(products * passed, axis=-1), noise_var * passed.mean() + 1e-12
+    passed /= num_cells
+    own, share = jnp.sum(products * passed, axis=-1), passed.sum()
+    noise = noise_var * share + 1e-12
     # The taper makes a delay as wide as two cells.
-    count *= 1 + passed.sum() * length / (2 * num_cells)
+    count *= 1 + share * length / 2
     deviation = noise * lax.rsqrt(count)
 
     def entry(row: int, column: int) -> Array:

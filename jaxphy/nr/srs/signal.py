@@ -1,6 +1,7 @@
 """The SRS as it is sent, and despread."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 import jax
@@ -22,6 +23,7 @@ from jaxphy.nr.srs.resource import Srs
 from pallas_kernels.shared import low_papr
 
 Pilots = Complex64[Array, "port antenna symbol pilot"]
+_WARP = 32
 
 
 def srs_grid(
@@ -68,54 +70,69 @@ class Despreader:
     """Reads the least-squares estimate of ports with one number of pilots, or zero if not sent."""
 
     @jax.numpy_rank_promotion("allow")
-    def __init__(self, rx_grid: Array, layout: Layout, num_pilots: int) -> None:
+    def __init__(self, rx_grid: Array, layout: Layout, num_pilots: int, hopping: bool) -> None:
+        """`hopping` says whether any port changes its sequence with the symbol."""
         self.num_antennas, _, self.num_subcarriers = grid_shape(rx_grid)
         self._elements = rx_grid.reshape(-1, *rx_grid.shape[3:])
-        # Ports come last, so that the threads of a GPU that read one element are neighbours.
-        each = jax.tree.map(lambda x: x.T[:, None], layout)
-        sent = _pilots(each, jnp.arange(num_pilots, dtype=jnp.int32)[:, None])
-        inverse = jnp.where(each.is_sent, sent.conj() * each.num_ports.astype(np.complex64), 0)
+        self._comb = int(layout.comb.max())
+        # On a GPU, neighbouring threads should read the same elements. So ports come last, with
+        # as many antennas as fill a warp: `[antenna, symbol, pilot, port, lane]`.
+        self._num_lanes = math.gcd(self.num_antennas, max(_WARP // len(layout.comb), 1))
+        each = jax.tree.map(lambda x: x.T[:, None, :, None], layout)
         first = SUBCARRIERS_PER_PRB * each.first_prb + each.comb_offset
         first += each.symbol * self.num_subcarriers
+        each = each if hopping else jax.tree.map(lambda x: x[:1], each)
+        sent = _pilots(each, jnp.arange(num_pilots, dtype=jnp.int32)[:, None, None])
+        inverse = jnp.where(each.is_sent, sent.conj() * each.num_ports.astype(np.complex64), 0)
         # Without the barrier, XLA would find the sequence again for each antenna.
         self._inverse, self._first = lax.optimization_barrier((inverse, first))
 
-        self._comb = int(layout.comb.max())
-
     def sample(self, pilots: Int32[Array, "antenna pilot"]) -> Pilots:
         """Those pilots of each symbol."""
-        num_symbols, num_pilots, num_ports = self._inverse.shape
-        pilot, symbol = pilots[:, None, :, None], np.arange(num_symbols, dtype=np.int32)
-        place = (num_pilots * symbol[:, None, None] + pilot) * num_ports
-        inverse = self._inverse.take(place + jnp.arange(num_ports, dtype=jnp.int32), mode="clip")
-        return _ports_first(self._read(self._first, pilot, inverse))
+        num_sequences, num_pilots, num_ports, _ = self._inverse.shape
+        pilot = self._in_lanes(pilots)[:, None, :, None]
+        row = num_pilots * jnp.arange(num_sequences, dtype=jnp.int32)[:, None, None, None] + pilot
+        place = num_ports * row + jnp.arange(num_ports, dtype=jnp.int32)[:, None]
+        heard = self._read(self._first, pilot)
+        return _ports_first(_despread(heard, self._inverse.take(place, mode="clip")))
 
     def combine(
         self, hops: list[list[int]], weights: Complex64[Array, "symbol port"] | None
     ) -> Pilots:
         """For each hop, the weighted sum of its symbols. Without weights, each symbol is a hop."""
-        pilot = jnp.arange(self._inverse.shape[1], dtype=jnp.int32)[:, None]
+        inverse = self._inverse
+        pilot = jnp.arange(inverse.shape[1], dtype=jnp.int32)[:, None, None]
         if weights is None:
-            return _ports_first(self._read(self._first, pilot, self._inverse))
-        # Without the barrier, XLA would find the weights again for each antenna.
-        inverse = lax.optimization_barrier(list(self._inverse * weights[:, None]))
-        each = [self._read(at[None], pilot, x) for at, x in zip(self._first, inverse, strict=True)]
-        of_hops = [functools.reduce(jnp.add, (each[x] for x in own)) for own in hops]
+            return _ports_first(_despread(self._read(self._first, pilot), inverse))
+        # Without the barrier, XLA would find the weights again for each pilot.
+        of_symbols = lax.optimization_barrier(list(weights[..., None]))
+
+        def term(x: int) -> Array:
+            heard = self._read(self._first[x], pilot) * of_symbols[x]
+            return _despread(heard, inverse[x % len(inverse)])
+
+        of_hops = [functools.reduce(jnp.add, map(term, own)) for own in hops]
         return _ports_first(jnp.concatenate(of_hops, axis=1))
 
-    def _read(
-        self, first: Int32[Array, "symbol 1 port"], pilot: Array, inverse: Array
-    ) -> Complex64[Array, "antenna symbol pilot port"]:
-        antenna = jnp.arange(self.num_antennas, dtype=jnp.int32)[:, None, None, None]
-        element = SYMBOLS_PER_SLOT * self.num_subcarriers * antenna + first + self._comb * pilot
-        heard = checks.as_complex(jnp.take(self._elements, element, axis=0, mode="clip"))
-        # The grid may hold anything where nothing was sent.
-        return jnp.where(inverse == 0, 0, heard * inverse)
+    def _read(self, first: Array, pilot: Array) -> Array:
+        antenna = self._in_lanes(jnp.arange(self.num_antennas, dtype=jnp.int32))
+        element = SYMBOLS_PER_SLOT * self.num_subcarriers * antenna[:, None, None, None]
+        element += first + self._comb * pilot
+        return checks.as_complex(jnp.take(self._elements, element, axis=0, mode="clip"))
+
+    def _in_lanes(self, values: Int32[Array, "antenna ..."]) -> Int32[Array, "_ ... lane"]:
+        return jnp.moveaxis(values.reshape(self._num_lanes, -1, *values.shape[1:]), 0, -1)
 
 
-def _ports_first(values: Complex64[Array, "antenna symbol pilot port"]) -> Pilots:
-    moved = values.reshape(-1, values.shape[-1]).T
-    return lax.optimization_barrier(moved.ravel()).reshape(-1, *values.shape[:-1])
+def _despread(heard: Array, inverse: Array) -> Array:
+    """The grid may hold anything where nothing was sent."""
+    return jnp.where(inverse == 0, 0, heard * inverse)
+
+
+def _ports_first(values: Complex64[Array, "antenna symbol pilot port lane"]) -> Pilots:
+    *_, num_symbols, num_pilots, num_ports, num_lanes = values.shape
+    moved = values.reshape(-1, num_ports * num_lanes).T
+    return lax.optimization_barrier(moved.ravel()).reshape(num_ports, -1, num_symbols, num_pilots)
 
 
 def _pilots(layout: Layout, pilot: Array) -> Complex64[Array, "..."]:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Complex64, Float32, Int32
+from jaxtyping import Array, Bool, Complex64, Float32, Int32
 
 from jaxphy._core.dispatch import Implementation
 from jaxphy._core.fourier import fft
@@ -18,7 +18,7 @@ from jaxphy.nr.srs.sums import sums
 from jaxphy.nr.srs.windows import Band
 from pallas_kernels.shared.delay_profile import Response, error_of
 
-_GAIN = 16.0  # Float16 then spans 70 dB above the largest pilot, and 100 dB below it.
+_GAIN = 16.0  # Float16 then spans 50 dB above the largest pilot, and 100 dB below it.
 
 
 class Whitening(NamedTuple):
@@ -65,6 +65,7 @@ def estimate(
     weights: Float32[Array, "port tap 2*distance"],
     window: Int32[Array, "port subcarrier"],
     offset: Int32[Array, "port subcarrier"],
+    sounded: Bool[Array, "port subcarrier"],
 ) -> Complex64[Array, "antenna port subcarrier"]:
     """Filter every window, and read each subcarrier at an offset from the centre of one.
 
@@ -75,22 +76,29 @@ def estimate(
     size = weights.shape[-1]
     row = num_antennas * jnp.arange(num_ports, dtype=jnp.int32)[:, None]
     row += jnp.arange(num_antennas, dtype=jnp.int32)[:, None, None]
-    first = 2 * size * (num_windows * row + window) + 2 * abs(offset)
-    places = [first + step for step in (0, 1, size, size + 1)]
-    real_c, real_s, imag_c, imag_s = (x / _GAIN for x in _read_product(rows, weights, places))
-    sign = jnp.sign(offset).astype(jnp.float32)
-    return lax.complex(real_c + sign * imag_s, imag_c - sign * real_s)
+    # Every antenna reads these three, so they are packed into one number.
+    packed = jnp.where(sounded, 2 * (size * window + abs(offset)) + (offset < 0), -1)
+    packed = lax.optimization_barrier(packed)
+    place = 2 * size * num_windows * row + packed
+    first = place >> 1
+    real, imag = _read_product(rows, weights, [first, first + size // 2])
+    real_c, real_s, imag_c, imag_s = (x[..., i] / _GAIN for x in (real, imag) for i in (0, 1))
+    sign = (1 - 2 * (place & 1)).astype(jnp.float32)  # At the centre, s is 0.
+    return jnp.where(packed < 0, 0, lax.complex(real_c + sign * imag_s, imag_c - sign * real_s))
 
 
 @jax.custom_jvp
 def _read_product(rows: Array, weights: Array, places: list[Array]) -> list[Array]:
-    """Memory limits this product on a GPU. Rounding to 11 bits is far below the filter's error."""
+    """Pairs of its entries.
+
+    Memory limits this product on a GPU. Rounding to 11 bits is far below the filter's error.
+    """
     most = float(jnp.finfo(jnp.float16).max) / 8
     halves = jnp.clip(rows, -most, most).astype(jnp.float16), weights.astype(jnp.float16)
     # The barriers keep the conversions out of the product, which would then move float32.
     outputs = jnp.matmul(*lax.optimization_barrier(halves), precision="default")
     outputs = lax.optimization_barrier(outputs)
-    return [outputs.take(x, mode="clip").astype(jnp.float32) for x in places]
+    return [outputs.reshape(-1, 2).take(x, axis=0, mode="clip").astype(jnp.float32) for x in places]
 
 
 @_read_product.defjvp
@@ -99,7 +107,9 @@ def _change(given: tuple[Any, ...], moved: tuple[Any, ...]) -> tuple[list[Array]
     rows, weights, places = given
     product = functools.partial(jnp.matmul, precision="highest")
     change = product(moved[0], weights) + product(rows, moved[1])
-    return _read_product(*given), [change.take(x, mode="clip") for x in places]
+    return _read_product(*given), [
+        change.reshape(-1, 2).take(x, axis=0, mode="clip") for x in places
+    ]
 
 
 def _correlations(
