@@ -43,6 +43,7 @@ _UNSEEN = [
     Layout(8, 34, 4, 1, 2),
     Layout(64, 63, 2, 4, 1),
 ]
+_UNEVEN = [Layout(4, 17, 4, 2, 1), Layout(8, 34, 4, 1, 2), Layout(32, 8, 2, 2, 2)]
 
 
 def loads() -> dict[str, list[nr.Srs]]:
@@ -63,6 +64,7 @@ def loads() -> dict[str, list[nr.Srs]]:
 def run() -> None:
     run_times()
     run_errors()
+    run_uneven()
 
 
 def run_times() -> None:
@@ -76,6 +78,13 @@ def run_errors() -> None:
     print(f"NMSE in dB of {_NUM_DRAWS} draws, and in brackets how far it is above the bound.\n")
     header = ["Antennas", "PRBs", "Comb", "UEs × ports", *(f"{snr} dB" for snr in _SNRS_DB)]
     tables.print_table([*header, "`error_var` less the error"], map(error_row, _UNSEEN))
+
+
+def run_uneven() -> None:
+    print(f"What noisy antennas cost the others in dB, and the UEs trusted, at {_SNR_DB:.0f} dB.\n")
+    header = ["Antennas", "PRBs", "One +20 dB", "One +40 dB", "¾ +30 dB", "`error_var` less error"]
+    header += ["Even noise", "Edge +6 dB", "Edge +10 dB", "Edge +15 dB"]
+    tables.print_table(header, map(uneven_row, _UNEVEN))
 
 
 def time_row(name: str, ues: list[nr.Srs], num_antennas: int) -> list[Any]:
@@ -106,6 +115,30 @@ def error_row(layout: Layout) -> list[Any]:
     sizes = [layout.num_antennas, ues[0].num_prb, layout.comb]
     span = f"{min(misjudged):.1f} to {max(misjudged):.1f}"
     return [*sizes, f"{layout.num_ues} × {layout.num_ports}", *cells, span]
+
+
+def uneven_row(layout: Layout) -> list[Any]:
+    ues, rng, count = layout.ues(), np.random.default_rng(2), layout.num_antennas
+    num_prb = ues[0].num_prb
+    draws = [_draw(rng, _paths(rng, ues, num_prb, 300e-9), count) for _ in range(_NUM_DRAWS)]
+    h = np.stack(draws)
+    clean = np.einsum("dapk,pk->dak", h, np.asarray(nr.srs_grid(ues, num_prb))[:, -1])
+    noise = rng.normal(size=(*clean.shape, 2)) @ [1, 1j] / 2**0.5
+
+    def estimate(excess_db: Any) -> nr.SrsEstimate:
+        rx_grid = np.zeros((_NUM_DRAWS, count, 14, 12 * num_prb), np.complex64)
+        rx_grid[:, :, -1] = clean + 10 ** ((excess_db - _SNR_DB) / 20) * noise
+        return nr.estimate_srs(rx_grid, ues)
+
+    usual, costs, misjudged = abs(estimate(0).h - h) ** 2, [], []
+    for num_noisy, excess_db in ((1, 20), (1, 40), (3 * count // 4, 30)):
+        result = estimate(excess_db * (np.arange(count) < num_noisy)[:, None])
+        errors = abs(result.h - h) ** 2
+        costs.append(f"{_decibels(errors[:, num_noisy:].sum() / usual[:, num_noisy:].sum()):.1f}")
+        misjudged.append(_decibels(result.error_var.mean() / errors.mean()))
+    is_edge = np.arange(12 * num_prb) < 12
+    trusted = [f"{estimate(x * is_edge).noise_trusted.mean():.0%}" for x in (0, 6, 10, 15)]
+    return [count, num_prb, *costs, f"{min(misjudged):.1f} to {max(misjudged):.1f}", *trusted]
 
 
 def _errors(

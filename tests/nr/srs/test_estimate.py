@@ -399,6 +399,7 @@ def test_the_kernel_and_xla_agree():
 def test_the_benchmark_gives_rows_and_refuses_a_wrong_result(monkeypatch):
     monkeypatch.setattr(benchmark, "_NUM_DRAWS", 2)
     assert benchmark.error_row(benchmark.Layout(2, 0, 2, 1, 1))[:3] == [2, 4, 2]
+    assert benchmark.uneven_row(benchmark.Layout(2, 0, 2, 1, 1))[-1] == "0%"
     monkeypatch.setattr(benchmark, "_NUM_PRB", NUM_PRB)
     monkeypatch.setattr(benchmark, "_SNR_DB", 0.0)
     monkeypatch.setattr(benchmark.timing, "num_input_sets", lambda _: 1)
