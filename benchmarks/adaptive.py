@@ -22,31 +22,43 @@ _MAX_ERROR_DB = -30.0  # Least squares is near −20 dB.
 
 
 def run() -> None:
-    num_slots = 64 if timing.on_gpu() else 1
-    loads = [(nr.UeGroup(_DMRS, num_prb, ports=range(4)), num_slots, 4) for num_prb in (24, 273)]
-    loads.append((_EIGHT_LAYERS, max(num_slots // 4, 1), 64))
     sizes = ["Slots", "Antennas", "Layers", "PRBs"]
-    header = [*sizes, "NMSE in dB", "Device, ms", "Call, ms", "Compilation, s"]
-    tables.print_table(header, (row(*load) for load in loads))
+    times = ["Device, ms", "Call, ms", "Tracing, s", "Compilation, s"]
+    tables.print_table(["Channel", *sizes, "NMSE in dB", *times], (row(*x) for x in loads()))
     print("The loss in dB, with 4 antennas and 2 layers, at an SNR of 5, 20 and 35 dB.\n")
     tables.print_table(["Channel", "52 PRBs", "106 PRBs", "275 PRBs"], loss_rows())
 
 
-def row(group: nr.UeGroup, num_slots: int, num_antennas: int) -> list[Any]:
+def loads() -> list[tuple[Any, nr.UeGroup, int, int]]:
+    """The channel, the group, and the numbers of slots and antennas."""
+    num_slots = 64 if timing.on_gpu() else 1
+    array = nr.PanelArray(4, 8, "cross", "38.901")
+    correlated = nr.CdlChannel(
+        "CDL-C", 300e-9, doppler=100.0, gnb_array=array, ue_array=nr.PanelArray(1, 2, "cross")
+    )
+    return [
+        *((_CHANNEL, nr.UeGroup(_DMRS, x, ports=range(4)), num_slots, 4) for x in (24, 273)),
+        *((x, _EIGHT_LAYERS, max(num_slots // 4, 1), 64) for x in (_CHANNEL, correlated)),
+    ]
+
+
+def row(channel: Any, group: nr.UeGroup, num_slots: int, num_antennas: int) -> list[Any]:
     keys = jax.random.split(jax.random.key(0), num_slots)
-    slots = nr.simulate_slot(keys, group, _CHANNEL, num_antennas=num_antennas, snr_db=_SNR_DB)
+    slots = nr.simulate_slot(keys, group, channel, num_antennas=num_antennas, snr_db=_SNR_DB)
     estimate, arguments = jax.jit(nr.estimate_adaptive), [(slots.rx_grid, group)]
 
     start = time.perf_counter()
-    h = estimate(*arguments[0]).h.block_until_ready()
-    first_call = time.perf_counter() - start
+    lowered = estimate.lower(*arguments[0])
+    traced = time.perf_counter()
+    h = lowered.compile()(*arguments[0]).h.block_until_ready()
+    waits = (f"{x:.0f}" for x in (traced - start, time.perf_counter() - traced))
     errors = _errors_db(h, slots.h)
     worst = float(errors.max())
     require(worst <= _MAX_ERROR_DB, f"a slot is {worst:.1f} dB from its true channel")
     times = [clock(estimate, arguments) for clock in (timing.seconds, timing.wall_seconds)]
     sizes = [num_slots, num_antennas, group.num_layers, group.num_prb]
     milliseconds = (f"{1e3 * seconds:.2f}" for seconds in times)
-    return [*sizes, f"{errors.mean():.1f}", *milliseconds, f"{first_call:.0f}"]
+    return [channel.model, *sizes, f"{errors.mean():.1f}", *milliseconds, *waits]
 
 
 def loss_rows() -> list[list[str]]:
