@@ -1,8 +1,7 @@
 """Complex rows times a real matrix, in float32. Tensor cores would round an inverse too much.
 
 A block copies the matrix and its rows to shared memory, with all loads under way at once. A warp
-then takes four rows. Each half of it takes half of every sum, so that a lane has eight columns:
-with four, reading shared memory would take longer than the arithmetic.
+then takes four rows, and each of its lanes four columns.
 """
 
 import functools
@@ -15,11 +14,10 @@ from jax import Array
 
 from pallas_kernels import complex_rows, lanes, launch
 from pallas_kernels.shared.complex_pair import Complex
-from pallas_kernels.shared.sizes import LANES_PER_BLOCK, LANES_PER_WARP, WARPS_PER_BLOCK, ceil_div
+from pallas_kernels.shared.sizes import LANES_PER_BLOCK, WARPS_PER_BLOCK, ceil_div
 from pallas_kernels.shared.transforms import Shape, batchable
 
-_ROWS, _DEPTH = 4, 4  # of a lane, in one step
-_HALF_WARP = LANES_PER_WARP // 2
+_ROWS, _COLUMNS, _DEPTH = 4, 4, 8  # of a lane, in one step
 _ROWS_PER_BLOCK = _ROWS * WARPS_PER_BLOCK
 _VECTOR = 4  # floats in one load
 
@@ -57,36 +55,32 @@ def _multiply(num_rows: int, size: int, block: Array, *refs: Any) -> None:
     lanes.scatter_vector(own_matrix, of_matrix, entries, has_matrix)
     lanes.barrier()
 
-    row, (half, place) = _ROWS * lanes.warp_index(), lanes.divide(lanes.lane_in_warp(), _HALF_WARP)
-    columns = jnp.minimum(_VECTOR * (place + _HALF_WARP * lanes.iota((2,))), size - _VECTOR)
-    shape = _DEPTH, 2, _VECTOR, _ROWS
+    row, column = _ROWS * lanes.warp_index(), _COLUMNS * lanes.lane_in_warp()
+    shape = _DEPTH, _COLUMNS, _ROWS
 
-    def of_left(xp: Any, *parts: Any) -> Any:
-        return xp.broadcast_to(xp.stack(parts, axis=1).reshape(_DEPTH, 1, 1, _ROWS), shape)
-
-    def of_right(xp: Any, *parts: Any) -> Any:
-        return xp.broadcast_to(xp.stack(parts, axis=2)[..., None], shape)
+    def in_depth(xp: Any, *parts: Any) -> Any:
+        return xp.broadcast_to(xp.stack(parts, axis=1).reshape(_DEPTH, 1, _ROWS), shape)
 
     def step(index: Array, total: Complex) -> Complex:
-        first = _DEPTH * (2 * index + half)
         pairs = size * np.arange(_ROWS) + np.arange(0, _DEPTH, 2)[:, None]
-        left = lanes.gather_vector(own_rows, 2 * lanes.Offsets(size * row + first, pairs), _VECTOR)
-        starts = lanes.Offsets(size * first + columns, size * np.arange(_DEPTH)[:, None])
-        right = lanes.rearrange(of_right, *lanes.gather_vector(own_matrix, starts, _VECTOR))
-        terms = complex_rows.move(of_left, Complex(*left[:2]), Complex(*left[2:])) * right
+        left = lanes.gather_vector(
+            own_rows, 2 * lanes.Offsets(size * row + _DEPTH * index, pairs), _VECTOR
+        )
+        start = size * _DEPTH * index + jnp.minimum(column, size - _COLUMNS)
+        right = lanes.gather_vector(
+            own_matrix, lanes.Offsets(start, size * np.arange(_DEPTH)), _VECTOR
+        )
+        terms = complex_rows.move(in_depth, Complex(*left[:2]), Complex(*left[2:]))
+        terms *= lanes.rearrange(
+            lambda xp, *x: xp.broadcast_to(xp.stack(x, 1)[..., None], shape), *right
+        )
         return sum(complex_rows.unstack(terms), total)
 
-    def join_halves(lower: Array, upper: Array) -> Array:
-        own, other = jnp.where(half == 0, lower, upper), jnp.where(half == 0, upper, lower)
-        return own + lanes.shuffle(other, lanes.lane_in_warp() ^ _HALF_WARP)
-
-    totals = lanes.loop(size // (2 * _DEPTH), step, complex_rows.zeros(shape[1:]))
-    sums = complex_rows.unstack(totals.map(lambda x: join_halves(*lanes.unstack(x))))
-    column = _VECTOR * lanes.lane_in_warp()
+    columns = complex_rows.unstack(lanes.loop(size // _DEPTH, step, complex_rows.zeros(shape[1:])))
     row += _ROWS_PER_BLOCK * piece + lanes.iota((_ROWS,))
     inside = (row < num_rows) & (column < size)
-    for i in range(0, _VECTOR, 2):
-        lanes.store_complex(products, size * row + column + i, sums[i : i + 2], inside)
+    for i in range(0, _COLUMNS, 2):
+        lanes.store_complex(products, size * row + column + i, columns[i : i + 2], inside)
 
 
 def _vectors(ref: Any) -> tuple[lanes.Offsets, Array | None]:

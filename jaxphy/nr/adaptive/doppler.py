@@ -118,15 +118,13 @@ def likely_offset(
     radians_per_offset = observation.symbols.slope_per_offset
     mean, slope = whitened[:, :1], whitened[:, 1:2]
 
-    def with_mean(taps: Array) -> Array:
-        return (
-            observation.seats.pooled(jnp.sum(mean.conj() * taps, axis=(1, 2, 3, 4, 5)))
-            / old.noise_var
-        )
+    def total(products: Array) -> Array:
+        return observation.seats.pooled(products.sum((1, 2, 3, 4, 5))) / old.noise_var
 
     # With every mode's matrix, which saves copying the slope's out.
     explained = mean - lone.times(jnp.broadcast_to(mean, whitened.shape), lone.covariance)[:, 1:2]
-    weight, turned = jnp.maximum(with_mean(explained).real, 0) + 1e-5, with_mean(slope).imag
+    weight = jnp.maximum(total((mean.conj() * explained).real), 0) + 1e-5
+    turned = total((mean.conj() * slope).imag)
     unit = jnp.sqrt(old.mode_powers[:, 1]) / radians_per_offset
     seen = old.frequency_offset - expected + unit * turned / weight
 

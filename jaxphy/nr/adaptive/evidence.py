@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float32
 
+from jaxphy._core.phasors import squared_magnitude
 from jaxphy.nr.adaptive.beams import Layout, beams_of, over_polarisations
 from jaxphy.nr.adaptive.gathering import credible_ratios
 from jaxphy.nr.adaptive.history import ArrayStatistics, Matrices, covariance_of, unit_diagonal
@@ -23,7 +24,7 @@ _WEAK = 0.05  # gain of an antenna. One such is worth the work too.
 _DOUBTFUL, _CERTAIN = 0.5, 2.5  # standard deviations by which plane waves fit better than chance
 # Draws of the channel for each antenna, with which a covariance counts half.
 _DRAWS_OF_SLOT, _DRAWS_OF_HISTORY = 0.3, 0.1
-_LEAST_MARGIN = 2.0  # over chance. At a high SNR, the draws read up to 1.7 times too many.
+_MARGIN = 1.6  # over the contrast that chance gives the taps as they were heard
 _AGREEMENT = 0.25  # of the contrast that the history expects. Noise hides the rest.
 _FORGETTING = 0.25  # in a slot that disagrees, as one may by chance
 _SLOPES = np.linspace(0, 1, 5, dtype=np.float32)  # of the signal against the noise, in dB
@@ -94,7 +95,10 @@ def weigh_evidence(
 
     agreement, for_history = _judge_history(known.history, covariance)
     for_history *= 1 - _KEPT_BY_BEAMS * for_beams
-    for_covariance = _judge_covariance(levelled, draws) * observation.whiteness
+    for_covariance = (
+        _judge_covariance(levelled, draws, _draws_heard(observation, lone, whitened))
+        * observation.whiteness
+    )
     shares = in_use * for_beams, in_use * for_covariance, in_use * for_history
     return Evidence(gains, levelling, levelled, layout, *shares, 1 - _FORGETTING * (1 - agreement))
 
@@ -134,10 +138,19 @@ def _fit_beams(covariance: Matrices, draws: Array, layout: Layout) -> tuple[Arra
     return gain / jnp.sqrt(2 * places), powers.var(axis=1)
 
 
-def _judge_covariance(covariance: Matrices, draws: Array) -> Array:
+def _draws_heard(observation: Observation, lone: Filter, whitened: Taps) -> Float32[Array, " ue"]:
+    """A path that the statistics missed has a large whitened gain, and outweighs many others."""
+    energy = observation.seats.pooled(squared_magnitude(whitened[:, 0]).sum((1, 2, 3))) + 1e-12
+    shares = energy / energy.sum(axis=1, keepdims=True) / lone.own_shrinkage[:, 0]
+    alike = jnp.sum(shares[:, :, None] * lone.shrinkage[:, 0] ** 2 * shares[:, None], axis=(1, 2))
+    return observation.num_snapshots / observation.num_live / (alike + 1e-6)
+
+
+def _judge_covariance(covariance: Matrices, draws: Array, heard: Array) -> Array:
     size = covariance.shape[-1]
     contrast = _shared_contrast(covariance, covariance)
-    chance = (size - 1 / size) / draws * max(1 + 4 * math.sqrt(2) / size, _LEAST_MARGIN)
+    chance = (size - 1 / size) / draws * (1 + 4 * math.sqrt(2) / size)
+    chance = jnp.maximum(chance, _MARGIN * (size - 1 / size) / heard)
     credible = 1 - chance / jnp.maximum(contrast, chance)
     return credible * _worth(contrast - chance) * draws / (draws + _DRAWS_OF_SLOT * size)
 

@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float32, Int32
 
 from jaxphy._core.branches import choose, repeat, update_if
@@ -183,12 +184,17 @@ def _round(
         solved, is_joint = _solve_apart(model, lone, pilots), wanted & coupling.entangled
         solved = update_if(is_joint, _or_jointly, solved, is_joint, model, lone, state.gains)
         cleans = wanted & coupling.leaks & ~is_joint & (index == _CLEANING_ROUND)
-        others = each_symbol(observation), observation.weights, model, model.scale * solved.whitened
-        pilots = update_if(cleans, _without_others, pilots, cleans, *others)
+        pilots = update_if(cleans, _clean, pilots, cleans, model, solved.whitened)
     # Taps that are too few gather about the strongest paths, so a later count may be lower.
     num_paths = jnp.maximum(_count_paths(model, lone), state.num_paths)
     statistics, gains = updated(model, lone, solved, offsets), model.scale * solved.whitened
     return choose(wanted, _Round(statistics, gains, state.statistics, num_paths), state), pilots
+
+
+@own_numerics
+def _clean(pilots: Modes, wanted: Array, model: Model, whitened: Taps) -> Modes:
+    timing, weights = each_symbol(model.observation), model.observation.weights
+    return _without_others(pilots, wanted, timing, weights, model, model.scale * whitened)
 
 
 def _solve_apart(model: Model, lone: Filter, pilots: Modes) -> Solved:
@@ -223,6 +229,8 @@ def unexplained(noise_var: Array, default_noise: Array) -> Float32[Array, ""]:
 def _count_paths(model: Model, lone: Filter) -> Float32[Array, ""]:
     """Those above the noise that the pilots resolve. Taps that gather about one path share it."""
     observation, powers = model.observation, model.statistics.tap_powers
-    nearby = jnp.sum((lone.overlaps[:, 0] / observation.num_pilots) ** 2 * powers[:, None], axis=-1)
+    # On a GPU, the overlaps take twice as long if they are found within this sum.
+    overlaps = lax.optimization_barrier(lone.overlaps)[:, 0]
+    nearby = jnp.sum((overlaps / observation.num_pilots) ** 2 * powers[:, None], axis=-1)
     counts = jnp.sum(lone.kept[:, 0] * powers / nearby, axis=-1)
     return counts.max(where=observation.seats.in_use, initial=0)

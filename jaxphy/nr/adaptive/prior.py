@@ -72,7 +72,7 @@ def _powers_of_beams(
 ) -> Array:
     # Taps that the pilots cannot tell apart pool their energy, by their squared correlation.
     shrinkage, freedom = lone.shrinkage[:, 0], lone.freedom[:, :1] + 1e-6
-    own = jnp.maximum(jnp.diagonal(shrinkage, 0, 1, 2), 0) + 1e-6
+    own = lone.own_shrinkage[:, 0]
     likeness = shrinkage**2 / (own[:, :, None] * own[:, None])
     unpooled = jnp.concatenate([freedom * (1 - lone.kept[:, :1]), freedom, energy], axis=1)
     noise, freedom, energy = jnp.split(real_product(unpooled, likeness), (1, 2), axis=1)

@@ -8,6 +8,7 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Complex64, Float32
 
 from jaxphy._core.fourier import fft
@@ -30,7 +31,8 @@ def periodogram(
     taper = jnp.cos(2 * math.pi * observation.subcarriers / (comb.pair_spacing * num_pilots)) ** 2
     # Every other pair changes its sign, which starts the transform at −1/2 periods.
     signs = np.resize(np.float32([1, 1, -1, -1]), mean_mode.shape[-1])
-    tapered = mean_mode * (signs * taper / jnp.sqrt(3 / 8 * num_pilots))
+    # Without the barrier, XLA would find the taper again for each antenna and layer.
+    tapered = mean_mode * lax.optimization_barrier(signs * taper / jnp.sqrt(3 / 8 * num_pilots))
     # One transform of all pilots holds the sum and the difference of those of each pair's halves.
     size = _num_cells(mean_mode.shape[-1] // 2)
     sums, differences = jnp.split(fft(tapered.conj(), 2 * size), 2, axis=-1)

@@ -57,10 +57,14 @@ class Filter(Struct):
         return jnp.eye(self.covariance.shape[-1], dtype=np.float32) - self.covariance
 
     @property
+    def own_shrinkage(self) -> Float32[Array, "ue mode tap"]:
+        """Its diagonal, kept positive."""
+        return jnp.maximum(1 - jnp.diagonal(self.covariance, 0, -2, -1), 0) + 1e-6
+
+    @property
     def kept(self) -> Float32[Array, "ue mode tap"]:
         """The share that the filter keeps of a value near each tap: about SNR / (1 + SNR)."""
-        own = jnp.maximum(jnp.diagonal(self.shrinkage, 0, -2, -1), 0) + 1e-6
-        return jnp.minimum(jnp.sum(self.shrinkage**2, axis=-1) / own, 1 - 1e-4)
+        return jnp.minimum(jnp.sum(self.shrinkage**2, axis=-1) / self.own_shrinkage, 1 - 1e-4)
 
     @property
     def gain_covariance(self) -> Float32[Array, "ue mode tap tap"]:
