@@ -20,6 +20,7 @@ from pallas_kernels.lanes.arithmetic import (
     phasor_of_product,
     pick_half,
     reciprocal,
+    reciprocal_root,
     reverse_bits,
     weigh_halves,
 )
@@ -137,6 +138,7 @@ __all__ = [
     "prefetch",
     "rearrange",
     "reciprocal",
+    "reciprocal_root",
     "reverse_bits",
     "scalar",
     "scatter",

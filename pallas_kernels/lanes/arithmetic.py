@@ -46,6 +46,13 @@ def reciprocal(value: Array) -> Array:
     return ptx.run("rcp.approx.ftz.f32 $0, $1;", [value], [jnp.float32])[0]
 
 
+def reciprocal_root(value: Array) -> Array:
+    """Likewise 1 / √value."""
+    if interpreted.value:
+        return lax.rsqrt(value)
+    return ptx.run("rsqrt.approx.ftz.f32 $0, $1;", [value], [jnp.float32])[0]
+
+
 def exp2(value: Array) -> Array:
     """To about 1e-7, and zero below the normal numbers."""
     if interpreted.value:

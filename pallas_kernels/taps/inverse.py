@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from pallas_kernels import lanes, launch
 from pallas_kernels.shared.sizes import ceil_div
@@ -34,7 +34,6 @@ def invert(matrices: Array) -> Array:
             num_blocks=stacked.shape[-3],
             num_lanes=_SIDE**2,
             shared=[jax.ShapeDtypeStruct((2 * _MOST_SIZE,), jnp.float32)],
-            approximate=True,
             name="invert_matrices",
         )
 
@@ -75,7 +74,7 @@ def _sweep(
     pivot = lanes.gather(pivot_rows, lanes.spread(pivot_place))
     # Each factor takes a root of the pivot, so the matrix stays symmetric to the last bit.
     # Rounding that differs between the triangles would ruin a delicate one.
-    root = lax.rsqrt(abs(pivot))
+    root = lanes.reciprocal_root(abs(pivot))
 
     def pivot_row(place: Array, is_pivot: Array) -> Array:
         starts = lanes.Offsets(buffer + _VECTOR * place, _VECTOR * _SIDE * vectors)

@@ -13,7 +13,7 @@ from jaxphy.nr.grid.numerology import SUBCARRIERS_PER_PRB
 from jaxphy.nr.slot.parts import count
 
 _FAR_WORSE = 2.5  # as a ratio of errors
-_NUM_SAMPLES = 72  # subcarriers
+_NUM_SAMPLES = 48  # subcarriers
 
 OfLayers = Float32[Array, "layer 1 1"]
 

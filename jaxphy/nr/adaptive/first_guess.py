@@ -99,34 +99,33 @@ def _fit(
     covariance: Array,
     size: Array,
 ) -> tuple[Array, Array, Array]:
-    """Average over every `step`th spread and SNR, each with its likeliest noise level."""
+    """Average over every `step`th spread, SNR and start, each with its likeliest noise level."""
     inverses, log_determinants = candidates
     # tr(C⁻¹R) at every start, from its sums along diagonals. Lags below zero are conjugates.
     lags = np.arange(len(covariance), dtype=np.int32)
     diagonals = take(covariance, lags[:, None] + lags, lags)
     by_lag = jnp.einsum("snlp,lp->snl", inverses, diagonals)
-    rotations = np.exp(2j * math.pi * np.outer(lags, _STARTS)).astype(np.complex64)
+    rotations = np.exp(2j * math.pi * np.outer(lags, _STARTS[::step])).astype(np.complex64)
     least = 1e-6 * jnp.trace(covariance).real / width + 1e-12
     noise_var = jnp.maximum((by_lag @ rotations).real / width, least)
 
     log_likelihood = -size * (log_determinants[..., None] + width * jnp.log(noise_var))
-    log_odds = log_likelihood + _log_prior(pair_spacing)[::step]
+    log_odds = log_likelihood + _log_prior(pair_spacing)[::step, :, ::step]
     # Over the SNRs first, which takes two passes over the candidates instead of five.
     peaks = lax.stop_gradient(log_odds.max(axis=1))
     odds, snrs = jnp.exp(log_odds - peaks[:, None]), _SNRS.astype(np.float32)[::step, None]
     sums = jnp.stack([x.sum(axis=1) for x in (odds, odds * noise_var, odds * noise_var * snrs)])
     sums *= jnp.exp(peaks - peaks.max())
     weights, noise, powers = sums / sums[0].sum()
-    return _profile(powers, _shapes()[::step]), jnp.sum(weights * _STARTS), noise.sum()
+    return _profile(powers, step), jnp.sum(weights * _STARTS[::step]), noise.sum()
 
 
-def _profile(powers: Float32[Array, "spread start"], shapes: np.ndarray) -> Float32[Array, " cell"]:
+def _profile(powers: Float32[Array, "spread start"], step: int) -> Float32[Array, " cell"]:
     """Add up the exponentials."""
-    by_lag = jnp.pad(
-        real_product(powers.T, shapes.astype(np.float32)), [(0, 0), (0, FEWEST_CELLS + 1)]
-    )
-    # Read with rows one shorter, each start moves one cell further.
-    return by_lag.ravel()[: 2 * FEWEST_CELLS**2].reshape(FEWEST_CELLS, -1).sum(0)
+    by_lag = real_product(powers.T, _shapes()[::step].astype(np.float32))
+    by_lag = jnp.pad(by_lag, [(0, 0), (0, FEWEST_CELLS + step)])
+    # Read with rows a step shorter, each start moves a step further.
+    return by_lag.ravel()[: 2 * FEWEST_CELLS * len(by_lag)].reshape(len(by_lag), -1).sum(0)
 
 
 def _log_prior(pair_spacing: int) -> np.ndarray:

@@ -6,9 +6,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Complex64, Float32
+from jaxtyping import Array, Bool, Complex64, Float32, Int32
 
+from jaxphy._core.branches import update_if
 from jaxphy._core.dispatch import Implementation
+from jaxphy._core.numerics import own_numerics
 from jaxphy._core.phasors import TINY, squared_magnitude
 from jaxphy.nr.adaptive.observation import NARROW_PRB, Observation
 from jaxphy.nr.adaptive.preview import Preview
@@ -22,12 +24,14 @@ from jaxphy.nr.grid.dmrs import Comb
 from jaxphy.nr.slot.parts import Part, count
 from jaxphy.nr.slot.pilots import pick_symbols, pilots_of_part
 from jaxphy.nr.tracking.channel import cut_estimate
+from pallas_kernels.shared.sizes import ceil_div
 
 _SPARE = 0.5  # the share of the pilots that the default estimator leaves to the noise, at least
 _MISFIT = 1e-4  # of the power. Below it, what the default leaves need not be noise.
 _DEEPEST_FADE = 30.0  # An antenna that is weaker than the mean by more has a lower gain.
 _QUIETEST = 1e-12  # antenna, against the mean. One with less power is dead.
 _NOISE_SAMPLES = 256  # pilots
+_RUN = 4  # of them together, which a GPU reads at once
 _SOME_SHARED, _ALL_SHARED = 0.1, 0.3  # as the squared correlation of two antennas' noise
 
 
@@ -77,18 +81,21 @@ def _observe(implementation: Implementation, part: Part, row: Array, seen: Previ
     sent = jnp.where(seats.taken[..., None, None, None], sent, 0)
     sent = jnp.where(symbols.exists[:, None, None], sent, 0).swapaxes(1, 2)
 
-    unlisted = jnp.where(take(seen.unlisted.power, row) > 0, part.cut(seen.unlisted.heard), 0)
-    heard = pick_symbols(part, part.read(seen.levelled.rx_grid), slot.dmrs_symbols[0]) - unlisted
     num_groups = slot.group.dmrs.num_cdm_groups_without_data if slot.group else comb.num_cdm_groups
-    heard = _by_cdm_group(comb, take(heard, slice(None), symbols.places))[:num_groups]
     in_use = (seats.taken & (seats.cdm_group == count(num_groups)[:, None, None])).any((1, 2))
-    in_group = count(heard.shape[-1]) < comb.pilots_per_prb * num_prb
-    heard = jnp.where((in_use[:, None] & symbols.exists)[..., None, None] & in_group, heard, 0)
+    in_group = count(comb.pilots_per_prb * len(part.group)) < comb.pilots_per_prb * num_prb
+    is_sent = (in_use[:, None] & symbols.exists)[..., None, None] & in_group
     sent = jnp.where(in_group, sent.reshape(*sent.shape[:3], -1), 0)
+    on_grid = pick_symbols(part, part.read(seen.levelled.rx_grid), slot.dmrs_symbols[0])
+    heard = _at_pilots(comb, on_grid, symbols.places, is_sent)
 
-    def in_tiles(values: Array) -> Array:
-        missing = comb.pilots_per_prb * math.prod(tiles(len(part.group))) - values.shape[-1]
-        return jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, missing)])[..., None, :]
+    @own_numerics
+    def without(heard: Array, unlisted: Array, places: Array, is_there: Array) -> Array:
+        return heard - _at_pilots(comb, unlisted, places, is_there)
+
+    has_unlisted = take(seen.unlisted.power, row) > 0
+    unlisted = part.cut(seen.unlisted.heard), symbols.places, is_sent & has_unlisted
+    heard = update_if(has_unlisted, without, heard, *unlisted)
 
     return Observation(
         implementation,
@@ -96,8 +103,8 @@ def _observe(implementation: Implementation, part: Part, row: Array, seen: Previ
         slot.max_prb if slot.group else 1,
         seats,
         symbols,
-        in_tiles(sent),
-        in_tiles(heard),
+        _in_tiles(comb, sent),
+        heard,
         jnp.ones(heard.shape[2], jnp.float32),
         jnp.ones(heard.shape[2], bool),
         jnp.float32(heard.shape[2]),
@@ -108,12 +115,23 @@ def _observe(implementation: Implementation, part: Part, row: Array, seen: Previ
     )
 
 
-def _by_cdm_group(
-    comb: Comb, values: Complex64[Array, "antenna symbol subcarrier"]
-) -> Complex64[Array, "cdm_group symbol antenna pilot"]:
+def _at_pilots(
+    comb: Comb,
+    values: Complex64[Array, "antenna dmrs subcarrier"],
+    places: Int32[Array, " symbol"],
+    wanted: Bool[Array, "cdm_group symbol 1 pilot"],
+) -> Received:
     # Groups take turns by the pilot in type 1, and by the pair in type 2.
-    in_turns = values.reshape(*values.shape[:2], -1, comb.num_cdm_groups, comb.group_spacing)
-    return in_turns.transpose(3, 1, 0, 2, 4).reshape(comb.num_cdm_groups, *values.shape[1::-1], -1)
+    shape = len(values), len(places), -1, comb.num_cdm_groups, comb.group_spacing
+    by_group = take(values, slice(None), places).reshape(shape).transpose(3, 1, 0, 2, 4)
+    by_group = by_group.reshape(*by_group.shape[:3], -1)[: len(wanted)]
+    return _in_tiles(comb, jnp.where(wanted, by_group, 0))
+
+
+def _in_tiles(comb: Comb, values: Complex64[Array, "... pilot"]) -> Complex64[Array, "... 1 pilot"]:
+    room = math.prod(tiles(values.shape[-1] // comb.pilots_per_prb))
+    missing = comb.pilots_per_prb * room - values.shape[-1]
+    return jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, missing)])[..., None, :]
 
 
 def _by_default(observation: Observation, part: Part, row: Array, seen: Preview) -> Received:
@@ -134,8 +152,9 @@ def _whiteness(observation: Observation, residual: Received) -> Float32[Array, "
     """It falls from 1 to 0 as an interferer from one direction comes to outweigh the noise."""
     if observation.num_antennas == 1:
         return jnp.float32(1)
-    size = min(residual.shape[-1], _NOISE_SAMPLES // len(residual))
-    places = (observation.num_pilots.astype(jnp.int32) // size | 1) * count(size)
+    num_runs = ceil_div(min(residual.shape[-1], _NOISE_SAMPLES // len(residual)), _RUN)
+    step = jnp.maximum(observation.num_pilots.astype(jnp.int32) // num_runs, _RUN)
+    places = (step * count(num_runs)[:, None] + count(_RUN)).ravel()
     some = jnp.take(residual, places, axis=-1, mode="fill", fill_value=0)
     some = jnp.moveaxis(some, 2, 0).reshape(observation.num_antennas, -1)
     some *= lax.rsqrt(squared_magnitude(some).sum(axis=1, keepdims=True) + TINY**0.5)

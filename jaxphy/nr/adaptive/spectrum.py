@@ -36,9 +36,12 @@ def periodogram(
     # One transform of all pilots holds the sum and the difference of those of each pair's halves.
     size = _num_cells(mean_mode.shape[-1] // 2)
     sums, differences = jnp.split(fft(tapered.conj(), 2 * size), 2, axis=-1)
-    first, second = sums + differences, sums - differences
-    energy = (squared_magnitude(first) + squared_magnitude(second)).sum((1, 2, 3)) / 4
-    product = (second * first.conj()).sum((1, 2, 3)) / 4
+    of_sums, of_differences, crossed = (
+        x.sum((1, 2, 3))
+        for x in (*map(squared_magnitude, (sums, differences)), (sums * differences.conj()).imag)
+    )
+    energy = (of_sums + of_differences) / 2
+    product = lax.complex((of_sums - of_differences) / 4, crossed / 2)
     turns = comb.pilot_gap / comb.pair_spacing * grid(size) - np.tile(np.arange(size), 2) / (
         2 * size
     )

@@ -18,7 +18,7 @@ from jaxphy.nr.slot.parts import count
 # Learned statistics add an error that falls as 1 / snapshots. The factor is fitted on TDL channels.
 _LEARNING_PENALTY = 0.25
 # The error grows toward a window's edges. It is found on every subcarrier there, and then on fewer.
-_EDGE, _GROWTH = 24, 1.21
+_EDGE, _GROWTH = 16, 1.37
 
 
 def across_frequency(
