@@ -72,15 +72,21 @@ def inverse():
 
 
 def taps():
-    def call(delays, gains, matrices):
+    def call(delays, gains, matrices, sent, timing):
         waves = Waves.of("auto", COMBS[1], 275, delays, 0.0)
-        slopes = waves.match_with_slope(waves.add_up(times_real(gains, matrices, "auto")))
-        rows, errors = np.zeros((2, 2, 4), np.int32), jnp.zeros((2, 4, 120))
-        weights = gains[0, 0, :28, :8].reshape(2, 2, 14, 4)
-        return add_up("auto", [Factored(slopes[0, 0, 0], rows, weights, errors, None, None)] * 2)
+        terms = waves.add_up(times_real(gains, matrices, "auto")).reshape(-1, 1650)
+        groups, rows = np.zeros((2, 2), np.int32), np.zeros((2, 2, 8, 2), np.int32)
+        heard = pilots.send(sent, timing, groups, rows, np.zeros((2, 1, 1650), np.int32), terms)
+        modes = pilots.despread(sent, timing, groups, np.ones(1650, np.float32), heard)
+        slopes = waves.match_with_slope(modes).reshape(-1, 128)
+        weights, errors = gains[0, 0, :28, :16].reshape(2, 8, 14, 2), jnp.zeros((8, 2, 120))
+        return add_up("auto", [Factored(slopes, rows[0], weights, errors, None, None)] * 2)
 
-    matrices = shape(np.float32, 2, 1, 128, 128)
-    return call, shape(np.float32, 2, 128), shape(np.complex64, 2, 2, 32, 128), matrices
+    from pallas_kernels.taps import pilots
+
+    sizes = (2, 2, 32, 128), (2, 4, 2, 1, 1650), (2, 2, 4, 2)
+    gains, sent, timing = (shape(np.complex64, *x) for x in sizes)
+    return call, shape(np.float32, 2, 128), gains, shape(np.float32, 2, 1, 128, 128), sent, timing
 
 
 def equalizer():

@@ -154,7 +154,9 @@ CALLS = {
         ("design_schedule", "filter_schedule", "sum_schedule_lags"),
     ),
     "adaptive": Call(
-        lambda way, *x: nr.estimate_adaptive(*x, **way).h, grids_and_groups, ("invert_matrices",)
+        lambda way, *x: nr.estimate_adaptive(*x, **way).h,
+        grids_and_groups,
+        ("invert_matrices", "multiply_taps", "match_waves", "send_modes", "write_out_symbols"),
     ),
     "receive": Call(
         receive,

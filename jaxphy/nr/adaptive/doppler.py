@@ -60,16 +60,17 @@ def at_doppler(table: Float32[Array | np.ndarray, "ue doppler ..."], log_doppler
 def likely_speed(
     model: Model,
     lone: Filter,
+    whitened: Taps,
     energy: Float32[Array, "ue mode"],
     freedom: Float32[Array, "ue mode"],
-    heard: Float32[Array, "ue mode"],
 ) -> Speed:
     """Weigh each Doppler shift by how well it explains the energy in the modes after the first.
 
     A mode is taken as `size` values of one SNR, chosen to give its likelihood the right slope and
-    curvature. `heard` is the power that each mode turned out to have.
+    curvature.
     """
     observation, old_powers = model.observation, model.statistics.mode_powers
+    fastest = _fastest(model, lone, whitened, freedom)
     kept = _mean_shrinkage(observation, lone, freedom)[:, 1:]
     energy, freedom = energy[:, 1:], freedom[:, 1:]
     size, snr, power = freedom / kept, kept / (1 - kept), energy / freedom / (1 - kept)
@@ -78,9 +79,7 @@ def likely_speed(
     costs = size[:, None] * (jnp.log1p(snrs) - power[:, None] * snrs / (1 + snrs))
     weights = jax.nn.softmax(LOG_PRIOR - costs.sum(-1))
     mean_snr = jnp.expm1(jnp.sum(weights[..., None] * jnp.log1p(snrs), axis=1))
-    log_doppler = jnp.minimum(
-        jnp.sum(weights * _LOG_DOPPLERS, axis=-1), _fastest(observation, heard)
-    )
+    log_doppler = jnp.minimum(jnp.sum(weights * _LOG_DOPPLERS, axis=-1), fastest)
 
     def with_first_mode(ratios: Array) -> Array:
         return jnp.pad(ratios, [(0, 0), (1, 0)], constant_values=1)
@@ -92,10 +91,18 @@ def likely_speed(
     )
 
 
-def _fastest(observation: Observation, heard: Float32[Array, "ue mode"]) -> Array:
-    """The other time code's curvature looks like a slope, and on faint taps like a steep one."""
-    if not observation.symbols.may_be_double or heard.shape[1] == 1:
+def _fastest(
+    model: Model, lone: Filter, whitened: Taps, freedom: Float32[Array, "ue mode"]
+) -> Array:
+    """The highest log Doppler shift that the slope's whole power allows.
+
+    The other time code's curvature looks like a slope, and on faint taps like a steep one.
+    """
+    observation, statistics = model
+    if not observation.symbols.may_be_double or whitened.shape[1] == 1:
         return jnp.float32(_LOG_DOPPLERS[-1])
+    found = jnp.sum((whitened.conj() * lone.rematch(whitened)).real, axis=(2, 3, 4, 5))
+    heard = jnp.maximum(observation.seats.pooled(found), 0) / statistics.noise_var + freedom
     powers = lax.cummax(jnp.asarray(motion_tables(observation).powers[:, :, 1]), axis=1)
     most = _SLOPE_MARGIN * heard[:, 1:2] / heard[:, :1]
     below = jnp.clip((most - powers[:, :-1]) / (jnp.diff(powers) + 1e-12), 0, 1).sum(axis=1)

@@ -42,10 +42,10 @@ def periodogram(
     )
     energy = (of_sums + of_differences) / 2
     product = lax.complex((of_sums - of_differences) / 4, crossed / 2)
-    turns = comb.pilot_gap / comb.pair_spacing * grid(size) - np.tile(np.arange(size), 2) / (
-        2 * size
-    )
-    turn = np.exp(-2j * math.pi * turns).astype(np.complex64)
+    # The transform took the halves to be half a pair apart.
+    assumed = np.tile(np.arange(size), 2) / (2 * size)
+    turns = assumed - comb.pilot_gap / comb.pair_spacing * grid(size)
+    turn = np.exp(2j * math.pi * turns).astype(np.complex64)
     energy = jnp.tile(energy, 2) + 2 * (jnp.tile(product, 2) * turn).real
     return jnp.maximum(observation.seats.pooled(energy), 0) / observation.num_snapshots[:, None]
 

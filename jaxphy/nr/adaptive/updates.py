@@ -42,8 +42,7 @@ def updated(model: Model, lone: Filter, solved: Solved, offsets: Offsets) -> Sta
     tiny = _NEGLIGIBLE * snapshots
 
     by_mode = energy.sum(-1) + tiny, freedom.sum(-1) + tiny
-    heard = jnp.sum(lone.amplitudes**2 * (energy + snapshots[..., None] - freedom), axis=-1)
-    speed = likely_speed(model, lone, *by_mode, heard)
+    speed = likely_speed(model, lone, whitened, *by_mode)
     # What a new speed explains must not also count for the taps, or the two would oscillate.
     surplus = (jnp.sum(energy / speed.growth[..., None], 1) + tiny) / (freedom.sum(1) + tiny)
     total = freedom.sum((1, 2))[:, None]

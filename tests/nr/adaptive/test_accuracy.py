@@ -127,6 +127,24 @@ def test_any_pattern_comes_close_to_the_bound(group):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("doppler", "offset", "snr_db", "most"),
+    [(30, 0, 15, -34), (30, 1200, 15, -34), (30, 1200, 32, -50), (500, 0, 26, -25.5)],
+    ids=["apart", "apart and turning", "turning", "fast"],
+)
+def test_eight_layers_on_a_wide_band_keep_their_time_codes_apart(doppler, offset, snr_db, most):
+    """The pilots alone gain 6 dB, and the band at least 12. Two positions miss −28 dB at 500 Hz."""
+    group = nr.UeGroup(nr.Dmrs((2, 3, 10, 11), 2), 106, ports=range(8), layers_per_ue=(4, 4))
+    apart = {"frequency_offset": (offset, -offset), "timing_offset": (1e-6, 0)}
+    channel = nr.TdlChannel("TDL-A", 30e-9, doppler=doppler, **apart)
+    slots = simulate(group, channel, snr_db, num_slots=2)
+    result = jax.device_get(nr.estimate_adaptive(slots.rx_grid, group))
+    error = decibels(abs(result.h - slots.h) ** 2)
+    assert error < most
+    assert decibels(result.error_var) == pytest.approx(error, abs=2)
+
+
+@pytest.mark.slow
 @pytest.mark.optimized
 def test_four_pilots_a_symbol_lose_little_more():
     group = nr.UeGroup(nr.Dmrs((2, 11), 1, 2, 1), 1)

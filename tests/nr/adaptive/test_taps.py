@@ -1,11 +1,14 @@
 """The products that the adaptive estimator is made of, against NumPy in float64."""
 
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 import pytest
 
 from jaxphy.nr.adaptive.factored import Factored, add_up
 from jaxphy.nr.adaptive.products import times_real
+from jaxphy.nr.adaptive.spreading import despread, send
 from jaxphy.nr.adaptive.waves import EVERY_SUBCARRIER, Waves
 from jaxphy.nr.grid.dmrs import COMBS
 from tests.reference import error_db
@@ -74,6 +77,27 @@ def test_products_with_a_real_matrix_keep_every_digit(run, num_matrices, num_row
     taps, matrices = gaussian(2, 2, num_rows, size), gaussian(2, num_matrices, size, size).real
     found = run(times_real, taps, matrices, implementation=run.implementation)
     assert error_db(found, taps @ matrices.astype(float)) < -125
+
+
+def test_layers_add_up_in_their_cdm_groups_and_are_despread_from_them(run):
+    """Two UEs of two seats, of which one is empty; 4 symbols, 3 modes, 5 antennas and 2 blocks."""
+    groups, taken = np.int32([[0, 2], [2, 1]]), np.array([[True, True], [True, False]])
+    sent = gaussian(2, 4, 2, 2, 18) * taken[:, None, :, None, None]
+    timing, modes = gaussian(2, 4, 3, 2), gaussian(2, 3, 2, 5, 2, 18)
+    received, weights = gaussian(3, 4, 5, 2, 18), gaussian(18).real
+
+    def both(modes, received):
+        seats = SimpleNamespace(cdm_group=groups, taken=taken)
+        seen = SimpleNamespace(
+            implementation=run.implementation, seats=seats, sent=sent, heard=received
+        )
+        return send(seen, timing, modes), despread(seen, timing, received, weights)
+
+    matrix = np.einsum("ulg,usml,uslbp->gsbpuml", np.eye(3)[groups], timing, sent)
+    heard, apart = run(both, modes, received)
+    assert error_db(heard, np.einsum("gsbpuml,umlabp->gsabp", matrix, modes)) < -125
+    expected = np.einsum("gsbpuml,gsabp->umlabp", matrix.conj(), received * weights)
+    assert error_db(apart, expected) < -125
 
 
 def test_estimates_are_written_out_from_their_own_rows(run):
