@@ -105,18 +105,19 @@ def estimate_kind(
     window, offset, sounded = _locate(kind, layout, despreader.num_subcarriers)
     h = wiener.estimate(folded, to_ports(found.weights), window, offset, sounded)
 
-    power = found.power
+    power, kept = found.power, None
     if not band.is_wide:  # The rounds find the profile's shape better than its size.
         kept = squared_magnitude(h[..., _MIDDLE::SUBCARRIERS_PER_PRB] * amplitude.T[..., None])
         num_prb = len(hops) * band.comb * band.num_pilots // SUBCARRIERS_PER_PRB
-        power = kind.mean_over_ports(kept.mean(axis=0).sum(axis=1)) / num_prb + found.lost
+        kept = kind.mean_over_ports(kept.sum(axis=2).T) / num_prb
+        power = kept.mean(axis=1) + found.lost
     is_sent = kind.max_over_ports(layout.is_sent[:, 0])
     power = jnp.where(is_sent, power, 0)
     detected = _is_detected(
         band, found, power, _least_peak(band, num_spectra, num_antennas, shared)
     )
 
-    restored = levelling.restore(kind, levels, cells, num_segments, found.passed)
+    restored = levelling.restore(kind, levels, cells, num_segments, found.passed, kept)
     rsrp = power * restored.signal
     noise_var = found.noise_var / (noise_gain * kind.num_ports.astype(np.float32))
     noise_var *= restored.noise

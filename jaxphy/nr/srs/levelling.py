@@ -21,7 +21,7 @@ from jaxphy.nr.srs.sums import sums
 OfAntennas = Float32[Array, "ue antenna"]
 
 _DEAD = 1e-15  # of the largest pilot's power
-_TINY = 1e-9  # Where every antenna is dead, the factors are then 1.
+_TINY = 1e-9  # added to both sides of a ratio, which is then 1 if every antenna is dead
 _ALIKE = math.log(1.5)  # Noise that differs by less costs nothing.
 _BEYOND_CHANCE = 3.0, 4.0  # in standard deviations
 # Likewise: the surplus that shows a higher gain, for a weak UE and for a strong one.
@@ -90,10 +90,17 @@ def restore(
     cells: Complex64[Array, "port antenna hop segment cell"],
     count: float,
     passed: Passed,
+    kept: OfAntennas | None,
 ) -> Restored:
-    """From levelled spectra, which amount to `count` on each antenna."""
+    """From levelled spectra, which amount to `count` on each antenna.
+
+    `kept` is the power of each levelled estimate, if the UE's power was taken from those.
+    """
     powers = squared_magnitude(cells) * kind.to_ports(passed.share)[:, None, None, None]
     heard = kind.mean_over_ports(powers.mean(axis=(2, 3)).sum(axis=-1))
+    if kept is not None:  # The spectra's taper hides how an antenna fades toward the edges.
+        of_spectra, of_kept = _means(heard, kept)
+        heard = kept * (of_spectra / (of_kept + _DEAD))
     weight, noise, of_noise = levels.amplitude**2, levels.noise, passed.noise[:, None]
     cut, left = 1 - weight, weight * noise
     mean_heard, mean_weight, mean_left, cut_heard, cut_weight, cut_left = _means(
@@ -102,7 +109,7 @@ def restore(
     mean_weight, mean_left = mean_weight + _TINY, mean_left + _TINY
     signal = jnp.maximum(mean_heard - of_noise, 0) + 1e-3 * of_noise + _DEAD
 
-    # A noisy antenna hears the UE as the others do, unless it shows that its gain is higher too.
+    # A noisy antenna hears the UE as the others do, unless it shows otherwise.
     usual = signal * (weight / mean_weight)
     measured = jnp.maximum(heard - of_noise * (left / mean_left), 0)
     chance = 1 / (count * passed.num_cells[:, None]) + levels.deviation**2
@@ -114,7 +121,7 @@ def restore(
     # A higher gain would show most of a strong UE, so a small surplus is then chance.
     in_fade = _DEEP_FADE * signal / spread
     least = jnp.clip(in_fade, _LEAST_SURPLUS, _MOST_SURPLUS)
-    is_shown = jnp.maximum(jnp.clip(surplus - least, 0, 1), are_deaf)
+    is_shown = jnp.maximum(jnp.clip(abs(surplus) - least, 0, 1), are_deaf)
     own = usual + is_shown * (measured - usual)
 
     # The best factor for an antenna whose SNR is that ratio of the filter's.
