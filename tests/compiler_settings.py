@@ -5,6 +5,7 @@ import importlib.util
 import os
 
 import jax
+import jax.numpy as jnp
 import pytest
 
 # Tests marked `optimized` need vectorised loops. What this turns off only slows compiling.
@@ -52,7 +53,17 @@ def pytest_configure(config):
         set_everywhere(UNOPTIMIZED, True)
         set_everywhere("jax_traceback_in_locations_limit", 0)
         unfuse_decoder_stores()
+        poison_unset_memory()
     call_back_with_numpy()
+
+
+def poison_unset_memory():
+    """A CPU would give zeros, and hide a read that finds anything on a GPU."""
+
+    def empty(shape, dtype):
+        return jnp.full(shape, jnp.nan if jnp.issubdtype(dtype, jnp.inexact) else 0, dtype)
+
+    jax.lax.empty = empty
 
 
 def call_back_with_numpy():

@@ -66,10 +66,12 @@ def gather(implementation: Implementation, part: Part, row: Array, seen: Preview
     is_silent = power < TINY
     level = jnp.sqrt(jnp.where(is_silent, 1, power))
     heard = observation.heard * (live * divisors * lax.rsqrt(ratios) / level)[:, None, None]
+    noise = lax.stop_gradient(noise / level**2)
+    least_noise = jnp.where(take(seen.unlisted.power, row) > 0, noise, 0)
     return Gathered(
-        observation.replace(heard=heard, noise_ratios=ratios),
+        observation.replace(heard=heard, noise_ratios=ratios, least_noise=least_noise),
         jnp.where(is_silent, 0, level),
-        lax.stop_gradient(noise / level**2),
+        noise,
     )
 
 
@@ -109,6 +111,7 @@ def _observe(implementation: Implementation, part: Part, row: Array, seen: Previ
         jnp.ones(heard.shape[2], bool),
         jnp.float32(heard.shape[2]),
         jnp.float32(1),
+        jnp.float32(0),
         jnp.int32(0),
         jnp.maximum(num_prb, 1),
         None if slot.group else take(slot.rows.prg_size, row),

@@ -29,6 +29,8 @@ class Observation(Struct):
     live: Bool[Array, " antenna"]  # The others hear nothing, not even noise.
     num_live: Float32[Array, ""]
     whiteness: Float32[Array, ""]  # of the noise over the antennas, which else looks like a path
+    # Taking an unlisted port off takes the noise at its delays too, and the quietest then mislead.
+    least_noise: Float32[Array, ""]
     first_prb: Int32[Array, ""]  # of the window
     num_prb: Int32[Array, ""]
     # In a schedule, whose blocks would be traced, precoding groups are windows. 0 for none.

@@ -42,7 +42,8 @@ def place_taps(
     guessed = jnp.repeat(guess.profile, finer, axis=-1) / finer
     guessed_snr = guessed * cells_per_resolution * num_pilots / guess.noise_var
     stretches = spectrum.reshape(len(spectrum), _NUM_STRETCHES, -1).mean(-1)
-    quietest = stretches.min(axis=-1, keepdims=True) + LEAST_NOISE
+    quietest = stretches.min(axis=-1, keepdims=True)
+    quietest = jnp.maximum(quietest, observation.least_noise) + LEAST_NOISE
     # The guess takes weak paths for noise, and is far off either way if its profile does not fit.
     resolves = observation.resolves(_SHOWS_NOISE)
     noise_var = jnp.minimum(guess.noise_var, quietest) ** (1 - resolves) * quietest**resolves

@@ -114,6 +114,17 @@ def test_an_unlisted_port_is_no_echo(late):
     assert decibels(found.noise_var) == pytest.approx(decibels(abs(slots.h[:, :, 1]) ** 2), abs=1)
 
 
+@pytest.mark.parametrize("snr_db", [10, 20])
+def test_an_unlisted_port_on_a_wide_band_does_not_hide_the_noise(snr_db):
+    both = PAIR.replace(num_prb=59)
+    slots = simulate(both, nr.TdlChannel("TDL-C", 100e-9, doppler=100), snr_db, num_slots=4)
+    found = jax.device_get(nr.estimate_adaptive(slots.rx_grid, nr.UeGroup(PAIR.dmrs, 59)))
+    error = decibels(abs(found.h - slots.h[:, :, :1]) ** 2)
+    assert error < -snr_db - 15
+    assert decibels(found.error_var) == pytest.approx(error, abs=2)
+    np.testing.assert_allclose(found.delay_spread.mean(), 100e-9, rtol=0.4)
+
+
 @pytest.mark.parametrize(
     ("model", "doppler", "snr_db", "trusted"),
     [("TDL-C", 100, 20, True), ("TDL-D", 20, 5, False), ("TDL-D", 400, 35, False)],

@@ -205,6 +205,13 @@ def test_an_antenna_of_another_gain_is_not_taken_for_a_noisy_one(gain, noise_db)
     assert_reports_are_right(result, h, 10 ** ((noise_db - 20) / 10))
 
 
+def test_the_power_of_each_slot_is_right_beside_an_amplified_antenna():
+    gains, noise_db = on_first_quarter("narrow", 10, 1), on_first_quarter("narrow", 20, 0)
+    result, h = uneven_slots("narrow", 12, gains=gains, noise_db=noise_db)
+    powers = np.mean(abs(h[:, :, 0]) ** 2, axis=(1, 2))
+    np.testing.assert_allclose(10 * np.log10(result.rsrp[:, 0] / powers), 0, atol=0.6)
+
+
 def test_power_that_a_noisy_antenna_may_hide_is_not_trusted():
     gains, noise_db = on_first_quarter("narrow", 10, 1), on_first_quarter("narrow", 30, 0)
     result, h = uneven_slots("narrow", 12, snr_db=3, gains=gains, noise_db=noise_db)
