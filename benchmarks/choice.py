@@ -34,17 +34,17 @@ class Scene(NamedTuple):
 
 
 class Point(NamedTuple):
-    milliseconds: float  # for each slot
+    microseconds: float  # for each slot
     nmse_db: float
 
 
 def run() -> None:
     num_slots = 64 if timing.on_gpu() else 16
-    print(f"`channel_state` on {num_slots} slots: the NMSE in dB, and the ms for each slot.\n")
+    print(f"`channel_state` on {num_slots} slots: the NMSE in dB, and the µs for each slot.\n")
     points = {scene.name: list(measure(scene, num_slots)) for scene in scenes()}
-    cells = [[f"{x.nmse_db:.1f}, {x.milliseconds:.3g}" for x in own] for own in points.values()]
+    cells = [[f"{x.nmse_db:.1f}, {x.microseconds:.3g}" for x in own] for own in points.values()]
     tables.print_table(["Estimator", *points], zip(_ESTIMATORS, *cells, strict=True))
-    draw(points).savefig(_FIGURE, dpi=110)
+    draw(points, jax.devices()[0].device_kind).savefig(_FIGURE, dpi=110)
     print(f"Wrote {_FIGURE}.\n")
 
 
@@ -69,16 +69,16 @@ def measure(scene: Scene, num_slots: int) -> Iterator[Point]:
         error = jnp.mean(abs(estimate(*arguments[0])[0] - slots.h) ** 2)
         nmse_db = float(10 * jnp.log10(error / jnp.mean(abs(slots.h) ** 2)))
         require(nmse_db < scene.most_error_db, f"{name} is {nmse_db:.1f} dB from the true channel")
-        yield Point(1e3 * timing.seconds(estimate, arguments) / num_slots, nmse_db)
+        yield Point(1e6 * timing.seconds(estimate, arguments) / num_slots, nmse_db)
 
 
-def draw(points: dict[str, list[Point]]) -> Any:
+def draw(points: dict[str, list[Point]], device: str) -> Any:
     figure, panels = style.subplots(1, len(points), size=(9.0, 3.2))
     for axes, (title, own) in zip(panels, points.items(), strict=True):
         for name, point, marker in zip(_ESTIMATORS, own, "vs^oD", strict=True):
             axes.semilogx(*point, marker, label=name if axes is panels[0] else None)
-        axes.set(title=title, xlabel=f"ms a slot on {jax.devices()[0].device_kind}")
-        decades = [math.log10(point.milliseconds) for point in own]
+        axes.set(title=title, xlabel=f"µs a slot on {device}")
+        decades = [math.log10(point.microseconds) for point in own]
         axes.set_xlim(10 ** math.floor(min(decades) - 0.05), 10 ** math.ceil(max(decades) + 0.05))
         axes.tick_params(axis="x", which="minor", labelbottom=False)
         style.add_grid(axes, "both")

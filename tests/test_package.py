@@ -161,11 +161,11 @@ def test_benchmark_prints_a_row_and_refuses_a_wrong_result(monkeypatch, capsys):
 
 @pytest.mark.slow
 def test_adaptive_benchmark_gives_a_row_and_refuses_a_wrong_result(monkeypatch):
-    group = nr.UeGroup(nr.Dmrs((2, 11)), 24, ports=range(4))
-    assert adaptive.row(group, 1, 4)[:4] == [1, 4, 4, 24]
+    load = nr.TdlChannel("TDL-C", 300e-9), nr.UeGroup(nr.Dmrs((2, 11)), 24, ports=range(4)), 1, 4
+    assert adaptive.row(*load)[:5] == ["TDL-C", 1, 4, 4, 24]
     monkeypatch.setattr(adaptive, "_SNR_DB", 5.0)
     with pytest.raises(SystemExit, match="wrong result"):
-        adaptive.row(group, 1, 4)
+        adaptive.row(*load)
 
 
 @pytest.mark.slow

@@ -107,14 +107,14 @@ def _observe(implementation: Implementation, part: Part, row: Array, seen: Previ
         symbols,
         _in_tiles(comb, sent),
         heard,
-        jnp.ones(heard.shape[2], jnp.float32),
-        jnp.ones(heard.shape[2], bool),
-        jnp.float32(heard.shape[2]),
-        jnp.float32(1),
-        jnp.float32(0),
-        jnp.int32(0),
-        jnp.maximum(num_prb, 1),
-        None if slot.group else take(slot.rows.prg_size, row),
+        noise_ratios=jnp.ones(heard.shape[2], jnp.float32),
+        live=jnp.ones(heard.shape[2], bool),
+        num_live=jnp.float32(heard.shape[2]),
+        whiteness=jnp.float32(1),
+        least_noise=jnp.float32(0),
+        first_prb=jnp.int32(0),
+        num_prb=jnp.maximum(num_prb, 1),
+        prg_size=None if slot.group else take(slot.rows.prg_size, row),
     )
 
 
