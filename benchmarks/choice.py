@@ -77,11 +77,12 @@ def draw(points: dict[str, list[Point]], device: str) -> Any:
     for axes, (title, own) in zip(panels, points.items(), strict=True):
         for name, point, marker in zip(_ESTIMATORS, own, "vs^oD", strict=True):
             axes.semilogx(*point, marker, label=name if axes is panels[0] else None)
-        axes.set(title=title, xlabel=f"µs a slot on {device}")
+        axes.set(title=title)
         decades = [math.log10(point.microseconds) for point in own]
         axes.set_xlim(10 ** math.floor(min(decades) - 0.05), 10 ** math.ceil(max(decades) + 0.05))
         axes.tick_params(axis="x", which="minor", labelbottom=False)
         style.add_grid(axes, "both")
+    panels[len(panels) // 2].set_xlabel(f"µs a slot on {device}")
     panels[0].set_ylabel("NMSE, dB")
     style.add_legend(figure)
     return figure
