@@ -16,7 +16,7 @@ from jaxphy.nr.adaptive.observation import NARROW_PRB, Observation
 from jaxphy.nr.adaptive.preview import Preview
 from jaxphy.nr.adaptive.products import inner_products
 from jaxphy.nr.adaptive.seats import Seats, seating
-from jaxphy.nr.adaptive.spreading import Received, despread, each_symbol, send_rows
+from jaxphy.nr.adaptive.spreading import Received, despread, each_symbol, row_numbers, send_rows
 from jaxphy.nr.adaptive.symbols import Symbols
 from jaxphy.nr.adaptive.waves import tiles
 from jaxphy.nr.coding.packed import take
@@ -145,8 +145,7 @@ def _by_default(observation: Observation, part: Part, row: Array, seen: Preview)
     timing = jnp.tile(
         (boost * is_own).astype(jnp.complex64)[..., None], (len(observation.sent), 1, 1, 1)
     )
-    rows = np.arange(math.prod(h.shape[:3]), dtype=np.int32).reshape(h.shape[:3])
-    rows = rows[:, seating(slot)[0]].transpose(1, 2, 0, 3)
+    rows = row_numbers(h.shape[:3])[:, seating(slot)[0]].transpose(1, 2, 0, 3)
     places = np.minimum(observation.places, h.shape[-1] - 1)  # Nothing is sent on the padding.
     return send_rows(observation, timing, h.reshape(-1, h.shape[-1]), rows, places)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Complex64, Float32, Int32
+from jaxtyping import Array, Bool, Complex64, Float32
 
 from jaxphy._core.dispatch import Implementation
 from jaxphy._core.phasors import squared_magnitude
@@ -22,6 +22,7 @@ from jaxphy.nr.adaptive.model import Model, Statistics
 from jaxphy.nr.adaptive.observation import Observation
 from jaxphy.nr.adaptive.preview import Preview
 from jaxphy.nr.adaptive.seats import seating
+from jaxphy.nr.adaptive.spreading import row_numbers
 from jaxphy.nr.adaptive.synthesis import across_time
 from jaxphy.nr.coding.packed import take
 from jaxphy.nr.slot.parts import Part
@@ -91,7 +92,7 @@ def estimate_group(
     power, error_unit = jnp.mean(sizes * gains, axis=1), sizes.mean() * found[0].error_left
     ours = Factored(
         modes.reshape(-1, modes.shape[-1]),
-        _row_numbers(modes)[ue, :, layer].transpose(2, 0, 1),
+        row_numbers(modes.shape[:-1])[ue, :, layer].transpose(2, 0, 1),
         weights[ue] * (level * relative / jnp.sqrt(boost))[:, None, None, None],
         errors[ue, :, layer, : len(part.subcarrier)],
         squared_magnitude(weights[ue]) * error_unit[ue, None, None],
@@ -148,12 +149,8 @@ def _default(part: Part, row: Array, seen: Preview) -> Factored:
     )
     h, spread = cut_estimate(part, channel.h), part.cut(errors.spread)
     weights, passed_on = weights * divisors[:, None, None, None], passed_on * jnp.mean(divisors**2)
-    terms = h.reshape(-1, h.shape[-1]), _row_numbers(h)
+    terms = h.reshape(-1, h.shape[-1]), row_numbers(h.shape[:-1])
     return Factored(*terms, weights, spread, passed_on[..., None], missed[..., None])
-
-
-def _row_numbers(terms: Array) -> Int32[np.ndarray, "..."]:
-    return np.arange(terms.size // terms.shape[-1], dtype=np.int32).reshape(terms.shape[:-1])
 
 
 def _shows_variances(observation: Observation, statistics: Statistics) -> Array:

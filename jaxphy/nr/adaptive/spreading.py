@@ -32,6 +32,11 @@ def from_modes(timing: Timing, values: Complex64[Array, "ue mode layer ..."]) ->
     return sum(terms[1:], terms[0])
 
 
+def row_numbers(shape: tuple[int, ...]) -> Int32[np.ndarray, "..."]:
+    """Where each entry of these axes lies once they are flattened."""
+    return np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
+
+
 def each_symbol(observation: Observation) -> Timing:
     """The timing whose modes are the symbols themselves."""
     num_ues, num_symbols = observation.sent.shape[:2]
@@ -48,7 +53,7 @@ def despread(
 
 def send(observation: Observation, timing: Timing, modes: Modes) -> Received:
     """What would be received over a channel, without noise."""
-    places = np.arange(math.prod(modes.shape[-2:]), dtype=np.int32).reshape(modes.shape[-2:])
+    places = row_numbers(modes.shape[-2:])
     return send_from(observation, timing, modes, np.stack([places] * len(observation.heard)))
 
 
@@ -59,7 +64,7 @@ def send_from(
     places: Int32[np.ndarray, "cdm_group block pilot"],
 ) -> Received:
     """`send`, for pilots that lie at these places among the blocks' values."""
-    rows = np.arange(math.prod(modes.shape[:4]), dtype=np.int32).reshape(modes.shape[:4])
+    rows = row_numbers(modes.shape[:4])
     terms = modes.reshape(rows.size, -1)
     return send_rows(observation, timing, terms, rows.transpose(0, 2, 3, 1), places)
 
