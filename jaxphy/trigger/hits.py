@@ -11,9 +11,9 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
 from jaxphy._core import checks
+from jaxphy._core.size_classes import resize, size_class
 from jaxphy._core.struct import Struct, static
 from jaxphy.trigger.geometry.detector import Detector
-from jaxphy.trigger.size_classes import resize, size_class
 from jaxphy.trigger.times import (
     MAX_TIME,
     check_origin,

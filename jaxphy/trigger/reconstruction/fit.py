@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.numerics import own_numerics
+from jaxphy._core.size_classes import resize
 from jaxphy._core.struct import Struct
 from jaxphy.trigger.geometry.detector import Detector
 from jaxphy.trigger.geometry.search import Search, check_search
@@ -29,7 +30,6 @@ from jaxphy.trigger.reconstruction.likelihood import Event, Light, Optics
 from jaxphy.trigger.reconstruction.maximum import Job, Maximum
 from jaxphy.trigger.reconstruction.windows import Window, find_windows, sort_hits
 from jaxphy.trigger.selection.triggers import Triggers
-from jaxphy.trigger.size_classes import resize
 from jaxphy.trigger.times import split_time
 from pallas_kernels.shared.sizes import next_power_of_two
 

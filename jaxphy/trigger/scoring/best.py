@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.dispatch import Implementation, check_implementation, dispatch
+from jaxphy._core.size_classes import resize, size_class
 from jaxphy._core.struct import Struct, static
 from jaxphy.trigger.geometry.search import Search
 from jaxphy.trigger.hits import PADDING, Hits, in_size_class
@@ -28,7 +29,6 @@ from jaxphy.trigger.scoring.pairs import Pairs, chunk_size
 from jaxphy.trigger.scoring.preparation import check_hits_and_search, prepare
 from jaxphy.trigger.scoring.sharded import on_its_devices, score_in_shares
 from jaxphy.trigger.scoring.window import choose_window, is_in_range, most_bins
-from jaxphy.trigger.size_classes import resize, size_class
 from pallas_kernels.shared.transforms import varying_like
 
 

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Int
 
 from jaxphy._core import checks
 from jaxphy._core.batching import map_batch_axes
+from jaxphy._core.size_classes import resize
 from jaxphy._core.struct import Struct
 from jaxphy.trigger.geometry.detector import Detector, check_detector
 from jaxphy.trigger.hits import (
@@ -24,7 +25,6 @@ from jaxphy.trigger.hits import (
 from jaxphy.trigger.selection.rules import MAX_INTERVAL
 from jaxphy.trigger.selection.sequences import count_before
 from jaxphy.trigger.selection.triggers import Triggers
-from jaxphy.trigger.size_classes import resize
 from jaxphy.trigger.times import split_time, subtract_time
 
 

@@ -10,10 +10,10 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxphy._core import meshes
+from jaxphy._core.size_classes import size_class
 from jaxphy.trigger.geometry.search import Search
 from jaxphy.trigger.scoring.methods import Method
 from jaxphy.trigger.selection.rules import Rules, coalescing_reach, gate_reach
-from jaxphy.trigger.size_classes import size_class
 from jaxphy.trigger.streaming.runs import LONG_AGO, Run, between, count, peek
 from pallas_kernels.shared.sizes import ceil_div, next_power_of_two
 

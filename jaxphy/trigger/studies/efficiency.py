@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from jaxphy._core import checks
+from jaxphy._core.size_classes import size_class
 from jaxphy._core.struct import printable
 from jaxphy.trigger.geometry.search import Search, check_search
 from jaxphy.trigger.hits import Hits, as_hits
@@ -21,7 +22,6 @@ from jaxphy.trigger.scoring.methods import Cone, Directions
 from jaxphy.trigger.selection.candidates import apply_thresholds, coalesce, gate, list_triggers
 from jaxphy.trigger.selection.rules import MAX_THRESHOLD, Rules, check_rules
 from jaxphy.trigger.selection.triggers import Triggers
-from jaxphy.trigger.size_classes import size_class
 from jaxphy.trigger.sliding_window import NHits, nhits
 from jaxphy.trigger.studies.false_rates import extrapolate_rate
 from jaxphy.trigger.studies.slices import (

@@ -1,4 +1,4 @@
-"""Lengths rounded up outside `jit`, so that slices of many sizes share a few compilations."""
+"""Lengths rounded up outside `jit`, so that inputs of many sizes share a few compilations."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ _SMALLEST, _LARGEST_DOUBLED = 256, 2**17
 def size_class(length: int) -> int:
     if length <= _LARGEST_DOUBLED:
         return max(next_power_of_two(length), _SMALLEST)
-    # Long slices run for longer than they compile. The kernels' limits are just below such sizes.
+    # Long inputs run for longer than they compile. The trigger's limits are just below such sizes.
     step = next_power_of_two(length + 1) // 8
     return length | step - 1
 
