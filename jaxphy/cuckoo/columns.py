@@ -5,13 +5,16 @@ import hashlib
 import math
 import numbers
 from collections.abc import Iterator, Sequence, Set
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
+import xxhash
 
 from jaxphy.cuckoo.keys import Keys, check_keys
 from pallas_kernels.shared.cuckoo.hashing import xxh64
+
+TextHash = Literal["blake2b", "xxh64"]
 
 _REMEDIES = {
     "f": "equal floats can differ in their bits, so round to integers first",
@@ -33,13 +36,24 @@ def as_keys(*columns: Any) -> Keys:
     >>> as_keys(["chr1", "chr2"], [1500, 1500]).shape
     (2,)
     """
-    keys = [_to_keys(column) for given in columns for column in _split(given)]
+    return _to_keys(host_keys(*columns, text_hash="blake2b"))
+
+
+def host_keys(*columns: Any, text_hash: TextHash) -> np.ndarray | Keys:
+    """`as_keys` as uint64, which may share memory with a column. `Keys` stay `Keys`."""
+    keys = [
+        column if isinstance(column, Keys) else _to_uint64(column, text_hash)
+        for given in columns
+        for column in _split(given)
+    ]
     if not keys:
         raise ValueError("as_keys needs at least one column of values")
     if len({column.shape for column in keys}) > 1:
         shapes = ", ".join(str(column.shape) for column in keys)
         raise ValueError(f"columns must have the same shape, got {shapes}")
-    return functools.reduce(_extend, keys)
+    if any(isinstance(column, Keys) for column in keys):
+        return functools.reduce(_extend, map(_to_keys, keys))
+    return functools.reduce(_extend_on_host, keys)
 
 
 def _split(given: Any) -> list[Any]:
@@ -57,13 +71,13 @@ def _split(given: Any) -> list[Any]:
 
 def _to_keys(column: Any) -> Keys:
     if not isinstance(column, Keys):
-        return _from_uint64(_to_uint64(column))
+        return _from_uint64(column)
     check_keys(column)
     return column
 
 
-def _to_uint64(column: Any) -> np.ndarray:
-    array = _to_array(column)
+def _to_uint64(column: Any, text_hash: TextHash) -> np.ndarray:
+    array = _to_array(column, text_hash)
     if array.dtype.kind in "iu":
         return array.astype(np.uint64, copy=False)
     if array.dtype.kind == "f" and np.isnan(array).any():
@@ -71,11 +85,13 @@ def _to_uint64(column: Any) -> np.ndarray:
     is_raw_bytes = array.dtype.type is np.void and array.dtype.names is None
     if array.dtype.kind not in "OSUT" and not is_raw_bytes:
         raise _refusal(array.dtype.name, array.dtype.kind)
-    keys = np.fromiter(map(_key_of, array.ravel().tolist()), np.uint64, array.size)
+    keys = np.fromiter(
+        (_key_of(x, text_hash) for x in array.ravel().tolist()), np.uint64, array.size
+    )
     return keys.reshape(array.shape)
 
 
-def _to_array(column: Any) -> np.ndarray:
+def _to_array(column: Any, text_hash: TextHash) -> np.ndarray:
     if np.ma.is_masked(column):
         raise _missing("a masked element")
     # Arrow can hand NumPy some other value in place of a null.
@@ -85,7 +101,7 @@ def _to_array(column: Any) -> np.ndarray:
     try:
         if hasattr(column, "__array__"):
             return np.asarray(column)
-        return np.asarray(_plain(column), object)
+        return np.asarray(_plain(column, text_hash), object)
     except jax.errors.TracerArrayConversionError:
         raise ValueError(
             "as_keys cannot take a traced array, which jit may have cut to 32 bits; call it "
@@ -93,7 +109,7 @@ def _to_array(column: Any) -> np.ndarray:
         ) from None
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, text_hash: TextHash) -> Any:
     """Settle what NumPy would misread in a list: it splits buffers, and makes integers of dates."""
     if isinstance(value, str | bytes | np.generic):
         return value
@@ -105,16 +121,18 @@ def _plain(value: Any) -> Any:
             "as_keys(*columns) or as_keys(*map(list, zip(*rows))) for a key a row"
         )
     if hasattr(value, "__array__"):
-        return _to_uint64(value)
+        return _to_uint64(value, text_hash)
     if isinstance(value, Sequence) and not set(map(type, value)) <= {int, str, bytes}:
-        return [_plain(element) for element in value]
+        return [_plain(element, text_hash) for element in value]
     return value
 
 
-def _key_of(value: Any) -> int:
+def _key_of(value: Any, text_hash: TextHash) -> int:
     if isinstance(value, str):
         value = value.encode("utf-8", "surrogatepass")
     if isinstance(value, bytes | bytearray | memoryview):
+        if text_hash == "xxh64":
+            return xxhash.xxh64_intdigest(bytes(value))
         return int.from_bytes(hashlib.blake2b(bytes(value), digest_size=8).digest(), "little")
     if type(value) is not int:
         value = _as_int(value)
@@ -125,7 +143,7 @@ def _key_of(value: Any) -> int:
 
 def _as_int(value: Any) -> int:
     if isinstance(value, np.generic | np.ndarray | jax.Array) and value.ndim == 0:
-        return int(_to_uint64(value))
+        return int(_to_uint64(value, "blake2b"))
     if isinstance(value, numbers.Integral) and not isinstance(value, bool):
         return int(value)
     if value is None or (isinstance(value, float) and math.isnan(value)):
@@ -156,3 +174,8 @@ def _from_uint64(values: np.ndarray) -> Keys:
 def _extend(keys: Keys, column: Keys) -> Keys:
     low, high = xxh64(keys.low, keys.high)
     return Keys(low ^ column.low, high ^ column.high)
+
+
+def _extend_on_host(keys: np.ndarray, column: np.ndarray) -> np.ndarray:
+    low, high = keys.astype(np.uint32), (keys >> np.uint64(32)).astype(np.uint32)
+    return _extend(Keys(low, high), _from_uint64(column)).to_numpy()
