@@ -47,7 +47,7 @@ def bulk_rows(num_slots: int) -> Iterator[list[str]]:
     rate = float(found.sum()) / len(others)
     require(abs(rate / CUCKOO_GPU_FALSE_POSITIVES - 1) < 0.1, f"{rate:.3%} false positives")
     emptied, removed = cuckoo.delete(full, members)
-    require(removed.all() & ~emptied._words.any(), "keys were left")
+    require(removed.all() & ~emptied._levels[0].words.any(), "keys were left")
     del emptied, removed, found
 
     cases: list[tuple[str, Callable[..., Any], cuckoo.Filter, cuckoo.Keys, str]] = [

@@ -1,4 +1,4 @@
-"""Approximate sets with deletion: a cuckoo filter that never loses a key.
+"""Approximate sets with deletion: a cuckoo filter that grows, merges and never loses a key.
 
 >>> from jaxphy import cuckoo
 >>> table, info = cuckoo.insert(cuckoo.create(1000), cuckoo.as_keys(["ACGT", "TTAG"]))
@@ -6,10 +6,21 @@
 [True, False]
 """
 
+from jaxphy.cuckoo.chain import InsertInfo
 from jaxphy.cuckoo.columns import as_keys
 from jaxphy.cuckoo.files import load, save
 from jaxphy.cuckoo.keys import Keys
-from jaxphy.cuckoo.operations import InsertInfo, clear, contains, delete, insert, insert_unique
+from jaxphy.cuckoo.operations import (
+    clear,
+    contains,
+    count,
+    delete,
+    insert,
+    insert_unique,
+    merge,
+    reserve,
+)
+from jaxphy.cuckoo.sets import Set
 from jaxphy.cuckoo.shards import ShardedFilter
 from jaxphy.cuckoo.sizing import create
 from jaxphy.cuckoo.table import Filter
@@ -18,14 +29,18 @@ __all__ = [
     "Filter",
     "InsertInfo",
     "Keys",
+    "Set",
     "ShardedFilter",
     "as_keys",
     "clear",
     "contains",
+    "count",
     "create",
     "delete",
     "insert",
     "insert_unique",
     "load",
+    "merge",
+    "reserve",
     "save",
 ]

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Bool, Int32
+from jax.typing import DTypeLike
+from jaxtyping import Int32, Shaped
 
 from jaxphy._core import meshes
 from pallas_kernels.shared.cuckoo.layout import KeyWords
@@ -30,18 +31,19 @@ def with_margin(count: int, num_parts: int) -> int:
 
 class _Progress(NamedTuple):
     state: Any
-    answers: Bool[Array, " key"]
+    answers: Shaped[Array, " key"]
     num_sent: Int32[Array, "source target"]
 
 
 def exchange(
-    serve: Callable[[State, KeyWords], tuple[State, Bool[Array, " received"]]],
+    serve: Callable[[State, KeyWords], tuple[State, Shaped[Array, " received"]]],
     state: State,
     keys: KeyWords,
     target: Int32[Array, " key"],
     mesh: meshes.AnyMesh,
     in_order: bool,
-) -> tuple[State, Bool[Array, " key"]]:
+    answer_type: DTypeLike,
+) -> tuple[State, Shaped[Array, " key"]]:
     """Call `serve` on the keys that reach this device, and return the answers for its own.
 
     With `in_order`, a device gets its keys in the order of the whole input, across rounds too.
@@ -65,10 +67,11 @@ def exchange(
         )
         arrived = jnp.arange(room, dtype=jnp.int32)[None] < sizes[:, device, None]
         state, answers = serve(progress.state, KeyWords(low, high, arrived.ravel()))
-        answers = swap(answers).at[slot].get(mode="fill", fill_value=False)
+        answers = swap(answers).at[slot].get(mode="fill", fill_value=0)
         return _Progress(state, progress.answers | answers, progress.num_sent + sizes)
 
-    start = _Progress(*varying_like((state, keys.mask & False), device), jnp.zeros_like(counts))
+    nothing = jnp.zeros_like(keys.mask, answer_type)
+    start = _Progress(*varying_like((state, nothing), device), jnp.zeros_like(counts))
     end = lax.while_loop(lambda progress: (progress.num_sent < counts).any(), one_round, start)
     return end.state, end.answers
 

@@ -1,11 +1,13 @@
 """Saved filters: one record, or a header and a record for each shard."""
 
+import contextlib
 import functools
 import hashlib
+import io
 import os
 import struct
-from pathlib import Path
-from typing import BinaryIO
+from collections.abc import Iterator
+from typing import Any, BinaryIO, cast
 
 import jax
 import jax.numpy as jnp
@@ -18,57 +20,98 @@ from jaxphy._core import checks, meshes
 from jaxphy._files.atomic import atomic_write
 from jaxphy._files.paths import as_path
 from jaxphy.cuckoo import records
+from jaxphy.cuckoo.columns import TextHash
 from jaxphy.cuckoo.shards import ShardedFilter, check_table
-from jaxphy.cuckoo.table import Filter, layout_of
+from jaxphy.cuckoo.table import Filter, batch_shape
+
+File = str | os.PathLike[str] | BinaryIO
 
 _SHARDED_MAGIC = b"jaxphy-shards\r\n\x1a"
-_SHARDED_HEADER = struct.Struct("<16sIIQ")  # magic, version, shards, capacity
+_SHARDED_HEADER = struct.Struct("<IIQ")  # version, shards, capacity
 
 
-def save(path: str | os.PathLike[str], table: Filter | ShardedFilter) -> None:
-    """Write one filter. A file at `path` is replaced only once the new one is whole.
+def save(path: File, table: Filter | ShardedFilter) -> None:
+    """Write one filter to a path, or to a binary file object.
 
-    With several processes all must call it, and each writes the whole filter.
+    A file at `path` is replaced only once the new one is whole. With several processes all must
+    call it, and each writes the whole filter.
     """
-    path = as_path(path)
-    check_table(table)
-    if checks.is_transformed(table):
-        raise ValueError("table is needed on the host and cannot be traced; save it outside jit")
-    if isinstance(table, Filter) and (batch := table.num_stored.shape):
-        raise ValueError(
-            f"table is a batch of shape {batch}, and a file holds one filter; save each "
-            "jax.tree.map(lambda x: x[i], table)"
-        )
-    with atomic_write(path) as file:
-        if isinstance(table, Filter):
-            records.write_record(file, table)
-        else:
-            _write_shards(file, table)
+    write(path, table, "blake2b")
 
 
-def load(path: str | os.PathLike[str], *, mesh: Mesh | None = None) -> Filter | ShardedFilter:
-    """Read a filter that `save` wrote, of up to 8.1 GiB a shard. A damaged file is refused.
+def load(path: File, *, mesh: Mesh | None = None) -> Filter | ShardedFilter:
+    """Read a filter that `save` wrote, from a path or a binary file object. Damage is refused.
 
     A `ShardedFilter` goes on `mesh`, whose size must divide its shards. None is the mesh of
     `jax.set_mesh`, or else one device.
     """
-    path = as_path(path)
+    table, text_hash = read(path, mesh)
+    if text_hash != "blake2b":
+        raise ValueError(
+            f"{_name_of(path)} holds a Set, whose strings as_keys would not find; open it with "
+            "cuckoo.Set.load"
+        )
+    return table
+
+
+def write(target: File, table: Filter | ShardedFilter, text_hash: TextHash) -> None:
+    is_open = _is_open(target, "write")
+    opened = contextlib.nullcontext(target) if is_open else atomic_write(as_path(target))
+    check_table(table)
+    if checks.is_transformed(table):
+        raise ValueError("table is needed on the host and cannot be traced; save it outside jit")
+    if isinstance(table, Filter) and (batch := batch_shape(table)):
+        raise ValueError(
+            f"table is a batch of shape {batch}, and a file holds one filter; save each "
+            "jax.tree.map(lambda x: x[i], table)"
+        )
+    with opened as file:
+        if isinstance(table, Filter):
+            records.write_record(cast(BinaryIO, file), table, text_hash)
+        else:
+            _write_shards(cast(BinaryIO, file), table, text_hash)
+
+
+def read(source: File, mesh: Mesh | None) -> tuple[Filter | ShardedFilter, TextHash]:
     meshes.check_mesh(mesh)
-    with path.open("rb") as file:
-        start = file.peek()[: len(records.MAGIC)]
+    name = _name_of(source)
+    with _reading(source) as file:
+        start = records.Reader(file, name).bytes(len(records.MAGIC))
         if start == _SHARDED_MAGIC:
-            return _read_shards(path, file, mesh or _default_mesh())
+            return _read_shards(file, name, mesh or _default_mesh())
         if start != records.MAGIC:
-            found = f"it starts with {start!r}" if start else "it is empty"
-            raise ValueError(f"{path} is not a saved cuckoo filter: {found}")
-        table = jax.device_put(records.read_record(path, file)[0])
+            raise ValueError(f"{name} is not a saved cuckoo filter: it starts with {start!r}")
+        record = records.read_record(file, name)
     if mesh is not None:
         raise ValueError(
-            f"{path} holds one filter, which cannot be split; load it without a mesh, or insert "
+            f"{name} holds one filter, which cannot be split; load it without a mesh, or insert "
             "the keys again into create(capacity, mesh=mesh)"
         )
-    records.check_counts(path, table)
-    return table
+    table = jax.device_put(record.table)
+    records.check_counts(name, table)
+    return table, record.text_hash
+
+
+def _is_open(file: Any, method: str) -> bool:
+    if isinstance(file, io.TextIOBase):
+        raise ValueError(f"{_name_of(file)} is open for text; open it with mode '{method[0]}b'")
+    return hasattr(file, method) and not isinstance(file, os.PathLike)
+
+
+def _name_of(file: Any) -> str:
+    return str(file if isinstance(file, str | os.PathLike) else getattr(file, "name", "the file"))
+
+
+@contextlib.contextmanager
+def _reading(source: File) -> Iterator[BinaryIO]:
+    """A path holds one filter and no more. A file object is left just after it."""
+    if _is_open(source, "read"):
+        yield cast(BinaryIO, source)
+        return
+    with as_path(source).open("rb") as file:
+        yield file
+        if file.read(1):
+            raise ValueError(f"{source} is damaged: it goes on after its end")
 
 
 def _default_mesh() -> Mesh:
@@ -76,14 +119,14 @@ def _default_mesh() -> Mesh:
     return Mesh(jax.local_devices()[:1], "device") if mesh.empty else mesh
 
 
-def _write_shards(file: BinaryIO, table: ShardedFilter) -> None:
+def _write_shards(file: BinaryIO, table: ShardedFilter, text_hash: TextHash) -> None:
     sizes = table.num_shards, table.capacity
-    header = _SHARDED_HEADER.pack(_SHARDED_MAGIC, records.FORMAT_VERSION, *sizes)
-    file.write(header)
+    header = _SHARDED_MAGIC + _SHARDED_HEADER.pack(records.FORMAT_VERSION, *sizes)
+    records.write_whole(file, header)
     digest = hashlib.sha256(header)
     for index in range(table.num_shards):
-        digest.update(records.write_record(file, _one_shard(table, index)))
-    file.write(digest.digest())
+        digest.update(records.write_record(file, _one_shard(table, index), text_hash))
+    records.write_whole(file, digest.digest())
 
 
 @jax.jit
@@ -105,27 +148,31 @@ def _one_shard(table: ShardedFilter, index: Array) -> Filter:
     return run(table.shards, index)
 
 
-def _read_shards(path: Path, file: BinaryIO, mesh: Mesh) -> ShardedFilter:
-    header = file.read(_SHARDED_HEADER.size)
-    if len(header) < _SHARDED_HEADER.size:
-        raise ValueError(f"{path} is damaged: it ends within its header")
-    _, version, num_shards, capacity = _SHARDED_HEADER.unpack(header)
-    records.check_version(path, version)
-    digest, each = hashlib.sha256(header), []
+def _read_shards(file: BinaryIO, name: str, mesh: Mesh) -> tuple[ShardedFilter, TextHash]:
+    reader = records.Reader(file, name)
+    reader.digest.update(_SHARDED_MAGIC)
+    version, num_shards, capacity = reader.unpack(_SHARDED_HEADER)
+    reader.check_version(version)
+    each = []
     for _ in range(num_shards):
-        shard, checksum = records.read_record(
-            path, file, num_shards, len(header) + records.CHECKSUM_BYTES
-        )
-        digest.update(checksum)
-        each.append(shard)
-    records.check_checksum(path, file, digest.digest())
-    if len({(layout_of(shard), shard.capacity) for shard in each}) != 1:
-        raise ValueError(f"{path} is damaged: its shards do not belong together")
+        if records.Reader(file, name).bytes(len(records.MAGIC)) != records.MAGIC:
+            raise reader.damaged("a shard is missing")
+        each.append(records.read_record(file, name))
+        reader.digest.update(each[-1].checksum)
+    reader.check_checksum()
+    if len(set(map(_outline, each))) != 1:
+        raise reader.damaged("its shards do not belong together")
     if num_shards % mesh.size:
         raise ValueError(
-            f"{path} has {num_shards} shards, which {mesh.size} devices cannot share; pass a mesh "
+            f"{name} has {num_shards} shards, which {mesh.size} devices cannot share; pass a mesh "
             f"whose size divides {num_shards}"
         )
-    shards = meshes.place(jax.tree.map(lambda *x: np.stack(x), *each), mesh, meshes.split(mesh))
-    records.check_counts(path, shards)
-    return ShardedFilter(shards, mesh, capacity)
+    stacked = jax.tree.map(lambda *x: np.stack(x), *(record.table for record in each))
+    shards = meshes.place(stacked, mesh, meshes.split(mesh))
+    records.check_counts(name, shards)
+    return ShardedFilter(shards, mesh, capacity), each[0].text_hash
+
+
+def _outline(record: records.Record) -> tuple[Any, ...]:
+    leaves, tree = jax.tree.flatten(record.table)
+    return record.text_hash, tree, *(leaf.shape for leaf in leaves)

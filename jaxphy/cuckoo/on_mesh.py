@@ -11,11 +11,11 @@ from jax import Array, lax
 from jax.sharding import PartitionSpec as P
 
 from jaxphy._core import meshes
-from jaxphy.cuckoo import single
+from jaxphy.cuckoo import chain
+from jaxphy.cuckoo.chain import InsertInfo
 from jaxphy.cuckoo.exchange import exchange
 from jaxphy.cuckoo.shards import ShardedFilter, shard_of
-from jaxphy.cuckoo.single import InsertInfo
-from jaxphy.cuckoo.table import Filter
+from jaxphy.cuckoo.table import Filter, batch_shape
 from pallas_kernels.shared.cuckoo.layout import KeyWords
 
 OnOneFilter = Callable[[Filter, KeyWords], Any]
@@ -32,9 +32,9 @@ def run(
         on_device, mesh, (by_device, by_device), (by_device, P(), P())
     )(table.shards, _in_equal_parts(keys, mesh))
     answers = answers.ravel()[: math.prod(shape)].reshape(shape)
-    if operation is single.contains:
+    if operation in chain.QUERIES:
         return answers
-    return table.replace(shards=shards), info if operation is single.insert else answers
+    return table.replace(shards=shards), info if operation is chain.insert else answers
 
 
 def _in_equal_parts(keys: KeyWords, mesh: meshes.AnyMesh) -> KeyWords:
@@ -60,7 +60,7 @@ def _on_device(
 ) -> tuple[Filter, Array, InsertInfo]:
     keys = _with_mask(jax.tree.map(jnp.ravel, keys))
     # A device has several shards only if the filter was made for more devices.
-    num_own = len(shards.num_stored)
+    num_own = batch_shape(shards)[0]
     num_shards = num_own * mesh.size
 
     def serve(shards: Filter, received: KeyWords) -> tuple[Filter, Array]:
@@ -69,12 +69,14 @@ def _on_device(
         result = jax.vmap(lambda shard, mask: on_one_filter(shard, received._replace(mask=mask)))(
             shards, masks
         )
-        shards, answers = (shards, result) if operation is single.contains else result
-        return shards, (masks if operation is single.insert else masks & answers).any(0)
+        shards, answers = (shards, result) if operation in chain.QUERIES else result
+        answers = masks if operation is chain.insert else answers
+        return shards, jnp.where(masks, answers, jnp.zeros((), answers.dtype)).max(0)
 
     target = shard_of(keys.low, keys.high, num_shards) // num_own
-    in_order = operation is single.insert_unique  # Only there does the first copy of a key differ.
-    updated, answers = exchange(serve, shards, keys, target, mesh, in_order)
+    in_order = operation is chain.insert_unique  # Only there does the first copy of a key differ.
+    answer_type = jnp.int32 if operation is chain.count else jnp.bool_
+    updated, answers = exchange(serve, shards, keys, target, mesh, in_order, answer_type)
 
     gained = (updated.num_stored - shards.num_stored).sum(dtype=jnp.int32)
     num_inserted, num_wanted = lax.psum((gained, keys.num_wanted()), mesh.axis_names)

@@ -1,26 +1,22 @@
-"""The public calls: checks, batch axes, donation and the choice of implementation."""
+"""The public calls: their checks, and whether the host may resize the filter."""
 
-import functools
 import math
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jaxtyping import Bool
+from jaxtyping import Bool, Int32
 
 from jaxphy._core import checks, meshes
-from jaxphy._core.batching import map_batch_axes
-from jaxphy._core.dispatch import Implementation, check_implementation, dispatch
-from jaxphy.cuckoo import on_mesh, single, with_xla
+from jaxphy._core.dispatch import Implementation, check_implementation
+from jaxphy.cuckoo import alarms, chain, merging, padding, staged, upkeep
+from jaxphy.cuckoo.chain import InsertInfo
+from jaxphy.cuckoo.exchange import with_margin
 from jaxphy.cuckoo.keys import Keys, check_keys
-from jaxphy.cuckoo.shards import ShardedFilter, check_table
-from jaxphy.cuckoo.single import InsertInfo
-from jaxphy.cuckoo.table import Filter
+from jaxphy.cuckoo.shards import ShardedFilter, Table, check_table, filters_of
+from jaxphy.cuckoo.table import Filter, batch_shape
 from pallas_kernels.shared.cuckoo.layout import KeyWords
-
-Table = TypeVar("Table", Filter, ShardedFilter)
 
 MAX_KEYS = 2**29  # Twice as many must have an int32 index.
 
@@ -29,7 +25,23 @@ def contains(
     table: Table, keys: Keys, *, implementation: Implementation = "auto"
 ) -> Bool[Array, "..."]:
     """Whether each key may be in the filter. False is certain; True is wrong at a known rate."""
-    return _call(single.contains, table, keys, None, implementation, donate=False)
+    return _call(chain.contains, table, keys, None, implementation, donate=False)
+
+
+def count(
+    table: Table, keys: Keys, *, implementation: Implementation = "auto"
+) -> Int32[Array, "..."]:
+    """How many copies of each key the filter holds.
+
+    A false positive adds the copies of the key that it is mistaken for. All of a key's copies that
+    overflowed count as one.
+
+    >>> from jaxphy.cuckoo import as_keys, create
+    >>> table, _ = insert(create(100), as_keys([7] * 50 + [8]))
+    >>> count(table, as_keys([7, 8, 9])).tolist()
+    [50, 1, 0]
+    """
+    return _call(chain.count, table, keys, None, implementation, donate=False)
 
 
 def insert(
@@ -40,7 +52,10 @@ def insert(
     donate: bool = False,
     implementation: Implementation = "auto",
 ) -> tuple[Table, InsertInfo]:
-    """Add one copy of each key. Every one is found afterwards, however full the filter is.
+    """Add one copy of each key. Every one is found afterwards.
+
+    Outside `jit` the filter grows as it needs to. Under `jit` it cannot: `reserve` room
+    beforehand, and read `table.is_overfull` afterwards.
 
     Args:
         table: A filter, which takes keys of any shape. In a batch of filters each takes a row.
@@ -50,7 +65,7 @@ def insert(
             Inside `jit` or `scan`, XLA decides that itself.
         implementation: "auto", "xla" or "pallas".
     """
-    return _call(single.insert, table, keys, mask, implementation, donate)
+    return _call(chain.insert, table, keys, mask, implementation, donate)
 
 
 def insert_unique(
@@ -66,7 +81,7 @@ def insert_unique(
     Of a key's copies in one call, only the first is new. A false positive makes a new key look
     old; an old one never looks new. Delete only keys that were reported as new, once each.
     """
-    return _call(single.insert_unique, table, keys, mask, implementation, donate)
+    return _call(chain.insert_unique, table, keys, mask, implementation, donate)
 
 
 def delete(
@@ -81,17 +96,63 @@ def delete(
 
     Delete only what was inserted: any other key that is a false positive removes a member.
     """
-    return _call(single.delete, table, keys, mask, implementation, donate)
+    return _call(chain.delete, table, keys, mask, implementation, donate)
 
 
 def clear(table: Table, *, donate: bool = False) -> Table:
     """Return an empty filter of the same size, with its overflow forgotten."""
     check_table(table)
-    return _jitted(_zeros, checks.flag("donate", donate))(table)
+    return staged.clear(table, checks.flag("donate", donate))
+
+
+def reserve(
+    table: Table, num_keys: int, *, donate: bool = False, implementation: Implementation = "auto"
+) -> Table:
+    """Return the filter with room for `num_keys` more. Call it ahead of `jit` or `scan`.
+
+    In a batch, each filter gets that room. The other arguments are as for `insert`.
+
+    >>> from jaxphy.cuckoo import create
+    >>> reserve(create(100), 5000).capacity >= 5000
+    True
+    """
+    check_table(table)
+    check_implementation(implementation)
+    num_keys = checks.static_int("num_keys", checks.whole(num_keys), 0, 2**62)
+    donate = checks.flag("donate", donate)
+    if _is_staged(table):
+        raise ValueError("reserve changes a filter's shape, so call it outside jit, vmap and scan")
+    _alarm(table)
+    if isinstance(table, ShardedFilter):
+        num_keys = with_margin(num_keys, table.num_shards)
+    roomy = upkeep.reserve(table, num_keys, implementation)
+    return roomy if donate else upkeep.unshared(roomy, table)
+
+
+def merge(a: Table, b: Table, *, implementation: Implementation = "auto") -> Table:
+    """Return a filter with every copy of every key of both, all of which can still be deleted.
+
+    The two may differ in size, `tag_bits` and `bucket_size`. The false-positive rate is about the
+    sum of theirs. Batches must have one shape, and sharded filters one mesh.
+
+    >>> from jaxphy.cuckoo import as_keys, create
+    >>> a, b = insert(create(100), as_keys([1, 2]))[0], insert(create(500), as_keys([2, 3]))[0]
+    >>> count(merge(a, b), as_keys([1, 2, 3, 4])).tolist()
+    [1, 2, 1, 0]
+    """
+    check_table(a, "a")
+    check_table(b, "b")
+    check_implementation(implementation)
+    merging.check_mergeable(a, b)
+    if _is_staged(a, b):
+        return merging.side_by_side(a, b)
+    merged = merging.compacted(a, b, implementation)
+    _alarm(merged)
+    return merged
 
 
 def _call(
-    operation: Callable[..., Any],
+    operation: staged.Operation,
     table: Table,
     keys: Keys,
     mask: Any,
@@ -101,10 +162,42 @@ def _call(
     check_table(table)
     check_implementation(implementation)
     check_keys(keys)
-    if mask is not None:
-        mask = _checked_mask(mask, keys)
-    run = _jitted(_over_batch, checks.flag("donate", donate), "operation", "implementation")
-    return run(table, keys, mask, operation=operation, implementation=implementation)
+    donate = checks.flag("donate", donate)
+    words = KeyWords(keys.low, keys.high, None if mask is None else _checked_mask(mask, keys))
+    is_batch = isinstance(table, Filter) and batch_shape(table)
+    rank = max(len(keys.shape) - 1, 0) if is_batch else 0
+    if (num_keys := math.prod(keys.shape[rank:])) > MAX_KEYS:
+        raise ValueError(f"a call takes at most {MAX_KEYS} keys, got {num_keys}; split them")
+    if _is_staged(table, words):
+        return staged.run(operation, implementation, table, words, donate)
+
+    alarms.check_overflow(table, operation)
+    # Keys that the caller has spread over devices stay as they lie.
+    is_padded = not meshes.spans_devices(words)
+    ready = padding.pad(words, rank) if is_padded else _with_whole_mask(words)
+    result = upkeep.run(operation, implementation, table, ready, donate)
+    updated, answers = (None, result) if operation in chain.QUERIES else result
+    if is_padded and isinstance(answers, Array):
+        answers = padding.cut(answers, words, rank)
+    if updated is None:
+        return answers
+    if donate:
+        upkeep.give_up(table, updated)
+    return updated, answers
+
+
+def _alarm(table: Filter | ShardedFilter) -> None:
+    alarms.check_overflow(table, None)
+
+
+def _is_staged(table: Filter | ShardedFilter, *others: Any) -> bool:
+    """Whether the call is traced. Inside `jit` it is, even if it is given only constants."""
+    if checks.is_transformed(table, others):
+        return True
+    return checks.is_transformed(_unchanged(filters_of(table)._levels[0].has_hints))
+
+
+_unchanged = jax.jit(lambda flag: flag)
 
 
 def _checked_mask(mask: Any, keys: Keys) -> Any:
@@ -114,67 +207,6 @@ def _checked_mask(mask: Any, keys: Keys) -> Any:
     return mask
 
 
-@functools.cache
-def _jitted(function: Callable[..., Any], donate: bool, *static: str) -> Callable[..., Any]:
-    donated = (0,) if donate else ()
-    return jax.jit(function, static_argnames=static, donate_argnums=donated, keep_unused=True)
-
-
-def _zeros(table: Table) -> Table:
-    empty = jax.tree.map(jnp.zeros_like, table)
-    if isinstance(table, ShardedFilter):
-        return meshes.lay_out(empty, table.mesh, meshes.split(table.mesh))
-    return empty
-
-
-def _over_batch(
-    table: Table,
-    keys: Keys,
-    mask: Array | None,
-    *,
-    operation: Callable[..., Any],
-    implementation: Implementation,
-) -> Any:
-    words = KeyWords(
-        keys.low, keys.high, None if mask is None else jnp.broadcast_to(mask, keys.shape)
-    )
-    on_one_filter = functools.partial(_on_one_filter, operation, implementation)
-    if isinstance(table, ShardedFilter):
-        _check_count(words.low.size)
-        return on_mesh.run(operation, on_one_filter, table, words)
-    batch = table.num_stored.shape
-    return map_batch_axes(
-        on_one_filter,
-        table=(table, batch),
-        keys=(words, keys.shape[:-1] if batch else ()),
-    )
-
-
-def _check_count(num_keys: int) -> None:
-    if num_keys > MAX_KEYS:
-        raise ValueError(f"a call takes at most {MAX_KEYS} keys, got {num_keys}; split them")
-
-
-def _on_one_filter(
-    operation: Callable[..., Any], implementation: Implementation, table: Filter, keys: KeyWords
-) -> Any:
-    shape = keys.low.shape
-    num_keys = math.prod(shape)
-    _check_count(num_keys)
-    row = jax.tree.map(jnp.ravel, keys)
-    if num_keys == 0:  # One key of padding spares everything else the empty case.
-        row = KeyWords(jnp.zeros(1, jnp.uint32), jnp.zeros(1, jnp.uint32), jnp.zeros(1, jnp.bool_))
-
-    def with_kernels(table: Filter, row: KeyWords) -> Any:
-        from pallas_kernels.cuckoo_filter import calls
-
-        return operation(calls, table, row)
-
-    results = dispatch(
-        implementation, table, row, xla=functools.partial(operation, with_xla), kernel=with_kernels
-    )
-    return jax.tree.map(
-        lambda result: result[:num_keys].reshape(shape) if isinstance(result, Array) else result,
-        results,
-        is_leaf=lambda result: isinstance(result, Filter | InsertInfo),
-    )
+def _with_whole_mask(keys: KeyWords) -> KeyWords:
+    mask = np.True_ if keys.mask is None else keys.mask
+    return keys._replace(mask=mask.__array_namespace__().broadcast_to(mask, keys.low.shape))

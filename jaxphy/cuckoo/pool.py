@@ -78,6 +78,8 @@ def drain(
     num_keys = len(entries.tag)
     zeros = jnp.zeros(min(num_keys, max(num_keys // _KEYS_PER_LANE, _FEWEST_LANES)), jnp.int32)
 
+    first = jnp.where(entries.exists.any(), jnp.int32(0), jnp.int32(num_keys))
+
     def refill_and_step(carry: tuple[Array, State, Lanes]) -> tuple[Array, State, Lanes]:
         num_started, state, lanes = carry
         idle = ~lanes.entry.exists
@@ -90,7 +92,7 @@ def drain(
     return repeat_while(
         lambda carry: (carry[0] < num_keys) | carry[2].entry.exists.any(),
         refill_and_step,
-        (jnp.int32(0), state, Lanes(zeros, Entry(zeros, zeros.astype(jnp.uint32)), zeros)),
+        (first, state, Lanes(zeros, Entry(zeros, zeros.astype(jnp.uint32)), zeros)),
         like=entries,
     )[1]
 

@@ -1,15 +1,16 @@
 """A filter that is spread over the devices of a mesh."""
 
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
-from jaxtyping import Float, Int, Int32, UInt32
+from jaxtyping import Bool, Float, Int, Int32, UInt32
 
 from jaxphy._core.struct import Struct, static
-from jaxphy.cuckoo.table import MAX_COUNT, Filter, check_filter
+from jaxphy.cuckoo.level import MAX_COUNT
+from jaxphy.cuckoo.table import Filter, batch_shape, check_filter
 from pallas_kernels.shared.cuckoo.hashing import multiply_by_halves, xxh64
 
 
@@ -21,7 +22,7 @@ class ShardedFilter(Struct):
     Attributes:
         shards: A batch of filters, sharded over the mesh.
         mesh: Their devices.
-        capacity: The number of keys that all of them together were sized for.
+        capacity: The keys that all of them together hold before they have to grow.
     """
 
     shards: Filter
@@ -30,7 +31,7 @@ class ShardedFilter(Struct):
 
     @property
     def num_shards(self) -> int:
-        return len(self.shards.num_stored)
+        return batch_shape(self.shards)[0]
 
     @property
     def tag_bits(self) -> int:
@@ -57,6 +58,14 @@ class ShardedFilter(Struct):
         return _total(self.shards.num_overflowed)
 
     @property
+    def is_overfull(self) -> Bool[Array, ""]:
+        return self.shards.is_overfull.any()
+
+    @property
+    def num_levels(self) -> int:
+        return self.shards.num_levels
+
+    @property
     def load(self) -> Float[Array, ""]:
         return self.shards.load.mean()
 
@@ -71,14 +80,30 @@ class ShardedFilter(Struct):
         return super().replace(**changes)
 
 
-def check_table(table: Filter | ShardedFilter) -> None:
+Table = TypeVar("Table", Filter, ShardedFilter)
+
+
+def filters_of(table: Filter | ShardedFilter) -> Filter:
+    """One filter, or a batch of them."""
+    return table.shards if isinstance(table, ShardedFilter) else table
+
+
+def with_filters(table: Table, filters: Filter) -> Table:
+    """Undo `filters_of`, for filters that may have grown."""
+    if isinstance(table, Filter):
+        return filters
+    capacity = table.capacity * filters.capacity // table.shards.capacity
+    return table.replace(shards=filters, capacity=capacity)
+
+
+def check_table(table: Filter | ShardedFilter, name: str = "table") -> None:
     if not isinstance(table, ShardedFilter):
-        return check_filter(table)
-    check_filter(table.shards)
-    batch = table.shards.num_stored.shape
+        return check_filter(table, name)
+    check_filter(table.shards, name)
+    batch = batch_shape(table.shards)
     if len(batch) != 1 or batch[0] % table.mesh.size:
         raise ValueError(
-            f"table has shards of shape {batch} for {table.mesh.size} devices; a ShardedFilter "
+            f"{name} has shards of shape {batch} for {table.mesh.size} devices; a ShardedFilter "
             "cannot be stacked or indexed"
         )
 

@@ -1,67 +1,95 @@
-"""Each operation on one filter and one row of keys, in terms of either implementation's calls."""
+"""Each operation on one level and one row of keys, by either implementation.
 
+They are compiled one by one, so that a filter that grows compiles only for its new level. Outside
+`jit`, an update takes the level's memory for its result.
+"""
+
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxphy._core.struct import Struct
+from jaxphy._core.dispatch import Implementation, dispatch
+from jaxphy.cuckoo import pool, with_xla
+from jaxphy.cuckoo.level import Level, saturating_sum
 from jaxphy.cuckoo.sizing import comfortable_count
-from jaxphy.cuckoo.table import MAX_COUNT, Filter, layout_of
-from pallas_kernels.shared.cuckoo.layout import KeyWords
-
-Calls = Any  # the module `with_xla`, or the kernels' `calls`
+from pallas_kernels.shared.cuckoo.layout import Entry, KeyWords
+from pallas_kernels.shared.cuckoo.storage import Calls
 
 
-class InsertInfo(Struct):
-    """What became of one call's keys. The two counts add up to the keys that were not masked.
+def _dispatched(operation: Callable[..., Any], *, updates: bool = False) -> Callable[..., Any]:
+    """Turn `operation(calls, *operands)` into a compiled `run(implementation, *operands)`."""
 
-    Attributes:
-        num_inserted: How many more slots are in use.
-        num_overflowed: How many keys, new or displaced, were left with no slot. They are still
-            found, but cannot be deleted, and they raise the false-positive rate.
-    """
+    def with_kernels(*operands: Any) -> Any:
+        from pallas_kernels.cuckoo_filter import calls
 
-    num_inserted: jax.Array
-    num_overflowed: jax.Array
+        return operation(calls, *operands)
 
+    def run(implementation: Implementation, *operands: Any) -> Any:
+        xla = functools.partial(operation, with_xla)
+        return dispatch(implementation, *operands, xla=xla, kernel=with_kernels)
 
-def contains(calls: Calls, table: Filter, keys: KeyWords) -> Array:
-    layout = layout_of(table)
-    return calls.contains(layout, table._words, table._overflow, table.num_overflowed, keys)
+    run.__name__ = operation.__name__
+    return jax.jit(run, static_argnums=0, donate_argnums=(1,) if updates else ())
 
 
-def insert(calls: Calls, table: Filter, keys: KeyWords) -> tuple[Filter, InsertInfo]:
-    room = comfortable_count(table) - table.num_stored
-    words, overflow, num_overflowed, found_full = calls.insert(
-        layout_of(table), table._words, table._overflow, room, keys
-    )
-    info = InsertInfo(keys.num_wanted() - num_overflowed, num_overflowed)
-    counted = jnp.minimum(num_overflowed, MAX_COUNT - table.num_overflowed)
-    return table.replace(
-        num_stored=table.num_stored + info.num_inserted,
-        num_overflowed=table.num_overflowed + counted,
-        _words=words,
-        _overflow=overflow,
-        _has_hints=table._has_hints | found_full,
-    ), info
+_updating = functools.partial(_dispatched, updates=True)
 
 
-def insert_unique(calls: Calls, table: Filter, keys: KeyWords) -> tuple[Filter, Array]:
-    absent = ~contains(calls, table, keys._replace(mask=None))
-    is_new = calls.first_copies(
-        keys._replace(mask=absent if keys.mask is None else absent & keys.mask)
-    )
-    return insert(calls, table, keys._replace(mask=is_new))[0], is_new
+@_dispatched
+def contains(calls: Calls, level: Level, keys: KeyWords) -> Array:
+    return calls.contains(level.layout, level.storage, level.has_spilled, keys)
 
 
-def delete(calls: Calls, table: Filter, keys: KeyWords) -> tuple[Filter, Array]:
-    words, removed = calls.delete(layout_of(table), table._words, table._has_hints, keys)
-    num_stored = table.num_stored - removed.sum(dtype=jnp.int32)
+@_dispatched
+def count(calls: Calls, level: Level, keys: KeyWords) -> Array:
+    return calls.count(level.layout, level.storage, level.has_spilled, keys)
+
+
+@_dispatched
+def first_copies(calls: Calls, keys: KeyWords) -> Array:
+    return calls.first_copies(keys)
+
+
+@_updating
+def insert(calls: Calls, level: Level, keys: KeyWords | Entry) -> tuple[Level, Array]:
+    """Return the level, and how many keys overflowed."""
+    room = comfortable_count(level) - level.num_stored
+    storage, done = calls.insert(level.layout, level.storage, room, keys)
+    return level.replace(
+        **storage._asdict(),
+        num_stored=level.num_stored + keys.num_wanted() - done.num_overflowed,
+        num_overflowed=saturating_sum(level.num_overflowed, done.num_overflowed),
+        num_claimed=saturating_sum(level.num_claimed, done.num_claimed),
+        num_displaced=saturating_sum(level.num_displaced, done.num_displaced),
+        has_hints=level.has_hints | (done.num_displaced > 0),
+        has_spilled=level.has_spilled | (done.num_claimed > 0) | (done.num_overflowed > 0),
+    ), done.num_overflowed
+
+
+@_updating
+def delete(calls: Calls, level: Level, keys: KeyWords) -> tuple[Level, Array]:
+    flags = level.has_hints, level.has_spilled
+    storage, removed = calls.delete(level.layout, level.storage, *flags, keys)
+    num_stored = level.num_stored - removed.sum(dtype=jnp.int32)
     # A hint may stand for several keys, so only an empty table is sure to need none.
-    return table.replace(
+    in_use = num_stored > 0
+    return level.replace(
+        **calls.wipe(storage, level.has_hints & ~in_use)._asdict(),
         num_stored=num_stored,
-        _words=calls.wipe(words, table._has_hints & (num_stored == 0)),
-        _has_hints=table._has_hints & (num_stored > 0),
+        num_claimed=jnp.where(in_use, level.num_claimed, 0),
+        num_displaced=jnp.where(in_use, level.num_displaced, 0),
+        has_hints=level.has_hints & in_use,
+        has_spilled=level.has_spilled & in_use | (level.num_overflowed > 0),
     ), removed
+
+
+@jax.jit
+def has_overflowed(level: Level, keys: KeyWords) -> Array:
+    """Whether each key is in the overflow set, and so may have no copy that can be deleted."""
+    layout = level.layout
+    word, bits = layout.overflow_bits(layout.locate(keys.low, keys.high))
+    return pool.take(level.overflow, word) & bits == bits

@@ -1,48 +1,90 @@
 """The filter's state, and what it says about itself."""
 
+import functools
+import itertools
+import operator
+from typing import Any
+
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Bool, Float, Int, UInt32
 
 from jaxphy._core import checks
-from jaxphy._core.struct import Struct, static
-from pallas_kernels.shared.cuckoo.layout import BITS_PER_OVERFLOW, Layout
+from jaxphy._core.struct import Struct
+from jaxphy.cuckoo.level import (
+    Level,
+    leaf_types,
+    rate_in_buckets,
+    rate_in_overflow,
+    saturating_sum,
+)
 
-MAX_COUNT = 2**31 - 1
+
+class Debts(Struct):
+    """Deleted keys of which it is not yet known which level holds them. See `debts.py`."""
+
+    count: Int[Array, "..."]
+    low: UInt32[Array, "... debt"]
+    high: UInt32[Array, "... debt"]
 
 
 class Filter(Struct):
-    """An approximate multiset of keys. `create` or `load` makes one.
+    """An approximate multiset of keys. `create`, `merge` or `load` makes one."""
 
-    Attributes:
-        num_stored: Keys that hold a slot, each copy counted.
-        num_overflowed: Keys that ever found none, up to 2³¹ − 1. They stay present until `clear`.
-        capacity: The number of keys that the filter was sized for.
-    """
+    _levels: tuple[Level, ...]  # oldest first
+    _debts: Debts | None  # None while the levels are nested
 
-    num_stored: Int[Array, "..."]
-    num_overflowed: Int[Array, "..."]
-    _words: UInt32[Array, "... bucket word"]
-    _overflow: UInt32[Array, "... overflow_word"]  # a Bloom filter of the keys with no slot
-    _has_hints: Bool[Array, "..."]  # whether a bucket has been full since the table was empty
-    capacity: int = static()
-    tag_bits: int = static()
-    bucket_size: int = static()
+    @property
+    def num_stored(self) -> Int[Array, "..."]:
+        """Keys that can be deleted, each copy counted."""
+        held = num_held(self)
+        return held if self._debts is None else held - self._debts.count
+
+    @property
+    def num_overflowed(self) -> Int[Array, "..."]:
+        """Keys for which a call under `jit` had no room. They stay present until `clear`."""
+        return functools.reduce(saturating_sum, (level.num_overflowed for level in self._levels))
+
+    @property
+    def is_overfull(self) -> Bool[Array, "..."]:
+        """Whether calls under `jit` have gone past `capacity`, or have overflowed."""
+        return (num_held(self) > min(self.capacity, 2**31 - 1)) | (self.num_overflowed > 0)
+
+    @property
+    def capacity(self) -> int:
+        """The keys that it holds before it has to grow."""
+        return sum(level.capacity for level in self._levels)
+
+    @property
+    def num_levels(self) -> int:
+        """The tables that a lookup reads. Growth and merging add them."""
+        return len(self._levels)
+
+    @property
+    def tag_bits(self) -> int:
+        """Those of the oldest level."""
+        return self._levels[0].tag_bits
+
+    @property
+    def bucket_size(self) -> int:
+        """That of the oldest level."""
+        return self._levels[0].bucket_size
 
     @property
     def num_slots(self) -> int:
-        return self._words.shape[-2] * self.bucket_size
+        return sum(level.num_slots for level in self._levels)
 
     @property
     def num_bytes(self) -> int:
-        """The memory of one filter's slots and overflow set."""
-        return self.num_slots * self.tag_bits // 8 + 4 * self._overflow.shape[-1]
+        """The memory of one filter."""
+        debts = 0 if self._debts is None else 8 * self._debts.low.shape[-1]
+        return debts + sum(level.num_bytes for level in self._levels)
 
     @property
     def load(self) -> Float[Array, "..."]:
-        """The fraction of slots in use."""
-        return jnp.asarray(self.num_stored, jnp.float32) / float(self.num_slots)
+        """Keys for each slot."""
+        return jnp.asarray(num_held(self), jnp.float32) / float(self.num_slots)
 
     @property
     def false_positive_rate(self) -> Float[Array, "..."]:
@@ -50,33 +92,72 @@ class Filter(Struct):
 
         It takes the stored keys to be distinct, so copies make it an overestimate.
         """
-        return _false_positive_rate(self)
+        return functools.reduce(_either, map(_false_positive_rate, self._levels))
+
+    def _shown(self) -> dict[str, Any]:
+        first = self._levels[0]
+        readable = all(map(_is_readable, jax.tree.leaves(self)))
+        counts = self if readable else first
+        return {
+            "num_stored": counts.num_stored,
+            "num_overflowed": counts.num_overflowed,
+            "capacity": self.capacity,
+            "tag_bits": self.tag_bits,
+            "bucket_size": self.bucket_size,
+        }
 
 
-def layout_of(table: Filter) -> Layout:
-    num_buckets, num_overflow_words = table._words.shape[-2], table._overflow.shape[-1]
-    return Layout(num_buckets, table.bucket_size, table.tag_bits, num_overflow_words)
+def batch_shape(table: Filter) -> tuple[int, ...]:
+    return jnp.shape(table._levels[0].num_stored)
 
 
-def check_filter(table: Filter) -> None:
+def num_held(table: Filter) -> Array:
+    """The copies that take up room, which debts still do."""
+    return functools.reduce(operator.add, (level.num_stored for level in table._levels))
+
+
+def finest_first(levels: tuple[Level, ...]) -> list[int]:
+    """The levels' indices, from the one that tells keys apart best."""
+    return sorted(range(len(levels)), key=lambda i: -levels[i].layout.num_buckets)
+
+
+def are_nested(levels: tuple[Level, ...]) -> bool:
+    """Whether keys that look alike to one level also do to every coarser one."""
+    layouts = [levels[i].layout for i in finest_first(levels)]
+    return all(
+        fine.tag_bits == coarse.tag_bits and fine.num_buckets % coarse.num_buckets == 0
+        for fine, coarse in itertools.pairwise(layouts)
+    )
+
+
+def check_filter(table: Filter, name: str = "table") -> None:
     unpack = "an update returns a pair, as in `table, info = insert(...)`"
     remedy = unpack if isinstance(table, tuple) else "make one with cuckoo.create"
-    checks.instance("table", table, Filter, remedy)
-    batch, layout = jnp.shape(table.num_stored), layout_of(table)
-    shapes = [jnp.shape(leaf) for leaf in jax.tree.leaves(table)]
-    words = (*batch, layout.num_buckets, layout.words_per_bucket)
-    expected = [batch, batch, words, (*batch, layout.num_overflow_words), batch]
-    if shapes != expected or {table._words.dtype.name, table._overflow.dtype.name} != {"uint32"}:
-        raise ValueError(
-            f"table's arrays, of shapes {shapes}, do not belong together; its fields cannot be "
-            "changed, and a batch needs the same leading axes on all of them"
-        )
+    checks.instance(name, table, Filter, remedy)
+    batch = batch_shape(table)
+    for level in table._levels:
+        for field, (shape, dtype) in leaf_types(level.layout).items():
+            leaf = getattr(level, field)
+            if leaf.shape != batch + shape or leaf.dtype != dtype:
+                raise ValueError(
+                    f"{name}'s arrays do not belong together, as one is {leaf.dtype}"
+                    f"{list(leaf.shape)}; they cannot be changed, and a batch needs the same "
+                    "leading axes on all of them"
+                )
+
+
+def _is_readable(leaf: Any) -> bool:
+    return hasattr(leaf, "astype") and not (isinstance(leaf, Array) and _is_gone(leaf))
+
+
+def _is_gone(leaf: Array) -> bool:
+    return isinstance(leaf, jax.core.Tracer) or leaf.is_deleted()
 
 
 @jax.jit
-def _false_positive_rate(table: Filter) -> Array:
-    per_bucket = table.load * table.bucket_size
-    in_table = -jnp.expm1(-per_bucket / float(layout_of(table).num_fingerprints))
-    filled = lax.population_count(table._overflow).astype(jnp.float32) / 32
-    in_overflow = jnp.mean(filled**BITS_PER_OVERFLOW, axis=-1)
-    return in_table + (1 - in_table) * in_overflow
+def _false_positive_rate(level: Level) -> Array:
+    return _either(rate_in_buckets(level), rate_in_overflow(level))
+
+
+def _either(first: Array, second: Array) -> Array:
+    return first + (1 - first) * second

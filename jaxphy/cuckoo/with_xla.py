@@ -1,89 +1,108 @@
-"""The operations in XLA, on one filter and one row of keys. The kernels have the same calls."""
+"""The operations of `storage.Calls` in XLA."""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxphy.cuckoo import pool
+from jaxphy._core.batching import any_entry
+from jaxphy.cuckoo import pool, stashing
 from pallas_kernels.shared.cuckoo import packed, steps
 from pallas_kernels.shared.cuckoo.hashing import xxh64
 from pallas_kernels.shared.cuckoo.layout import Entry, KeyWords, Layout
+from pallas_kernels.shared.cuckoo.storage import Inserted, Storage
 from pallas_kernels.shared.sizes import next_power_of_two
 from pallas_kernels.shared.transforms import varying_like
 
 
 class Inserting(NamedTuple):
-    words: Array
-    overflow: Array
-    num_overflowed: Array
-    found_full: Array
+    storage: Storage
+    totals: Inserted
     num_failures: Array
     num_placed: Array
 
 
-def contains(
-    layout: Layout, words: Array, overflow: Array, num_overflowed: Array, keys: KeyWords
-) -> Array:
+def contains(layout: Layout, storage: Storage, has_spilled: Array, keys: KeyWords) -> Array:
     home = _locate(layout, keys)
 
     def holds(entry: Entry) -> Array:
         # Whole rows at once, and no hints: on a CPU that takes a third of the time.
         everywhere = packed.replicate(entry.tag, layout.tag_bits)[:, None]
-        return packed.has_zero(pool.take(words, entry.bucket) ^ everywhere, layout.tag_bits).any(1)
+        rows = pool.take(storage.words, entry.bucket)
+        return packed.has_zero(rows ^ everywhere, layout.tag_bits).any(1)
 
-    def or_overflowed(found: Array) -> Array:
+    def or_spilled(found: Array) -> Array:
         word, bits = layout.overflow_bits(home)
-        return found | (pool.take(overflow, word) & bits == bits)
+        found |= pool.take(storage.overflow, word) & bits == bits
+        return found | (stashing.count(layout, storage.stash, home.only_if(~found)) > 0)
 
-    found = varying_like(holds(home) | holds(layout.move(home)), overflow)
-    return lax.cond(num_overflowed > 0, or_overflowed, lambda found: found, found)
+    found = varying_like(holds(home) | holds(layout.move(home)), storage)
+    return home.exists & lax.cond(any_entry(has_spilled), or_spilled, lambda found: found, found)
+
+
+def count(layout: Layout, storage: Storage, has_spilled: Array, keys: KeyWords) -> Array:
+    home, table = _locate(layout, keys), pool.Table(layout, storage.words)
+    in_slots = sum(table.read(at.bucket).count(at.tag) for at in (home, layout.move(home)))
+    stashed = stashing.count(layout, storage.stash, home.only_if(has_spilled))
+    return jnp.where(home.exists, in_slots + stashed, 0)
 
 
 def insert(
-    layout: Layout, words: Array, overflow: Array, room: Array, keys: KeyWords
-) -> tuple[Array, ...]:
+    layout: Layout, storage: Storage, room: Array, keys: KeyWords | Entry
+) -> tuple[Storage, Inserted]:
+    entries = keys if isinstance(keys, Entry) else _locate(layout, keys)
     num_excess = keys.num_wanted() - jnp.maximum(room, 0)
 
     def step(state: Inserting, lanes: pool.Lanes) -> tuple[Inserting, pool.Lanes]:
+        words, stash, overflow = state.storage
         # A walker that gives up in this step still has this entry.
         word, bits = layout.overflow_bits(steps.at_home(layout, lanes.entry))
-        old = lax.optimization_barrier(pool.take(state.overflow, word))
+        old = lax.optimization_barrier(pool.take(overflow, word))
         is_recorded = old & bits == bits
         # Once the room is used up, expect every further walk to fail.
         expected = jnp.where(state.num_placed >= room, num_excess, 0)
-        max_tries = steps.allowed_tries(len(keys.low), state.num_failures + expected)
+        max_tries = steps.allowed_tries(len(entries.tag), state.num_failures + expected)
 
-        table = pool.Table(layout, state.words)
+        table = pool.Table(layout, words)
         entry, num_tries, active = steps.walk(
             table,
             steps.Walker(lanes.entry, lanes.num_tries, lanes.entry.exists),
             jnp.where(is_recorded, steps.FEWEST_TRIES, max_tries),
         )
         homeless = entry.exists & ~active
-        overflow, is_first = pool.compare_and_swap(
-            state.overflow, word, old, old | bits, homeless & ~is_recorded
+        # Further copies of a key that has a cell gain little by a long search.
+        weary = (state.num_failures > 0) & (num_tries >= steps.FEWEST_TRIES)
+        stash, stashed, num_claimed = stashing.add(
+            layout, stash, steps.at_home(layout, entry).only_if(homeless | weary), homeless
         )
-        done = is_first | homeless & is_recorded
+        homeless &= ~stashed
+        overflow, is_first = pool.compare_and_swap(
+            overflow, word, old, old | bits, homeless & ~is_recorded
+        )
+        overflowed = is_first | homeless & is_recorded
+        totals = Inserted(
+            state.totals.num_displaced + _total((lanes.num_tries == 0) & (num_tries > 0)),
+            state.totals.num_claimed + num_claimed,
+            state.totals.num_overflowed + _total(overflowed),
+        )
         return (
             Inserting(
-                table.words,
-                overflow,
-                state.num_overflowed + done.sum(dtype=jnp.int32),
-                state.found_full | (num_tries > 0).any(),
-                state.num_failures + is_first.sum(dtype=jnp.int32),
-                state.num_placed + (lanes.entry.exists & ~entry.exists).sum(dtype=jnp.int32),
+                Storage(table.words, stash, overflow),
+                totals,
+                state.num_failures + num_claimed + _total(is_first),
+                state.num_placed + _total(lanes.entry.exists & ~entry.exists),
             ),
-            pool.Lanes(lanes.key_index, entry.only_if(~done), num_tries),
+            pool.Lanes(lanes.key_index, entry.only_if(~stashed & ~overflowed), num_tries),
         )
 
     zero = jnp.int32(0)
-    start = Inserting(words, overflow, zero, jnp.bool_(False), zero, zero)
-    return pool.drain(_locate(layout, keys), step, start)[:4]
+    return pool.drain(entries, step, Inserting(storage, Inserted(zero, zero, zero), zero, zero))[:2]
 
 
-def delete(layout: Layout, words: Array, has_hints: Array, keys: KeyWords) -> tuple[Array, Array]:
-    num_keys = len(keys.low)
+def delete(
+    layout: Layout, storage: Storage, has_hints: Array, has_spilled: Array, keys: KeyWords
+) -> tuple[Storage, Array]:
+    num_keys, homes = len(keys.low), _locate(layout, keys)
 
     def step(
         state: tuple[Array, Array], lanes: pool.Lanes
@@ -93,17 +112,21 @@ def delete(layout: Layout, words: Array, has_hints: Array, keys: KeyWords) -> tu
         results = state[1].at[jnp.where(removed, lanes.key_index, num_keys)].set(True, mode="drop")
         return (table.words, results), lanes._replace(entry=entry)
 
-    return pool.drain(_locate(layout, keys), step, (words, jnp.zeros(num_keys, jnp.bool_)))
+    # The stash goes first, so that its cells come free as soon as they can.
+    stash, unstashed = stashing.remove(layout, storage.stash, homes.only_if(has_spilled))
+    words, removed = pool.drain(homes.only_if(~unstashed), step, (storage.words, unstashed))
+    return Storage(words, stash, storage.overflow), removed
 
 
-def wipe(words: Array, wanted: Array) -> Array:
+def wipe(storage: Storage, wanted: Array) -> Storage:
+    def zero(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        words, stash = (jnp.where(state[2], jnp.uint32(0), array) for array in state[:2])
+        return words, stash, jnp.zeros_like(state[2])
+
     # A loop of one round or none: `lax.cond` would copy the words that it leaves alone.
-    return pool.repeat_while(
-        lambda state: state[1],
-        lambda state: (jnp.where(state[1], jnp.uint32(0), state[0]), jnp.zeros_like(state[1])),
-        (words, wanted),
-        like=(),
-    )[0]
+    start = storage.words, storage.stash, wanted
+    words, stash, _ = pool.repeat_while(lambda state: state[2], zero, start, like=())
+    return Storage(words, stash, storage.overflow)
 
 
 def first_copies(keys: KeyWords) -> Array:
@@ -126,3 +149,7 @@ def first_copies(keys: KeyWords) -> Array:
 def _locate(layout: Layout, keys: KeyWords) -> Entry:
     entry = layout.locate(keys.low, keys.high)
     return entry if keys.mask is None else entry.only_if(keys.mask)
+
+
+def _total(flags: Array) -> Array:
+    return flags.sum(dtype=jnp.int32)

@@ -9,70 +9,87 @@ import jax.numpy as jnp
 from jax import Array
 
 from pallas_kernels import gpus, lanes, launch
-from pallas_kernels.cuckoo_filter import sorting
+from pallas_kernels.cuckoo_filter import sorting, stashing
 from pallas_kernels.cuckoo_filter.memory import Source, Table, for_lanes, own_index
 from pallas_kernels.shared.cuckoo import steps
 from pallas_kernels.shared.cuckoo.layout import Entry, KeyWords, Layout
+from pallas_kernels.shared.cuckoo.storage import Storage
 from pallas_kernels.shared.sizes import LANES_PER_BLOCK, ceil_div
 from pallas_kernels.shared.transforms import Shape, batchable
 
 _WORDS_PER_WIPING_LANE = 4
 
 
-def delete(layout: Layout, words: Array, has_hints: Array, keys: KeyWords) -> tuple[Array, Array]:
-    def start(batch: Shape, source: Source, flag: Array, words: Array) -> tuple[Array, ...]:
+def delete(
+    layout: Layout, storage: Storage, has_hints: Array, has_spilled: Array, keys: KeyWords
+) -> tuple[Storage, Array]:
+    def start(batch: Shape, source: Source, flags: Any, *updated: Array) -> tuple[Array, ...]:
         return launch.run(
             functools.partial(_delete, for_lanes(layout)),
-            [source, flag],
+            [source, *flags],
             [jax.ShapeDtypeStruct((source.size,), jnp.bool_)],
-            updated=[words],
+            updated=updated,
             batch=batch,
             num_blocks=ceil_div(source.size, LANES_PER_BLOCK),
             name="delete_keys",
         )
 
     source, places = sorting.arrange(layout, keys, restorable=True)
-    words, removed = batchable(start)(source, has_hints, words)
-    return words, sorting.restore(removed, places)
+    words, stash, removed = batchable(start)(source, (has_hints, has_spilled), *storage[:2])
+    return Storage(words, stash, storage.overflow), sorting.restore(removed, places)
 
 
-def wipe(words: Array, wanted: Array) -> Array:
-    """Zero `words` if `wanted`. Unlike `lax.cond`, it does not make the host wait for the GPU."""
-    num_pieces = ceil_div(words.size, _WORDS_PER_WIPING_LANE * LANES_PER_BLOCK)
+def wipe(storage: Storage, wanted: Array) -> Storage:
+    """Unlike `lax.cond`, it does not make the host wait for the GPU."""
+    size = max(storage.words.size, storage.stash.size)
+    num_pieces = ceil_div(size, _WORDS_PER_WIPING_LANE * LANES_PER_BLOCK)
     num_blocks = min(num_pieces, gpus.target_gpu().resident_blocks(registers_per_lane=64))
 
-    def start(batch: Shape, num_turns: Array, words: Array) -> tuple[Array, ...]:
+    def start(batch: Shape, num_turns: Array, *updated: Array) -> tuple[Array, ...]:
         return launch.run(
             functools.partial(_wipe, num_blocks),
             [num_turns],
             [],
-            updated=[words],
+            updated=updated,
             batch=batch,
             num_blocks=num_blocks,
             name="wipe_hints",
         )
 
     num_turns = jnp.where(wanted, jnp.int32(ceil_div(num_pieces, num_blocks)), jnp.int32(0))
-    return batchable(start)(num_turns, words)[0]
+    words, stash = batchable(start)(num_turns, *storage[:2])
+    return Storage(words, stash, storage.overflow)
 
 
 def _delete(
-    layout: Layout, block: Array, source: Source, has_hints: Any, words: Any, results: Any
+    layout: Layout,
+    block: Array,
+    source: Source,
+    has_hints: Any,
+    has_spilled: Any,
+    words: Any,
+    stash: Any,
+    results: Any,
 ) -> None:
     table, index = Table(layout, words), own_index(block, 1)
     entry, keep_hints = source.read(layout, index), lanes.gather(has_hints, 0)
+    # The stash goes first, so that its cells come free as soon as they can.
+    removed = stashing.remove(layout, stash, entry.only_if(lanes.gather(has_spilled, 0)))
 
     def step(state: tuple[Entry, Array]) -> tuple[Entry, Array]:
         left, removed = steps.remove(table, state[0], keep_hints)
         return left, state[1] | removed
 
-    _, removed = lanes.while_any(lambda state: state[0].exists, step, (entry, index < 0))
+    _, removed = lanes.while_any(
+        lambda state: state[0].exists, step, (entry.only_if(~removed), removed)
+    )
     lanes.scatter(results, index, removed, index < source.size)
 
 
-def _wipe(num_blocks: int, block: Array, num_turns: Any, words: Any) -> None:
+def _wipe(num_blocks: int, block: Array, num_turns: Any, *arrays: Any) -> None:
     def take_turn(turn: Array, _: None) -> None:
         index = own_index(turn * num_blocks + block, _WORDS_PER_WIPING_LANE)
-        lanes.scatter(words, index, jnp.uint32(0), index < math.prod(words.shape))
+        for words in arrays:
+            lanes.scatter(words, index, jnp.uint32(0), index < math.prod(words.shape))
 
     lanes.loop(num_turns[0], take_turn, None)

@@ -12,24 +12,27 @@ import jax.numpy as jnp
 from jax import Array
 
 from pallas_kernels import gpus, lanes, launch
-from pallas_kernels.cuckoo_filter import sorting
+from pallas_kernels.cuckoo_filter import sorting, stashing
 from pallas_kernels.cuckoo_filter.memory import Entries, Source, Table, for_lanes
 from pallas_kernels.shared.cuckoo import steps
-from pallas_kernels.shared.cuckoo.layout import KeyWords, Layout
+from pallas_kernels.shared.cuckoo.layout import Entry, KeyWords, Layout
+from pallas_kernels.shared.cuckoo.storage import Inserted, Storage
 from pallas_kernels.shared.sizes import LANES_PER_BLOCK, ceil_div
 from pallas_kernels.shared.transforms import Shape, batchable
 
 _MOST_TURNS = 24  # With more, blocks that run together reach over more than the cache holds.
 _FEWEST_WAVES = 8  # With fewer, the last blocks leave much of the GPU idle.
-_TRIES_PER_STRETCH = 32  # Most walks are shorter, and look at the overflow set only once.
-_FAILURES, _OVERFLOWED = range(2)
+_TRIES_PER_STRETCH = 32  # Most walks are shorter, and never look at the stash.
+_FAILURES, _CLAIMED, _OVERFLOWED = range(3)
 
 
 def insert(
-    layout: Layout, words: Array, overflow: Array, room: Array, keys: KeyWords
-) -> tuple[Array, Array, Array, Array]:
-    """Return the words, the overflow set, how many overflowed, and whether any home was full."""
-    source, _ = sorting.arrange(layout, keys, restorable=False)
+    layout: Layout, storage: Storage, room: Array, keys: KeyWords | Entry
+) -> tuple[Storage, Inserted]:
+    if isinstance(keys, Entry):
+        source: Source = Entries(jnp.stack([keys.bucket.astype(jnp.uint32), keys.tag], axis=-1))
+    else:
+        source, _ = sorting.arrange(layout, keys, restorable=False)
     layout = for_lanes(layout)
     # A block of the second kernel takes what a block of the first has left, about one key in 12.
     num_pieces = ceil_div(source.size, LANES_PER_BLOCK)
@@ -60,15 +63,16 @@ def insert(
             name="walk_keys",
         )
 
-    words, walkers, num_walkers = batchable(start_settling)(source, words)
+    words, walkers, num_walkers = batchable(start_settling)(source, storage.words)
     num_left = num_walkers.sum(dtype=jnp.int32)
     # If the keys at home have used up the room, expect every walk to fail.
     num_failures = jnp.where(keys.num_wanted() - num_left >= room, num_left, 0)
-    counts = jnp.zeros(2, jnp.int32).at[_FAILURES].set(num_failures)
-    words, overflow, counts = batchable(start_walking)(
-        (Entries(walkers), num_walkers), words, overflow, counts
+    counts = jnp.zeros(3, jnp.int32).at[_FAILURES].set(num_failures)
+    words, stash, overflow, counts = batchable(start_walking)(
+        (Entries(walkers), num_walkers), words, storage.stash, storage.overflow, counts
     )
-    return words, overflow, counts[_OVERFLOWED], num_left > 0
+    totals = Inserted(num_left, counts[_CLAIMED], counts[_OVERFLOWED])
+    return Storage(words, stash, overflow), totals
 
 
 def _settle(
@@ -105,6 +109,7 @@ def _walk(
     walkers: Entries,
     num_walkers: Any,
     words: Any,
+    stash: Any,
     overflow: Any,
     counts: Any,
 ) -> None:
@@ -117,12 +122,26 @@ def _walk(
         left, num_tries, _ = lanes.while_any(
             lambda walker: walker.active, lambda walker: steps.walk(table, walker, pause), walker
         )
-        word, bits = layout.overflow_bits(steps.at_home(layout, left))
+        return lanes.if_any(
+            left.exists,
+            functools.partial(spill, max_tries),
+            steps.Walker(left, num_tries, left.exists),
+        )
+
+    def spill(max_tries: Array, walker: steps.Walker) -> steps.Walker:
+        """A key that has spilled before does so again at once, and any other when out of tries."""
+        left, num_tries, _ = walker
+        home = steps.at_home(layout, left)
+        word, bits = layout.overflow_bits(home)
         is_recorded = lanes.gather_changing(overflow, word, 1, left.exists)[0] & bits == bits
-        onward = left.exists & ~is_recorded & (num_tries < max_tries)
+        has_given_up = is_recorded | (num_tries >= max_tries)
+        stashed, claimed = stashing.add(layout, stash, home.only_if(left.exists), has_given_up)
+        left = left.only_if(~stashed)
+        onward = left.exists & ~has_given_up
         recording = left.exists & ~is_recorded & ~onward
         is_first = recording & (lanes.fetch_or(overflow, word, bits, recording) & bits != bits)
-        _count(counts, _FAILURES, is_first)
+        _count(counts, _FAILURES, is_first | claimed)
+        _count(counts, _CLAIMED, claimed)
         _count(counts, _OVERFLOWED, left.exists & ~onward)
         return steps.Walker(left.only_if(onward), num_tries, onward)
 

@@ -24,8 +24,13 @@ def xxh64(values):
     return h ^ h >> 32
 
 
+def only_level(table):
+    (level,) = getattr(table, "_levels", [table])
+    return level
+
+
 def num_buckets(table):
-    return table.num_slots // table.bucket_size
+    return len(only_level(table).words)
 
 
 def homes_and_fingerprints(table, values):
@@ -46,8 +51,8 @@ def distance(table, fingerprint):
 
 
 def contents(table):
-    """The multiset of classes in the slots. Every tag that is away must be hinted at."""
-    words = np.asarray(table._words)
+    """The multiset of classes in the slots and the stash. A tag that is away must be hinted at."""
+    words, stash = (np.asarray(array) for array in only_level(table).storage[:2])
     slots = np.ascontiguousarray(words, "<u4").view(f"<u{table.tag_bits // 8}").astype(np.int64)
     bucket, slot = np.nonzero(slots >> 1)
     fingerprint, away = slots[bucket, slot] >> 1, slots[bucket, slot] & 1
@@ -55,8 +60,11 @@ def contents(table):
     if table.tag_bits < 32:
         holder = words[home, fingerprint % words.shape[1]][away == 1]
         assert np.all((holder >> 16 >= holder & 0xFFFF) & (holder != 0))
-    assert len(home) == table.num_stored
-    return Counter(zip(home.tolist(), fingerprint.tolist(), strict=True))
+    held = Counter(zip(home.tolist(), fingerprint.tolist(), strict=True))
+    for home_word, tag, copies in stash[stash[:, 2] > 0].tolist():
+        held[home_word - 2, tag >> 1] += copies
+    assert held.total() == table.num_stored
+    return held
 
 
 def expected_answers(table, members, queries):

@@ -63,7 +63,7 @@ def test_vmap_treats_each_filter_and_each_batch_of_keys_alone(run):
             found[i].ravel(), model.expected_answers(table, members, values.ravel())
         )
         np.testing.assert_array_equal(removed[i], mask[i])
-        assert not emptied._words[i].any()
+        assert not emptied._levels[0].words[i].any()
 
 
 def test_one_filter_takes_keys_of_any_shape():
@@ -91,11 +91,11 @@ def test_a_filter_is_given_up_only_when_donated():
     assert not cuckoo.contains(cuckoo.clear(table), keys).any()
     assert not cuckoo.contains(empty, keys).any()
     for update in (cuckoo.clear, lambda *a, **k: cuckoo.delete(*a, keys, **k)[0]):
-        old, address = table, table._words.unsafe_buffer_pointer()
+        old, address = table, table._levels[0].words.unsafe_buffer_pointer()
         table = update(table, donate=True)
-        assert old._words.is_deleted()
+        assert old._levels[0].words.is_deleted()
         assert "donated" in repr(old)
-        assert table._words.unsafe_buffer_pointer() == address
+        assert table._levels[0].words.unsafe_buffer_pointer() == address
 
 
 def look_up_then_insert(table, keys, implementation):

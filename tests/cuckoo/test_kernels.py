@@ -62,7 +62,7 @@ def test_many_keys_aimed_at_one_bucket(tag_bits, bucket_size):
         assert model.contents(table) == Counter(model.classes(table, few))
         table, removed = delete(table, cuckoo.as_keys(np.tile(few, 1000)))
         assert removed.sum() == len(few)
-        assert not table._words.any()
+        assert not table._levels[0].words.any()
 
         table, info = insert(empty, cuckoo.as_keys(np.tile(aimed, 10)))
         assert info.num_overflowed > 0
@@ -111,4 +111,4 @@ def test_a_table_beyond_the_cache_answers_as_xla_does():
     np.testing.assert_array_equal(found, cuckoo.contains(table, keys, implementation="xla"))
     table, removed = delete(table, keys, mask)
     np.testing.assert_array_equal(removed, mask)
-    assert not table._words.any()
+    assert not table._levels[0].words.any()

@@ -204,7 +204,7 @@ def test_each_implementation_updates_what_the_other_built(run_kernel):
 
 def test_most_misses_need_one_read():
     table, _ = cuckoo.insert(cuckoo.create(50_000), cuckoo.as_keys(model.random_keys(50_000)))
-    words = np.asarray(table._words)
+    words = np.asarray(table._levels[0].words)
     assert np.mean((words >> 16 >= words & 0xFFFF) & (words != 0)) < 0.2
 
 

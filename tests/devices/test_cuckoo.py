@@ -51,7 +51,7 @@ def test_each_key_reaches_its_shard_and_answers_keep_their_order(any_mesh, value
     table, info = cuckoo.insert(empty, cuckoo.as_keys(values), mask)
     assert (info.num_inserted, info.num_overflowed, table.num_stored) == (400, 0, 400)
     assert_holds(table, values[mask])
-    assert table.shards._words.addressable_shards[0].data.shape[0] == 1
+    assert table.shards._levels[0].words.addressable_shards[0].data.shape[0] == 1
 
     found = cuckoo.contains(table, cuckoo.as_keys(values))
     assert found.tolist() == expected_answers(table, values[mask], values)
@@ -102,7 +102,7 @@ def test_sharded_keys_in_a_scan_under_set_mesh(any_mesh):
     expected = model.first_copies(values.ravel(), np.ones(values.size, bool))
     np.testing.assert_array_equal(is_new, expected.reshape(3, 400))
     assert (table.num_stored, cleared.num_stored) == (expected.sum(), 0)
-    assert not cleared.shards._words.is_fully_replicated
+    assert not cleared.shards._levels[0].words.is_fully_replicated
 
 
 @pytest.mark.slow
@@ -111,7 +111,7 @@ def test_it_holds_its_capacity_at_the_rate_that_it_reports(mesh):
     empty = cuckoo.create(200_000, tag_bits=8, mesh=mesh)
     table, info = cuckoo.insert(empty, cuckoo.as_keys(members), donate=True)
     assert info.num_overflowed == 0
-    assert empty.shards._words.is_deleted()
+    assert empty.shards._levels[0].words.is_deleted()
     assert float(table.load) == pytest.approx(200_000 / table.num_slots)
     assert table.load > 0.92
     rate = np.mean(np.asarray(cuckoo.contains(table, cuckoo.as_keys(others))))

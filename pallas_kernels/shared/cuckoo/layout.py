@@ -48,6 +48,9 @@ class Entry(NamedTuple):
     def only_if(self, condition: Array) -> "Entry":
         return Entry(self.bucket, jnp.where(condition, self.tag, np.uint32(0)))
 
+    def num_wanted(self) -> Array:
+        return self.exists.sum(dtype=jnp.int32)
+
     def replaced_if(self, condition: Array, other: "Entry") -> "Entry":
         return Entry(*(jnp.where(condition, *pair) for pair in zip(other, self, strict=True)))
 
@@ -57,6 +60,7 @@ class Layout(NamedTuple):
     bucket_size: int
     tag_bits: int
     num_overflow_words: int
+    num_cells: int  # of the stash
     multiply_high: MultiplyHigh = multiply_by_halves  # A kernel has one instruction for it.
 
     @property

@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 
 def replicate(value: Array, bits: int) -> Array:
@@ -27,8 +27,10 @@ def first_zero(word: Array, bits: int) -> Array:
     return (flags & (~flags + 1)) >> (bits - 1)
 
 
-def count_occupied(word: Array, bits: int) -> Array:
-    return 32 // bits - lax.population_count(zero_mask(word, bits)).astype(jnp.int32)
+def count_zeros(word: Array, bits: int) -> Array:
+    # The product adds up the flags in the top slot.
+    flags = zero_mask(word, bits) >> (bits - 1)
+    return (flags * _bottoms(bits) >> (32 - bits)).astype(jnp.int32)
 
 
 def replace(word: Array, bottom: Array, value: Array | int, bits: int) -> Array:

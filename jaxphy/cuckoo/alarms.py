@@ -1,0 +1,37 @@
+"""Outside `jit`: what to tell the caller about keys that overflowed under it."""
+
+import warnings
+
+import jax
+from jax import Array
+
+from jaxphy.cuckoo import chain, staged
+from jaxphy.cuckoo.growth import most
+from jaxphy.cuckoo.level import Level, rate_in_buckets, rate_in_overflow
+from jaxphy.cuckoo.shards import ShardedFilter, filters_of
+from jaxphy.cuckoo.table import Filter
+
+_MOST_NEW_KEYS_DROPPED = 0.01
+_REMEDY = "insert the keys into a new filter, and call cuckoo.reserve before jit or scan"
+
+
+def check_overflow(table: Filter | ShardedFilter, operation: staged.Operation | None) -> None:
+    """Refuse to deduplicate with a filter that overflow has spoilt. Else warn if it matters."""
+    levels = [level for level in filters_of(table)._levels if most(level.num_overflowed)]
+    if not levels:
+        return
+    added = min(sum(float(_rates(level)[0]) for level in levels), 1)
+    usual = sum(float(_rates(level)[1]) for level in filters_of(table)._levels)
+    problem = (
+        f"{most(table.num_overflowed):,} keys overflowed this filter while its size was fixed, as "
+        f"under jit; they cannot be deleted, and add {added:.2%} to its false positives"
+    )
+    if operation is chain.insert_unique and added > max(usual, _MOST_NEW_KEYS_DROPPED):
+        raise ValueError(f"{problem}, so as many new keys would be dropped as repeats; {_REMEDY}")
+    if added > usual or operation not in chain.QUERIES:
+        warnings.warn(f"{problem}; {_REMEDY}", RuntimeWarning, stacklevel=4)
+
+
+@jax.jit
+def _rates(level: Level) -> tuple[Array, Array]:
+    return rate_in_overflow(level).max(), rate_in_buckets(level).max()

@@ -1,0 +1,162 @@
+"""Changes of a filter's shape, which the host decides: more levels, cells or room for debts.
+
+In a batch, or on a mesh, all filters change alike. The result shares memory with the argument.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh
+
+from jaxphy._core import meshes
+from jaxphy._core.batching import map_batch_axes
+from jaxphy.cuckoo import contents
+from jaxphy.cuckoo.level import Level, empty_level
+from jaxphy.cuckoo.shards import ShardedFilter, Table, filters_of, with_filters
+from jaxphy.cuckoo.sizing import MAX_KEYS_HELD, layout_for, next_level
+from jaxphy.cuckoo.table import Debts, Filter, are_nested, finest_first
+from pallas_kernels.shared.cuckoo.layout import Layout
+from pallas_kernels.shared.cuckoo.stash import COPIES
+from pallas_kernels.shared.sizes import next_power_of_two
+
+MAX_LEVELS = 256
+
+# Shares of the stash's cells. Up to half, a key finds one in all but 2⁻³² of cases.
+_SURE_SHARE, _RENEWED_AT, _SHARE_WHEN_RENEWED = 1 / 2, 1 / 3, 1 / 5
+_KEYS_PER_DEBT, _FEWEST_DEBTS = 64, 256
+
+
+def most(counts: Array) -> int:
+    """The greatest of a batch's counts, which may be spread over processes."""
+    return int(counts.max() if counts.ndim else counts)
+
+
+def most_held(table: Filter | ShardedFilter) -> int:
+    counts = [level.num_stored for level in filters_of(table)._levels]
+    return most(sum(counts[1:], counts[0])) if counts[0].ndim else sum(map(int, counts))
+
+
+def grown(table: Table, num_keys: int) -> Table:
+    """With a capacity of at least `num_keys` in each filter."""
+    filters = filters_of(table)
+    if num_keys <= filters.capacity:
+        return table
+    if num_keys > MAX_KEYS_HELD:
+        raise ValueError(
+            f"a filter or shard holds at most {MAX_KEYS_HELD} keys, and this would be {num_keys}; "
+            "spread them over several, as create(mesh=...) does"
+        )
+    model = filters._levels[finest_first(filters._levels)[0]]
+    levels = [level for level in filters._levels if not is_empty(level)]
+    while (capacity := sum(level.capacity for level in levels)) < num_keys:
+        # Between 2/3 and 4/3 of the capacity, unless more is needed at once.
+        least = max(num_keys - capacity, 2 * capacity // 3)
+        size = next_level(model, least, is_only=not levels)
+        levels.append(_for_each(_new_level, model.num_stored, size, _mesh_of(table)))
+    return with_levels(table, tuple(levels), filters._debts)
+
+
+def is_empty(level: Level) -> bool:
+    return not (most(level.num_stored) or most(level.num_overflowed))
+
+
+def with_levels(table: Table, levels: tuple[Level, ...], debts: Debts | None) -> Table:
+    """Like `table` with other contents, and with room for debts if these levels need it."""
+    if len(levels) > MAX_LEVELS:
+        raise ValueError(
+            f"a filter has at most {MAX_LEVELS} levels, and this would have {len(levels)}; make "
+            "the filters to be merged with the capacity of the whole, so that they share one"
+        )
+    if debts is None and not are_nested(levels):
+        size = _usual_debts(sum(level.capacity for level in levels))
+        debts = _for_each(_no_debts, levels[0].num_stored, size, _mesh_of(table))
+    return with_filters(table, Filter(levels, debts))
+
+
+def with_room_for_debts(table: Table, num_more: int) -> Table:
+    """With room for `num_more` debts, and without much more than that and the usual room."""
+    filters = filters_of(table)
+    if (debts := filters._debts) is None:
+        return table
+    size = most(debts.count) + max(num_more, _usual_debts(filters.capacity) // 2)
+    if (size := next_power_of_two(size)) != debts.low.shape[-1]:
+        debts = _for_each(_resized_debts, debts, size, _mesh_of(table))
+    return with_filters(table, filters.replace(_debts=debts))
+
+
+def cannot_overflow(level: Level, num_keys: int) -> bool:
+    """Whether the stash could take all of so many keys."""
+    return most(level.num_claimed) + num_keys <= _SURE_SHARE * level.layout.num_cells
+
+
+def with_fresh_stash(level: Level, mesh: Mesh | None = None) -> Level:
+    """Rebuild a stash that is filling up, at the size that its present keys call for."""
+    layout = level.layout
+    if most(level.num_claimed) <= _RENEWED_AT * layout.num_cells:
+        return level
+    num_cells = layout_for(*layout[:3]).num_cells
+    num_used = most(_cells_in_use(level.stash))
+    while num_used > _SHARE_WHEN_RENEWED * num_cells:
+        num_cells *= 2
+    return _for_each(contents.restashed, level, num_cells, mesh)
+
+
+def with_larger_stash(level: Level, mesh: Mesh | None = None) -> Level:
+    return _for_each(contents.restashed, level, 4 * level.layout.num_cells, mesh)
+
+
+def each_level(table: Table, change: Callable[[int, Level, Mesh | None], Level]) -> Table:
+    filters, mesh = filters_of(table), _mesh_of(table)
+    levels = tuple(change(index, level, mesh) for index, level in enumerate(filters._levels))
+    return with_filters(table, filters.replace(_levels=levels))
+
+
+def copy(tree: Any) -> Any:
+    # `device_put` compiles nothing, but may hand back a NumPy array's own memory.
+    own = jax.tree.map(lambda x: x if isinstance(x, Array) else np.array(x), tree)
+    return jax.device_put(own, may_alias=False)
+
+
+def _mesh_of(table: Filter | ShardedFilter) -> Mesh | None:
+    return table.mesh if isinstance(table, ShardedFilter) else None
+
+
+@functools.partial(jax.jit, static_argnums=(0, 2, 3), keep_unused=True)
+def _for_each(function: Callable[[Any, Any], Any], parts: Any, size: Any, mesh: Mesh | None) -> Any:
+    """Map over the filters, where they lie. The first leaf of `parts` is a count."""
+
+    def over_batch(parts: Any) -> Any:
+        batch = jax.tree.leaves(parts)[0].shape
+        return map_batch_axes(lambda part: function(part, size), table=(parts, batch))
+
+    if mesh is None:
+        return over_batch(parts)
+    by_device = meshes.split(mesh)
+    return meshes.on_each_device(over_batch, mesh, (by_device,), by_device)(parts)
+
+
+def _new_level(_: Array, size: tuple[int, Layout]) -> Level:
+    return empty_level(*size)
+
+
+def _usual_debts(capacity: int) -> int:
+    return next_power_of_two(max(capacity // (2 * _KEYS_PER_DEBT), _FEWEST_DEBTS))
+
+
+def _no_debts(_: Array, size: int) -> Debts:
+    return Debts(jnp.int32(0), jnp.zeros(size, jnp.uint32), jnp.zeros(size, jnp.uint32))
+
+
+def _resized_debts(debts: Debts, size: int) -> Debts:
+    words = (x[:size] for x in (debts.low, debts.high))
+    return Debts(debts.count, *(jnp.pad(x, (0, size - len(x))) for x in words))
+
+
+@jax.jit
+def _cells_in_use(stash: Array) -> Array:
+    return jnp.count_nonzero(stash[..., COPIES], axis=-1)

@@ -1,0 +1,72 @@
+"""Outside `jit`, keys are padded to a few lengths, so that a long job compiles a few times."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from pallas_kernels.shared.cuckoo.layout import KeyWords
+from pallas_kernels.shared.sizes import ceil_div, next_power_of_two
+
+Shape = tuple[int, ...]
+
+_SHORTEST, _LONGEST_QUADRUPLED, _LONGEST_DOUBLED = 256, 2**16, 2**21
+# Padding on an accelerator spares the trip to the host, but compiles for each shape.
+_MOST_SHAPES_ON_DEVICE = 32
+_shapes_on_device: set[Shape] = set()
+
+
+def padded_length(length: int) -> int:
+    power = next_power_of_two(max(length, _SHORTEST))
+    if power <= _LONGEST_QUADRUPLED:
+        return power if power.bit_length() % 2 else 2 * power
+    return power if power <= _LONGEST_DOUBLED else ceil_div(length, power // 8) * (power // 8)
+
+
+def pad(keys: KeyWords, rank: int) -> KeyWords:
+    """Keep the first `rank` axes, and make the others one padded row with a mask."""
+    if _stays_on_device(keys.low, keys.low.shape):
+        return _pad_on_device(keys, rank)
+    return _placed_like(_pad(np, jax.device_get(keys), rank), keys.low)
+
+
+def cut(answers: Array, keys: KeyWords, rank: int) -> Array:
+    """Give the answers for `pad(keys, rank)` the keys' shape."""
+    shape = keys.low.shape[rank:]
+    if _stays_on_device(keys.low, keys.low.shape) or not answers.is_fully_addressable:
+        return _cut_on_device(answers, shape)
+    return _placed_like(_cut(np.asarray(answers), shape), answers)
+
+
+def _pad(xp: Any, keys: KeyWords, rank: int) -> KeyWords:
+    shape = keys.low.shape
+    length = math.prod(shape[rank:])
+    widths = [*[(0, 0)] * rank, (0, padded_length(length) - length)]
+    mask = xp.broadcast_to(True if keys.mask is None else keys.mask, shape)
+    rows = (x.reshape(*shape[:rank], length) for x in (keys.low, keys.high, mask))
+    return KeyWords(*(xp.pad(row, widths) for row in rows))
+
+
+def _cut(answers: Any, shape: Shape) -> Any:
+    return answers[..., : math.prod(shape)].reshape(answers.shape[:-1] + shape)
+
+
+_pad_on_device = jax.jit(functools.partial(_pad, jnp), static_argnums=1)
+_cut_on_device = jax.jit(_cut, static_argnums=1)
+
+
+def _stays_on_device(words: Any, shape: Shape) -> bool:
+    if not isinstance(words, Array) or next(iter(words.devices())).platform == "cpu":
+        return False
+    if len(_shapes_on_device) < _MOST_SHAPES_ON_DEVICE:
+        _shapes_on_device.add(shape)
+    return shape in _shapes_on_device
+
+
+def _placed_like(tree: Any, model: Any) -> Any:
+    is_bound = isinstance(model, Array) and model.committed
+    return jax.device_put(tree, model.sharding if is_bound else None)

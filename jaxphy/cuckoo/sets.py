@@ -1,0 +1,154 @@
+"""A mutable set for the host, which takes columns of values and answers in NumPy."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from jaxphy.cuckoo import files, growth, operations
+from jaxphy.cuckoo.columns import TextHash, host_keys
+from jaxphy.cuckoo.keys import Keys
+from jaxphy.cuckoo.sizing import create
+
+
+class Set:
+    """An approximate multiset that grows as values are added.
+
+    Each method takes what `as_keys` takes, or the result of `kmers`. A value that was added is
+    always found. Any other is found at the `false_positive_rate`.
+
+    Args:
+        capacity: How many values to expect, if that is known. The set is then smaller and
+            quicker, and has fewer false positives.
+        false_positive_rate: As for `create`.
+
+    >>> seen = Set()
+    >>> seen.add_unique(["a", "b", "a"])
+    array([ True,  True, False])
+    >>> "b" in seen, len(seen)
+    (True, 2)
+    """
+
+    def __init__(
+        self, capacity: int | None = None, *, false_positive_rate: float | None = None
+    ) -> None:
+        self._table: Any = create(capacity, false_positive_rate=false_positive_rate)
+        self._text_hash: TextHash = "xxh64"
+
+    def add(self, *columns: Any) -> None:
+        """Add one copy of each value, even if it is there already."""
+        self._update(operations.insert, columns)
+
+    def add_unique(self, *columns: Any) -> np.ndarray:
+        """Add the values that are not found, and say which those were. See `insert_unique`."""
+        return np.array(self._update(operations.insert_unique, columns))
+
+    def remove(self, *columns: Any) -> np.ndarray:
+        """Remove one copy of each value, and say for which there was one.
+
+        Remove only what was added: any other value that is a false positive removes a member.
+        """
+        return np.array(self._update(operations.delete, columns))
+
+    def contains(self, *columns: Any) -> np.ndarray:
+        """Whether each value may have been added. False is certain."""
+        return self._query(operations.contains, columns)
+
+    def count(self, *columns: Any) -> np.ndarray:
+        """The copies of each value. A false positive makes it more."""
+        return self._query(operations.count, columns)
+
+    def merge(self, other: "Set") -> None:
+        """Add every copy of every value of `other`."""
+        self._table = (self | other)._table
+
+    @property
+    def false_positive_rate(self) -> float:
+        """The chance that a value which was never added is found."""
+        return float(self._table.false_positive_rate)
+
+    @property
+    def num_bytes(self) -> int:
+        return self._table.num_bytes
+
+    def save(self, path: files.File) -> None:
+        """Write to a path or a binary file object, as `cuckoo.save` does."""
+        files.write(path, self._table, self._text_hash)
+
+    @classmethod
+    def load(cls, path: files.File) -> Self:
+        """Read a saved `Set`, or a saved filter. Text is hashed as the file says."""
+        return cls._of(*files.read(path, None))
+
+    def __contains__(self, value: Any) -> bool:
+        if (found := self.contains(value)).ndim:
+            raise ValueError(f"`in` takes one value, got shape {found.shape}; use .contains")
+        return bool(found)
+
+    def __len__(self) -> int:
+        return int(self._table.num_stored) + int(self._table.num_overflowed)
+
+    def __or__(self, other: "Set") -> Self:
+        if not isinstance(other, Set):
+            raise TypeError(f"only a Set can be merged, got {type(other).__name__}; use .add")
+        if other._text_hash != self._text_hash:
+            raise ValueError(
+                f"these sets hash text differently ({self._text_hash} and {other._text_hash}), as "
+                "one was loaded from a filter's file; add the values to that one instead"
+            )
+        return self._of(operations.merge(self._table, other._table), self._text_hash)
+
+    def __copy__(self) -> Self:
+        return self._of(growth.copy(self._table), self._text_hash)
+
+    def __repr__(self) -> str:
+        rate = self.false_positive_rate
+        return f"<cuckoo.Set of {len(self):,} in {self.num_bytes:,} bytes, {rate:.2g} false>"
+
+    @classmethod
+    def _of(cls, table: Any, text_hash: TextHash) -> Self:
+        made = cls.__new__(cls)
+        made._table, made._text_hash = table, text_hash
+        return made
+
+    def _keys(self, columns: tuple[Any, ...]) -> tuple[Keys, Any]:
+        keys = host_keys(*columns, text_hash=self._text_hash)
+        return keys if isinstance(keys, Keys) else _on_host(keys), None
+
+    def _query(self, operation: Callable[..., Any], columns: tuple[Any, ...]) -> np.ndarray:
+        keys, valid = self._keys(columns)
+        answers = np.array(operation(self._table, keys))
+        return answers if valid is None else answers * np.asarray(valid)
+
+    def _update(self, operation: Callable[..., Any], columns: tuple[Any, ...]) -> Any:
+        keys, valid = self._keys(columns)
+        with _uninterrupted():
+            self._table, result = operation(self._table, keys, valid, donate=True)
+        return result
+
+
+def _on_host(values: np.ndarray) -> Keys:
+    """Keys that are views of `values`. They reach the device once, when they have been padded."""
+    keys = object.__new__(Keys)
+    words = np.ascontiguousarray(values, "<u8").view("<u4").reshape(*values.shape, 2)
+    keys._set(low=words[..., 0], high=words[..., 1])
+    return keys
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Put off Ctrl-C. Midway through an update in place, it would leave no table at all."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received = []
+    handler = signal.signal(signal.SIGINT, lambda *_: received.append(True))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if received:
+            signal.raise_signal(signal.SIGINT)

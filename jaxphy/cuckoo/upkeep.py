@@ -1,0 +1,183 @@
+"""Updates outside `jit`, where the host makes room first, so that no key ever overflows.
+
+How many copies of repeated keys will need the stash is not known beforehand. So a batch that
+might overfill it runs on a copy, and runs again with a larger stash if it did.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh
+
+from jaxphy._core import meshes
+from jaxphy._core.dispatch import Implementation
+from jaxphy.cuckoo import chain, contents, growth, single, staged
+from jaxphy.cuckoo.growth import copy, most, most_held
+from jaxphy.cuckoo.level import Level
+from jaxphy.cuckoo.shards import ShardedFilter, Table, filters_of
+from jaxphy.cuckoo.table import Filter, batch_shape, num_held
+from pallas_kernels.shared.cuckoo.layout import KeyWords
+
+# For each slot, the keys that find their home full: a fill from empty has 0.08 to 0.1.
+_DISPLACED_UNTIL_REBUILT = 0.2
+
+
+def is_plain(table: Filter | ShardedFilter, *others: Any) -> bool:
+    """Whether it is one filter on one device, whose levels the host can take one at a time."""
+    is_one = isinstance(table, Filter) and not batch_shape(table)
+    return is_one and not meshes.spans_devices((filters_of(table)._levels[0].words, others))
+
+
+def run(
+    operation: staged.Operation,
+    implementation: Implementation,
+    table: Any,
+    keys: KeyWords,
+    donate: bool,
+) -> Any:
+    """`keys` have a mask, and are a row if the filter `is_plain`."""
+    plain = is_plain(table, keys)
+    if operation in chain.QUERIES:
+        if plain:
+            return operation(implementation, table, keys)
+        return staged.run(operation, implementation, table, keys, donate=False)
+    if operation is chain.delete:
+        return _delete(implementation, table if donate else copy(table), keys, plain)
+    if not plain:
+        return _insert_into_all(operation, implementation, table, keys, donate)
+    if operation is chain.insert_unique:
+        keys = keys._replace(mask=chain.find_new(implementation, table, keys))
+    num_keys = int(_total(keys.mask))
+    table = _insert(implementation, table, keys, num_keys, donate)
+    if operation is chain.insert_unique:
+        return table, keys.mask
+    return table, chain.InsertInfo(*jax.device_put((np.int32(num_keys), np.int32(0))))
+
+
+def reserve(table: Table, num_keys: int, implementation: Implementation) -> Table:
+    """With room for `num_keys` more in each filter. It shares memory with `table`."""
+    table = growth.grown(table, most_held(table) + num_keys)
+    table = growth.each_level(table, lambda _, level, mesh: growth.with_fresh_stash(level, mesh))
+    if is_plain(table):
+        table = growth.each_level(table, lambda _, level, __: _tidied(implementation, level))
+    return growth.with_room_for_debts(table, 0)
+
+
+def filled(level: Level, fill: Callable[[Level], tuple[Level, Array]]) -> Level:
+    """The result of `fill`, which uses up a level and counts the keys that overflow, with none."""
+    while True:
+        result, num_overflowed = fill(copy(level))
+        if not num_overflowed:
+            return result
+        level = growth.with_larger_stash(level)
+
+
+def _insert(
+    implementation: Implementation, table: Filter, keys: KeyWords, num_keys: int, donate: bool
+) -> Filter:
+    def insert_into(level: Level, keys: KeyWords, count: int) -> tuple[Level, int]:
+        def fill(level: Level) -> tuple[Level, Array]:
+            return single.insert(implementation, level, keys)
+
+        level = growth.with_fresh_stash(level)
+        is_safe = donate and growth.cannot_overflow(level, count)
+        return _tidied(implementation, fill(level)[0] if is_safe else filled(level, fill)), 0
+
+    roomy = growth.grown(table, most_held(table) + num_keys)
+    result = chain.share_out(roomy, keys, num_keys, insert_into)[0]
+    return result if donate else unshared(result, table)
+
+
+def _insert_into_all(
+    operation: staged.Operation,
+    implementation: Implementation,
+    table: Table,
+    keys: KeyWords,
+    donate: bool,
+) -> tuple[Table, Any]:
+    """Which of a batch's or a mesh's filters take how many keys shows only in the result."""
+    is_row = isinstance(table, Filter) and batch_shape(table) and keys.low.ndim
+    most_keys = most(_total(keys.mask)) if is_row else int(_total(keys.mask).sum())
+    table = reserve(table, 0, implementation)
+    filters = filters_of(table)
+    if most_held(table) + most_keys <= filters.capacity and all(
+        growth.cannot_overflow(level, most_keys) for level in filters._levels
+    ):
+        return staged.run(operation, implementation, table, keys, donate)
+    while True:
+        updated, result = staged.run(operation, implementation, table, keys, donate=False)
+        before, after = filters_of(table), filters_of(updated)
+        pairs = zip(before._levels, after._levels, strict=True)
+        overflowed = [new.num_overflowed - old.num_overflowed for old, new in pairs]
+        if (needed := most(sum(overflowed, num_held(after)))) > before.capacity:
+            table = growth.grown(table, needed)
+        elif any(counts := [most(count) for count in overflowed]):
+            table = growth.each_level(table, functools.partial(_enlarged_if, counts))
+        else:
+            return updated, result
+
+
+def _enlarged_if(counts: list[int], index: int, level: Level, mesh: Mesh | None) -> Level:
+    return growth.with_larger_stash(level, mesh) if counts[index] else level
+
+
+def _delete(
+    implementation: Implementation, table: Any, keys: KeyWords, plain: bool
+) -> tuple[Any, Array]:
+    has_debts = filters_of(table)._debts is not None
+    if has_debts:
+        table = growth.with_room_for_debts(table, int(_total(keys.mask).sum()))
+    if plain:
+        table, removed = chain.delete(implementation, table, keys)
+    else:
+        table, removed = staged.run(chain.delete, implementation, table, keys, donate=True)
+    if not has_debts:
+        return table, removed
+    # A few debts can hold each other in doubt for as long as any key is left.
+    if not (table.num_stored.any() or table.num_overflowed.any()):
+        table = staged.clear(table, donate=True)
+    return growth.with_room_for_debts(table, 0), removed
+
+
+def _tidied(implementation: Implementation, level: Level) -> Level:
+    """Bring tags home and drop stale hints, once so many are set that misses slow down."""
+    if not _follows_hints(level) or level.num_displaced.item() <= (
+        _DISPLACED_UNTIL_REBUILT * level.num_slots
+    ):
+        return level
+    blank = staged.clear(Filter((level,), None), donate=False)._levels[0]
+    kept = {"overflow": level.overflow, "num_overflowed": level.num_overflowed}
+    blank = blank.replace(**kept, has_spilled=level.num_overflowed > 0)
+    rebuilt = filled(blank, functools.partial(contents.pour, implementation, level))
+    # Repeated keys are displaced in any layout, and must not call for one rebuilding after another.
+    usual = int(_DISPLACED_UNTIL_REBUILT / 2 * level.num_slots)
+    return rebuilt.replace(num_displaced=rebuilt.num_displaced.clip(max=usual))
+
+
+def _follows_hints(level: Level) -> bool:
+    """Only the kernels' lookups do."""
+    on_gpu = isinstance(level.words, Array) and level.words.device.platform == "gpu"  # type: ignore[union-attr]
+    return on_gpu and level.tag_bits < 32
+
+
+def unshared(result: Table, *arguments: Any) -> Table:
+    """Copy what `result` has in common with `arguments`, which a later donation would destroy."""
+    theirs = set(map(id, jax.tree.leaves(arguments)))
+    return jax.tree.map(lambda leaf: copy(leaf) if id(leaf) in theirs else leaf, result)
+
+
+def give_up(table: Table, result: Table) -> None:
+    """Free what is left of a donated filter."""
+    kept = set(map(id, jax.tree.leaves(result)))
+    for leaf in jax.tree.leaves(table):
+        if isinstance(leaf, Array) and id(leaf) not in kept and not leaf.is_deleted():
+            leaf.delete()
+
+
+@jax.jit
+def _total(mask: Array) -> Array:
+    return mask.sum(axis=-1 if mask.ndim else None, dtype=np.int32)
