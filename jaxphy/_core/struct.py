@@ -57,12 +57,15 @@ class Struct:
             node._set(**dict(zip(statics + leaves, (*static_values, *children), strict=True)))
             return node
 
+        def to_state(node: Struct) -> dict[str, Any]:
+            return {name: serialization.to_state_dict(getattr(node, name)) for name in leaves}
+
+        def from_state(node: Struct, state: dict[str, Any]) -> Struct:
+            children = (serialization.from_state_dict(getattr(node, x), state[x]) for x in leaves)
+            return unflatten(flatten(node)[1], children)
+
         jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
-        serialization.register_serialization_state(
-            cls,
-            lambda node: {name: getattr(node, name) for name in leaves},
-            lambda node, state: unflatten(flatten(node)[1], [state[name] for name in leaves]),
-        )
+        serialization.register_serialization_state(cls, to_state, from_state)
 
     def _set(self, **fields: Any) -> None:
         vars(self).update(fields)

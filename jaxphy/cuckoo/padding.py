@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
 
 from pallas_kernels.shared.cuckoo.layout import KeyWords
 from pallas_kernels.shared.sizes import ceil_div, next_power_of_two
@@ -68,5 +70,7 @@ def _stays_on_device(words: Any, shape: Shape) -> bool:
 
 
 def _placed_like(tree: Any, model: Any) -> Any:
-    is_bound = isinstance(model, Array) and model.committed
-    return jax.device_put(tree, model.sharding if is_bound else None)
+    place = model.sharding if isinstance(model, Array) and model.committed else None
+    if isinstance(place, NamedSharding):
+        place = NamedSharding(place.mesh, P())
+    return jax.device_put(tree, place)

@@ -23,14 +23,17 @@ from pallas_kernels.shared.cuckoo.storage import Calls
 def _dispatched(operation: Callable[..., Any], *, updates: bool = False) -> Callable[..., Any]:
     """Turn `operation(calls, *operands)` into a compiled `run(implementation, *operands)`."""
 
-    def with_kernels(*operands: Any) -> Any:
+    def in_xla(keys: Any, *level: Level) -> Any:
+        return operation(with_xla, *level, keys)
+
+    def in_kernels(keys: Any, *level: Level) -> Any:
         from pallas_kernels.cuckoo_filter import calls
 
-        return operation(calls, *operands)
+        return operation(calls, *level, keys)
 
     def run(implementation: Implementation, *operands: Any) -> Any:
-        xla = functools.partial(operation, with_xla)
-        return dispatch(implementation, *operands, xla=xla, kernel=with_kernels)
+        # The keys go first: a missing GPU is reported only if the first array is used.
+        return dispatch(implementation, *operands[::-1], xla=in_xla, kernel=in_kernels)
 
     run.__name__ = operation.__name__
     return jax.jit(run, static_argnums=0, donate_argnums=(1,) if updates else ())

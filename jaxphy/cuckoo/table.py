@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int, UInt32
 
@@ -95,9 +96,8 @@ class Filter(Struct):
         return functools.reduce(_either, map(_false_positive_rate, self._levels))
 
     def _shown(self) -> dict[str, Any]:
-        first = self._levels[0]
-        readable = all(map(_is_readable, jax.tree.leaves(self)))
-        counts = self if readable else first
+        # Counts that are traced, donated or only shapes cannot be added up, and show as such.
+        counts: Any = next((x for x in self._levels if not _is_readable(x.num_stored)), self)
         return {
             "num_stored": counts.num_stored,
             "num_overflowed": counts.num_overflowed,
@@ -147,11 +147,9 @@ def check_filter(table: Filter, name: str = "table") -> None:
 
 
 def _is_readable(leaf: Any) -> bool:
-    return hasattr(leaf, "astype") and not (isinstance(leaf, Array) and _is_gone(leaf))
-
-
-def _is_gone(leaf: Array) -> bool:
-    return isinstance(leaf, jax.core.Tracer) or leaf.is_deleted()
+    if isinstance(leaf, Array):
+        return not (checks.is_transformed(leaf) or leaf.is_deleted())
+    return isinstance(leaf, np.ndarray | np.generic)
 
 
 @jax.jit

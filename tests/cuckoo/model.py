@@ -29,6 +29,10 @@ def only_level(table):
     return level
 
 
+def altered(table, **fields):
+    return table.replace(_levels=(only_level(table).replace(**fields),))
+
+
 def num_buckets(table):
     return len(only_level(table).words)
 
@@ -70,6 +74,12 @@ def contents(table):
 def expected_answers(table, members, queries):
     known = set(classes(table, members))
     return np.array([one in known for one in classes(table, queries)])
+
+
+def alike(table, values):
+    """For each level, a number for each key that is equal for keys that it cannot tell apart."""
+    pairs = (homes_and_fingerprints(level, values) for level in table._levels)
+    return [home << 32 | fingerprint for home, fingerprint in pairs]
 
 
 def first_copies(values, mask):

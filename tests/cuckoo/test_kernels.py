@@ -16,6 +16,9 @@ insert, contains, delete, insert_unique = (
 )
 
 
+insert_as_it_is = jax.jit(insert)
+
+
 def on_gpu(test):
     return pytest.mark.gpu(pytest.mark.kernel(test))
 
@@ -64,9 +67,9 @@ def test_many_keys_aimed_at_one_bucket(tag_bits, bucket_size):
         assert removed.sum() == len(few)
         assert not table._levels[0].words.any()
 
-        table, info = insert(empty, cuckoo.as_keys(np.tile(aimed, 10)))
+        table, info = insert_as_it_is(empty, cuckoo.as_keys(np.tile(aimed, 10)))
         assert info.num_overflowed > 0
-        assert contains(table, cuckoo.as_keys(aimed)).all()
+        assert jax.jit(contains)(table, cuckoo.as_keys(aimed)).all()
         assert model.contents(table).keys() <= set(model.classes(table, aimed))
 
 
@@ -77,10 +80,12 @@ def test_a_million_lanes_race_for_a_few_keys():
     _, is_new = insert_unique(cuckoo.create(10**5), keys)
     np.testing.assert_array_equal(is_new, model.first_copies(values, values >= 0))
     table, info = insert(cuckoo.create(10**7), keys)
-    assert (info.num_inserted, info.num_overflowed) == (50 * 32, 10**6 - 50 * 32)
-    table, removed = delete(table, keys)
-    np.testing.assert_array_equal(np.bincount(values, removed), 32)
-    assert contains(table, keys).all()
+    assert (info.num_inserted, info.num_overflowed) == (10**6, 0)
+    counts = cuckoo.count(table, keys, implementation="pallas")
+    np.testing.assert_array_equal(counts, np.bincount(values)[values])
+    table, removed = delete(table, cuckoo.as_keys(np.tile(values, 2)))
+    np.testing.assert_array_equal(np.bincount(np.tile(values, 2), removed), np.bincount(values))
+    assert not contains(table, keys).any()
 
 
 @on_gpu
@@ -95,8 +100,8 @@ def test_a_large_filter_survives_churn_at_capacity_and_then_overfilling(tag_bits
         table, _ = insert(table, keys[i], donate=True)
     assert model.contents(table) == Counter(model.classes(table, values[16:20].ravel()))
     for i in range(20, 24):
-        table, _ = insert(table, keys[i], donate=True)
-        assert contains(table, keys[16 : i + 1]).all()
+        table, _ = insert_as_it_is(table, keys[i])
+        assert jax.jit(contains)(table, keys[16 : i + 1]).all()
     assert int(table.num_stored) + int(table.num_overflowed) == 2 * 10**6
 
 

@@ -71,7 +71,8 @@ def test_no_key_is_lost_at_twice_the_capacity(run):
     table, _ = insert(table, values[0])
     table, info = insert(table, values[1])
     assert info.num_inserted + info.num_overflowed == 600
-    assert table.num_overflowed == info.num_overflowed >= 1200 - table.num_slots
+    assert table.num_overflowed == info.num_overflowed > 0
+    assert table.is_overfull
     assert model.contents(table) <= Counter(model.classes(table, values.ravel()))
     assert all(contains(table, row).all() for row in values)
     assert contains(delete(table, values[0])[0], values[1]).all()
@@ -79,14 +80,28 @@ def test_no_key_is_lost_at_twice_the_capacity(run):
 
 @thorough
 def test_one_key_inserted_10000_times_costs_no_other_key(run):
-    insert, contains, _, _ = operations(run)
+    insert, contains, delete, _ = operations(run)
     others = model.random_keys(900)
     table, _ = insert(cuckoo.create(1000), others)
     table, info = insert(table, np.full(10_000, 77))
-    assert info.num_inserted <= 32
-    assert info.num_inserted + info.num_overflowed == 10_000
+    assert (info.num_inserted, info.num_overflowed) == (10_000, 0)
     assert contains(table, np.append(others, np.uint64(77))).all()
-    assert table.false_positive_rate < 0.02
+    counts = run(cuckoo.count, table, cuckoo.as_keys([77, 78]), implementation=run.implementation)
+    assert counts.tolist() == [10_000, 0]
+    table, removed = delete(table, np.full(10_000, 77))
+    assert removed.all()
+    assert model.contents(table) == Counter(model.classes(table, others))
+
+
+@thorough
+def test_eight_copies_of_each_key_at_capacity_can_all_be_deleted(run):
+    insert, _, delete, _ = operations(run)
+    values = np.repeat(np.arange(2500), 8)
+    table, _ = insert(cuckoo.create(20_000), values)
+    assert model.contents(table) == Counter(model.classes(table, values))
+    table, removed = delete(table, values)
+    assert removed.all()
+    assert is_blank(table)
 
 
 @thorough
@@ -102,7 +117,10 @@ def test_a_hot_key_leaves_the_others_in_its_batch_their_slots(run, bucket_size):
 @thorough
 def test_k_deletes_of_c_copies_succeed_the_lesser_number_of_times(run):
     insert, contains, delete, _ = operations(run)
-    held, asked = np.array([1, 2, 2, 5, 17, 32, 32, 0]), np.array([3, 1, 2, 200, 16, 31, 40, 4])
+    held, asked = (
+        np.array([1, 2, 2, 5, 17, 32, 32, 0, 50, 50, 50]),
+        np.array([3, 1, 2, 200, 16, 31, 40, 4, 9, 49, 70]),
+    )
     keys = np.arange(len(held))
     table, info = insert(cuckoo.create(5000), np.repeat(keys, held))
     assert info.num_overflowed == 0
@@ -141,7 +159,7 @@ def test_insert_unique_marks_first_copies_of_unseen_keys(run):
     [
         (0, 16, 16, 3000),
         pytest.param(1, 8, 4, 400, marks=slow),
-        pytest.param(2, 8, 8, 60, marks=[slow, repeats]),
+        pytest.param(2, 8, 8, 150, marks=[slow, repeats]),
     ],
 )
 def test_random_operations_match_a_multiset(run, seed, tag_bits, bucket_size, universe):
@@ -209,13 +227,14 @@ def test_most_misses_need_one_read():
 
 
 def test_the_overflow_count_stops_at_the_largest_int32():
-    table = cuckoo.create(100).replace(num_overflowed=np.int32(2**31 - 10))
-    table, info = cuckoo.insert(table, cuckoo.as_keys([5] * 100))
-    assert (info.num_overflowed, table.num_overflowed) == (68, 2**31 - 1)
+    table = model.altered(cuckoo.create(100), num_overflowed=np.int32(2**31 - 10))
+    table, info = jax.jit(cuckoo.insert)(table, cuckoo.as_keys(np.arange(500)))
+    assert info.num_overflowed > 300
+    assert table.num_overflowed == 2**31 - 1
 
 
 @pytest.mark.parametrize(
-    "operation", [cuckoo.insert, cuckoo.insert_unique, cuckoo.delete, cuckoo.contains]
+    "operation", [cuckoo.insert, cuckoo.insert_unique, cuckoo.delete, cuckoo.contains, cuckoo.count]
 )
 def test_mistakes_are_named(operation):
     table, keys = cuckoo.create(10), cuckoo.as_keys([1, 2, 3])
@@ -227,10 +246,10 @@ def test_mistakes_are_named(operation):
         ),
         ((keys, table), {}, "table must be a Filter, got Keys"),
         (((table, None), keys), {}, "an update returns a pair"),
-        ((table.replace(tag_bits=8), keys), {}, "do not belong together"),
+        ((model.altered(table, tag_bits=8), keys), {}, "do not belong together"),
         ((table, keys), {"implementation": "cuda"}, "implementation must be one of"),
     ]
-    if operation is not cuckoo.contains:
+    if operation not in (cuckoo.contains, cuckoo.count):
         mistakes += [
             ((table, keys, [True, False]), {}, r"keys' shape \(3,\), got \(2,\)"),
             ((table, keys, [0, 2, 1]), {}, "mask must hold booleans"),

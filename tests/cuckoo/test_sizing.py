@@ -17,8 +17,9 @@ def planned(*arguments, **options):
 def test_memory_follows_capacity(capacity, bucket_size, load):
     table = planned(capacity, 8, bucket_size)
     assert load - 0.01 < capacity / table.num_slots <= load
-    assert table.num_slots < table.num_bytes < 1.02 * table.num_slots
-    assert 0 < sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(table)) - table.num_bytes < 16
+    # For every 64 slots, a cell of the stash and a byte of the overflow set.
+    assert table.num_bytes / table.num_slots == pytest.approx(1 + 13 / 64, abs=0.04)
+    assert 0 < sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(table)) - table.num_bytes < 20
 
 
 @pytest.mark.slow
@@ -75,13 +76,13 @@ def test_false_positives_follow_theory(pattern, tag_bits, bucket_size):
     assert float(table.false_positive_rate) == pytest.approx(expected, 0.01)
 
 
-@pytest.mark.parametrize("fill", [1.06, 1.15, 2])
+@pytest.mark.parametrize("fill", [1.1, 1.2, 2])
 def test_the_reported_rate_includes_overflow(fill):
     keys = cuckoo.as_keys(model.random_keys(2_100_000))
     mask = np.arange(100_000) < fill * 50_000
-    table, info = cuckoo.insert(cuckoo.create(50_000), keys[:100_000], mask)
+    table, info = jax.jit(cuckoo.insert)(cuckoo.create(50_000), keys[:100_000], mask)
     assert info.num_overflowed > 0
-    measured = np.mean(np.asarray(cuckoo.contains(table, keys[100_000:])))
+    measured = np.mean(np.asarray(jax.jit(cuckoo.contains)(table, keys[100_000:])))
     assert float(table.false_positive_rate) == pytest.approx(measured, 0.1)
 
 

@@ -33,7 +33,7 @@ def test_zero_slots_are_found_exactly(bits, word, mask, first, occupied):
     assert int(packed.zero_mask(u32(word), bits)) == mask
     assert bool(packed.has_zero(u32(word), bits)) == (mask != 0)
     assert int(packed.first_zero(u32(word), bits)) == first
-    assert int(packed.count_occupied(u32(word), bits)) == occupied
+    assert int(packed.count_zeros(u32(word), bits)) == 32 // bits - occupied
 
 
 def test_zero_masks_hold_for_every_word_of_awkward_bytes():

@@ -64,12 +64,39 @@ def test_each_key_reaches_its_shard_and_answers_keep_their_order(any_mesh, value
 
 
 @pytest.mark.parametrize("values", [ONE_SHARD, np.full(COUNT, 7, np.uint64)], ids=["many", "one"])
-def test_a_shard_that_gets_every_key_overflows_and_loses_none(mesh, values):
-    keys = cuckoo.as_keys(values)
-    table, info = cuckoo.insert(cuckoo.create(CAPACITY, mesh=mesh), keys, np.ones(COUNT, bool))
+def test_a_shard_that_gets_every_key_grows_and_keeps_them_deletable(mesh, values):
+    keys, empty = cuckoo.as_keys(values), cuckoo.create(CAPACITY, mesh=mesh)
+    table, info = cuckoo.insert(empty, keys)
+    assert (info.num_inserted, table.is_overfull) == (COUNT, False)
+    assert table.capacity > CAPACITY
+    assert table.shards._levels[0].words.addressable_shards[0].data.shape[0] == 1
+    table, removed = cuckoo.delete(table, keys)
+    assert removed.all()
+    assert table.num_stored == 0
+
+
+def test_under_jit_a_full_shard_overflows_and_loses_no_key(mesh):
+    keys = cuckoo.as_keys(ONE_SHARD)
+    table, info = jax.jit(cuckoo.insert)(cuckoo.create(CAPACITY, mesh=mesh), keys)
     assert info.num_overflowed == table.num_overflowed > 400
-    assert info.num_inserted + info.num_overflowed == COUNT
-    assert cuckoo.contains(table, keys).all()
+    assert table.is_overfull
+    with pytest.warns(RuntimeWarning, match="overflowed"):
+        assert cuckoo.contains(table, keys).all()
+
+
+@pytest.mark.slow
+def test_sharded_filters_are_merged_counted_and_reserved(any_mesh, tmp_path):
+    keys = cuckoo.as_keys(SPREAD)
+    a, _ = cuckoo.insert(cuckoo.create(CAPACITY, mesh=any_mesh), keys)
+    b, _ = cuckoo.insert(cuckoo.reserve(cuckoo.create(10, mesh=any_mesh), COUNT), keys[:1100])
+    assert b.capacity >= COUNT
+    cuckoo.save(tmp_path / "f", cuckoo.merge(a, b))
+    table, removed = cuckoo.delete(cuckoo.load(tmp_path / "f", mesh=any_mesh), keys)
+    assert removed.all()
+    assert table.num_stored == 1100
+    assert cuckoo.count(table, keys).tolist() == [1] * 1100 + [0] * 100
+    with pytest.raises(ValueError, match=r"a is 4 shards on .* and b is one filter"):
+        cuckoo.merge(a, cuckoo.create(10))
 
 
 @pytest.mark.parametrize("pool", [SPREAD, ONE_SHARD], ids=["spread", "one shard"])
@@ -143,7 +170,7 @@ def test_a_saved_filter_opens_on_fewer_devices(saved, num_devices):
 
 def test_the_file_is_as_documented_and_damage_is_refused(saved):
     data = saved.read_bytes()
-    assert data[:32] == b"jaxphy-shards\r\n\x1a" + struct.pack("<IIQ", 1, 4, CAPACITY)
+    assert data[:32] == b"jaxphy-shards\r\n\x1a" + struct.pack("<IIQ", 2, 4, CAPACITY)
     records = [row.tobytes() for row in np.frombuffer(data[32:-32], np.uint8).reshape(4, -1)]
     assert data[-32:] == hashlib.sha256(data[:32] + b"".join(r[-32:] for r in records)).digest()
 
@@ -155,8 +182,9 @@ def test_the_file_is_as_documented_and_damage_is_refused(saved):
             cuckoo.load(saved)
 
 
-def test_a_stored_file_of_format_1_keeps_loading(mesh):
-    table = cuckoo.load(ROOT / "tests/data/cuckoo/sharded_v1.cuckoo", mesh=mesh)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_file_keeps_loading(mesh, version):
+    table = cuckoo.load(ROOT / f"tests/data/cuckoo/sharded_v{version}.cuckoo", mesh=mesh)
     assert (table.capacity, table.num_stored) == (100, 100)
     assert_holds(table, np.arange(100, dtype=np.uint64))
 
