@@ -1,6 +1,6 @@
 """64-bit keys as pairs of 32-bit words, which JAX does not cut short."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -11,6 +11,7 @@ from jaxtyping import UInt32
 
 from jaxphy._core import checks
 from jaxphy._core.struct import Struct
+from jaxphy.cuckoo import narrowing
 
 
 class Keys(Struct):
@@ -21,7 +22,9 @@ class Keys(Struct):
 
     Args:
         low: The lower 32 bits.
-        high: The upper 32 bits. Without them, a key is the value of `low`, sign included.
+        high: The upper 32 bits. Without them, a key is the value of `low`, sign included. With
+            x64 off, a negative value in a JAX int32 array is then refused, at run time if it is
+            traced; `Keys(x, x >> 31)` takes true negatives.
     """
 
     low: UInt32[Array, "..."]
@@ -29,9 +32,7 @@ class Keys(Struct):
 
     def __init__(self, low: Any, high: Any = None) -> None:
         low = _word("low", low)
-        if high is None:
-            high = -(low < 0).astype(np.int32)
-        high = _word("high", high)
+        high = _sign_words(low) if high is None else _word("high", high)
         try:
             shape = np.broadcast_shapes(low.shape, high.shape)
         except ValueError:
@@ -45,7 +46,7 @@ class Keys(Struct):
         return self.low.shape
 
     def reshape(self, *shape: Any) -> "Keys":
-        return jax.tree.map(lambda words: words.reshape(*shape), self)
+        return self._rearranged(lambda words: words.reshape(*shape), is_on_host(self))
 
     def to_numpy(self) -> np.ndarray:
         """The keys as uint64. Negative integers come back with `.view(np.int64)`."""
@@ -68,9 +69,25 @@ class Keys(Struct):
         elif hasattr(index, "__array__") and not isinstance(index, Array):
             index = np.asarray(index)
         if not checks.is_traced(index):
+            on_host = jax.device_get(index)
+            if is_on_host(self):
+                return self._rearranged(lambda words: words[on_host], True)
             # NumPy refuses an index out of range, for which JAX would give another key.
-            np.broadcast_to(False, self.shape)[jax.device_get(index)]
-        return jax.tree.map(lambda words: jnp.asarray(words)[index], self)
+            np.broadcast_to(False, self.shape)[on_host]
+        return self._rearranged(lambda words: words[index], False)
+
+    def _rearranged(self, change: Callable[[Any], Any], with_numpy: bool) -> "Keys":
+        """JAX would compile `change` for each shape, and NumPy does not."""
+
+        def apply(words: Any) -> Array:
+            if not with_numpy:
+                return change(jnp.asarray(words))
+            changed = np.array(change(np.asarray(words)))
+            device = words.device if getattr(words, "committed", False) else None
+            with jax.ensure_compile_time_eval():
+                return jax.device_put(changed, device)
+
+        return jax.tree.map(apply, self)
 
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:
         raise TypeError("Keys are not an array, which JAX would cut to 32 bits; use .to_numpy()")
@@ -83,6 +100,32 @@ def check_keys(keys: Keys) -> None:
     checks.leaves_of_type("keys", keys, "uint32", remedy)
     if keys.low.shape != keys.high.shape:
         raise ValueError("the low and high words of keys must have the same shape")
+
+
+def from_uint64(values: np.ndarray) -> Keys:
+    words = np.asarray(values, "<u8")[..., None].view("<u4")
+    return Keys(words[..., 0], words[..., 1])
+
+
+def is_on_host(keys: Any) -> bool:
+    """Whether NumPy can read every array of a pytree where it lies, in one piece."""
+
+    def is_near(words: Any) -> bool:
+        return not isinstance(words, Array) or (
+            isinstance(words.device, jax.Device) and words.device.platform == "cpu"
+        )
+
+    return not checks.is_traced(keys) and all(map(is_near, jax.tree.leaves(keys)))
+
+
+def _sign_words(low: Any) -> Any:
+    if low.dtype.kind == "u":
+        return jnp.zeros_like(low, np.uint32) if checks.is_traced(low) else np.zeros((), np.uint32)
+    if narrowing.is_suspect(low):
+        if checks.is_traced(low):
+            return narrowing.checked_high_words(low)
+        narrowing.refuse_negatives(np.asarray(low))
+    return -((low if checks.is_traced(low) else np.asarray(low)) < 0).astype(np.int32)
 
 
 def _word(name: str, value: Any) -> Any:

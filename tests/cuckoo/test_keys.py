@@ -6,17 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax._src.dispatch import runtime_tokens
+from jax.sharding import AxisType
 
 from jaxphy import cuckoo
+from jaxphy.cuckoo.columns import host_keys
 from tests.cuckoo import model
 
 
 class Frame(dict):
     columns = property(list)
-
-
-class ArrowColumn(list):
-    null_count = 1
 
 
 def blake2b_key(data):
@@ -33,7 +32,7 @@ def test_integers_keep_all_64_bits(x64):
     with jax.enable_x64(x64):
         assert values_of(np.array(values, np.uint64)) == values
         assert values_of(values) == values_of(list(np.array(values, np.uint64))) == values
-        assert values_of(list(jnp.array([-1, 3]))) == [2**64 - 1, 3]
+        assert values_of(list(jnp.array([-1, 3], jnp.int16))) == [2**64 - 1, 3]
         assert values_of([-1, 2**63 + 1]) == [2**64 - 1, 2**63 + 1]
         assert jax.jit(lambda k: k)(cuckoo.as_keys(values)).to_numpy().tolist() == values
 
@@ -96,7 +95,8 @@ def test_columns_make_one_key_a_row():
 
 def test_keys_are_built_from_traced_words():
     signed = np.array([-2, 7], np.int32)
-    assert jax.jit(cuckoo.Keys)(signed).to_numpy().tolist() == [2**64 - 2, 7]
+    assert jax.jit(cuckoo.Keys)(signed.astype(np.int8)).to_numpy().tolist() == [2**64 - 2, 7]
+    assert jax.jit(lambda x: cuckoo.Keys(x, x >> 31))(signed).to_numpy().tolist() == [2**64 - 2, 7]
     assert jax.jit(cuckoo.Keys)(signed.view(np.uint32)).to_numpy().tolist() == [2**32 - 2, 7]
     assert jax.jit(cuckoo.Keys)(signed, 3).to_numpy().tolist() == [4 * 2**32 - 2, 3 * 2**32 + 7]
 
@@ -129,14 +129,10 @@ def test_keys_are_indexed_like_an_array():
         (lambda: cuckoo.as_keys([("x", 1), ("y", 2)]), "a row or a column"),
         (lambda: cuckoo.as_keys((np.arange(3), np.arange(3))), "a row or a column"),
         (lambda: cuckoo.as_keys([[(1, 2)], [(3, 4)]]), "a row or a column"),
-        (lambda: cuckoo.as_keys([np.zeros(2, "M8[ns]")]), "pick a unit"),
         (lambda: cuckoo.as_keys([np.ma.masked_equal([1, 2], 2)]), "masked"),
-        (lambda: cuckoo.as_keys(ArrowColumn([5, 7, 7])), "missing value .* got a null"),
         (lambda: cuckoo.as_keys({1, 2}), "make it a list"),
-        (lambda: cuckoo.as_keys([np.timedelta64(5, "ns")]), "pick a unit"),
-        (lambda: cuckoo.as_keys([np.True_]), "got bool"),
-        (lambda: cuckoo.as_keys([True]), "got bool"),
-        (lambda: cuckoo.as_keys(np.zeros(2, "M8[s]")), "astype"),
+        (lambda: cuckoo.as_keys([[1, 2], [3]]), "one shape"),
+        (lambda: cuckoo.as_keys([1, [2, 3]]), "flatten"),
         (lambda: cuckoo.as_keys([2**64]), "fit in 64 bits"),
         (lambda: cuckoo.as_keys(np.ma.masked_equal([1, 2], 2)), "masked"),
         (lambda: cuckoo.as_keys([1, 2], [1]), r"same shape, got \(2,\), \(1,\)"),
@@ -156,3 +152,107 @@ def test_what_cannot_be_a_key_is_refused(make, message):
 def test_traced_64_bit_words_are_not_cut():
     with jax.enable_x64(True), pytest.raises(ValueError, match="at most 32 bits"):
         jax.jit(cuckoo.Keys)(np.arange(3))
+
+
+def test_booleans_and_generators():
+    assert values_of([True, np.False_, 2]) == [1, 0, 2]
+    assert values_of(np.array([True, False])) == values_of(1 - i for i in range(2)) == [1, 0]
+
+
+def test_host_keys_are_numpy_and_leave_keys_alone():
+    keys = cuckoo.as_keys([1, 2])
+    assert host_keys(keys, text_hash="xxh64") is keys
+    for columns, shape in [(("a",), ()), ((1, "a"), ()), ((keys, [3, 4]), (2,)), (([[]],), (1, 0))]:
+        found = host_keys(*columns, text_hash="xxh64")
+        assert (type(found), found.dtype, found.shape) == (np.ndarray, np.uint64, shape)
+
+
+def test_new_lengths_compile_nothing(caplog):
+    words = jax.device_put(np.arange(1237, dtype=np.int32), jax.devices("cpu")[0])
+    with jax.log_compiles(), jax.default_device(jax.devices("cpu")[0]):
+        keys = cuckoo.as_keys(cuckoo.Keys(words), words, ["a"] * 1237, cuckoo.Keys(words, words))
+        keys[7:].reshape(2, -1)[:, np.arange(615) % 2 == 0][1, 3].to_numpy()
+    assert "Compiling" not in caplog.text
+
+
+def test_indexed_keys_stay_on_their_device():
+    device = jax.devices("cpu")[1]
+    keys = jax.device_put(cuckoo.as_keys(range(6)), device)
+    assert keys[2:].reshape(2, 2).low.devices() == {device}
+
+
+IDS = np.array([[5, 6], [7, 3_000_000_000]])
+
+
+def test_ids_that_jax_has_cut_are_refused():
+    for use in (cuckoo.as_keys, cuckoo.Keys, lambda x: cuckoo.as_keys(list(x[1]))):
+        with pytest.raises(ValueError, match=r"may be 3000000000 .* x >> 31"):
+            use(jnp.asarray(IDS))
+    assert values_of(jnp.asarray(IDS.astype(np.uint32))) == IDS.tolist()
+    assert cuckoo.Keys(np.int32(-1)).to_numpy() == 2**64 - 1
+    with jax.enable_x64(True):
+        assert values_of(jnp.int32(-1)) == jax.jit(cuckoo.Keys)(np.int32(-1)).to_numpy()
+
+
+def mesh(kind):
+    return jax.make_mesh((2,), ("x",), (kind,), devices=jax.devices("cpu")[:2])
+
+
+def sharded(function, kind):
+    return lambda x: jax.jit(function)(jax.device_put(x, jax.NamedSharding(mesh(kind), jax.P("x"))))
+
+
+def under_grad(ids):
+    def loss(weight):
+        keys = cuckoo.Keys(weight.astype(np.int32) * ids)
+        return weight * keys.high.sum().astype(weight.dtype), keys
+
+    return jax.grad(jax.jit(loss), has_aux=True)(1.0)[1]
+
+
+def under_shard_map(ids):
+    specs = {"in_specs": jax.P("x"), "out_specs": jax.P("x")}
+    return jax.shard_map(cuckoo.Keys, mesh=mesh(AxisType.Auto), **specs)(ids)
+
+
+TRANSFORMED = {
+    "jit": jax.jit(cuckoo.Keys),
+    "vmap": jax.jit(jax.vmap(jax.vmap(cuckoo.Keys))),
+    "scan": jax.jit(functools.partial(jax.lax.map, cuckoo.Keys)),
+    "grad": jax.jit(under_grad),
+    "shard_map": jax.jit(under_shard_map),
+    "auto": sharded(cuckoo.Keys, AxisType.Auto),
+    "explicit": sharded(cuckoo.Keys, AxisType.Explicit),
+    "explicit vmap": sharded(jax.vmap(cuckoo.Keys), AxisType.Explicit),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMED)
+def test_traced_int32_is_refused_only_when_negative(name):
+    assert TRANSFORMED[name](IDS % 100).to_numpy().tolist() == [[5, 6], [7, 0]]
+    try:
+        with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="may be 3000000000"):
+            TRANSFORMED[name](IDS).to_numpy()
+    finally:
+        runtime_tokens.clear()  # JAX would raise the error again at its next barrier.
+
+
+def test_unsigned_and_paired_words_are_not_checked():
+    for words in ([np.uint32(1)], [np.int32(1), np.int32(1)]):
+        assert "callback" not in str(jax.make_jaxpr(cuckoo.Keys)(*words))
+
+
+def test_digests_in_arrays_that_drop_zeros_are_found_or_refused():
+    digests = [hashlib.sha1(str(i).encode()).digest() for i in range(2000)]
+    cut = [digest for digest in digests if digest.endswith(b"\0")]
+    whole = [digest for digest in digests if digest not in cut]
+    assert values_of(np.array(whole)) == list(map(blake2b_key, whole))
+    for some in (digests, cut, cut[:1], [b"\x05\0\0\0".ljust(20, b"\0")]):
+        array = np.array(some, "S20")
+        records = np.rec.fromarrays([array, np.arange(len(some))])
+        for column in (array, array[::-1], [array], list(array), records):
+            with pytest.raises(ValueError, match=r"\.view\(f?.V"):
+                cuckoo.as_keys(column)
+        assert values_of(records["f0"].view("V20")) == list(map(blake2b_key, some))
+    lines = [b"a\tb\r\n", b"", "Größe".encode()]
+    assert values_of(np.array(lines, "S20")) == list(map(blake2b_key, lines))
