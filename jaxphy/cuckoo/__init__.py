@@ -20,6 +20,7 @@ from jaxphy.cuckoo.operations import (
     merge,
     reserve,
 )
+from jaxphy.cuckoo.sequences import kmers
 from jaxphy.cuckoo.sets import Set
 from jaxphy.cuckoo.shards import ShardedFilter
 from jaxphy.cuckoo.sizing import create
@@ -39,6 +40,7 @@ __all__ = [
     "delete",
     "insert",
     "insert_unique",
+    "kmers",
     "load",
     "merge",
     "reserve",
