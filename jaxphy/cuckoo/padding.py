@@ -31,7 +31,7 @@ def padded_length(length: int) -> int:
 
 def pad(keys: KeyWords, rank: int) -> KeyWords:
     """Keep the first `rank` axes, and make the others one padded row with a mask."""
-    if _stays_on_device(keys.low, keys.low.shape):
+    if _stays_on_device(keys.low):
         return _pad_on_device(keys, rank)
     return _placed_like(_pad(np, jax.device_get(keys), rank), keys.low)
 
@@ -39,7 +39,7 @@ def pad(keys: KeyWords, rank: int) -> KeyWords:
 def cut(answers: Array, keys: KeyWords, rank: int) -> Array:
     """Give the answers for `pad(keys, rank)` the keys' shape."""
     shape = keys.low.shape[rank:]
-    if _stays_on_device(keys.low, keys.low.shape) or not answers.is_fully_addressable:
+    if _stays_on_device(keys.low) or not answers.is_fully_addressable:
         return _cut_on_device(answers, shape)
     return _placed_like(_cut(np.asarray(answers), shape), answers)
 
@@ -61,12 +61,12 @@ _pad_on_device = jax.jit(functools.partial(_pad, jnp), static_argnums=1)
 _cut_on_device = jax.jit(_cut, static_argnums=1)
 
 
-def _stays_on_device(words: Any, shape: Shape) -> bool:
+def _stays_on_device(words: Any) -> bool:
     if not isinstance(words, Array) or next(iter(words.devices())).platform == "cpu":
         return False
     if len(_shapes_on_device) < _MOST_SHAPES_ON_DEVICE:
-        _shapes_on_device.add(shape)
-    return shape in _shapes_on_device
+        _shapes_on_device.add(words.shape)
+    return words.shape in _shapes_on_device
 
 
 def _placed_like(tree: Any, model: Any) -> Any:

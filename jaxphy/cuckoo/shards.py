@@ -1,5 +1,6 @@
 """A filter that is spread over the devices of a mesh."""
 
+import bisect
 from typing import Any, Self, TypeVar
 
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jax.sharding import Mesh
 from jaxtyping import Bool, Float, Int, Int32, UInt32
 
 from jaxphy._core.struct import Struct, static
+from jaxphy.cuckoo.exchange import with_margin
 from jaxphy.cuckoo.level import MAX_COUNT
 from jaxphy.cuckoo.table import Filter, batch_shape, check_filter
 from pallas_kernels.shared.cuckoo.hashing import multiply_by_halves, xxh64
@@ -92,7 +94,12 @@ def with_filters(table: Table, filters: Filter) -> Table:
     """Undo `filters_of`, for filters that may have grown."""
     if isinstance(table, Filter):
         return filters
-    capacity = table.capacity * filters.capacity // table.shards.capacity
+    if filters.capacity == table.shards.capacity:
+        return table.replace(shards=filters)
+    totals = range(1, table.num_shards * filters.capacity + 1)
+    capacity = bisect.bisect(
+        totals, filters.capacity, key=lambda n: with_margin(n, table.num_shards)
+    )
     return table.replace(shards=filters, capacity=capacity)
 
 

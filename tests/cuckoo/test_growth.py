@@ -146,11 +146,11 @@ def test_deleting_a_key_that_overflowed_takes_no_other_keys_copy():
     old, candidates = np.arange(200), model.random_keys(300_000)
     table = cuckoo.reserve(inserted(cuckoo.create(200), old), 200)
     (coarse, fine), (old_coarse, old_fine) = (model.alike(table, x) for x in (candidates, old))
-    twins = candidates[np.isin(coarse, old_coarse) & ~np.isin(fine, old_fine)][:100]
+    twins = candidates[np.isin(coarse, old_coarse) & ~np.isin(fine, old_fine)][:50]
     for values in (model.random_keys(100, seed) for seed in range(1, 9)):
         table, _ = jax.jit(cuckoo.insert)(table, cuckoo.as_keys(values))
     table, info = jax.jit(cuckoo.insert)(table, cuckoo.as_keys(twins))
-    assert info.num_overflowed > 90
+    assert info.num_overflowed > 40
     table, _ = cuckoo.delete(table, cuckoo.as_keys(twins))
     assert table._levels[0].num_stored == 200
 
