@@ -107,8 +107,7 @@ def delete(implementation: Implementation, table: Filter, keys: KeyWords) -> tup
     alike, so it stands in for the other key from now on.
     """
     if table._debts is not None:
-        *state, removed = debts.delete(implementation, table._levels, table._debts, keys)
-        return Filter(*state), removed  # type: ignore[arg-type]
+        return debts.delete(implementation, table._levels, table._debts, keys)
     levels, (finer, *others) = list(table._levels), finest_first(table._levels)
     levels[finer], removed = single.delete(implementation, levels[finer], keys)
     for index in others:

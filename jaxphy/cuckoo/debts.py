@@ -17,7 +17,7 @@ from jaxphy._core.dispatch import Implementation
 from jaxphy.cuckoo import pool, single
 from jaxphy.cuckoo.groups import first_equal, rank_among_equals
 from jaxphy.cuckoo.level import Level
-from jaxphy.cuckoo.table import Debts
+from jaxphy.cuckoo.table import Debts, Filter
 from pallas_kernels.shared.cuckoo.hashing import Wide, xxh64
 from pallas_kernels.shared.cuckoo.layout import KeyWords
 
@@ -33,7 +33,7 @@ class _Settling(NamedTuple):
 
 def delete(
     implementation: Implementation, levels: Levels, debts: Debts, keys: KeyWords
-) -> tuple[Levels, Debts, Array]:
+) -> tuple[Filter, Array]:
     requests = _after_debts(debts, keys)
     waiting = requests.mask
     for level in levels:  # Such a key may have no copy at all.
@@ -42,10 +42,10 @@ def delete(
     def settle(state: _Settling) -> _Settling:
         asked = requests._replace(mask=state.waiting)
         waiting, certain = _assign(*_matches(implementation, state.levels, asked))
-        levels, removed = [], jnp.zeros_like(waiting)
-        for level, mask in zip(state.levels, certain, strict=True):
-            level, more = single.delete(implementation, level, requests._replace(mask=mask))
-            levels, removed = [*levels, level], removed | more
+        levels, removed = list(state.levels), jnp.zeros_like(waiting)
+        for i, mask in enumerate(certain):
+            levels[i], more = single.delete(implementation, levels[i], requests._replace(mask=mask))
+            removed |= more
         return _Settling(tuple(levels), waiting & ~removed, state.removed | removed, removed.any())
 
     state = _Settling(levels, waiting, jnp.zeros_like(waiting), jnp.bool_(True))
@@ -56,7 +56,8 @@ def delete(
             state = settle(state)
     # A debt stays one even if its key has since come to look overflowed.
     waiting = state.waiting | requests.mask & ~waiting & _is_debt(debts, requests)
-    return state.levels, *_record(debts, requests._replace(mask=waiting), state.removed)
+    debts, deleted = _record(debts, requests._replace(mask=waiting), state.removed)
+    return Filter(state.levels, debts), deleted
 
 
 def count(implementation: Implementation, levels: Levels, debts: Debts, keys: KeyWords) -> Array:
@@ -89,8 +90,8 @@ def _matches(
 @jax.jit
 def _sign(signature: Wide, level: Level, keys: KeyWords, copies: Array) -> Wide:
     home = level.layout.locate(keys.low, keys.high)
-    words = (jnp.where(copies > 0, word.astype(jnp.uint32), 0) for word in home)
-    return xxh64(*(old ^ new for old, new in zip(signature, words, strict=True)))
+    bucket, tag = (jnp.where(copies > 0, word.astype(jnp.uint32), 0) for word in home)
+    return xxh64(signature[0] ^ bucket, signature[1] ^ tag)
 
 
 @jax.jit

@@ -61,8 +61,9 @@ def leaf_types(layout: Layout) -> dict[str, tuple[tuple[int, ...], str]]:
 
 def empty_level(capacity: int, layout: Layout) -> Level:
     leaves: dict[str, Any] = {name: jnp.zeros(*kind) for name, kind in leaf_types(layout).items()}
-    sizes = {"tag_bits": layout.tag_bits, "bucket_size": layout.bucket_size}
-    return Level(**leaves, capacity=capacity, **sizes)
+    return Level(
+        **leaves, capacity=capacity, tag_bits=layout.tag_bits, bucket_size=layout.bucket_size
+    )
 
 
 def rate_in_buckets(level: Level) -> Float[Array, "..."]:

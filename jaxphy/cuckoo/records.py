@@ -172,7 +172,7 @@ def _read_level(reader: Reader, header: _LevelHeader) -> Level:
         "has_spilled": header.num_overflowed or header.num_claimed,
     }
     leaves: Any = {name: np.asarray(values[name], dtype) for name, (_, dtype) in types.items()}
-    sizes = {name: values[name] for name in ("capacity", "tag_bits", "bucket_size")}
+    sizes: Any = {name: values[name] for name in ("capacity", "tag_bits", "bucket_size")}
     return Level(**leaves, **sizes)
 
 

@@ -93,7 +93,7 @@ def filters_of(table: Filter | ShardedFilter) -> Filter:
 def with_filters(table: Table, filters: Filter) -> Table:
     """Undo `filters_of`, for filters that may have grown."""
     if isinstance(table, Filter):
-        return filters
+        return table.replace(**vars(filters))
     if filters.capacity == table.shards.capacity:
         return table.replace(shards=filters)
     totals = range(1, table.num_shards * filters.capacity + 1)

@@ -42,7 +42,7 @@ def contains(layout: Layout, storage: Storage, has_spilled: Array, keys: KeyWord
 
 def count(layout: Layout, storage: Storage, has_spilled: Array, keys: KeyWords) -> Array:
     home, table = _locate(layout, keys), pool.Table(layout, storage.words)
-    in_slots = sum(table.read(at.bucket).count(at.tag) for at in (home, layout.move(home)))
+    in_slots = sum(table.read(at.bucket).copies_of(at.tag) for at in (home, layout.move(home)))
     stashed = stashing.count(layout, storage.stash, home.only_if(has_spilled))
     return jnp.where(home.exists, in_slots + stashed, 0)
 

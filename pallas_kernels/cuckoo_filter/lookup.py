@@ -76,7 +76,7 @@ def _look_up(layout: Layout, storage: Storage, has_spilled: Array, home: Entry) 
 
 def _count(layout: Layout, storage: Storage, has_spilled: Array, home: Entry) -> Array:
     table, away = Table(layout, storage.words), layout.move(home)
-    copies = table.glance(home.bucket, home.exists).count(home.tag)
-    copies += table.glance(away.bucket, home.exists).count(away.tag)
+    copies = table.glance(home.bucket, home.exists).copies_of(home.tag)
+    copies += table.glance(away.bucket, home.exists).copies_of(away.tag)
     copies += stashing.count(layout, storage.stash, home.only_if(has_spilled))
     return jnp.where(home.exists, copies, jnp.int32(0))

@@ -60,8 +60,8 @@ def remove(layout: Layout, stash: Any, home: Entry) -> Array:
         before = lanes.fetch_add(stash, first + COPIES, _MINUS_ONE, asking).astype(jnp.int32)
         served = asking & (before > 0)
         lanes.atomic("add", stash, first + COPIES, _ONE, asking & ~served)
-        for word, value in ((HOME, VACATED), (TAG, np.uint32(0))):
-            lanes.scatter(stash, first + word, value, served & (before == 1))
+        for word, value in ((HOME, VACATED), (TAG, 0)):
+            lanes.scatter(stash, first + word, jnp.uint32(value), served & (before == 1))
         return _onward(active & ~served, cell, probe + 1), probe + 1, removed | served
 
     return _run(step, home, home.bucket < 0)

@@ -152,7 +152,8 @@ def vertex_trigger():
 def cuckoo_filter():
     def update(table, keys):
         table, is_new = cuckoo.insert_unique(table, keys)
-        return cuckoo.delete(table, keys, is_new)
+        table, removed = cuckoo.delete(table, keys, is_new)
+        return table, removed, cuckoo.count(table, keys)
 
     # Keys are sorted only for a table that outgrows the L2 cache.
     table = jax.eval_shape(lambda: cuckoo.create(2**25))

@@ -150,7 +150,7 @@ def other_stages(_, hits):
 def update(way, tables, keys):
     tables, is_new = cuckoo.insert_unique(tables, keys, **way)
     tables, _ = cuckoo.delete(tables, keys, is_new & (keys.low % 2 == 0), **way)
-    return is_new, cuckoo.contains(tables, keys, **way), tables.num_stored
+    return is_new, cuckoo.count(tables, keys, **way), tables.num_stored
 
 
 CUCKOO_KERNELS = ("look_up_keys", "claim_cells", "settle_keys", "walk_keys", "delete_keys")
@@ -181,6 +181,6 @@ CALLS = {
     "trigger": Call(find, events, ("group_hits", "find_best_vertices", "count_hits")),
     "variants": Call(find_by_variants, events, ("find_best_directions", "find_best_cones")),
     "stages": Call(other_stages, events),
-    "cuckoo": Call(update, filters_and_keys, (*CUCKOO_KERNELS, "wipe_hints")),
+    "cuckoo": Call(update, filters_and_keys, (*CUCKOO_KERNELS, "wipe_hints", "count_keys")),
 }
 WITH_KERNELS = [name for name, call in CALLS.items() if call.kernels]

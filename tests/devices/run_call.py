@@ -39,9 +39,21 @@ def random_slot():
     return slots.through_channel(sent, 2, 30.0)[0], schedule
 
 
+def repeated_keys():
+    """They fill the stash, and then overflow."""
+    return cuckoo.create(2300), cuckoo.as_keys(np.arange(4000) // 40)
+
+
+def spill(way, table, keys):
+    table, _ = cuckoo.insert(table, keys, **way)
+    table, removed = cuckoo.delete(table, keys[:2000], **way)
+    return removed, cuckoo.contains(table, keys, **way), cuckoo.count(table, keys, **way)
+
+
 CHECKED = {name: CALLS[name] for name in WITH_KERNELS}
 CHECKED["table"] = Call(lambda way, *x: nr.decode_table(*x, **way), mixed_retransmission)
 CHECKED["any_slot"] = Call(lambda way, *x: nr.receive_schedule(*x, **way).data, random_slot)
+CHECKED["spilled_cuckoo"] = Call(spill, repeated_keys)
 CHECKED["sorted_cuckoo"] = CALLS["cuckoo"]._replace(arguments=sorted_batch)
 
 

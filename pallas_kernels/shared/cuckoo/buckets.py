@@ -35,7 +35,7 @@ class Bucket(NamedTuple):
     def holds(self, tag: Array) -> Array:
         return _any(self._words_with(tag))
 
-    def count(self, tag: Array) -> Array:
+    def copies_of(self, tag: Array) -> Array:
         everywhere = packed.replicate(tag, self.tag_bits)
         counts = (packed.count_zeros(word ^ everywhere, self.tag_bits) for word in self.words)
         return functools.reduce(operator.add, counts)
