@@ -14,6 +14,7 @@ import numpy as np
 from jaxphy.cuckoo import text, values
 from jaxphy.cuckoo.text import TextHash
 
+_POLARS_ROWS = 2**17  # Converting text to Arrow copies it, and fresh memory is slow.
 _LISTS = "explode it for a key an element, or make a struct of it for a key a row"
 
 
@@ -161,7 +162,9 @@ def _of_polars(column: Any, text_hash: TextHash) -> np.ndarray:
         raise values.refusal(f"a column of {kind}", _LISTS)
     is_text = kind in (pl.String, pl.Binary, pl.Categorical, pl.Enum)
     if is_text and importlib.util.find_spec("pyarrow"):
-        return _of_arrow(column.to_arrow(), text_hash)
+        starts = range(0, max(len(column), 1), _POLARS_ROWS)
+        parts = (column.slice(start, _POLARS_ROWS).to_arrow() for start in starts)
+        return np.concatenate([_of_arrow(part, text_hash) for part in parts])
     is_wide = str(kind) in ("Int128", "UInt128")
     if kind == pl.Boolean or kind.is_temporal() or (kind.is_numeric() and not is_wide):
         return values.of_array(column.to_numpy(), text_hash)
