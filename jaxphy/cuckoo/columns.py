@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from jaxphy._core import checks
-from jaxphy.cuckoo import frames, values, xxh64
-from jaxphy.cuckoo.keys import Keys, check_keys, from_uint64, is_on_host
+from jaxphy.cuckoo import frames, text, values, xxh64
+from jaxphy.cuckoo.keys import OF_TEXT, Keys, check_keys, from_uint64, is_on_host
 from jaxphy.cuckoo.text import TextHash
 from pallas_kernels.shared.cuckoo import hashing
 
@@ -33,7 +33,11 @@ def as_keys(*columns: Any) -> Keys:
     >>> as_keys(["chr1", "chr2"], [1500, 1500]).shape
     (2,)
     """
-    return _to_keys(host_keys(*columns, text_hash="blake2b"))
+    with text.witness() as hashes:
+        keys = _to_keys(host_keys(*columns, text_hash="blake2b"))
+    if hashes or any(map(_is_of_text, columns)):
+        OF_TEXT.add(keys)
+    return keys
 
 
 def host_keys(*columns: Any, text_hash: TextHash) -> np.ndarray | Keys:
@@ -65,7 +69,16 @@ def _keys_of(column: Any, text_hash: TextHash) -> np.ndarray | Keys:
     if not isinstance(column, Keys):
         return _to_uint64(column, text_hash)
     check_keys(column)
+    if text_hash != "blake2b" and _is_of_text(column):
+        raise ValueError(
+            "these Keys are of text, which as_keys hashes in one way and a Set in another; pass "
+            "the values themselves"
+        )
     return column
+
+
+def _is_of_text(column: Any) -> bool:
+    return isinstance(column, Keys) and column in OF_TEXT
 
 
 def _to_uint64(column: Any, text_hash: TextHash) -> np.ndarray:

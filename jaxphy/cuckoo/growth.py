@@ -9,7 +9,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
@@ -117,9 +116,11 @@ def each_level(table: Table, change: Callable[[int, Level, Mesh | None], Level])
 
 
 def copy(tree: Any) -> Any:
-    # `device_put` compiles nothing, but may hand back a NumPy array's own memory.
-    own = jax.tree.map(lambda x: x if isinstance(x, Array) else np.array(x), tree)
-    return jax.device_put(own, may_alias=False)
+    """Level by level, so that a filter that has grown compiles only for the new one."""
+    return jax.tree.map(_copy, tree, is_leaf=lambda part: isinstance(part, Level | Debts))
+
+
+_copy = jax.jit(lambda part: jax.tree.map(jnp.copy, part))
 
 
 def _mesh_of(table: Filter | ShardedFilter) -> Mesh | None:

@@ -1,5 +1,6 @@
 """64-bit keys as pairs of 32-bit words, which JAX does not cut short."""
 
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -87,10 +88,18 @@ class Keys(Struct):
             with jax.ensure_compile_time_eval():
                 return jax.device_put(changed, device)
 
-        return jax.tree.map(apply, self)
+        keys = jax.tree.map(apply, self)
+        if self in OF_TEXT:
+            OF_TEXT.add(keys)
+        return keys
 
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:
         raise TypeError("Keys are not an array, which JAX would cut to 32 bits; use .to_numpy()")
+
+
+# Keys of text that `as_keys` hashed, which a `Set` would not find. A field would stop them being
+# joined with other keys as one pytree.
+OF_TEXT: "weakref.WeakSet[Keys]" = weakref.WeakSet()
 
 
 def check_keys(keys: Keys) -> None:

@@ -175,7 +175,9 @@ def _call(
     # Keys that the caller has spread over devices stay as they lie.
     is_padded = not meshes.spans_devices(words)
     ready = padding.pad(words, rank) if is_padded else _with_whole_mask(words)
-    result = upkeep.run(operation, implementation, table, ready, donate)
+    result = upkeep.run(
+        operation, implementation, table, ready, num_keys if mask is None else None, donate
+    )
     updated, answers = (None, result) if operation in chain.QUERIES else result
     if is_padded and isinstance(answers, Array):
         answers = padding.cut(answers, words, rank)

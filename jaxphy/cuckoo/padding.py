@@ -17,6 +17,7 @@ from pallas_kernels.shared.sizes import ceil_div, next_power_of_two
 Shape = tuple[int, ...]
 
 _SHORTEST, _LONGEST_QUADRUPLED, _LONGEST_DOUBLED = 256, 2**16, 2**21
+_MOST_LEFT_ON_HOST = 4096
 # Padding on an accelerator spares the trip to the host, but compiles for each shape.
 _MOST_SHAPES_ON_DEVICE = 32
 _shapes_on_device: set[Shape] = set()
@@ -33,7 +34,10 @@ def pad(keys: KeyWords, rank: int) -> KeyWords:
     """Keep the first `rank` axes, and make the others one padded row with a mask."""
     if _stays_on_device(keys.low):
         return _pad_on_device(keys, rank)
-    return _placed_like(_pad(np, jax.device_get(keys), rank), keys.low)
+    padded = _pad(np, keys, rank)
+    # A compiled call takes a few keys from NumPy sooner than `device_put` does.
+    is_few = padded.low.size <= _MOST_LEFT_ON_HOST
+    return padded if is_few else _placed_like(padded, keys.low)
 
 
 def cut(answers: Array, keys: KeyWords, rank: int) -> Array:
@@ -47,10 +51,13 @@ def cut(answers: Array, keys: KeyWords, rank: int) -> Array:
 def _pad(xp: Any, keys: KeyWords, rank: int) -> KeyWords:
     shape = keys.low.shape
     length = math.prod(shape[rank:])
-    widths = [*[(0, 0)] * rank, (0, padded_length(length) - length)]
     mask = xp.broadcast_to(True if keys.mask is None else keys.mask, shape)
-    rows = (x.reshape(*shape[:rank], length) for x in (keys.low, keys.high, mask))
-    return KeyWords(*(xp.pad(row, widths) for row in rows))
+
+    def padded(words: Any) -> Any:
+        zeros = xp.zeros((*shape[:rank], padded_length(length) - length), words.dtype)
+        return xp.concatenate([xp.asarray(words).reshape(*shape[:rank], length), zeros], axis=-1)
+
+    return KeyWords(*map(padded, (keys.low, keys.high, mask)))
 
 
 def _cut(answers: Any, shape: Shape) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 from jaxphy.cuckoo import files, growth, operations
 from jaxphy.cuckoo.columns import TextHash, host_keys
 from jaxphy.cuckoo.keys import Keys
+from jaxphy.cuckoo.sequences import Kmers
 from jaxphy.cuckoo.sizing import create
 
 
@@ -40,6 +41,8 @@ class Set:
 
     def add(self, *columns: Any) -> None:
         """Add one copy of each value, even if it is there already."""
+        if len(columns) == 1 and isinstance(columns[0], set | frozenset):
+            columns = (list(columns[0]),)  # Only here does their order not matter.
         self._update(operations.insert, columns)
 
     def add_unique(self, *columns: Any) -> np.ndarray:
@@ -115,6 +118,8 @@ class Set:
         return made
 
     def _keys(self, columns: tuple[Any, ...]) -> tuple[Keys, Any]:
+        if len(columns) == 1 and isinstance(columns[0], Kmers):
+            return columns[0]
         keys = host_keys(*columns, text_hash=self._text_hash)
         return keys if isinstance(keys, Keys) else _on_host(keys), None
 

@@ -5,6 +5,8 @@ short values go through one XLA program of a fixed shape on the CPU, and the res
 """
 
 import collections
+import contextlib
+import contextvars
 import functools
 import hashlib
 import itertools
@@ -29,6 +31,18 @@ _WINDOW = _BLOCK_BYTES + 2 * _ALIGNMENT  # With room to align, and to read past 
 
 # Returns a block's hashes. Until it is called, XLA works while the next block is prepared.
 _Pending = Callable[[], np.ndarray]
+_witness: contextvars.ContextVar[list[TextHash]] = contextvars.ContextVar("witness")
+
+
+@contextlib.contextmanager
+def witness() -> Iterator[list[TextHash]]:
+    """Yield a list that stays empty unless BLAKE2b hashes some text meanwhile."""
+    hashes: list[TextHash] = []
+    token = _witness.set(hashes)
+    try:
+        yield hashes
+    finally:
+        _witness.reset(token)
 
 
 def hash_list(values: list[str] | list[bytes], text_hash: TextHash) -> np.ndarray:
@@ -60,6 +74,8 @@ def _spans(data: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> Iterable[
 
 
 def _one_by_one(values: Iterable[Any], count: int, text_hash: TextHash) -> np.ndarray:
+    if count:
+        _witness.get([]).append(text_hash)
     return np.fromiter(
         map(xxhash.xxh64_intdigest if text_hash == "xxh64" else _blake2b, values), np.uint64, count
     )

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
@@ -19,7 +20,7 @@ from jaxphy.cuckoo import chain, contents, growth, single, staged
 from jaxphy.cuckoo.growth import copy, most, most_held
 from jaxphy.cuckoo.level import Level
 from jaxphy.cuckoo.shards import ShardedFilter, Table, filters_of
-from jaxphy.cuckoo.table import Filter, batch_shape, num_held
+from jaxphy.cuckoo.table import Debts, Filter, batch_shape, num_held
 from pallas_kernels.shared.cuckoo.layout import KeyWords
 
 # For each slot, the keys that find their home full: a fill from empty has 0.08 to 0.1.
@@ -37,9 +38,10 @@ def run(
     implementation: Implementation,
     table: Any,
     keys: KeyWords,
+    num_keys: int | None,
     donate: bool,
 ) -> Any:
-    """`keys` have a mask, and are a row if the filter `is_plain`."""
+    """`keys` have a mask, which leaves `num_keys` if that is known. A plain filter's are a row."""
     plain = is_plain(table, keys)
     if operation in chain.QUERIES:
         if plain:
@@ -50,12 +52,12 @@ def run(
     if not plain:
         return _insert_into_all(operation, implementation, table, keys, donate)
     if operation is chain.insert_unique:
-        keys = keys._replace(mask=chain.find_new(implementation, table, keys))
-    num_keys = int(_total(keys.mask))
+        keys, num_keys = keys._replace(mask=chain.find_new(implementation, table, keys)), None
+    num_keys = int(_total(keys.mask)) if num_keys is None else num_keys
     table = _insert(implementation, table, keys, num_keys, donate)
     if operation is chain.insert_unique:
         return table, keys.mask
-    return table, chain.InsertInfo(*jax.device_put((np.int32(num_keys), np.int32(0))))
+    return table, _all_inserted(np.int32(num_keys))
 
 
 def reserve(table: Table, num_keys: int, implementation: Implementation) -> Table:
@@ -84,8 +86,11 @@ def _insert(
             return single.insert(implementation, level, keys)
 
         level = growth.with_fresh_stash(level)
+        # Unless one of these calls for a look at the result, the host does not wait for it.
         is_safe = donate and growth.cannot_overflow(level, count)
-        return _tidied(implementation, fill(level)[0] if is_safe else filled(level, fill)), 0
+        may_be_untidy = _is_untidy(level, count)
+        level = fill(level)[0] if is_safe else filled(level, fill)
+        return _tidied(implementation, level) if may_be_untidy else level, 0
 
     roomy = growth.grown(table, most_held(table) + num_keys)
     result = chain.share_out(roomy, keys, num_keys, insert_into)[0]
@@ -145,9 +150,7 @@ def _delete(
 
 def _tidied(implementation: Implementation, level: Level) -> Level:
     """Bring tags home and drop stale hints, once so many are set that misses slow down."""
-    if not _follows_hints(level) or level.num_displaced.item() <= (
-        _DISPLACED_UNTIL_REBUILT * level.num_slots
-    ):
+    if not _is_untidy(level, 0):
         return level
     blank = staged.clear(Filter((level,), None), donate=False)._levels[0]
     kept = {"overflow": level.overflow, "num_overflowed": level.num_overflowed}
@@ -156,6 +159,11 @@ def _tidied(implementation: Implementation, level: Level) -> Level:
     # Repeated keys are displaced in any layout, and must not call for one rebuilding after another.
     usual = int(_DISPLACED_UNTIL_REBUILT / 2 * level.num_slots)
     return rebuilt.replace(num_displaced=rebuilt.num_displaced.clip(max=usual))
+
+
+def _is_untidy(level: Level, num_more: int) -> bool:
+    limit = _DISPLACED_UNTIL_REBUILT * level.num_slots
+    return _follows_hints(level) and int(level.num_displaced) + num_more > limit
 
 
 def _follows_hints(level: Level) -> bool:
@@ -167,7 +175,11 @@ def _follows_hints(level: Level) -> bool:
 def unshared(result: Table, *arguments: Any) -> Table:
     """Copy what `result` has in common with `arguments`, which a later donation would destroy."""
     theirs = set(map(id, jax.tree.leaves(arguments)))
-    return jax.tree.map(lambda leaf: copy(leaf) if id(leaf) in theirs else leaf, result)
+
+    def own(part: Any) -> Any:
+        return copy(part) if theirs & set(map(id, jax.tree.leaves(part))) else part
+
+    return jax.tree.map(own, result, is_leaf=lambda part: isinstance(part, Level | Debts))
 
 
 def give_up(table: Table, result: Table) -> None:
@@ -176,6 +188,11 @@ def give_up(table: Table, result: Table) -> None:
     for leaf in jax.tree.leaves(table):
         if isinstance(leaf, Array) and id(leaf) not in kept and not leaf.is_deleted():
             leaf.delete()
+
+
+@jax.jit
+def _all_inserted(num_keys: Array) -> chain.InsertInfo:
+    return chain.InsertInfo(num_keys, jnp.zeros_like(num_keys))
 
 
 @jax.jit

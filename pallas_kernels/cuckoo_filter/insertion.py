@@ -21,7 +21,7 @@ from pallas_kernels.shared.sizes import LANES_PER_BLOCK, ceil_div
 from pallas_kernels.shared.transforms import Shape, batchable
 
 _MOST_TURNS = 24  # With more, blocks that run together reach over more than the cache holds.
-_FEWEST_WAVES = 8  # With fewer, the last blocks leave much of the GPU idle.
+_FEWEST_WAVES = 4  # With fewer, the last blocks leave much of the GPU idle.
 _TRIES_PER_STRETCH = 32  # Most walks are shorter, and never look at the stash.
 _FAILURES, _CLAIMED, _OVERFLOWED = range(3)
 
@@ -117,14 +117,16 @@ def _walk(
 
     def walk_a_stretch(walker: steps.Walker) -> steps.Walker:
         (num_failures,) = lanes.gather_changing(counts, _FAILURES, 1, walker.active)
-        max_tries = steps.allowed_tries(walkers.size, num_failures)
-        pause = jnp.minimum(max_tries, walker.num_tries + _TRIES_PER_STRETCH)
-        left, num_tries, _ = lanes.while_any(
-            lambda walker: walker.active, lambda walker: steps.walk(table, walker, pause), walker
-        )
+        allowed = steps.allowed_tries(walkers.size, num_failures)
+        pause = walker.num_tries + _TRIES_PER_STRETCH
+
+        def step(walker: steps.Walker) -> steps.Walker:
+            return steps.walk(table, walker, jnp.minimum(_tries_for(walker.entry, allowed), pause))
+
+        left, num_tries, _ = lanes.while_any(lambda walker: walker.active, step, walker)
         return lanes.if_any(
             left.exists,
-            functools.partial(spill, max_tries),
+            functools.partial(spill, _tries_for(left, allowed)),
             steps.Walker(left, num_tries, left.exists),
         )
 
@@ -152,6 +154,11 @@ def _walk(
         return index + LANES_PER_BLOCK
 
     lanes.while_any(lambda index: index < end, take_turn, block * span + lanes.lane_index())
+
+
+def _tries_for(entry: Entry, allowed: Array) -> Array:
+    """Walks that are bound to fail end on one key in 16, so that they share cells of the stash."""
+    return jnp.where(entry.tag & 30 == 0, allowed, 4 * allowed)
 
 
 def _count(counts: Any, which: int, condition: Array) -> None:

@@ -194,7 +194,8 @@ def test_misses_stay_as_quick_as_in_a_fresh_filter_while_keys_are_replaced(monke
     assert model.contents(table) == Counter(model.classes(table, values[40:].ravel()))
 
 
-def test_batches_of_any_length_share_a_few_compilations():
+def test_batches_of_any_length_share_a_few_compilations(monkeypatch):
+    monkeypatch.setattr(padding, "_MOST_SHAPES_ON_DEVICE", 0)
     table, compiled = cuckoo.create(200_000), []
 
     def use(table, values):

@@ -67,8 +67,8 @@ def test_many_keys_aimed_at_one_bucket(tag_bits, bucket_size):
         assert removed.sum() == len(few)
         assert not table._levels[0].words.any()
 
-        table, info = insert_as_it_is(empty, cuckoo.as_keys(np.tile(aimed, 10)))
-        assert info.num_overflowed > 0
+        table, _ = insert_as_it_is(empty, cuckoo.as_keys(np.tile(aimed, 10)))
+        assert model.only_level(table).has_spilled
         assert jax.jit(contains)(table, cuckoo.as_keys(aimed)).all()
         assert model.contents(table).keys() <= set(model.classes(table, aimed))
 

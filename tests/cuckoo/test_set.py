@@ -39,7 +39,7 @@ def test_values_are_found_in_whichever_container_they_come(column):
 def test_single_values_rows_and_nothing():
     seen, name = cuckoo.Set(), uuid.UUID(int=5)
     assert not seen
-    for value in ("text", b"\0", 2**63, name, []):
+    for value in ("text", b"\0", {2**63}, name, []):
         seen.add(value)
     seen.add(["chr1", "chr2"], [10, 20])
     assert len(seen) == 6
