@@ -1,100 +1,147 @@
-"""Lock-free steps in XLA: a pool of lanes in lockstep, each taking a new key when it is done."""
+"""A pool of lanes that take a batch of keys in lockstep, a part at a time.
 
+A round's arrays stay in a CPU's cache, however long the batch. On a CPU, XLA takes about 20 ms to
+compile each kernel, so several helpers here exist to need fewer.
+"""
+
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
+from jax.typing import ArrayLike
 
-from pallas_kernels.shared.cuckoo.buckets import Bucket, Edit
-from pallas_kernels.shared.cuckoo.layout import Entry, Layout
+from pallas_kernels.shared.cuckoo.layout import Entry, KeyWords
 from pallas_kernels.shared.sizes import next_power_of_two
 from pallas_kernels.shared.transforms import varying_like
 
 State = TypeVar("State")
+Lanes = TypeVar("Lanes")
 
-# Fewer lanes mean more rounds, and more lanes more idle ones while the last walks end.
-_KEYS_PER_LANE = 128
-_FEWEST_LANES = 128
-
-
-class Lanes(NamedTuple):
-    key_index: Array
-    entry: Entry
-    num_tries: Array
+# Fewer lanes mean more rounds, and more lanes more idle ones while the last keys finish.
+_KEYS_PER_LANE, _FEWEST_LANES, _MOST_LANES = 64, 2**10, 2**15
+_ROW = 32  # The bits of a word, and the longest axis that XLA reduces in one kernel.
 
 
-class Table:
-    """A `steps.Table` whose `words` are replaced at each edit."""
+class Round(NamedTuple):
+    num_carried: Array  # The first lanes hold what the last round left unfinished.
+    is_closing: Array  # Every key has been given a lane.
 
-    def __init__(self, layout: Layout, words: Array) -> None:
-        self.layout, self.words = layout, words
 
-    def read(self, bucket: Array, mask: Array | None = None) -> Bucket:
-        # Without the barrier XLA may read again after an edit, and copy the table to do so.
-        rows = lax.optimization_barrier(take(self.words, bucket))
-        return Bucket(jnp.unstack(rows, axis=1), self.layout.tag_bits)
+def num_lanes(num_keys: int) -> int:
+    return min(
+        num_keys, max(next_power_of_two(num_keys // _KEYS_PER_LANE), _FEWEST_LANES), _MOST_LANES
+    )
 
-    glance = read
 
-    def apply(self, bucket: Array, edit: Edit, mask: Array) -> Array:
-        index = bucket * self.layout.words_per_bucket + edit.word
-        flat, made = compare_and_swap(self.words.reshape(-1), index, edit.old, edit.new, mask)
-        self.words = flat.reshape(self.words.shape)
-        return made
+def wanted(keys: KeyWords | Entry) -> Array:
+    if isinstance(keys, Entry):
+        return keys.exists
+    return jnp.ones_like(keys.low, jnp.bool_) if keys.mask is None else keys.mask
 
-    def persist(self, _: Any, step: Callable[[State], State], state: State) -> State:
-        return step(state)  # The whole pool would wait for the last lane.
+
+def drain(
+    wanted: Array,
+    size: int,
+    start: Callable[[Array], Lanes],
+    step: Callable[[State, Lanes, Round], tuple[State, Lanes, Array]],
+    state: State,
+    like: Any,
+) -> State:
+    """Give each key one of `size` lanes, and `step` the lanes until none is unfinished.
+
+    `start(offset)` makes lanes for the keys from there on. A lane of zeros must be idle. Lanes keep
+    the order of their keys. Keys before the first that is `wanted`, or after the last, cost little.
+    """
+    first, end = _span(wanted)
+
+    def refill_and_step(carry: tuple[Array, Array, Any, State]) -> tuple[Array, Array, Any, State]:
+        num_started, num_carried, lanes, state = carry
+        offset = jnp.minimum(num_started - num_carried, len(wanted) - size)
+        is_carried, is_new = lane(size) < num_carried, lane(size) >= num_started - offset
+        lanes = jax.tree.map(
+            lambda old, new: jnp.where(is_carried, old, jnp.where(is_new, new, 0)),
+            lanes,
+            start(offset),
+        )
+        state, lanes, unfinished = step(state, lanes, Round(num_carried, num_started >= end))
+        order, num_carried = _to_front(unfinished)
+        return offset + size, num_carried, jax.tree.map(lambda x: take(x, order), lanes), state
+
+    idle = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(start, first))
+    return repeat_while(
+        lambda carry: (carry[0] < end) | (carry[1] > 0),
+        refill_and_step,
+        (first, jnp.int32(0), idle, state),
+        like=(wanted, like),
+    )[-1]
+
+
+def answer(wanted: Array, ask: Callable[[Array, int], Array], dtype: Any, like: Any) -> Array:
+    """Join the answers of `ask(offset, size)`, which must be zero where not `wanted`."""
+    size, (first, end) = num_lanes(len(wanted)), _span(wanted)
+
+    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        offset = jnp.minimum(state[0], len(wanted) - size)
+        return offset + size, with_window(state[1], offset, ask(offset, size))
+
+    state = first, jnp.zeros(len(wanted), dtype)
+    return repeat_while(lambda state: state[0] < end, step, state, (wanted, like))[1]
+
+
+def window(arrays: State, offset: Array, size: int) -> State:
+    return jax.tree.map(
+        lambda x: lax.dynamic_slice_in_dim(x, offset, size, allow_negative_indices=False), arrays
+    )
+
+
+def with_window(arrays: State, offset: Array, parts: State) -> State:
+    def update(array: Array, part: Array) -> Array:
+        return lax.dynamic_update_slice(array, part, [offset], allow_negative_indices=False)
+
+    return jax.tree.map(update, arrays, parts)
+
+
+def lane(size: int) -> Array:
+    return lax.iota(jnp.int32, size)
 
 
 def take(values: Array, index: Array) -> Array:
     return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def compare_and_swap(
-    words: Array, index: Array, old: Array, new: Array, mask: Array
-) -> tuple[Array, Array]:
-    """Of the lanes that meet at a word, let the lowest through. Others may fail by chance."""
-    mask &= take(words, index) == old
-    num_cells = next_power_of_two(4 * len(index))
-    made = mask & (lowest_in_cell(index & (num_cells - 1), mask, num_cells) == _lane(len(index)))
-    made = lax.optimization_barrier(made)
-    return words.at[jnp.where(made, index, len(words))].set(new, mode="drop"), made
+def read(values: Array, index: Array) -> Array:
+    """`take`, done once. XLA might otherwise read again after an edit, and copy `values` for it."""
+    return lax.optimization_barrier(take(values, index))
 
 
-def lowest_in_cell(cell: Array, mask: Array, num_cells: int) -> Array:
-    """For each unmasked lane, the lowest such lane that names the same cell."""
-    owners = jnp.full(num_cells, len(cell) - 1, jnp.int32)
-    owners = owners.at[jnp.where(mask, cell, num_cells)].min(_lane(len(cell)), mode="drop")
-    return take(owners, cell)
+def put(values: Array, index: Array, new: ArrayLike) -> Array:
+    """An index past the end writes nothing."""
+    return values.at[index].set(new, mode="drop", wrap_negative_indices=False)
 
 
-def drain(
-    entries: Entry, step: Callable[[State, Lanes], tuple[State, Lanes]], state: State
-) -> State:
-    """Give each entry to a lane, and `step` the lanes until no entry `exists`."""
-    num_keys = len(entries.tag)
-    zeros = jnp.zeros(min(num_keys, max(num_keys // _KEYS_PER_LANE, _FEWEST_LANES)), jnp.int32)
+def elect(words: Array, index: Array, mask: Array, *, lowest: bool = False) -> tuple[Array, Array]:
+    """Choose one of the lanes that meet at each word. It must then write that word anew.
 
-    first = jnp.where(entries.exists.any(), jnp.int32(0), jnp.int32(num_keys))
+    The lanes leave their numbers in the word itself, which is in the cache already.
+    """
+    target, numbers = jnp.where(mask, index, len(words)), lane(len(index)).astype(jnp.uint32)
+    words = put(words, target, numbers)
+    if lowest:
+        words = words.at[target].min(numbers, mode="drop", wrap_negative_indices=False)
+    return words, lax.optimization_barrier(mask & (take(words, index) == numbers))
 
-    def refill_and_step(carry: tuple[Array, State, Lanes]) -> tuple[Array, State, Lanes]:
-        num_started, state, lanes = carry
-        idle = ~lanes.entry.exists
-        ends = jnp.minimum(num_started + jnp.cumsum(idle, dtype=jnp.int32), num_keys + 1)
-        starting = idle & (ends <= num_keys)
-        index = jnp.where(starting, ends - 1, lanes.key_index)
-        entry = lanes.entry.replaced_if(starting, Entry(*(take(x, index) for x in entries)))
-        return ends[-1], *step(state, Lanes(index, entry, jnp.where(idle, 0, lanes.num_tries)))
 
-    return repeat_while(
-        lambda carry: (carry[0] < num_keys) | carry[2].entry.exists.any(),
-        refill_and_step,
-        (first, state, Lanes(zeros, Entry(zeros, zeros.astype(jnp.uint32)), zeros)),
-        like=entries,
-    )[1]
+def totals(*flags: Array) -> tuple[Array, ...]:
+    return _reduce(operator.add, 0, [flag.astype(jnp.int32) for flag in flags])
+
+
+def any_lane(flags: Array) -> Array:
+    return _reduce(operator.or_, False, [flags])[0]
 
 
 def repeat_while(
@@ -110,6 +157,16 @@ def repeat_while(
     return lax.while_loop(lambda state: _in_any_entry(unfinished(state)), step, state)
 
 
+def once_if(wanted: Array, step: Callable[[State], State], state: State, like: Any) -> State:
+    """`step` must do no harm if not `wanted`. `lax.cond` would copy what it leaves alone."""
+    return repeat_while(
+        lambda carry: carry[0],
+        lambda carry: (jnp.zeros_like(carry[0]), step(carry[1])),
+        (wanted, state),
+        like,
+    )[1]
+
+
 @custom_vmap
 def _in_any_entry(flag: Array) -> Array:
     return flag
@@ -120,5 +177,46 @@ def _(_: int, mapped: list[bool], flags: jax.Array) -> tuple[Array, bool]:
     return _in_any_entry(flags.any(axis=0) if mapped[0] else flags), False
 
 
-def _lane(count: int) -> Array:
-    return jnp.arange(count, dtype=jnp.int32)
+def _span(wanted: Array) -> tuple[Array, Array]:
+    """A range that holds all that are wanted. Going by rows, it makes no long array of integers."""
+    size, used = len(wanted), _in_rows(wanted).any(axis=1)
+    starts = _ROW * lane(len(used))
+    from_end, end = _reduce(
+        lax.max, 0, [jnp.where(used, size - starts, 0), jnp.where(used, starts + _ROW, 0)]
+    )
+    return size - from_end, jnp.minimum(end, size)
+
+
+def _to_front(flags: Array) -> tuple[Array, Array]:
+    """An order that starts with the flagged lanes, and how many they are.
+
+    Counting bits in words is four times as fast as `cumsum` of the flags on a CPU.
+    """
+    size, bit = len(flags), np.arange(_ROW, dtype=np.uint32)[None]
+    words = (_in_rows(flags).astype(jnp.uint32) << bit).sum(axis=1, dtype=jnp.uint32)
+    ends = _running_total(lax.population_count(words).astype(jnp.int32))
+    before = ends[:, None] - lax.population_count(words[:, None] >> bit).astype(jnp.int32)
+    return put(lane(size), jnp.where(flags, before.ravel()[:size], size - 1), lane(size)), ends[-1]
+
+
+def _running_total(counts: Array) -> Array:
+    """`cumsum` of a few counts, in three kernels instead of eight."""
+    if len(counts) <= _ROW:
+        return jnp.dot(np.tri(len(counts), dtype=np.int32), counts)
+    within = _in_rows(counts) @ np.tri(_ROW, dtype=np.int32).T
+    before = np.tri(len(within), k=-1, dtype=np.int32) @ within[:, -1]
+    return (within + before[:, None]).ravel()[: len(counts)]
+
+
+def _in_rows(values: Array) -> Array:
+    return jnp.pad(values, (0, -len(values) % _ROW)).reshape(-1, _ROW)
+
+
+def _reduce(combine: Callable[..., Array], start: Any, rows: list[Array]) -> tuple[Array, ...]:
+    """XLA makes one kernel for several rows, but a tree of kernels for one. So one is halved."""
+    if len(rows) == 1:
+        even = jnp.pad(rows[0], (0, len(rows[0]) % 2), constant_values=start)
+        return (combine(*_reduce(combine, start, jnp.split(even, 2))),)
+    operands = varying_like(tuple(rows), rows)
+    starts = varying_like(tuple(np.array(start, row.dtype) for row in rows), rows)
+    return lax.reduce(operands, starts, lambda a, b: tuple(map(combine, a, b)), (0,))

@@ -1,43 +1,40 @@
 """The stash in XLA. Each call takes entries at home, and costs little if none `exists`."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxphy._core.batching import any_entry
 from jaxphy.cuckoo import pool
-from jaxphy.cuckoo.groups import rank_among_equals
 from pallas_kernels.shared.cuckoo.layout import Entry, Layout
 from pallas_kernels.shared.cuckoo.stash import (
     COPIES,
-    HOME,
     MAX_PROBES,
-    TAG,
     VACATED,
     WORDS_PER_CELL,
     Cell,
     cell_of,
+    home_word,
 )
+from pallas_kernels.shared.transforms import varying_like
 
-Removing = tuple[Array, Array]
+# A lane's probe counts up from 0, until it is one of these.
+_FAILED, _ADDED, _CLAIMED = range(MAX_PROBES, MAX_PROBES + 3)
 
 
-class _Adding(NamedTuple):
-    stash: Array
+class _Search(NamedTuple):
     probe: Array
     active: Array
-    added: Array
-    num_claimed: Array
+    found: Array
 
 
 def count(layout: Layout, stash: Array, homes: Entry) -> Array:
-    def step(counts: Array, lanes: pool.Lanes) -> tuple[Array, pool.Lanes]:
-        cell = _read(stash, cell_of(layout, lanes.entry, lanes.num_tries))
-        copies = jnp.where(lanes.entry.exists & cell.belongs_to(lanes.entry), cell.copies, 0)
-        return counts.at[lanes.key_index].add(copies.astype(jnp.int32)), _onward(lanes, cell)
-
-    return pool.drain(homes, step, jnp.zeros_like(homes.bucket))
+    return _search(
+        layout, stash, homes, lambda total, _, cell: total + cell.copies.astype(jnp.int32)
+    )
 
 
 def add(
@@ -45,54 +42,77 @@ def add(
 ) -> tuple[Array, Array, Array]:
     """Count more `copies` of each. Return the stash, which were added, and the cells claimed."""
 
-    def step(state: _Adding) -> _Adding:
-        index = cell_of(layout, homes, state.probe)
-        cell = _read(state.stash, index)
-        adding = state.active & cell.belongs_to(homes)
-        claiming = state.active & may_claim & cell.is_open_to(homes)
-        edit, first = cell.claim(homes), WORDS_PER_CELL * index
-        words, made = pool.compare_and_swap(
-            state.stash.ravel(), first + edit.word, edit.old, edit.new, claiming
-        )
-        words = words.at[first + COPIES].add(jnp.where(adding, copies, 0).astype(jnp.uint32))
-        probe = jnp.where(claiming, state.probe, state.probe + 1)
-        return _Adding(
-            words.reshape(stash.shape),
-            probe,
-            state.active & ~adding & (claiming | ~cell.ends_search) & (probe < MAX_PROBES),
-            state.added | adding,
-            state.num_claimed + (made & (edit.word == TAG)).sum(dtype=jnp.int32),
-        )
+    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        stash, probe = state
+        active, index = probe < MAX_PROBES, cell_of(layout, homes, probe)
+        cell = _read(stash, index)
+        adding = active & cell.belongs_to(homes)
+        claiming = active & may_claim & cell.is_open_to(homes)
+        words, won = pool.elect(stash.ravel(), WORDS_PER_CELL * index + COPIES, claiming)
+        # One sum serves both: a winner adds whatever turns the cell into its own.
+        number = pool.lane(len(index)).astype(jnp.uint32)
+        more = jnp.asarray(copies).astype(jnp.uint32) - jnp.where(won, number, 0)
+        change = jnp.stack([home_word(homes) - cell.home, homes.tag - cell.tag, more], axis=1)
+        target = jnp.where(adding | won, index, len(stash))
+        stash = words.reshape(stash.shape).at[target].add(change, mode="drop")
+        onward = jnp.where(cell.ends_search, _FAILED, probe + 1)
+        probe = jnp.where(claiming | ~active, probe, onward)
+        return stash, jnp.where(won, _CLAIMED, jnp.where(adding, _ADDED, probe))
 
-    nothing = jnp.zeros_like(homes.bucket), homes.exists, homes.exists & False, jnp.int32(0)
-    end = pool.repeat_while(lambda state: state.active.any(), step, _Adding(stash, *nothing), ())
-    return end.stash, end.added, end.num_claimed
+    start = stash, jnp.where(homes.exists, jnp.int32(0), jnp.int32(_FAILED))
+    stash, probe = pool.repeat_while(
+        lambda state: pool.any_lane(state[1] < MAX_PROBES), step, start, (may_claim, copies)
+    )
+    return stash, probe > _FAILED, pool.totals(probe == _CLAIMED)[0]
 
 
-def remove(layout: Layout, stash: Array, homes: Entry) -> Removing:
+def remove(layout: Layout, stash: Array, homes: Entry) -> tuple[Array, Array]:
     """Count one copy fewer of each. Return the stash, and which had one."""
 
-    def step(state: Removing, lanes: pool.Lanes) -> tuple[Removing, pool.Lanes]:
-        stash, removed = state
-        index = cell_of(layout, lanes.entry, lanes.num_tries)
-        cell = _read(stash, index)
-        asking = lanes.entry.exists & cell.belongs_to(lanes.entry)
-        left = cell.copies.astype(jnp.int32) - 1 - rank_among_equals(jnp.where(asking, index, -1))
-        served, is_last = asking & (left >= 0), asking & (left == 0)
-        stash = stash.at[index, COPIES].subtract(served.astype(jnp.uint32))
-        vacated = jnp.zeros(WORDS_PER_CELL, jnp.uint32).at[HOME].set(VACATED)
-        stash = stash.at[jnp.where(is_last, index, len(stash))].set(vacated, mode="drop")
-        state = stash, removed.at[lanes.key_index].max(served)
-        return state, _onward(lanes._replace(entry=lanes.entry.only_if(~served)), cell)
+    def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        stash, removed, _ = state
+        index = _search(layout, stash, homes.only_if(~removed), lambda _, index, __: index + 1) - 1
+        # In order of cell, a lane is served unless the one `copies` before it wants the same cell.
+        lanes = index, varying_like(pool.lane(len(index)), index)
+        is_asked = any_entry(pool.any_lane(index >= 0))
+        index, order = lax.cond(is_asked, lax.sort, lambda lanes: lanes, lanes)
+        cell = _read(stash, jnp.maximum(index, 0))
+        earlier = pool.lane(len(index)) - cell.copies.astype(jnp.int32)
 
-    return pool.drain(homes, step, (stash, homes.exists & False))
+        def wants_the_same(other: Array) -> Array:
+            return (other >= 0) & (jnp.take(index, other, mode="clip") == index)
+
+        served = (index >= 0) & ~wants_the_same(earlier)
+        is_last = wants_the_same(earlier + 1)
+        vacating = (jnp.where(is_last, word, 0) for word in (cell.home - VACATED, cell.tag))
+        change = jnp.stack([*vacating, jnp.ones_like(cell.copies)], axis=1)
+        stash = stash.at[jnp.where(served, index, len(stash))].subtract(change, mode="drop")
+        removed = pool.put(removed, jnp.where(served, order, len(order)), True)
+        # Those that were not served may have another cell.
+        return stash, removed, pool.any_lane((index >= 0) & ~served)
+
+    start = stash, jnp.zeros_like(homes.exists), pool.any_lane(homes.exists)
+    return pool.repeat_while(lambda state: state[2], step, start, homes)[:2]
+
+
+def _search(
+    layout: Layout, stash: Array, homes: Entry, note: Callable[[Array, Array, Cell], Array]
+) -> Array:
+    """Start from 0, and `note(found, index, cell)` each cell that belongs to a lane."""
+
+    def step(state: _Search) -> _Search:
+        index = cell_of(layout, homes, state.probe)
+        cell = _read(stash, index)
+        is_own = state.active & cell.belongs_to(homes)
+        return _Search(
+            state.probe + 1,
+            state.active & ~cell.ends_search & (state.probe + 1 < MAX_PROBES),
+            jnp.where(is_own, note(state.found, index, cell), state.found),
+        )
+
+    start = _Search(jnp.int32(0), homes.exists, jnp.zeros_like(homes.bucket))
+    return pool.repeat_while(lambda state: pool.any_lane(state.active), step, start, stash).found
 
 
 def _read(stash: Array, index: Array) -> Cell:
-    return Cell(*jnp.unstack(lax.optimization_barrier(pool.take(stash, index)), axis=1))
-
-
-def _onward(lanes: pool.Lanes, cell: Cell) -> pool.Lanes:
-    probe = lanes.num_tries + 1
-    entry = lanes.entry.only_if(~cell.ends_search & (probe < MAX_PROBES))
-    return pool.Lanes(lanes.key_index, entry, probe)
+    return Cell(*jnp.unstack(pool.read(stash, index), axis=1))

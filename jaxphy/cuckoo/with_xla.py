@@ -1,155 +1,123 @@
 """The operations of `storage.Calls` in XLA."""
 
-from typing import NamedTuple
-
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxphy._core.batching import any_entry
-from jaxphy.cuckoo import pool, stashing
-from pallas_kernels.shared.cuckoo import packed, steps
-from pallas_kernels.shared.cuckoo.hashing import xxh64
+from jaxphy.cuckoo import pool, slots, stashing, wide
+from jaxphy.cuckoo.placing import insert
+from pallas_kernels.shared.cuckoo import packed
+from pallas_kernels.shared.cuckoo.hashing import scramble
 from pallas_kernels.shared.cuckoo.layout import Entry, KeyWords, Layout
-from pallas_kernels.shared.cuckoo.storage import Inserted, Storage
-from pallas_kernels.shared.sizes import next_power_of_two
-from pallas_kernels.shared.transforms import varying_like
+from pallas_kernels.shared.cuckoo.storage import Storage
 
+__all__ = ["contains", "count", "delete", "first_copies", "insert", "wipe"]
 
-class Inserting(NamedTuple):
-    storage: Storage
-    totals: Inserted
-    num_failures: Array
-    num_placed: Array
+Pair = tuple[Array, Array]
+Request = tuple[Entry, Array]  # and the index of its key
+Deleting = tuple[Array, Array, Array]  # the words, the stash, and which keys had a copy
 
 
 def contains(layout: Layout, storage: Storage, has_spilled: Array, keys: KeyWords) -> Array:
-    home = _locate(layout, keys)
+    layout = wide.widened(layout)
 
-    def holds(entry: Entry) -> Array:
-        # Whole rows at once, and no hints: on a CPU that takes a third of the time.
-        everywhere = packed.replicate(entry.tag, layout.tag_bits)[:, None]
-        rows = pool.take(storage.words, entry.bucket)
-        return packed.has_zero(rows ^ everywhere, layout.tag_bits).any(1)
+    def ask(offset: Array, size: int) -> Array:
+        home = wide.locate(layout, pool.window(keys, offset, size))
 
-    def or_spilled(found: Array) -> Array:
-        word, bits = layout.overflow_bits(home)
-        found |= pool.take(storage.overflow, word) & bits == bits
-        return found | (stashing.count(layout, storage.stash, home.only_if(~found)) > 0)
+        def or_spilled(found: Array) -> Array:
+            word, bits = layout.overflow_bits(home)
+            found |= pool.take(storage.overflow, word) & bits == bits
+            return found | (stashing.count(layout, storage.stash, home.only_if(~found)) > 0)
 
-    found = varying_like(holds(home) | holds(layout.move(home)), storage)
-    return home.exists & lax.cond(any_entry(has_spilled), or_spilled, lambda found: found, found)
+        at_home, away = (
+            packed.has_zero(rows, layout.tag_bits) for rows in _both(layout, storage, home)
+        )
+        found = (at_home | away).any(axis=1)
+        return home.exists & pool.once_if(has_spilled, or_spilled, found, like=storage)
+
+    return pool.answer(pool.wanted(keys), ask, jnp.bool_, like=(storage, has_spilled, keys))
 
 
 def count(layout: Layout, storage: Storage, has_spilled: Array, keys: KeyWords) -> Array:
-    home, table = _locate(layout, keys), pool.Table(layout, storage.words)
-    in_slots = sum(table.read(at.bucket).copies_of(at.tag) for at in (home, layout.move(home)))
-    stashed = stashing.count(layout, storage.stash, home.only_if(has_spilled))
-    return jnp.where(home.exists, in_slots + stashed, 0)
+    layout = wide.widened(layout)
 
+    def ask(offset: Array, size: int) -> Array:
+        home = wide.locate(layout, pool.window(keys, offset, size))
+        at_home, away = (
+            packed.count_zeros(rows, layout.tag_bits) for rows in _both(layout, storage, home)
+        )
+        stashed = stashing.count(layout, storage.stash, home.only_if(has_spilled))
+        return jnp.where(home.exists, (at_home + away).sum(axis=1, dtype=jnp.int32) + stashed, 0)
 
-def insert(
-    layout: Layout, storage: Storage, room: Array, keys: KeyWords | Entry
-) -> tuple[Storage, Inserted]:
-    entries = keys if isinstance(keys, Entry) else _locate(layout, keys)
-    num_excess = keys.num_wanted() - jnp.maximum(room, 0)
-
-    def step(state: Inserting, lanes: pool.Lanes) -> tuple[Inserting, pool.Lanes]:
-        words, stash, overflow = state.storage
-        # A walker that gives up in this step still has this entry.
-        word, bits = layout.overflow_bits(steps.at_home(layout, lanes.entry))
-        old = lax.optimization_barrier(pool.take(overflow, word))
-        is_recorded = old & bits == bits
-        # Once the room is used up, expect every further walk to fail.
-        expected = jnp.where(state.num_placed >= room, num_excess, 0)
-        max_tries = steps.allowed_tries(len(entries.tag), state.num_failures + expected)
-
-        table = pool.Table(layout, words)
-        entry, num_tries, active = steps.walk(
-            table,
-            steps.Walker(lanes.entry, lanes.num_tries, lanes.entry.exists),
-            jnp.where(is_recorded, steps.FEWEST_TRIES, max_tries),
-        )
-        homeless = entry.exists & ~active
-        # Further copies of a key that has a cell gain little by a long search.
-        weary = (state.num_failures > 0) & (num_tries >= steps.FEWEST_TRIES)
-        stash, stashed, num_claimed = stashing.add(
-            layout, stash, steps.at_home(layout, entry).only_if(homeless | weary), homeless
-        )
-        homeless &= ~stashed
-        overflow, is_first = pool.compare_and_swap(
-            overflow, word, old, old | bits, homeless & ~is_recorded
-        )
-        overflowed = is_first | homeless & is_recorded
-        totals = Inserted(
-            state.totals.num_displaced + _total((lanes.num_tries == 0) & (num_tries > 0)),
-            state.totals.num_claimed + num_claimed,
-            state.totals.num_overflowed + _total(overflowed),
-        )
-        return (
-            Inserting(
-                Storage(table.words, stash, overflow),
-                totals,
-                state.num_failures + num_claimed + _total(is_first),
-                state.num_placed + _total(lanes.entry.exists & ~entry.exists),
-            ),
-            pool.Lanes(lanes.key_index, entry.only_if(~stashed & ~overflowed), num_tries),
-        )
-
-    zero = jnp.int32(0)
-    return pool.drain(entries, step, Inserting(storage, Inserted(zero, zero, zero), zero, zero))[:2]
+    return pool.answer(pool.wanted(keys), ask, jnp.int32, like=(storage, has_spilled, keys))
 
 
 def delete(
     layout: Layout, storage: Storage, has_hints: Array, has_spilled: Array, keys: KeyWords
 ) -> tuple[Storage, Array]:
-    num_keys, homes = len(keys.low), _locate(layout, keys)
+    layout, num_keys = wide.widened(layout), len(keys.low)
+    size = pool.num_lanes(num_keys)
 
-    def step(
-        state: tuple[Array, Array], lanes: pool.Lanes
-    ) -> tuple[tuple[Array, Array], pool.Lanes]:
-        table = pool.Table(layout, state[0])
-        entry, removed = steps.remove(table, lanes.entry, has_hints)
-        results = state[1].at[jnp.where(removed, lanes.key_index, num_keys)].set(True, mode="drop")
-        return (table.words, results), lanes._replace(entry=entry)
+    def start(offset: Array) -> Request:
+        return wide.locate(layout, pool.window(keys, offset, size)), offset + pool.lane(size)
 
-    # The stash goes first, so that its cells come free as soon as they can.
-    stash, unstashed = stashing.remove(layout, storage.stash, homes.only_if(has_spilled))
-    words, removed = pool.drain(homes.only_if(~unstashed), step, (storage.words, unstashed))
-    return Storage(words, stash, storage.overflow), removed
+    def step(state: Deleting, lanes: Request, _: pool.Round) -> tuple[Deleting, Request, Array]:
+        (words, stash, results), (entry, key_index) = state, lanes
+        # The stash goes first, so that its cells come free as soon as they can.
+        homes = entry.only_if(has_spilled & ~entry.is_away)
+        stash, unstashed = stashing.remove(layout, stash, homes)
+        entry = entry.only_if(~unstashed)
+        words, found, removed = slots.remove(layout, words, entry, has_hints)
+        results = pool.put(results, jnp.where(unstashed | removed, key_index, num_keys), True)
+        unfinished = entry.exists & ~removed & (found | ~entry.is_away)
+        entry = entry.replaced_if(~found, layout.move(entry))
+        return (words, stash, results), (entry, key_index), unfinished
+
+    state = storage.words, storage.stash, jnp.zeros(num_keys, jnp.bool_)
+    like = keys, has_hints, has_spilled
+    words, stash, results = pool.drain(pool.wanted(keys), size, start, step, state, like)
+    return Storage(words, stash, storage.overflow), results
 
 
 def wipe(storage: Storage, wanted: Array) -> Storage:
-    def zero(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        words, stash = (jnp.where(state[2], jnp.uint32(0), array) for array in state[:2])
-        return words, stash, jnp.zeros_like(state[2])
+    def zero(arrays: tuple[Array, Array]) -> tuple[Array, Array]:
+        return jax.tree.map(lambda array: jnp.where(wanted, jnp.uint32(0), array), arrays)
 
-    # A loop of one round or none: `lax.cond` would copy the words that it leaves alone.
-    start = storage.words, storage.stash, wanted
-    words, stash, _ = pool.repeat_while(lambda state: state[2], zero, start, like=())
-    return Storage(words, stash, storage.overflow)
+    return Storage(*pool.once_if(wanted, zero, storage[:2], like=()), storage.overflow)
 
 
 def first_copies(keys: KeyWords) -> Array:
-    """In each round the lowest key in a cell is a first copy, and settles all of its own."""
-    num_keys = len(keys.low)
-    num_cells = next_power_of_two(2 * num_keys)
-    stride, start = xxh64(keys.low, keys.high)
+    """Each key probes a hash table of indices, until it claims a cell or meets its own value.
 
-    def settle(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        pending, is_first, hashed = state
-        owner = pool.lowest_in_cell((hashed & num_cells - 1).astype(jnp.int32), pending, num_cells)
-        same = (pool.take(keys.low, owner) == keys.low) & (pool.take(keys.high, owner) == keys.high)
-        is_first |= pending & (owner == jnp.arange(num_keys, dtype=jnp.int32))
-        return pending & ~same, is_first, hashed + stride
+    Copies probe the same cells, and an earlier one is never behind a later one.
+    """
+    num_keys, wanted = len(keys.low), pool.wanted(keys)
+    size, cell_bits = pool.num_lanes(num_keys), (2 * num_keys - 1).bit_length()
 
-    state = keys.mask, jnp.zeros(num_keys, jnp.bool_), start
-    return pool.repeat_while(lambda state: state[0].any(), settle, state, like=())[1]
+    def start(offset: Array) -> Pair:
+        return offset + pool.lane(size), pool.window(wanted, offset, size).astype(jnp.uint32)
+
+    def step(state: Pair, lanes: Pair, _: pool.Round) -> tuple[Pair, Pair, Array]:
+        (owners, is_first), (index, probe) = state, lanes  # A probe of 0 is an idle lane's.
+        low, high = pool.read(keys.low, index), pool.read(keys.high, index)
+        mixed = scramble(scramble(low + scramble(probe)) + high)
+        cell = lax.optimization_barrier((mixed >> 32 - cell_bits).astype(jnp.int32))
+        is_free = (probe > 0) & (pool.read(owners, cell) == num_keys)
+        owners = owners.at[cell].min(
+            jnp.where(is_free, index, num_keys),
+            mode="promise_in_bounds",
+            wrap_negative_indices=False,
+        )
+        owner = lax.optimization_barrier(jnp.where(probe > 0, pool.take(owners, cell), index))
+        same = (pool.take(keys.low, owner) == low) & (pool.take(keys.high, owner) == high)
+        same = lax.optimization_barrier(same)
+        is_first = pool.put(is_first, jnp.where(same & (owner != index), index, num_keys), False)
+        return (owners, is_first), (index, probe + 1), ~same
+
+    state = jnp.full(2**cell_bits, num_keys, jnp.int32), wanted
+    return pool.drain(wanted, size, start, step, state, like=keys)[1]
 
 
-def _locate(layout: Layout, keys: KeyWords) -> Entry:
-    entry = layout.locate(keys.low, keys.high)
-    return entry if keys.mask is None else entry.only_if(keys.mask)
-
-
-def _total(flags: Array) -> Array:
-    return flags.sum(dtype=jnp.int32)
+def _both(layout: Layout, storage: Storage, home: Entry) -> list[Array]:
+    """Both buckets, and no hints: on a CPU a second read is cheaper than a choice."""
+    return [slots.differences(layout, storage.words, at) for at in (home, layout.move(home))]
