@@ -9,7 +9,7 @@ import jax
 from benchmarks import (
     accuracy,
     adaptive,
-    against_fastbloom,
+    against_blooms,
     against_sionna,
     cdl,
     changing_slots,
@@ -67,7 +67,7 @@ BENCHMARKS = {
     "fit": trigger_fit,
     "studies": trigger_studies,
     "cuckoo": cuckoo_filter,
-    "fastbloom": against_fastbloom,
+    "fastbloom": against_blooms,
 }
 
 
