@@ -23,8 +23,8 @@ def settle(layout: Layout, words: Array, entry: Entry) -> tuple[Array, Array]:
     """Take a free slot in each entry's bucket. Return the words, and which entries are left."""
     # Each lane tries the words in an order of its own, so that few meet in one.
     start = pool.lane(len(entry.tag)) & layout.words_per_bucket - 1
-    index, old, fits = _word_with_zero(layout, words, entry, pool.read(words, entry.bucket), start)
-    new = Bucket([old], layout.tag_bits).insertion(entry.tag).new
+    index, old = _word_with_zero(layout, words, entry, pool.read(words, entry.bucket), start)
+    fits, new = entry.exists & old.has_room(), old.insertion(entry.tag).new
     words, placed = _swap(words, index, new, fits, lowest=False)
     return words, entry.exists & ~placed
 
@@ -34,8 +34,8 @@ def remove(
 ) -> tuple[Array, Array, Array]:
     """Return the words, which buckets held the tag, and which lanes removed a copy."""
     rows = differences(layout, words, entry)
-    index, old, found = _word_with_zero(layout, words, entry, rows, jnp.zeros_like(entry.bucket))
-    new = Bucket([old], layout.tag_bits).removal(entry.tag, keep_hints).new
+    index, old = _word_with_zero(layout, words, entry, rows, jnp.zeros_like(entry.bucket))
+    found, new = entry.exists & old.holds(entry.tag), old.removal(entry.tag, keep_hints).new
     words, removed = _swap(words, index, new, found, lowest=True)
     return words, found, removed
 
@@ -91,19 +91,18 @@ def _has_room(layout: Layout, rows: Array) -> Array:
 
 def _word_with_zero(
     layout: Layout, words: Array, entry: Entry, rows: Array, start: Array
-) -> tuple[Array, Array, Array]:
-    """Where `rows` have a slot of zero: an index into all the words, that word, and whether any."""
+) -> tuple[Array, Bucket]:
+    """A word where `rows` have a slot of zero, if any: its index in the table, and it alone."""
     size = layout.words_per_bucket
     turns = start[:, None] ^ np.arange(size, dtype=np.int32)[None]
-    turn = jnp.where(packed.has_zero(rows, layout.tag_bits), turns, size).min(axis=1)
-    index = entry.bucket * size + ((turn ^ start) & size - 1)
-    return index, pool.take(words.ravel(), index), entry.exists & (turn < size)
+    turn = jnp.where(packed.has_zero(rows, layout.tag_bits), turns, size - 1).min(axis=1)
+    index = entry.bucket * size + (turn ^ start)
+    return index, Bucket([pool.read(words.ravel(), index)], layout.tag_bits)
 
 
 def _swap(
     words: Array, index: Array, new: Array, mask: Array, *, lowest: bool
 ) -> tuple[Array, Array]:
-    # The election must wait for `new`, which reads the words.
-    flat, index, new, mask = lax.optimization_barrier((words.ravel(), index, new, mask))
-    flat, won = pool.elect(flat, index, mask, lowest=lowest)
+    """`mask` must come from the same read as `new`, or XLA may copy the words to read them late."""
+    flat, won = pool.elect(words.ravel(), index, mask, lowest=lowest)
     return pool.put(flat, jnp.where(won, index, len(flat)), new).reshape(words.shape), won
