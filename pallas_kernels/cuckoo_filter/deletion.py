@@ -10,7 +10,7 @@ from jax import Array
 
 from pallas_kernels import gpus, lanes, launch
 from pallas_kernels.cuckoo_filter import sorting, stashing
-from pallas_kernels.cuckoo_filter.memory import CachedTable, Source, Table, for_lanes, own_index
+from pallas_kernels.cuckoo_filter.memory import Source, Table, for_lanes, own_index
 from pallas_kernels.shared.cuckoo import steps
 from pallas_kernels.shared.cuckoo.layout import Entry, KeyWords, Layout
 from pallas_kernels.shared.cuckoo.storage import Storage
@@ -80,8 +80,9 @@ def _delete(
         left, removed = steps.remove(table, state[0], keep_hints)
         return left, state[1] | removed
 
-    entry, at_once = steps.remove(CachedTable(layout, words), entry.only_if(~removed), keep_hints)
-    _, removed = lanes.while_any(lambda state: state[0].exists, step, (entry, removed | at_once))
+    _, removed = lanes.while_any(
+        lambda state: state[0].exists, step, (entry.only_if(~removed), removed)
+    )
     lanes.scatter(results, index, removed, index < source.size)
 
 

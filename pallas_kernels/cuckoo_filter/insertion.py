@@ -13,7 +13,7 @@ from jax import Array
 
 from pallas_kernels import gpus, lanes, launch
 from pallas_kernels.cuckoo_filter import sorting, stashing
-from pallas_kernels.cuckoo_filter.memory import CachedTable, Entries, Source, Table, for_lanes
+from pallas_kernels.cuckoo_filter.memory import Entries, Source, Table, for_lanes
 from pallas_kernels.shared.cuckoo import steps
 from pallas_kernels.shared.cuckoo.layout import Entry, KeyWords, Layout
 from pallas_kernels.shared.cuckoo.storage import Inserted, Storage
@@ -91,8 +91,9 @@ def _settle(
 
     def take_turn(turn: Array, _: None) -> None:
         entry = source.read(layout, block * span + turn * LANES_PER_BLOCK + lanes.lane_index())
-        tried = steps.settle(CachedTable(layout, words), entry, entry.exists)
-        entry = lanes.while_any(lambda state: state[1], lambda x: steps.settle(table, *x), tried)[0]
+        entry = lanes.while_any(
+            lambda state: state[1], lambda state: steps.settle(table, *state), (entry, entry.exists)
+        )[0]
         place = block * span + lanes.fetch_add(count, 0, 1, entry.exists)
         Entries(walkers).write(place, entry, entry.exists)
 

@@ -47,15 +47,6 @@ class Table:
         return Bucket([word for part in parts for word in part], self.layout.tag_bits)
 
 
-class CachedTable(Table):
-    """For a first try. The L1 cache fetches a bucket once, where `Table` asks for each 16 bytes.
-
-    What it shows may be out of date, and the swap then fails.
-    """
-
-    read = Table.glance
-
-
 class RawKeys(KeyWords):
     """Keys as the caller has them. Like `Entries`, it holds arrays outside a kernel and refs in."""
 
