@@ -20,7 +20,7 @@ from jaxphy.cuckoo.shards import ShardedFilter, Table, filters_of, with_filters
 from jaxphy.cuckoo.sizing import MAX_KEYS_HELD, layout_for, next_level
 from jaxphy.cuckoo.table import Debts, Filter, are_nested, finest_first
 from pallas_kernels.shared.cuckoo.layout import Layout
-from pallas_kernels.shared.cuckoo.stash import COPIES
+from pallas_kernels.shared.cuckoo.stash import COPIES, MAX_CELLS
 from pallas_kernels.shared.sizes import next_power_of_two
 
 MAX_LEVELS = 256
@@ -83,7 +83,9 @@ def with_room_for_debts(table: Table, num_more: int) -> Table:
     if (debts := filters._debts) is None:
         return table
     size = most(debts.count) + max(num_more, _usual_debts(filters.capacity) // 2)
-    if (size := next_power_of_two(size)) != debts.low.shape[-1]:
+    if not most(debts.count) and are_nested(filters._levels):
+        debts = None
+    elif (size := next_power_of_two(size)) != debts.low.shape[-1]:
         debts = _for_each(_resized_debts, debts, size, _mesh_of(table))
     return with_filters(table, filters.replace(_debts=debts))
 
@@ -102,11 +104,20 @@ def with_fresh_stash(level: Level, mesh: Mesh | None = None) -> Level:
     num_used = most(_cells_in_use(level.stash))
     while num_used > _SHARE_WHEN_RENEWED * num_cells:
         num_cells *= 2
-    return _for_each(contents.restashed, level, num_cells, mesh)
+    return _restashed(level, num_cells, mesh)
 
 
 def with_larger_stash(level: Level, mesh: Mesh | None = None) -> Level:
-    return _for_each(contents.restashed, level, 4 * level.layout.num_cells, mesh)
+    return _restashed(level, 4 * level.layout.num_cells, mesh)
+
+
+def _restashed(level: Level, num_cells: int, mesh: Mesh | None) -> Level:
+    if num_cells > MAX_CELLS:
+        raise ValueError(
+            f"so many repeated keys need a stash of more than {MAX_CELLS} cells; use "
+            "insert_unique, or a larger bucket_size"
+        )
+    return _for_each(contents.restashed, level, num_cells, mesh)
 
 
 def each_level(table: Table, change: Callable[[int, Level, Mesh | None], Level]) -> Table:

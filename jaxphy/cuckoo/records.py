@@ -15,7 +15,7 @@ from jaxphy.cuckoo.sizing import MAX_KEYS_HELD, MAX_SLOTS, layout_for
 from jaxphy.cuckoo.table import Debts, Filter, are_nested
 from pallas_kernels.shared.cuckoo import packed
 from pallas_kernels.shared.cuckoo.layout import AWAY, Layout
-from pallas_kernels.shared.cuckoo.stash import COPIES, FIRST_HOME, HOME, MAX_PROBES, WORDS_PER_CELL
+from pallas_kernels.shared.cuckoo.stash import COPIES, FIRST_HOME, HOME, MAX_CELLS, MAX_PROBES
 
 FORMAT_VERSION = 2
 MAGIC = b"jaxphy-cuckoo\r\n\x1a"
@@ -152,7 +152,7 @@ def _is_possible(header: _LevelHeader, version: int) -> bool:
         and header.num_buckets >= 2
         and header.num_buckets * header.bucket_size <= MAX_SLOTS
         and 1 <= header.num_overflow_words <= MAX_SLOTS // 64
-        and (version > 1) <= header.num_cells <= MAX_COUNT // WORDS_PER_CELL
+        and (version > 1) <= header.num_cells <= MAX_CELLS
         and header.num_cells % MAX_PROBES == 0
         and 1 <= header.capacity <= MAX_KEYS_HELD
         and max(header) <= MAX_COUNT

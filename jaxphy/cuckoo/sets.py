@@ -1,6 +1,7 @@
 """A mutable set for the host, which takes columns of values and answers in NumPy."""
 
 import contextlib
+import copy
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -8,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from jaxphy._core import checks
 from jaxphy.cuckoo import files, growth, operations
 from jaxphy.cuckoo.columns import TextHash, host_keys
 from jaxphy.cuckoo.keys import Keys
@@ -19,7 +21,7 @@ class Set:
     """An approximate multiset that grows as values are added.
 
     Each method takes what `as_keys` takes, or the result of `kmers`. A value that was added is
-    always found. Any other is found at the `false_positive_rate`.
+    always found. Any other is found at the `false_positive_rate`. Threads may share a set.
 
     Args:
         capacity: How many values to expect, if that is known. The set is then smaller and
@@ -38,6 +40,7 @@ class Set:
     ) -> None:
         self._table: Any = create(capacity, false_positive_rate=false_positive_rate)
         self._text_hash: TextHash = "xxh64"
+        self._lock = threading.RLock()  # An update in place destroys what another thread reads.
 
     def add(self, *columns: Any) -> None:
         """Add one copy of each value, even if it is there already."""
@@ -66,12 +69,15 @@ class Set:
 
     def merge(self, other: "Set") -> None:
         """Add every copy of every value of `other`."""
-        self._table = (self | other)._table
+        theirs = self._table_to_merge(other)
+        with self._lock:
+            self._table = operations.merge(self._table, theirs)
 
     @property
     def false_positive_rate(self) -> float:
         """The chance that a value which was never added is found."""
-        return float(self._table.false_positive_rate)
+        with self._lock:
+            return float(self._table.false_positive_rate)
 
     @property
     def num_bytes(self) -> int:
@@ -79,7 +85,8 @@ class Set:
 
     def save(self, path: files.File) -> None:
         """Write to a path or a binary file object, as `cuckoo.save` does."""
-        files.write(path, self._table, self._text_hash)
+        with self._lock:
+            files.write(path, self._table, self._text_hash)
 
     @classmethod
     def load(cls, path: files.File) -> Self:
@@ -92,9 +99,26 @@ class Set:
         return bool(found)
 
     def __len__(self) -> int:
-        return int(self._table.num_stored) + int(self._table.num_overflowed)
+        with self._lock:
+            return int(self._table.num_stored) + int(self._table.num_overflowed)
 
-    def __or__(self, other: "Set") -> Self:
+    def __or__(self, other: "Set") -> "Set":
+        union = copy.copy(self)
+        union.merge(other)
+        return union
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._of, (self._snapshot(), self._text_hash)
+
+    def __repr__(self) -> str:
+        rate = self.false_positive_rate
+        return f"<cuckoo.Set of {len(self):,} in {self.num_bytes:,} bytes, {rate:.2g} false>"
+
+    def _snapshot(self) -> Any:
+        with self._lock:
+            return growth.copy(self._table)
+
+    def _table_to_merge(self, other: "Set") -> Any:
         if not isinstance(other, Set):
             raise TypeError(f"only a Set can be merged, got {type(other).__name__}; use .add")
         if other._text_hash != self._text_hash:
@@ -102,19 +126,12 @@ class Set:
                 f"these sets hash text differently ({self._text_hash} and {other._text_hash}), as "
                 "one was loaded from a filter's file; add the values to that one instead"
             )
-        return self._of(operations.merge(self._table, other._table), self._text_hash)
-
-    def __copy__(self) -> Self:
-        return self._of(growth.copy(self._table), self._text_hash)
-
-    def __repr__(self) -> str:
-        rate = self.false_positive_rate
-        return f"<cuckoo.Set of {len(self):,} in {self.num_bytes:,} bytes, {rate:.2g} false>"
+        return other._snapshot()
 
     @classmethod
     def _of(cls, table: Any, text_hash: TextHash) -> Self:
         made = cls.__new__(cls)
-        made._table, made._text_hash = table, text_hash
+        made._table, made._text_hash, made._lock = table, text_hash, threading.RLock()
         return made
 
     def _keys(self, columns: tuple[Any, ...]) -> tuple[Keys, Any]:
@@ -125,13 +142,17 @@ class Set:
 
     def _query(self, operation: Callable[..., Any], columns: tuple[Any, ...]) -> np.ndarray:
         keys, valid = self._keys(columns)
-        answers = np.array(operation(self._table, keys))
+        with self._lock:
+            answers = np.array(operation(self._table, keys))
         return answers if valid is None else answers * np.asarray(valid)
 
     def _update(self, operation: Callable[..., Any], columns: tuple[Any, ...]) -> Any:
         keys, valid = self._keys(columns)
-        with _uninterrupted():
-            self._table, result = operation(self._table, keys, valid, donate=True)
+        with self._lock, _uninterrupted():
+            table, result = operation(self._table, keys, valid, donate=True)
+            if checks.is_transformed(table):
+                raise ValueError("a Set cannot change inside jit; use cuckoo.insert on a Filter")
+            self._table = table
         return result
 
 
@@ -146,7 +167,8 @@ def _on_host(values: np.ndarray) -> Keys:
 @contextlib.contextmanager
 def _uninterrupted() -> Iterator[None]:
     """Put off Ctrl-C. Midway through an update in place, it would leave no table at all."""
-    if threading.current_thread() is not threading.main_thread():
+    is_main = threading.current_thread() is threading.main_thread()
+    if not (is_main and callable(signal.getsignal(signal.SIGINT))):
         yield
         return
     received = []

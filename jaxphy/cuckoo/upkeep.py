@@ -5,6 +5,7 @@ might overfill it runs on a copy, and runs again with a larger stash if it did.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -105,8 +106,8 @@ def _insert_into_all(
     donate: bool,
 ) -> tuple[Table, Any]:
     """Which of a batch's or a mesh's filters take how many keys shows only in the result."""
-    is_row = isinstance(table, Filter) and batch_shape(table) and keys.low.ndim
-    most_keys = most(_total(keys.mask)) if is_row else int(_total(keys.mask).sum())
+    is_batch = isinstance(table, Filter) and batch_shape(table)
+    most_keys = most(_total(keys.mask) if is_batch else _total(keys.mask).sum())
     table = reserve(table, 0, implementation)
     filters = filters_of(table)
     if most_held(table) + most_keys <= filters.capacity and all(
@@ -135,7 +136,10 @@ def _delete(
 ) -> tuple[Any, Array]:
     has_debts = filters_of(table)._debts is not None
     if has_debts:
-        table = growth.with_room_for_debts(table, int(_total(keys.mask).sum()))
+        is_batch = isinstance(table, Filter) and batch_shape(table)
+        table = growth.with_room_for_debts(
+            table, math.prod(keys.low.shape[-1:] if is_batch else keys.low.shape)
+        )
     if plain:
         table, removed = chain.delete(implementation, table, keys)
     else:

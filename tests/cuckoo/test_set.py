@@ -3,7 +3,9 @@ import os
 import pickle
 import signal
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
+import jax
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -76,11 +78,20 @@ def test_copies_and_unions_have_lives_of_their_own():
     assert [len(each) for each in (a, b, *others)] == [2, 1, 1, 0, 0, 0]
 
 
+def test_threads_that_share_a_set_see_each_value_as_new_once():
+    seen = cuckoo.Set()
+    with ThreadPoolExecutor(4) as threads:
+        answers = list(threads.map(seen.add_unique, [URLS[i:] for i in range(40)]))
+    assert sum(is_new.sum() for is_new in answers) == len(seen) == 150
+
+
 def test_bad_values_and_interruptions_leave_the_set_whole(monkeypatch):
     seen, insert = cuckoo.Set(), operations.insert
     seen.add("a")
     with pytest.raises(ValueError, match="missing"):
         seen.add(["b", None])
+    with pytest.raises(ValueError, match="inside jit"):
+        jax.jit(lambda: seen.add("b"))()
 
     def interrupted(*arguments, **options):
         result = insert(*arguments, **options)

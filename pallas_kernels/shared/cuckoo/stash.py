@@ -18,6 +18,7 @@ from pallas_kernels.shared.cuckoo.layout import Entry, Layout
 
 HOME, TAG, COPIES = range(WORDS_PER_CELL := 3)
 UNUSED, VACATED, FIRST_HOME = np.uint32([0, 1, 2])  # what the home word holds
+MAX_CELLS = 2**29  # Their words have int32 indices.
 MAX_PROBES = 32  # The cells are a multiple of it.
 
 
