@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import pytest
 
+from tests.tracing import collect_garbage_seldom, reuse_traces
+
 # Tests marked `optimized` need vectorised loops. What this turns off only slows compiling.
 FEWER_PASSES = (
     "xla_cpu_disable_loop_unrolling,xla_cpu_disable_slp_vectorizer,-force-vector-interleave=1,"
@@ -54,6 +56,7 @@ def pytest_configure(config):
         set_everywhere("jax_traceback_in_locations_limit", 0)
         unfuse_decoder_stores()
         poison_unset_memory()
+        reuse_traces()
     call_back_with_numpy()
 
 
@@ -101,17 +104,18 @@ def optimize_if_marked(request, monkeypatch):
     jax.config.update(UNOPTIMIZED, before)
 
 
-def collect_garbage_seldom():
-    """Tracing makes millions of objects, and each full collection would visit the modules too."""
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
-
-
 def pytest_collection_finish():
     collect_garbage_seldom()
+
+
+def pytest_sessionfinish():
+    """Or pytest would search all that JAX has kept for garbage, five times."""
+    gc.collect(0)
+    gc.freeze()
 
 
 def set_up_child():
     """What the environment cannot pass to a process that a test starts."""
     unfuse_decoder_stores()
+    reuse_traces()
     collect_garbage_seldom()

@@ -7,6 +7,7 @@ import jax
 import pytest
 
 from pallas_kernels import gpus
+from tests.tracing import KNOWN_JAX
 
 # Only the version may leave kernels out. If Mosaic GPU stops importing, their tests fail.
 JAX_HAS_KERNELS = jax.__version_info__ >= (0, 11, 2)
@@ -18,7 +19,11 @@ def pytest_addoption(parser):
 
 
 def pytest_ignore_collect(collection_path):
-    possible = {"test_lanes.py": JAX_HAS_KERNELS, "architectures": sys.platform == "linux"}
+    possible = {
+        "test_lanes.py": JAX_HAS_KERNELS,
+        "test_tracing.py": jax.__version_info__ == KNOWN_JAX,
+        "architectures": sys.platform == "linux",
+    }
     return not possible.get(collection_path.name, True) or None
 
 

@@ -137,8 +137,9 @@ if __name__ == "__main__":
     use_cuda_tools()
 
     from tests.architectures import workloads
-    from tests.compiler_settings import collect_garbage_seldom
+    from tests.tracing import collect_garbage_seldom, reuse_traces
 
+    reuse_traces()
     collect_garbage_seldom()
     capabilities = [tuple(map(int, x.split("."))) for x in options.versions.split(",")]
     chosen = [getattr(workloads, name) for name in options.names] or workloads.EVERY_KERNEL
