@@ -12,6 +12,8 @@ from tests.tracing import KNOWN_JAX
 # Only the version may leave kernels out. If Mosaic GPU stops importing, their tests fail.
 JAX_HAS_KERNELS = jax.__version_info__ >= (0, 11, 2)
 MISSING_VECTORS = "is only in the full set of vectors"
+# These have the longest tests. Begun late, one would leave the other workers idle at the end.
+FIRST = ("tests/architectures/", "tests/nr/adaptive/", "tests/test_package.py")
 
 
 def pytest_addoption(parser):
@@ -43,6 +45,8 @@ def applies(item):
 def pytest_collection_modifyitems(config, items):
     config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
     items[:] = filter(applies, items)
+    if hasattr(config, "workerinput"):
+        items.sort(key=lambda item: not item.nodeid.startswith(FIRST))
 
 
 def fail_if_skipped(report):
