@@ -22,8 +22,8 @@ def differences(layout: Layout, words: Array, entry: Entry) -> Array:
 def settle(layout: Layout, words: Array, entry: Entry) -> tuple[Array, Array]:
     """Take a free slot in each entry's bucket. Return the words, and which entries are left."""
     # Each lane tries the words in an order of its own, so that few meet in one.
-    start = pool.lane(len(entry.tag)) & layout.words_per_bucket - 1
-    index, old = _word_with_zero(layout, words, entry, pool.read(words, entry.bucket), start)
+    start = (pool.lane(len(entry.tag)) + entry.bucket) & layout.words_per_bucket - 1
+    index, old = _word_with(layout, words, entry.bucket, jnp.zeros_like(entry.tag), start)
     fits, new = entry.exists & old.has_room(), old.insertion(entry.tag).new
     words, placed = _swap(words, index, new, fits, lowest=False)
     return words, entry.exists & ~placed
@@ -33,8 +33,7 @@ def remove(
     layout: Layout, words: Array, entry: Entry, keep_hints: Array
 ) -> tuple[Array, Array, Array]:
     """Return the words, which buckets held the tag, and which lanes removed a copy."""
-    rows = differences(layout, words, entry)
-    index, old = _word_with_zero(layout, words, entry, rows, jnp.zeros_like(entry.bucket))
+    index, old = _word_with(layout, words, entry.bucket, entry.tag, jnp.zeros_like(entry.bucket))
     found, new = entry.exists & old.holds(entry.tag), old.removal(entry.tag, keep_hints).new
     words, removed = _swap(words, index, new, found, lowest=True)
     return words, found, removed
@@ -74,7 +73,8 @@ def _choose_victim(layout: Layout, words: Array, entry: Entry, rows: Array, salt
     turn = np.arange(TRIES_PER_EVICTION, dtype=np.int32)[None]
     tags = lax.optimization_barrier(_tags_at(layout, rows, start[:, None] + turn & last))
     other = layout.move(Entry(entry.bucket[:, None], tags))
-    has_room = _has_room(layout, pool.read(words, other.bucket))
+    # A kernel that does nothing but read has more cache misses in flight.
+    has_room = _has_room(layout, pool.read(words, lax.optimization_barrier(other.bucket)))
     merit = jnp.where(has_room, 2 - other.is_away.astype(jnp.int32), 0)
     return start + (merit * TRIES_PER_EVICTION + turn).max(axis=1) % TRIES_PER_EVICTION & last
 
@@ -89,15 +89,16 @@ def _has_room(layout: Layout, rows: Array) -> Array:
     return packed.has_zero(rows, layout.tag_bits).any(axis=-1)
 
 
-def _word_with_zero(
-    layout: Layout, words: Array, entry: Entry, rows: Array, start: Array
+def _word_with(
+    layout: Layout, words: Array, bucket: Array, tag: Array, start: Array
 ) -> tuple[Array, Bucket]:
-    """A word where `rows` have a slot of zero, if any: its index in the table, and it alone."""
-    size = layout.words_per_bucket
+    """A word of each bucket, with `tag` in it if any has: its index in the table, and it alone."""
+    size, rows = layout.words_per_bucket, pool.read(words, bucket)
+    holds = packed.has_zero(rows ^ packed.replicate(tag, layout.tag_bits)[:, None], layout.tag_bits)
     turns = start[:, None] ^ np.arange(size, dtype=np.int32)[None]
-    turn = jnp.where(packed.has_zero(rows, layout.tag_bits), turns, size - 1).min(axis=1)
-    index = entry.bucket * size + (turn ^ start)
-    return index, Bucket([pool.read(words.ravel(), index)], layout.tag_bits)
+    column = jnp.where(holds, turns, size - 1).min(axis=1) ^ start
+    word = pool.read(rows.ravel(), pool.lane(len(rows)) * size + column)
+    return bucket * size + column, Bucket([word], layout.tag_bits)
 
 
 def _swap(
