@@ -81,16 +81,31 @@ def drain(
     )[-1]
 
 
-def answer(wanted: Array, ask: Callable[[Array, int], Array], dtype: Any, like: Any) -> Array:
-    """Join the answers of `ask(offset, size)`, which must be zero where not `wanted`."""
+def sweep(
+    wanted: Array,
+    step: Callable[[State, Array, int], State],
+    state: State,
+    like: Any,
+    only_if: ArrayLike = True,
+) -> State:
+    """Take `step(state, offset, size)` for each part of the keys. Parts may overlap."""
     size, (first, end) = num_lanes(len(wanted)), _span(wanted)
 
-    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        offset = jnp.minimum(state[0], len(wanted) - size)
-        return offset + size, with_window(state[1], offset, ask(offset, size))
+    def advance(carry: tuple[Array, State]) -> tuple[Array, State]:
+        offset = jnp.minimum(carry[0], len(wanted) - size)
+        return offset + size, step(carry[1], offset, size)
 
-    state = first, jnp.zeros(len(wanted), dtype)
-    return repeat_while(lambda state: state[0] < end, step, state, (wanted, like))[1]
+    like = wanted, only_if, like
+    return repeat_while(lambda carry: (carry[0] < end) & only_if, advance, (first, state), like)[1]
+
+
+def answer(wanted: Array, ask: Callable[[Array, int], Array], dtype: Any, like: Any) -> Array:
+    """Join the answers of `ask(offset, size)`, which must be zero where not `wanted`."""
+
+    def step(answers: Array, offset: Array, size: int) -> Array:
+        return with_window(answers, offset, ask(offset, size))
+
+    return sweep(wanted, step, jnp.zeros(len(wanted), dtype), like)
 
 
 def window(arrays: State, offset: Array, size: int) -> State:

@@ -15,7 +15,6 @@ __all__ = ["contains", "count", "delete", "first_copies", "insert", "wipe"]
 
 Pair = tuple[Array, Array]
 Request = tuple[Entry, Array]  # and the index of its key
-Deleting = tuple[Array, Array, Array]  # the words, the stash, and which keys had a copy
 
 
 def contains(layout: Layout, storage: Storage, has_spilled: Array, keys: KeyWords) -> Array:
@@ -55,28 +54,38 @@ def count(layout: Layout, storage: Storage, has_spilled: Array, keys: KeyWords) 
 def delete(
     layout: Layout, storage: Storage, has_hints: Array, has_spilled: Array, keys: KeyWords
 ) -> tuple[Storage, Array]:
-    layout, num_keys = wide.widened(layout), len(keys.low)
+    layout, num_keys, wanted = wide.widened(layout), len(keys.low), pool.wanted(keys)
     size = pool.num_lanes(num_keys)
 
+    def homes(offset: Array, size: int, done: Array) -> Entry:
+        part, is_done = pool.window((keys, done), offset, size)
+        return wide.locate(layout, part).only_if(~is_done)
+
+    def unstash(state: Pair, offset: Array, size: int) -> Pair:
+        stash, done = state
+        stash, removed = stashing.remove(
+            layout, stash, homes(offset, size, done).only_if(has_spilled)
+        )
+        index = jnp.where(removed, offset + pool.lane(size), num_keys)
+        return stash, pool.put(done, index, True)
+
+    # The stash goes first, so that its cells come free as soon as they can.
+    state = storage.stash, jnp.zeros(num_keys, jnp.bool_)
+    stash, unstashed = pool.sweep(wanted, unstash, state, like=keys, only_if=has_spilled)
+
     def start(offset: Array) -> Request:
-        return wide.locate(layout, pool.window(keys, offset, size)), offset + pool.lane(size)
+        return homes(offset, size, unstashed), offset + pool.lane(size)
 
-    def step(state: Deleting, lanes: Request, _: pool.Round) -> tuple[Deleting, Request, Array]:
-        (words, stash, results), (entry, key_index) = state, lanes
-        # The stash goes first, so that its cells come free as soon as they can.
-        homes = entry.only_if(has_spilled & ~entry.is_away)
-        stash, unstashed = stashing.remove(layout, stash, homes)
-        entry = entry.only_if(~unstashed)
+    def step(state: Pair, lanes: Request, _: pool.Round) -> tuple[Pair, Request, Array]:
+        (words, done), (entry, key_index) = state, lanes
         words, found, removed = slots.remove(layout, words, entry, has_hints)
-        results = pool.put(results, jnp.where(unstashed | removed, key_index, num_keys), True)
+        done = pool.put(done, jnp.where(removed, key_index, num_keys), True)
         unfinished = entry.exists & ~removed & (found | ~entry.is_away)
-        entry = entry.replaced_if(~found, layout.move(entry))
-        return (words, stash, results), (entry, key_index), unfinished
+        return (words, done), (entry.replaced_if(~found, layout.move(entry)), key_index), unfinished
 
-    state = storage.words, storage.stash, jnp.zeros(num_keys, jnp.bool_)
-    like = keys, has_hints, has_spilled
-    words, stash, results = pool.drain(pool.wanted(keys), size, start, step, state, like)
-    return Storage(words, stash, storage.overflow), results
+    state = storage.words, unstashed
+    words, removed = pool.drain(wanted, size, start, step, state, like=(keys, has_hints))
+    return Storage(words, stash, storage.overflow), removed
 
 
 def wipe(storage: Storage, wanted: Array) -> Storage:
