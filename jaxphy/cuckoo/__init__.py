@@ -7,9 +7,11 @@
 """
 
 from jaxphy.cuckoo.chain import InsertInfo
-from jaxphy.cuckoo.columns import as_keys
-from jaxphy.cuckoo.files import load, save
-from jaxphy.cuckoo.keys import Keys
+from jaxphy.cuckoo.files.saving import load, save
+from jaxphy.cuckoo.inputs.columns import as_keys
+from jaxphy.cuckoo.inputs.keys import Keys
+from jaxphy.cuckoo.inputs.sequences import kmers
+from jaxphy.cuckoo.mesh.shards import ShardedFilter
 from jaxphy.cuckoo.operations import (
     clear,
     contains,
@@ -20,9 +22,7 @@ from jaxphy.cuckoo.operations import (
     merge,
     reserve,
 )
-from jaxphy.cuckoo.sequences import kmers
 from jaxphy.cuckoo.sets import Set
-from jaxphy.cuckoo.shards import ShardedFilter
 from jaxphy.cuckoo.sizing import create
 from jaxphy.cuckoo.table import Filter
 

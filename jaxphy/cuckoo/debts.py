@@ -14,10 +14,11 @@ from jax import Array
 
 from jaxphy._core import checks
 from jaxphy._core.dispatch import Implementation
-from jaxphy.cuckoo import pool, single
+from jaxphy.cuckoo import single
 from jaxphy.cuckoo.groups import first_equal, rank_among_equals
 from jaxphy.cuckoo.level import Level
 from jaxphy.cuckoo.table import Debts, Filter
+from jaxphy.cuckoo.xla import pool
 from pallas_kernels.shared.cuckoo.hashing import Wide, xxh64
 from pallas_kernels.shared.cuckoo.layout import KeyWords
 

@@ -18,8 +18,7 @@ class Level(Struct):
     num_stored: Int[Array, "..."]  # copies in the buckets and the stash
     num_overflowed: Int[Array, "..."]
     num_claimed: Int[Array, "..."]  # cells of the stash, since it was built
-    num_displaced: Int[Array, "..."]  # keys that found their home full, since the same
-    has_hints: Bool[Array, "..."]
+    num_displaced: Int[Array, "..."]  # keys that found their home full; if 0, no hint is set
     has_spilled: Bool[Array, "..."]  # into the stash or the overflow set
     words: UInt32[Array, "... bucket word"]
     stash: UInt32[Array, "... cell cell_word"]
@@ -52,7 +51,7 @@ def leaf_types(layout: Layout) -> dict[str, tuple[tuple[int, ...], str]]:
     counts = "num_stored", "num_overflowed", "num_claimed", "num_displaced"
     return {
         **dict.fromkeys(counts, ((), "int32")),
-        **dict.fromkeys(("has_hints", "has_spilled"), ((), "bool")),
+        "has_spilled": ((), "bool"),
         "words": ((layout.num_buckets, layout.words_per_bucket), "uint32"),
         "stash": ((layout.num_cells, WORDS_PER_CELL), "uint32"),
         "overflow": ((layout.num_overflow_words,), "uint32"),

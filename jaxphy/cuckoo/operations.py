@@ -10,11 +10,12 @@ from jaxtyping import Bool, Int32
 
 from jaxphy._core import checks, meshes
 from jaxphy._core.dispatch import Implementation, check_implementation
-from jaxphy.cuckoo import alarms, chain, merging, padding, staged, upkeep
+from jaxphy.cuckoo import chain, staged
 from jaxphy.cuckoo.chain import InsertInfo
-from jaxphy.cuckoo.exchange import with_margin
-from jaxphy.cuckoo.keys import Keys, check_keys
-from jaxphy.cuckoo.shards import ShardedFilter, Table, check_table, filters_of
+from jaxphy.cuckoo.host import alarms, merging, padding, upkeep
+from jaxphy.cuckoo.inputs.keys import Keys, check_keys
+from jaxphy.cuckoo.mesh.exchange import with_margin
+from jaxphy.cuckoo.mesh.shards import ShardedFilter, Table, check_table, filters_of
 from jaxphy.cuckoo.table import Filter, batch_shape
 from pallas_kernels.shared.cuckoo.layout import KeyWords
 
@@ -196,7 +197,7 @@ def _is_staged(table: Filter | ShardedFilter, *others: Any) -> bool:
     """Whether the call is traced. Inside `jit` it is, even if it is given only constants."""
     if checks.is_transformed(table, others):
         return True
-    return checks.is_transformed(_unchanged(filters_of(table)._levels[0].has_hints))
+    return checks.is_transformed(_unchanged(filters_of(table)._levels[0].has_spilled))
 
 
 _unchanged = jax.jit(lambda flag: flag)

@@ -10,10 +10,12 @@ from typing import Any, Self
 import numpy as np
 
 from jaxphy._core import checks
-from jaxphy.cuckoo import files, growth, operations
-from jaxphy.cuckoo.columns import TextHash, host_keys
-from jaxphy.cuckoo.keys import Keys
-from jaxphy.cuckoo.sequences import Kmers
+from jaxphy.cuckoo import operations
+from jaxphy.cuckoo.files import saving
+from jaxphy.cuckoo.host import growth
+from jaxphy.cuckoo.inputs.columns import TextHash, host_keys
+from jaxphy.cuckoo.inputs.keys import Keys, views_of
+from jaxphy.cuckoo.inputs.sequences import Kmers
 from jaxphy.cuckoo.sizing import create
 
 
@@ -83,15 +85,15 @@ class Set:
     def num_bytes(self) -> int:
         return self._table.num_bytes
 
-    def save(self, path: files.File) -> None:
+    def save(self, path: saving.File) -> None:
         """Write to a path or a binary file object, as `cuckoo.save` does."""
         with self._lock:
-            files.write(path, self._table, self._text_hash)
+            saving.write(path, self._table, self._text_hash)
 
     @classmethod
-    def load(cls, path: files.File) -> Self:
+    def load(cls, path: saving.File) -> Self:
         """Read a saved `Set`, or a saved filter. Text is hashed as the file says."""
-        return cls._of(*files.read(path, None))
+        return cls._of(*saving.read(path, None))
 
     def __contains__(self, value: Any) -> bool:
         if (found := self.contains(value)).ndim:
@@ -138,7 +140,8 @@ class Set:
         if len(columns) == 1 and isinstance(columns[0], Kmers):
             return columns[0]
         keys = host_keys(*columns, text_hash=self._text_hash)
-        return keys if isinstance(keys, Keys) else _on_host(keys), None
+        # Views reach the device only once, when they have been padded.
+        return keys if isinstance(keys, Keys) else views_of(keys), None
 
     def _query(self, operation: Callable[..., Any], columns: tuple[Any, ...]) -> np.ndarray:
         keys, valid = self._keys(columns)
@@ -154,14 +157,6 @@ class Set:
                 raise ValueError("a Set cannot change inside jit; use cuckoo.insert on a Filter")
             self._table = table
         return result
-
-
-def _on_host(values: np.ndarray) -> Keys:
-    """Keys that are views of `values`. They reach the device once, when they have been padded."""
-    keys = object.__new__(Keys)
-    words = np.ascontiguousarray(values, "<u8").view("<u4").reshape(*values.shape, 2)
-    keys._set(low=words[..., 0], high=words[..., 1])
-    return keys
 
 
 @contextlib.contextmanager

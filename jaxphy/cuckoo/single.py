@@ -13,9 +13,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxphy._core.dispatch import Implementation, dispatch
-from jaxphy.cuckoo import pool, with_xla
 from jaxphy.cuckoo.level import Level, saturating_sum
 from jaxphy.cuckoo.sizing import comfortable_count
+from jaxphy.cuckoo.xla import calls as xla_calls
+from jaxphy.cuckoo.xla import pool
 from pallas_kernels.shared.cuckoo.layout import Entry, KeyWords
 from pallas_kernels.shared.cuckoo.storage import Calls
 
@@ -24,7 +25,7 @@ def _dispatched(operation: Callable[..., Any], *, updates: bool = False) -> Call
     """Turn `operation(calls, *operands)` into a compiled `run(implementation, *operands)`."""
 
     def in_xla(keys: Any, *level: Level) -> Any:
-        return operation(with_xla, *level, keys)
+        return operation(xla_calls, *level, keys)
 
     def in_kernels(keys: Any, *level: Level) -> Any:
         from pallas_kernels.cuckoo_filter import calls
@@ -68,24 +69,22 @@ def insert(calls: Calls, level: Level, keys: KeyWords | Entry) -> tuple[Level, A
         num_overflowed=saturating_sum(level.num_overflowed, done.num_overflowed),
         num_claimed=saturating_sum(level.num_claimed, done.num_claimed),
         num_displaced=saturating_sum(level.num_displaced, done.num_displaced),
-        has_hints=level.has_hints | (done.num_displaced > 0),
         has_spilled=level.has_spilled | (done.num_claimed > 0) | (done.num_overflowed > 0),
     ), done.num_overflowed
 
 
 @_updating
 def delete(calls: Calls, level: Level, keys: KeyWords) -> tuple[Level, Array]:
-    flags = level.has_hints, level.has_spilled
+    flags = level.num_displaced, level.has_spilled
     storage, removed = calls.delete(level.layout, level.storage, *flags, keys)
     num_stored = level.num_stored - removed.sum(dtype=jnp.int32)
     # A hint may stand for several keys, so only an empty table is sure to need none.
     in_use = num_stored > 0
     return level.replace(
-        **calls.wipe(storage, level.has_hints & ~in_use)._asdict(),
+        **calls.wipe(storage, (level.num_displaced > 0) & ~in_use)._asdict(),
         num_stored=num_stored,
         num_claimed=jnp.where(in_use, level.num_claimed, 0),
         num_displaced=jnp.where(in_use, level.num_displaced, 0),
-        has_hints=level.has_hints & in_use,
         has_spilled=level.has_spilled & in_use | (level.num_overflowed > 0),
     ), removed
 

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding
 
 from jaxphy._core import checks, meshes
-from jaxphy.cuckoo.exchange import with_margin
 from jaxphy.cuckoo.level import Level, empty_level
-from jaxphy.cuckoo.shards import ShardedFilter
+from jaxphy.cuckoo.mesh.exchange import with_margin
+from jaxphy.cuckoo.mesh.shards import ShardedFilter
 from jaxphy.cuckoo.table import Filter
 from pallas_kernels.shared.cuckoo.layout import Layout
 from pallas_kernels.shared.cuckoo.stash import MAX_PROBES

@@ -12,9 +12,9 @@ from jax import Array
 from jaxphy._core import meshes
 from jaxphy._core.batching import map_batch_axes
 from jaxphy._core.dispatch import Implementation
-from jaxphy.cuckoo import on_mesh
 from jaxphy.cuckoo.chain import InsertInfo
-from jaxphy.cuckoo.shards import ShardedFilter, Table
+from jaxphy.cuckoo.mesh import on_mesh
+from jaxphy.cuckoo.mesh.shards import ShardedFilter, Table
 from jaxphy.cuckoo.table import Filter, batch_shape
 from pallas_kernels.shared.cuckoo.layout import KeyWords
 

@@ -1,4 +1,4 @@
-"""Yann Collet's XXH64 with seed 0, for many inputs at once, in the host's 64-bit arithmetic."""
+"""Yann Collet's XXH64 with seed 0, for many inputs at once, in 64-bit arithmetic."""
 
 from typing import Any
 
@@ -7,21 +7,24 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Int32, UInt64
 
-_PRIME_1 = np.uint64(0x9E3779B185EBCA87)
-_PRIME_2 = np.uint64(0xC2B2AE3D27D4EB4F)
-_PRIME_3 = np.uint64(0x165667B19E3779F9)
-_PRIME_4 = np.uint64(0x85EBCA77C2B2AE63)
-_PRIME_5 = np.uint64(0x27D4EB2F165667C5)
+from pallas_kernels.shared.cuckoo import hashing
+
+_PRIME_1, _PRIME_2, _PRIME_3, _PRIME_4, _PRIME_5 = map(np.uint64, hashing.PRIMES)
 _SEEDS = np.array([0x60EA27EEADC0B5D6, _PRIME_2, 0, 0x61C8864E7A143579], np.uint64)
 _CACHED = 2**14  # NumPy's temporary arrays of this length stay in the cache.
 
 
+def of_words(values: Any) -> Any:
+    """Hash each uint64, of NumPy or JAX, as 8 little-endian bytes."""
+    return _avalanche(_add_word(_PRIME_5 + np.uint64(8), values))
+
+
 def of_integers(values: np.ndarray) -> np.ndarray:
-    """Hash each uint64 as 8 little-endian bytes, with NumPy."""
+    """`of_words` for a long NumPy array."""
     flat, hashes = values.reshape(-1), np.empty(values.size, np.uint64)
     for start in range(0, values.size, _CACHED):
         part = slice(start, start + _CACHED)
-        hashes[part] = _avalanche(_add_word(_PRIME_5 + np.uint64(8), flat[part]))
+        hashes[part] = of_words(flat[part])
     return hashes.reshape(values.shape)
 
 

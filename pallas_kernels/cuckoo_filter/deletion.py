@@ -9,9 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from pallas_kernels import gpus, lanes, launch
-from pallas_kernels.cuckoo_filter import sorting, stashing
+from pallas_kernels.cuckoo_filter import sorting, stashing, steps
 from pallas_kernels.cuckoo_filter.memory import Source, Table, for_lanes, own_index
-from pallas_kernels.shared.cuckoo import steps
 from pallas_kernels.shared.cuckoo.layout import Entry, KeyWords, Layout
 from pallas_kernels.shared.cuckoo.storage import Storage
 from pallas_kernels.shared.sizes import LANES_PER_BLOCK, ceil_div
@@ -21,7 +20,7 @@ _WORDS_PER_WIPING_LANE = 4
 
 
 def delete(
-    layout: Layout, storage: Storage, has_hints: Array, has_spilled: Array, keys: KeyWords
+    layout: Layout, storage: Storage, num_displaced: Array, has_spilled: Array, keys: KeyWords
 ) -> tuple[Storage, Array]:
     def start(batch: Shape, source: Source, flags: Any, *updated: Array) -> tuple[Array, ...]:
         return launch.run(
@@ -35,7 +34,7 @@ def delete(
         )
 
     source, places = sorting.arrange(layout, keys, restorable=True)
-    words, stash, removed = batchable(start)(source, (has_hints, has_spilled), *storage[:2])
+    words, stash, removed = batchable(start)(source, (num_displaced, has_spilled), *storage[:2])
     return Storage(words, stash, storage.overflow), sorting.restore(removed, places)
 
 
@@ -65,14 +64,14 @@ def _delete(
     layout: Layout,
     block: Array,
     source: Source,
-    has_hints: Any,
+    num_displaced: Any,
     has_spilled: Any,
     words: Any,
     stash: Any,
     results: Any,
 ) -> None:
     table, index = Table(layout, words), own_index(block, 1)
-    entry, keep_hints = source.read(layout, index), lanes.gather(has_hints, 0)
+    entry, keep_hints = source.read(layout, index), lanes.gather(num_displaced, 0) > 0
     # The stash goes first, so that its cells come free as soon as they can.
     removed = stashing.remove(layout, stash, entry.only_if(lanes.gather(has_spilled, 0)))
 

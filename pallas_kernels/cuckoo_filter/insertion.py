@@ -12,11 +12,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from pallas_kernels import gpus, lanes, launch
-from pallas_kernels.cuckoo_filter import sorting, stashing
+from pallas_kernels.cuckoo_filter import sorting, stashing, steps
 from pallas_kernels.cuckoo_filter.memory import Entries, Source, Table, for_lanes
-from pallas_kernels.shared.cuckoo import steps
 from pallas_kernels.shared.cuckoo.layout import Entry, KeyWords, Layout
 from pallas_kernels.shared.cuckoo.storage import Inserted, Storage
+from pallas_kernels.shared.cuckoo.tries import allowed_tries
 from pallas_kernels.shared.sizes import LANES_PER_BLOCK, ceil_div
 from pallas_kernels.shared.transforms import Shape, batchable
 
@@ -117,7 +117,7 @@ def _walk(
 
     def walk_a_stretch(walker: steps.Walker) -> steps.Walker:
         (num_failures,) = lanes.gather_changing(counts, _FAILURES, 1, walker.active)
-        allowed = steps.allowed_tries(walkers.size, num_failures)
+        allowed = allowed_tries(walkers.size, num_failures)
         pause = walker.num_tries + _TRIES_PER_STRETCH
 
         def step(walker: steps.Walker) -> steps.Walker:
@@ -133,7 +133,7 @@ def _walk(
     def spill(max_tries: Array, walker: steps.Walker) -> steps.Walker:
         """A key that has spilled before does so again at once, and any other when out of tries."""
         left, num_tries, _ = walker
-        home = steps.at_home(layout, left)
+        home = layout.at_home(left)
         word, bits = layout.overflow_bits(home)
         is_recorded = lanes.gather_changing(overflow, word, 1, left.exists)[0] & bits == bits
         has_given_up = is_recorded | (num_tries >= max_tries)

@@ -22,23 +22,24 @@ def own_index(block: Array, per_lane: int) -> Array:
 
 
 class Table:
-    """A `steps.Table` in global memory."""
+    """The buckets, in global memory."""
 
     def __init__(self, layout: Layout, words: Any) -> None:
         self.layout, self._words = layout, words
 
     def read(self, bucket: Array, mask: Array) -> Bucket:
+        """A bucket as it is now. Where masked it is zeros."""
         return self._load(lanes.gather_changing, bucket, mask)
 
     def glance(self, bucket: Array, mask: Array) -> Bucket:
+        """A bucket as it is or lately was."""
         return self._load(lanes.gather_vector, bucket, mask)
 
     def apply(self, bucket: Array, edit: Edit, mask: Array) -> Array:
+        """Make the edit unless another lane changed that word first. Say whether it was made."""
         index = bucket * self.layout.words_per_bucket + edit.word
         found = lanes.compare_and_swap(self._words, index, edit.old, edit.new, mask)
         return mask & (found == edit.old)
-
-    persist = staticmethod(lanes.while_any)
 
     def _load(self, gather: Any, bucket: Array, mask: Array) -> Bucket:
         size = self.layout.words_per_bucket

@@ -14,8 +14,8 @@ import pyarrow as pa
 import pytest
 import xxhash
 
-from jaxphy.cuckoo import text
-from jaxphy.cuckoo.columns import host_keys
+from jaxphy.cuckoo.inputs import text
+from jaxphy.cuckoo.inputs.columns import host_keys
 
 HASHES = {
     "xxh64": xxhash.xxh64_intdigest,

@@ -66,10 +66,10 @@ def test_version_2_is_as_documented():
     fields = struct.unpack_from("<16sI16s16s3I", content)
     names = b"xxh64-seed0".ljust(16, b"\0"), b"xxh64".ljust(16, b"\0")
     assert fields[:6] == (b"jaxphy-cuckoo\r\n\x1a", 2, *names, 2, 1)
-    levels = [struct.unpack_from("<11I", content, 64 + 44 * i) for i in range(2)]
-    num_words = sum(m * b * f // 32 + 3 * cells + v for m, b, f, v, *_, cells, _, _ in levels)
-    assert len(content) == 64 + 88 + 4 * num_words + 8 * fields[6] + 32
-    assert struct.unpack_from("<I", content, 64 + 88 + 4 * num_words) == (35,)
+    levels = [struct.unpack_from("<10I", content, 64 + 40 * i) for i in range(2)]
+    num_words = sum(m * b * f // 32 + 3 * cells + v for m, b, f, v, *_, cells, _ in levels)
+    assert len(content) == 64 + 80 + 4 * num_words + 8 * fields[6] + 32
+    assert struct.unpack_from("<I", content, 64 + 80 + 4 * num_words) == (35,)
     assert content[-32:] == hashlib.sha256(content[:-32]).digest()
 
 

@@ -10,7 +10,7 @@ import pytest
 from jax import lax
 
 from jaxphy import cuckoo
-from jaxphy.cuckoo import contents, growth, padding, upkeep
+from jaxphy.cuckoo.host import contents, growth, padding, upkeep
 from tests.cuckoo import model
 
 

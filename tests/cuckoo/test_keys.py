@@ -10,7 +10,7 @@ from jax._src.dispatch import runtime_tokens
 from jax.sharding import AxisType
 
 from jaxphy import cuckoo
-from jaxphy.cuckoo.columns import host_keys
+from jaxphy.cuckoo.inputs.columns import host_keys
 from tests.cuckoo import model
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from jaxphy import cuckoo
-from jaxphy.cuckoo import growth
+from jaxphy.cuckoo.host import growth
 from pallas_kernels import gpus
 from tests.cuckoo import model
 

@@ -11,7 +11,7 @@ import pytest
 from jax import lax
 
 from jaxphy import cuckoo
-from jaxphy.cuckoo import shards
+from jaxphy.cuckoo.mesh import shards
 from tests.cuckoo import model
 from tests.vectors import ROOT
 

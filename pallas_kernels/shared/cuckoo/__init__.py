@@ -1,1 +1,1 @@
-"""The cuckoo filter's format, and its lock-free steps."""
+"""The cuckoo filter's format, which XLA and the kernels share."""

@@ -44,7 +44,7 @@ class Bucket(NamedTuple):
         return _any(self._words_with_room())
 
     def may_have_sent_away(self, tag: Array) -> Array:
-        return self._is_hinted(self._word(self._word_for(tag)))
+        return self.is_hinted(self._word(self.word_for(tag)))
 
     def tag_at(self, slot: Array) -> Array:
         index, shift = self._find(slot)
@@ -55,25 +55,25 @@ class Bucket(NamedTuple):
         index, old = self._first(self._words_with_room(), tag)
         tags = old if self.tag_bits == 32 else jnp.where(old == _BARE_HINT, np.uint32(0), old)
         new = packed.replace(tags, packed.first_zero(tags, self.tag_bits), tag, self.tag_bits)
-        return Edit(index, old, self._with_hint(new, self._is_hinted(old)))
+        return Edit(index, old, self.with_hint(new, self.is_hinted(old)))
 
     def removal(self, tag: Array, keep_hint: Array) -> Edit:
         """For a bucket that holds the tag."""
         index, old = self._first(self._words_with(tag), tag)
         bottom = packed.first_zero(old ^ packed.replicate(tag, self.tag_bits), self.tag_bits)
         new = packed.replace(old, bottom, 0, self.tag_bits)
-        return Edit(index, old, self._with_hint(new, keep_hint & self._is_hinted(old)))
+        return Edit(index, old, self.with_hint(new, keep_hint & self.is_hinted(old)))
 
     def eviction(self, slot: Array, tag: Array) -> tuple[Edit, Edit]:
         """Hint at the tag in `slot`, then put `tag` in its place. The first may change nothing."""
         index, shift = self._find(slot)
         victim = self.tag_at(slot)
-        leaves_home, hint_index = victim & AWAY == 0, self._word_for(victim)
+        leaves_home, hint_index = victim & AWAY == 0, self.word_for(victim)
         old, holder = self._word(index), self._word(hint_index)
         # Within one word, the second edit does both jobs.
         hinted = jnp.where(leaves_home & (hint_index != index), self._hinted(holder), holder)
         new = packed.replace(old, jnp.uint32(1) << shift, tag, self.tag_bits)
-        new = self._with_hint(new, self._is_hinted(old) | leaves_home & (hint_index == index))
+        new = self.with_hint(new, self.is_hinted(old) | leaves_home & (hint_index == index))
         return Edit(hint_index, holder, hinted), Edit(index, old, new)
 
     def _words_with(self, tag: Array) -> list[Array]:
@@ -83,12 +83,12 @@ class Bucket(NamedTuple):
     def _words_with_room(self) -> list[Array]:
         return [packed.has_zero(word, self.tag_bits) for word in self.words]
 
-    def _word_for(self, tag: Array) -> Array:
+    def word_for(self, tag: Array) -> Array:
         return (tag >> 1).astype(jnp.int32) & (len(self.words) - 1)
 
     def _first(self, wanted: Sequence[Array], tag: Array) -> tuple[Array, Array]:
         """Each tag tries the words in an order of its own, so that lanes seldom meet in one."""
-        start, last = self._word_for(tag), np.int32(len(self.words) - 1)
+        start, last = self.word_for(tag), np.int32(len(self.words) - 1)
         turns = (jnp.where(is_wanted, start ^ i, last) for i, is_wanted in enumerate(wanted))
         index = functools.reduce(jnp.minimum, turns) ^ start
         return index, self._word(index)
@@ -105,7 +105,7 @@ class Bucket(NamedTuple):
             words = [jnp.where(upper, words[half + i], words[i]) for i in range(half)]
         return words[0]
 
-    def _is_hinted(self, word: Array) -> Array:
+    def is_hinted(self, word: Array) -> Array:
         if self.tag_bits == 32:
             return word == word
         return (word >= _swap_halves(word)) & (word != 0)
@@ -115,7 +115,7 @@ class Bucket(NamedTuple):
             return word
         return jnp.maximum(jnp.maximum(word, _swap_halves(word)), _BARE_HINT)
 
-    def _with_hint(self, word: Array, hint: Array) -> Array:
+    def with_hint(self, word: Array, hint: Array) -> Array:
         if self.tag_bits == 32:
             return word
         return jnp.where(hint, self._hinted(word), jnp.minimum(word, _swap_halves(word)))

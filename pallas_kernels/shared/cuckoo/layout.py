@@ -84,6 +84,9 @@ class Layout(NamedTuple):
         bucket = entry.bucket + jnp.where(entry.is_away, size - distance, distance)
         return Entry(jnp.where(bucket < size, bucket, bucket - size), entry.tag ^ AWAY)
 
+    def at_home(self, entry: Entry) -> Entry:
+        return entry.replaced_if(entry.is_away, self.move(entry))
+
     def overflow_bits(self, home: Entry) -> tuple[Array, Array]:
         """Which word of the overflow set records a key, and with which bits."""
         for_word, for_bits = xxh64(home.bucket.astype(jnp.uint32), home.tag, self.multiply_high)

@@ -36,9 +36,14 @@ class Calls(Protocol):
         """Entries are at home. Past `room` keys, searches for a slot are given up soon."""
 
     def delete(
-        self, layout: Layout, storage: Storage, has_hints: Array, has_spilled: Array, keys: KeyWords
+        self,
+        layout: Layout,
+        storage: Storage,
+        num_displaced: Array,
+        has_spilled: Array,
+        keys: KeyWords,
     ) -> tuple[Storage, Array]:
-        """Also return whether each key had a copy."""
+        """Also return whether each key had a copy. If `num_displaced` is 0, no hint is needed."""
 
     def wipe(self, storage: Storage, wanted: Array) -> Storage:
         """Zero the buckets and the stash if `wanted`. If not, it costs next to nothing."""

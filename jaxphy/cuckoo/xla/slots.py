@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxphy.cuckoo import pool
+from jaxphy.cuckoo.xla import pool
 from pallas_kernels.shared.cuckoo import packed
 from pallas_kernels.shared.cuckoo.buckets import Bucket
 from pallas_kernels.shared.cuckoo.hashing import scramble
@@ -55,8 +55,8 @@ def evict(layout: Layout, words: Array, entry: Entry, salt: Array) -> tuple[Arra
     new = jnp.where(column == (bit >> 5)[:, None], new, rows)
     # A word's hint does not depend on the others, so whole rows can stand in for each word.
     bucket = Bucket([rows] * layout.words_per_bucket, layout.tag_bits)
-    sends_away = (victim & AWAY == 0) & (column == bucket._word_for(victim))
-    new = bucket._with_hint(new, bucket._is_hinted(rows) | sends_away)
+    sends_away = (victim & AWAY == 0) & (column == bucket.word_for(victim))
+    new = bucket.with_hint(new, bucket.is_hinted(rows) | sends_away)
 
     # Copies of one key would queue up to swap a tag for itself.
     needless = is_full & (new == rows).all(axis=1)

@@ -13,8 +13,8 @@ from jax.sharding import PartitionSpec as P
 from jaxphy._core import meshes
 from jaxphy.cuckoo import chain
 from jaxphy.cuckoo.chain import InsertInfo
-from jaxphy.cuckoo.exchange import exchange
-from jaxphy.cuckoo.shards import ShardedFilter, shard_of
+from jaxphy.cuckoo.mesh.exchange import exchange
+from jaxphy.cuckoo.mesh.shards import ShardedFilter, shard_of
 from jaxphy.cuckoo.table import Filter, batch_shape
 from pallas_kernels.shared.cuckoo.layout import KeyWords
 

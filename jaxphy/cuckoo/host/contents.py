@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxphy._core.dispatch import Implementation
-from jaxphy.cuckoo import single, stashing
+from jaxphy.cuckoo import single
 from jaxphy.cuckoo.level import Level
-from pallas_kernels.shared.cuckoo import packed, steps
+from jaxphy.cuckoo.xla import stashing
+from pallas_kernels.shared.cuckoo import packed
 from pallas_kernels.shared.cuckoo.layout import AWAY, Entry
 from pallas_kernels.shared.cuckoo.stash import FIRST_HOME, WORDS_PER_CELL
 
@@ -61,5 +62,5 @@ def _homes(level: Level, start: int, num_buckets: int) -> Entry:
     shifts = range(0, 32, layout.tag_bits)
     tags = jnp.concatenate([words >> shift & packed.slot_mask(layout.tag_bits) for shift in shifts])
     buckets = jnp.broadcast_to(first + jnp.arange(num_buckets, dtype=jnp.int32), tags.shape)
-    homes = steps.at_home(layout, Entry(buckets, tags)).only_if((tags > AWAY) & (buckets >= start))
+    homes = layout.at_home(Entry(buckets, tags)).only_if((tags > AWAY) & (buckets >= start))
     return jax.tree.map(jnp.ravel, homes)

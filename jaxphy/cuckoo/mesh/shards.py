@@ -10,8 +10,8 @@ from jax.sharding import Mesh
 from jaxtyping import Bool, Float, Int, Int32, UInt32
 
 from jaxphy._core.struct import Struct, static
-from jaxphy.cuckoo.exchange import with_margin
 from jaxphy.cuckoo.level import MAX_COUNT
+from jaxphy.cuckoo.mesh.exchange import with_margin
 from jaxphy.cuckoo.table import Filter, batch_shape, check_filter
 from pallas_kernels.shared.cuckoo.hashing import multiply_by_halves, xxh64
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxphy.cuckoo import text, values
-from jaxphy.cuckoo.text import TextHash
+from jaxphy.cuckoo.inputs import text, values
+from jaxphy.cuckoo.inputs.text import TextHash
 
 _POLARS_ROWS = 2**17  # Converting text to Arrow copies it, and fresh memory is slow.
 _LISTS = "explode it for a key an element, or make a struct of it for a key a row"

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pallas_kernels.shared.cuckoo.hashing import _PRIME_1, _PRIME_2, _PRIME_3, _PRIME_4, _PRIME_5
+from jaxphy.cuckoo import xxh64
 from pallas_kernels.shared.cuckoo.layout import Entry, KeyWords, Layout
 
 
@@ -22,22 +22,11 @@ def locate(layout: Layout, keys: KeyWords | Entry) -> Entry:
         return keys
     with jax.enable_x64(True):
         # Without the barrier XLA hashes once for the bucket and again for the tag.
-        hashed = lax.optimization_barrier(_xxh64(_wide(keys.high) << 32 | _wide(keys.low)))
+        hashed = lax.optimization_barrier(xxh64.of_words(_wide(keys.high) << 32 | _wide(keys.low)))
         for_bucket, for_tag = hashed.astype(jnp.uint32), (hashed >> 32).astype(jnp.uint32)
     fingerprint = 1 + layout.below(layout.num_fingerprints, for_tag).astype(jnp.uint32)
     home = Entry(layout.below(layout.num_buckets, for_bucket), fingerprint << 1)
     return home if keys.mask is None else home.only_if(keys.mask)
-
-
-def _xxh64(value: Array) -> Array:
-    def rotate(value: Array, by: int) -> Array:
-        return value << by | value >> 64 - by
-
-    p1, p2, p3, p4, p5 = map(np.uint64, (_PRIME_1, _PRIME_2, _PRIME_3, _PRIME_4, _PRIME_5))
-    value = rotate(rotate(value * p2, 31) * p1 ^ p5 + 8, 27) * p1 + p4
-    value = (value ^ value >> 33) * p2
-    value = (value ^ value >> 29) * p3
-    return value ^ value >> 32
 
 
 def _multiply_high(value: Array, factor: np.uint32) -> Array:

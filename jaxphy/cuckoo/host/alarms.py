@@ -6,9 +6,9 @@ import jax
 from jax import Array
 
 from jaxphy.cuckoo import chain, staged
-from jaxphy.cuckoo.growth import most
+from jaxphy.cuckoo.host.growth import most
 from jaxphy.cuckoo.level import Level, rate_in_buckets, rate_in_overflow
-from jaxphy.cuckoo.shards import ShardedFilter, filters_of
+from jaxphy.cuckoo.mesh.shards import ShardedFilter, filters_of
 from jaxphy.cuckoo.table import Filter
 
 _MOST_NEW_KEYS_DROPPED = 0.01

@@ -12,8 +12,8 @@ from jaxtyping import Bool, UInt8, UInt32
 
 from jaxphy._core import checks
 from jaxphy._core.size_classes import resize, size_class
-from jaxphy.cuckoo import fasta
-from jaxphy.cuckoo.keys import Keys
+from jaxphy.cuckoo.inputs import fasta
+from jaxphy.cuckoo.inputs.keys import Keys
 from pallas_kernels.shared.cuckoo.hashing import xxh64
 
 MAX_K = 128

@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array
 from jaxtyping import UInt32
 
-from jaxphy._core import checks
+from jaxphy._core import aligned, checks
 from jaxphy._core.struct import Struct
-from jaxphy.cuckoo import narrowing
+from jaxphy.cuckoo.inputs import narrowing
 
 
 class Keys(Struct):
@@ -112,8 +112,20 @@ def check_keys(keys: Keys) -> None:
 
 
 def from_uint64(values: np.ndarray) -> Keys:
-    words = np.asarray(values, "<u8")[..., None].view("<u4")
-    return Keys(words[..., 0], words[..., 1])
+    def to_device(words: np.ndarray) -> Array:
+        own = aligned.empty(words.shape, np.uint32)
+        own[...] = words
+        with jax.ensure_compile_time_eval():
+            return jax.device_put(own)
+
+    return jax.tree.map(to_device, views_of(values))
+
+
+def views_of(values: np.ndarray) -> Keys:
+    """Keys whose words are NumPy's views of uint64 `values`."""
+    words, keys = np.asarray(values, "<u8")[..., None].view("<u4"), object.__new__(Keys)
+    keys._set(low=words[..., 0], high=words[..., 1])
+    return keys
 
 
 def is_on_host(keys: Any) -> bool:

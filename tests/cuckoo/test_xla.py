@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from jaxphy import cuckoo
-from jaxphy.cuckoo import single, wide
+from jaxphy.cuckoo import single
+from jaxphy.cuckoo.xla import wide
 from pallas_kernels.shared.cuckoo.layout import KeyWords, Layout
 from tests.cuckoo import model
 

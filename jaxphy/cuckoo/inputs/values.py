@@ -12,8 +12,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxphy.cuckoo import narrowing, text, times
-from jaxphy.cuckoo.text import TextHash
+from jaxphy.cuckoo.inputs import narrowing, text, times
+from jaxphy.cuckoo.inputs.text import TextHash
 
 BYTES = bytes, bytearray, memoryview
 

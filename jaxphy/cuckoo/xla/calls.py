@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxphy.cuckoo import pool, slots, stashing, wide
-from jaxphy.cuckoo.placing import insert
+from jaxphy.cuckoo.xla import pool, slots, stashing, wide
+from jaxphy.cuckoo.xla.placing import insert
 from pallas_kernels.shared.cuckoo import packed
 from pallas_kernels.shared.cuckoo.hashing import scramble
 from pallas_kernels.shared.cuckoo.layout import Entry, KeyWords, Layout
@@ -52,10 +52,10 @@ def count(layout: Layout, storage: Storage, has_spilled: Array, keys: KeyWords) 
 
 
 def delete(
-    layout: Layout, storage: Storage, has_hints: Array, has_spilled: Array, keys: KeyWords
+    layout: Layout, storage: Storage, num_displaced: Array, has_spilled: Array, keys: KeyWords
 ) -> tuple[Storage, Array]:
     layout, num_keys, wanted = wide.widened(layout), len(keys.low), pool.wanted(keys)
-    size = pool.num_lanes(num_keys)
+    size, has_hints = pool.num_lanes(num_keys), num_displaced > 0
 
     def homes(offset: Array, size: int, done: Array) -> Entry:
         part, is_done = pool.window((keys, done), offset, size)

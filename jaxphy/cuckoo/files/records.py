@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxphy.cuckoo.columns import TextHash
-from jaxphy.cuckoo.growth import MAX_LEVELS
+from jaxphy.cuckoo.host.growth import MAX_LEVELS
+from jaxphy.cuckoo.inputs.columns import TextHash
 from jaxphy.cuckoo.level import MAX_COUNT, Level, leaf_types
 from jaxphy.cuckoo.sizing import MAX_KEYS_HELD, MAX_SLOTS, layout_for
 from jaxphy.cuckoo.table import Debts, Filter, are_nested
@@ -33,14 +33,13 @@ class _LevelHeader(NamedTuple):
     capacity: int
     num_stored: int
     num_overflowed: int
-    has_hints: int
+    num_displaced: int  # Format 1 has only whether there are any.
     # Format 1 ends here.
     num_cells: int = 0
     num_claimed: int = 0
-    num_displaced: int = 0
 
 
-_LEVEL_HEADERS = {1: struct.Struct("<8I"), 2: struct.Struct("<11I")}
+_LEVEL_HEADERS = {1: struct.Struct("<8I"), 2: struct.Struct("<10I")}
 
 
 class Record(NamedTuple):

@@ -9,9 +9,10 @@ import jax
 import numpy as np
 
 from jaxphy._core import checks
-from jaxphy.cuckoo import frames, text, values, xxh64
-from jaxphy.cuckoo.keys import OF_TEXT, Keys, check_keys, from_uint64, is_on_host
-from jaxphy.cuckoo.text import TextHash
+from jaxphy.cuckoo import xxh64
+from jaxphy.cuckoo.inputs import frames, text, values
+from jaxphy.cuckoo.inputs.keys import OF_TEXT, Keys, check_keys, from_uint64, is_on_host
+from jaxphy.cuckoo.inputs.text import TextHash
 from pallas_kernels.shared.cuckoo import hashing
 
 __all__ = ["TextHash", "as_keys", "host_keys"]

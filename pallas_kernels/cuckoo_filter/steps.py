@@ -3,39 +3,16 @@
 A tag is always either in the table or in exactly one lane's hands, so none can be lost.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
+from pallas_kernels import lanes
+from pallas_kernels.cuckoo_filter.memory import Table
 from pallas_kernels.shared.cuckoo.buckets import Bucket, Edit
 from pallas_kernels.shared.cuckoo.hashing import scramble
-from pallas_kernels.shared.cuckoo.layout import Entry, Layout
-
-State = TypeVar("State")
-
-FEWEST_TRIES = 4
-_MOST_TRIES = 512
-
-
-class Table(Protocol):
-    layout: Layout
-
-    def read(self, bucket: Array, mask: Array) -> Bucket:
-        """A bucket as it is now. Where masked it is anything."""
-
-    def glance(self, bucket: Array, mask: Array) -> Bucket:
-        """A bucket as it is or lately was."""
-
-    def apply(self, bucket: Array, edit: Edit, mask: Array) -> Array:
-        """Make the edit unless another lane changed that word first. Return whether it was made."""
-
-    def persist(
-        self, active: Callable[[State], Array], step: Callable[[State], State], state: State
-    ) -> State:
-        """Take `step` at least once, and as often as pays while some lane is `active`."""
+from pallas_kernels.shared.cuckoo.layout import Entry
 
 
 class Walker(NamedTuple):
@@ -94,22 +71,8 @@ def _choose_victim(table: Table, here: Bucket, walker: Walker) -> tuple[Array, A
         looking &= num_tries & (patience - 1) != 0
         return looking & ~table.glance(victim.bucket, looking).has_room(), num_tries
 
-    looking, num_tries = table.persist(lambda state: state[0], try_next, (searching, num_tries))
+    looking, num_tries = lanes.while_any(lambda state: state[0], try_next, (searching, num_tries))
     return slot_of(num_tries), num_tries, searching & ~looking
-
-
-def allowed_tries(num_keys: int, num_failures: Array) -> Array:
-    """Give up sooner the more searches have failed, so that a call wastes only a few tries a key.
-
-    A key fails only once. When it is in the overflow set its further copies have little to gain
-    by searching, and must not cut short the searches of other keys.
-    """
-    share = np.float32(4 * num_keys) / (num_failures.astype(jnp.float32) + np.float32(1e-3))
-    return jnp.minimum(jnp.maximum(share, FEWEST_TRIES), _MOST_TRIES).astype(jnp.int32)
-
-
-def at_home(layout: Layout, entry: Entry) -> Entry:
-    return entry.replaced_if(entry.is_away, layout.move(entry))
 
 
 def remove(table: Table, entry: Entry, keep_hints: Array) -> tuple[Entry, Array]:

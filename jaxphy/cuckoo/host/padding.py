@@ -11,6 +11,7 @@ from jax import Array
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from jaxphy._core import aligned
 from pallas_kernels.shared.cuckoo.layout import KeyWords
 from pallas_kernels.shared.sizes import ceil_div, next_power_of_two
 
@@ -34,7 +35,7 @@ def pad(keys: KeyWords, rank: int) -> KeyWords:
     """Keep the first `rank` axes, and make the others one padded row with a mask."""
     if _stays_on_device(keys.low):
         return _pad_on_device(keys, rank)
-    padded = _pad(np, keys, rank)
+    padded = _pad_on_host(keys, rank)
     # A compiled call takes a few keys from NumPy sooner than `device_put` does.
     is_few = padded.low.size <= _MOST_LEFT_ON_HOST
     return padded if is_few else _placed_like(padded, keys.low)
@@ -48,23 +49,34 @@ def cut(answers: Array, keys: KeyWords, rank: int) -> Array:
     return _placed_like(_cut(np.asarray(answers), shape), answers)
 
 
-def _pad(xp: Any, keys: KeyWords, rank: int) -> KeyWords:
+def _pad_on_host(keys: KeyWords, rank: int) -> KeyWords:
+    def padded(words: np.ndarray) -> np.ndarray:
+        length = words.shape[-1]
+        row = aligned.empty((*words.shape[:-1], padded_length(length)), words.dtype)
+        row[..., :length], row[..., length:] = words, 0
+        return row
+
+    return KeyWords(*map(padded, _rows(np, keys, rank)))
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _pad_on_device(keys: KeyWords, rank: int) -> KeyWords:
+    length = math.prod(keys.low.shape[rank:])
+    widths = [*[(0, 0)] * rank, (0, padded_length(length) - length)]
+    return KeyWords(*(jnp.pad(words, widths) for words in _rows(jnp, keys, rank)))
+
+
+def _rows(xp: Any, keys: KeyWords, rank: int) -> list[Any]:
     shape = keys.low.shape
-    length = math.prod(shape[rank:])
     mask = xp.broadcast_to(True if keys.mask is None else keys.mask, shape)
-
-    def padded(words: Any) -> Any:
-        zeros = xp.zeros((*shape[:rank], padded_length(length) - length), words.dtype)
-        return xp.concatenate([xp.asarray(words).reshape(*shape[:rank], length), zeros], axis=-1)
-
-    return KeyWords(*map(padded, (keys.low, keys.high, mask)))
+    row_shape = *shape[:rank], math.prod(shape[rank:])
+    return [xp.asarray(words).reshape(row_shape) for words in (keys.low, keys.high, mask)]
 
 
 def _cut(answers: Any, shape: Shape) -> Any:
     return answers[..., : math.prod(shape)].reshape(answers.shape[:-1] + shape)
 
 
-_pad_on_device = jax.jit(functools.partial(_pad, jnp), static_argnums=1)
 _cut_on_device = jax.jit(_cut, static_argnums=1)
 
 

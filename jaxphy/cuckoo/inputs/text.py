@@ -18,6 +18,7 @@ import jax
 import numpy as np
 import xxhash
 
+from jaxphy._core import aligned
 from jaxphy.cuckoo import xxh64
 
 TextHash = Literal["blake2b", "xxh64"]
@@ -26,8 +27,9 @@ _BLOCK = 2**15  # Values to a call of the XLA program,
 _BLOCK_BYTES = 2**23  # and their bytes.
 _FEW = _BLOCK // 4  # Fewer are hashed faster one by one.
 _LONGEST = 255  # Each value of a block takes as long as the longest.
-_ALIGNMENT = 64  # JAX copies a buffer that is not aligned to this.
-_WINDOW = _BLOCK_BYTES + 2 * _ALIGNMENT  # With room to align, and to read past the last value.
+_WINDOW = (
+    _BLOCK_BYTES + 2 * aligned.ALIGNMENT
+)  # Room to align, and to read past the end.
 
 # Returns a block's hashes. Until it is called, XLA works while the next block is prepared.
 _Pending = Callable[[], np.ndarray]
@@ -174,11 +176,10 @@ def _start_block(data: np.ndarray, offsets: np.ndarray) -> _Pending:
 
 def _window(data: np.ndarray, start: int, stop: int) -> tuple[np.ndarray, int]:
     """An aligned buffer of the program's size that holds `data[start:stop]`, and from where."""
-    first = start - (data.ctypes.data + start) % _ALIGNMENT
+    first = start - (data.ctypes.data + start) % aligned.ALIGNMENT
     if first >= 0 and first + _WINDOW <= len(data):
         return data[first : first + _WINDOW], first
-    memory = np.empty(_WINDOW + _ALIGNMENT, np.uint8)  # Pages that are not written cost nothing.
-    window = memory[-memory.ctypes.data % _ALIGNMENT :][:_WINDOW]
+    window = aligned.empty((_WINDOW,), np.uint8)  # Pages that are not written cost nothing.
     window[: stop - start] = data[start:stop]
     return window, start
 

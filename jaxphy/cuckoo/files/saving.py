@@ -19,9 +19,9 @@ from jax.sharding import PartitionSpec as P
 from jaxphy._core import checks, meshes
 from jaxphy._files.atomic import atomic_write
 from jaxphy._files.paths import as_path
-from jaxphy.cuckoo import records
-from jaxphy.cuckoo.columns import TextHash
-from jaxphy.cuckoo.shards import ShardedFilter, check_table
+from jaxphy.cuckoo.files import records
+from jaxphy.cuckoo.inputs.columns import TextHash
+from jaxphy.cuckoo.mesh.shards import ShardedFilter, check_table
 from jaxphy.cuckoo.table import Filter, batch_shape
 
 File = str | os.PathLike[str] | BinaryIO

@@ -14,9 +14,9 @@ from jax.sharding import Mesh
 
 from jaxphy._core import meshes
 from jaxphy._core.batching import map_batch_axes
-from jaxphy.cuckoo import contents
+from jaxphy.cuckoo.host import contents
 from jaxphy.cuckoo.level import Level, empty_level
-from jaxphy.cuckoo.shards import ShardedFilter, Table, filters_of, with_filters
+from jaxphy.cuckoo.mesh.shards import ShardedFilter, Table, filters_of, with_filters
 from jaxphy.cuckoo.sizing import MAX_KEYS_HELD, layout_for, next_level
 from jaxphy.cuckoo.table import Debts, Filter, are_nested, finest_first
 from pallas_kernels.shared.cuckoo.layout import Layout

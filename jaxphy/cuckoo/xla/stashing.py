@@ -8,7 +8,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxphy._core.batching import any_entry
-from jaxphy.cuckoo import pool
+from jaxphy.cuckoo.xla import pool
 from pallas_kernels.shared.cuckoo.layout import Entry, Layout
 from pallas_kernels.shared.cuckoo.stash import (
     COPIES,

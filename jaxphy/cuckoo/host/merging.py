@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxphy._core.dispatch import Implementation
-from jaxphy.cuckoo import contents, growth, upkeep
+from jaxphy.cuckoo.host import contents, growth, upkeep
 from jaxphy.cuckoo.level import MAX_COUNT, Level
-from jaxphy.cuckoo.shards import ShardedFilter, Table, filters_of
+from jaxphy.cuckoo.mesh.shards import ShardedFilter, Table, filters_of
 from jaxphy.cuckoo.sizing import MAX_KEYS_HELD
 from jaxphy.cuckoo.table import Debts, Filter, batch_shape
 

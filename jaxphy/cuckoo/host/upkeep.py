@@ -17,10 +17,11 @@ from jax.sharding import Mesh
 
 from jaxphy._core import meshes
 from jaxphy._core.dispatch import Implementation
-from jaxphy.cuckoo import chain, contents, growth, single, staged
-from jaxphy.cuckoo.growth import copy, most, most_held
+from jaxphy.cuckoo import chain, single, staged
+from jaxphy.cuckoo.host import contents, growth
+from jaxphy.cuckoo.host.growth import copy, most, most_held
 from jaxphy.cuckoo.level import Level
-from jaxphy.cuckoo.shards import ShardedFilter, Table, filters_of
+from jaxphy.cuckoo.mesh.shards import ShardedFilter, Table, filters_of
 from jaxphy.cuckoo.table import Debts, Filter, batch_shape, num_held
 from pallas_kernels.shared.cuckoo.layout import KeyWords
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxphy.cuckoo import pool, slots, stashing, wide
-from pallas_kernels.shared.cuckoo import steps
+from jaxphy.cuckoo.xla import pool, slots, stashing, wide
 from pallas_kernels.shared.cuckoo.layout import Entry, KeyWords, Layout
 from pallas_kernels.shared.cuckoo.storage import Inserted, Storage
+from pallas_kernels.shared.cuckoo.tries import FEWEST_TRIES, allowed_tries
 from pallas_kernels.shared.sizes import ceil_div, next_power_of_two
 
 _LANES_PER_WALKER, _BUCKETS_PER_LANE = 8, 4
@@ -54,7 +54,7 @@ def insert(
 
         def walk(state: tuple[Array, _Progress, _Lanes]) -> tuple[Array, _Progress, _Lanes]:
             offset, progress, lanes = state
-            max_tries = steps.allowed_tries(len(wanted), progress.num_failures + expected)
+            max_tries = allowed_tries(len(wanted), progress.num_failures + expected)
             # Or XLA would copy the whole pool, to read one field while it writes another.
             walkers = lax.optimization_barrier(pool.window(lanes, offset, num_walkers))
             progress, walkers = _walk(layout, progress, walkers, max_tries)
@@ -96,8 +96,8 @@ def _spill(
     (words, stash, overflow), totals, num_failures = progress
     homeless = lanes.num_tries >= max_tries
     # Further copies of a key that has spilled gain little by a long search.
-    weary = (num_failures > 0) & (lanes.num_tries >= steps.FEWEST_TRIES)
-    homes = steps.at_home(layout, lanes.entry).only_if(homeless | weary)
+    weary = (num_failures > 0) & (lanes.num_tries >= FEWEST_TRIES)
+    homes = layout.at_home(lanes.entry).only_if(homeless | weary)
     stash, stashed, num_claimed = stashing.add(layout, stash, homes, homeless)
 
     index, bits = lax.optimization_barrier(layout.overflow_bits(homes))

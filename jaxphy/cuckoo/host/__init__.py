@@ -1,0 +1,1 @@
+"""What happens only outside `jit`, where the host can change shapes."""

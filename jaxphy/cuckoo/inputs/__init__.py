@@ -1,0 +1,1 @@
+"""Users' values as 64-bit keys."""

@@ -1,0 +1,1 @@
+"""A filter that is spread over devices."""

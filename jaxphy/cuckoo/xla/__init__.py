@@ -1,0 +1,1 @@
+"""The operations on one level in XLA."""
