@@ -49,9 +49,13 @@ def count(implementation: Implementation, table: Filter, keys: KeyWords) -> Arra
         copies = sum(single.count(implementation, level, keys) for level in table._levels)
     else:
         copies = debts.count(implementation, table._levels, table._debts, keys)
-    for level in filter(_may_have_overflowed, table._levels):
+    return plus_overflowed(table, keys, jnp.asarray(copies))
+
+
+def plus_overflowed(table: Filter, keys: KeyWords, copies: Array) -> Array:
+    for level in filter(single.may_have_overflowed, table._levels):
         copies += single.has_overflowed(level, keys).astype(jnp.int32)
-    return jnp.asarray(copies)
+    return copies
 
 
 def insert(
@@ -112,7 +116,7 @@ def delete(implementation: Implementation, table: Filter, keys: KeyWords) -> tup
     levels[finer], removed = single.delete(implementation, levels[finer], keys)
     for index in others:
         keys = _except(keys, removed)
-        if _may_have_overflowed(levels[finer]):  # Then the key may have no copy further on.
+        if single.may_have_overflowed(levels[finer]):  # Then the key may have no copy further on.
             keys = _except(keys, single.has_overflowed(levels[finer], keys))
         levels[index], more = single.delete(implementation, levels[index], keys)
         removed, finer = removed | more, index
@@ -120,10 +124,6 @@ def delete(implementation: Implementation, table: Filter, keys: KeyWords) -> tup
 
 
 QUERIES = contains, count  # They return no filter.
-
-
-def _may_have_overflowed(level: Level) -> bool:
-    return checks.is_transformed(level) or bool(level.num_overflowed)
 
 
 def _except(keys: KeyWords, done: Array) -> KeyWords:

@@ -3,7 +3,7 @@
 A key may then match in two levels, with neither match the more specific. To remove the wrong one
 would lose the key that it belongs to. So a copy is removed only once it is certain: if t deleted
 keys match the same entries, and c of those are in other levels, then at least t − c are in this
-one. A key that is still in doubt is kept whole, as a debt, and is tried again in every delete.
+one. A key that is still in doubt is kept whole, as a debt, and is tried again in later deletes.
 """
 
 from typing import NamedTuple
@@ -11,11 +11,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxphy._core import checks
 from jaxphy._core.dispatch import Implementation
 from jaxphy.cuckoo import single
-from jaxphy.cuckoo.groups import first_equal, rank_among_equals
+from jaxphy.cuckoo.groups import group
 from jaxphy.cuckoo.level import Level
 from jaxphy.cuckoo.table import Debts, Filter
 from jaxphy.cuckoo.xla import pool
@@ -35,12 +36,25 @@ class _Settling(NamedTuple):
 def delete(
     implementation: Implementation, levels: Levels, debts: Debts, keys: KeyWords
 ) -> tuple[Filter, Array]:
-    requests = _after_debts(debts, keys)
-    waiting = requests.mask
-    for level in levels:  # Such a key may have no copy at all.
-        waiting &= ~single.has_overflowed(level, requests)
+    requests, is_debt = _after_debts(debts, keys)
+    levels, waiting, removed = settle(implementation, levels, requests, is_debt)
+    debts, deleted = _record(debts, requests._replace(mask=waiting), removed)
+    return Filter(levels, debts), deleted
 
-    def settle(state: _Settling) -> _Settling:
+
+def count(implementation: Implementation, levels: Levels, debts: Debts, keys: KeyWords) -> Array:
+    return count_less_debts(implementation, levels, *_after_debts(debts, keys))[len(debts.low) :]
+
+
+def settle(
+    implementation: Implementation, levels: Levels, requests: KeyWords, is_debt: ArrayLike
+) -> tuple[Levels, Array, Array]:
+    """Debts come first. Return the levels, the requests still in doubt, and those that are done."""
+    waiting = requests.mask
+    for level in filter(single.may_have_overflowed, levels):  # Such a key may have no copy at all.
+        waiting = waiting & ~single.has_overflowed(level, requests)
+
+    def remove_certain(state: _Settling) -> _Settling:
         asked = requests._replace(mask=state.waiting)
         waiting, certain = _assign(*_matches(implementation, state.levels, asked))
         levels, removed = list(state.levels), jnp.zeros_like(waiting)
@@ -51,30 +65,28 @@ def delete(
 
     state = _Settling(levels, waiting, jnp.zeros_like(waiting), jnp.bool_(True))
     if checks.is_transformed(state):
-        state = pool.repeat_while(lambda state: state.has_progressed, settle, state, like=())
+        state = pool.repeat_while(
+            lambda state: state.has_progressed, remove_certain, state, like=()
+        )
     else:  # That loop would compile all levels anew.
         while state.has_progressed:
-            state = settle(state)
+            state = remove_certain(state)
     # A debt stays one even if its key has since come to look overflowed.
-    waiting = state.waiting | requests.mask & ~waiting & _is_debt(debts, requests)
-    debts, deleted = _record(debts, requests._replace(mask=waiting), state.removed)
-    return Filter(state.levels, debts), deleted
+    return state.levels, state.waiting | is_debt & ~waiting, state.removed
 
 
-def count(implementation: Implementation, levels: Levels, debts: Debts, keys: KeyWords) -> Array:
-    requests = _after_debts(debts, keys)
-    return _less_debts(debts, requests, *_matches(implementation, levels, requests))
+def count_less_debts(
+    implementation: Implementation, levels: Levels, requests: KeyWords, is_debt: ArrayLike
+) -> Array:
+    return _less_debts(is_debt, *_matches(implementation, levels, requests))
 
 
-@jax.jit
-def _after_debts(debts: Debts, keys: KeyWords) -> KeyWords:
+def _after_debts(debts: Debts, keys: KeyWords) -> tuple[KeyWords, Array]:
+    """The debts and then the keys as one row, and which of it are debts."""
     mask = jnp.ones_like(keys.low, jnp.bool_) if keys.mask is None else keys.mask
-    owed = KeyWords(debts.low, debts.high, jnp.arange(len(debts.low)) < debts.count)
-    return jax.tree.map(jnp.append, owed, keys._replace(mask=mask))
-
-
-def _is_debt(debts: Debts, requests: KeyWords) -> Array:
-    return jnp.arange(len(requests.low)) < debts.count
+    is_debt = pool.lane(len(debts.low) + len(mask)) < debts.count
+    owed = KeyWords(debts.low, debts.high, is_debt[: len(debts.low)])
+    return jax.tree.map(jnp.append, owed, keys._replace(mask=mask)), is_debt
 
 
 def _matches(
@@ -98,9 +110,9 @@ def _sign(signature: Wide, level: Level, keys: KeyWords, copies: Array) -> Wide:
 @jax.jit
 def _assign(counts: list[Array], signature: Wide) -> tuple[Array, list[Array]]:
     """Which requests have a copy somewhere, and which are certain to have one in each level."""
-    total, rank = sum(counts[1:], counts[0]), rank_among_equals(*signature)
-    has_copy = rank < total
-    num_asking = _sum_over_equals(has_copy, signature)
+    total, equals = sum(counts[1:], counts[0]), group(*signature)
+    rank, has_copy = equals.rank, equals.rank < total
+    num_asking = equals.total(has_copy)
     certain, start = [], jnp.zeros_like(rank)
     for copies in counts:
         end = start + jnp.maximum(num_asking - (total - copies), 0)
@@ -110,17 +122,10 @@ def _assign(counts: list[Array], signature: Wide) -> tuple[Array, list[Array]]:
 
 
 @jax.jit
-def _less_debts(debts: Debts, requests: KeyWords, counts: list[Array], signature: Wide) -> Array:
-    owed = _sum_over_equals(_is_debt(debts, requests), signature)
-    return jnp.maximum(sum(counts[1:], counts[0]) - owed, 0)[len(debts.low) :]
+def _less_debts(is_debt: Array, counts: list[Array], signature: Wide) -> Array:
+    return jnp.maximum(sum(counts[1:], counts[0]) - group(*signature).total(is_debt), 0)
 
 
-def _sum_over_equals(flags: Array, signature: Wide) -> Array:
-    first = first_equal(*signature)
-    return jnp.zeros_like(first).at[first].add(flags.astype(jnp.int32))[first]
-
-
-@jax.jit
 def _record(old: Debts, waiting: KeyWords, removed: Array) -> tuple[Debts, Array]:
     """The new debts, and whether each key was deleted. One that finds no room here was not."""
     size = len(old.low)

@@ -111,7 +111,8 @@ def reserve(
 ) -> Table:
     """Return the filter with room for `num_keys` more. Call it ahead of `jit` or `scan`.
 
-    In a batch, each filter gets that room. The other arguments are as for `insert`.
+    It also enlarges the stash, so that the keys may repeat in any way. In a batch, each filter
+    gets that room. The other arguments are as for `insert`.
 
     >>> from jaxphy.cuckoo import create
     >>> reserve(create(100), 5000).capacity >= 5000
@@ -149,6 +150,7 @@ def merge(a: Table, b: Table, *, implementation: Implementation = "auto") -> Tab
         return merging.side_by_side(a, b)
     merged = merging.compacted(a, b, implementation)
     _alarm(merged)
+    alarms.check_merged(merged)
     return merged
 
 

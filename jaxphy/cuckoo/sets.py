@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
+import jax
 import numpy as np
 
 from jaxphy._core import checks
@@ -96,7 +97,8 @@ class Set:
         return cls._of(*saving.read(path, None))
 
     def __contains__(self, value: Any) -> bool:
-        if (found := self.contains(value)).ndim:
+        row = value if isinstance(value, tuple) else (value,)
+        if (found := self.contains(*row)).ndim:
             raise ValueError(f"`in` takes one value, got shape {found.shape}; use .contains")
         return bool(found)
 
@@ -139,6 +141,11 @@ class Set:
     def _keys(self, columns: tuple[Any, ...]) -> tuple[Keys, Any]:
         if len(columns) == 1 and isinstance(columns[0], Kmers):
             return columns[0]
+        if len(columns) == 2 and isinstance(columns[0], Keys) and _is_mask(columns[1]):
+            raise ValueError(
+                "a Set would take these for two columns; pass the result of kmers without a *, or "
+                "keys[mask]"
+            )
         keys = host_keys(*columns, text_hash=self._text_hash)
         # Views reach the device only once, when they have been padded.
         return keys if isinstance(keys, Keys) else views_of(keys), None
@@ -157,6 +164,10 @@ class Set:
                 raise ValueError("a Set cannot change inside jit; use cuckoo.insert on a Filter")
             self._table = table
         return result
+
+
+def _is_mask(column: Any) -> bool:
+    return isinstance(column, np.ndarray | jax.Array) and column.dtype == bool
 
 
 @contextlib.contextmanager

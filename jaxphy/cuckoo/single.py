@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxphy._core import checks
 from jaxphy._core.dispatch import Implementation, dispatch
 from jaxphy.cuckoo.level import Level, saturating_sum
 from jaxphy.cuckoo.sizing import comfortable_count
@@ -19,6 +20,10 @@ from jaxphy.cuckoo.xla import calls as xla_calls
 from jaxphy.cuckoo.xla import pool
 from pallas_kernels.shared.cuckoo.layout import Entry, KeyWords
 from pallas_kernels.shared.cuckoo.storage import Calls
+
+# An update's rounds are short. A CPU's threads gain nothing on them, and if another process has a
+# core, waiting for it doubles the time.
+_ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
 def _dispatched(operation: Callable[..., Any], *, updates: bool = False) -> Callable[..., Any]:
@@ -37,7 +42,12 @@ def _dispatched(operation: Callable[..., Any], *, updates: bool = False) -> Call
         return dispatch(implementation, *operands[::-1], xla=in_xla, kernel=in_kernels)
 
     run.__name__ = operation.__name__
-    return jax.jit(run, static_argnums=0, donate_argnums=(1,) if updates else ())
+    nested = jax.jit(run, static_argnums=0)
+    if not updates:
+        return nested
+    # Only a program that runs by itself can be given options.
+    alone = jax.jit(run, static_argnums=0, donate_argnums=1, compiler_options=_ONE_THREAD)
+    return lambda *arguments: (nested if checks.is_transformed(arguments) else alone)(*arguments)
 
 
 _updating = functools.partial(_dispatched, updates=True)
@@ -87,6 +97,10 @@ def delete(calls: Calls, level: Level, keys: KeyWords) -> tuple[Level, Array]:
         num_displaced=jnp.where(in_use, level.num_displaced, 0),
         has_spilled=level.has_spilled & in_use | (level.num_overflowed > 0),
     ), removed
+
+
+def may_have_overflowed(level: Level) -> bool:
+    return checks.is_transformed(level) or bool(level.num_overflowed)
 
 
 @jax.jit

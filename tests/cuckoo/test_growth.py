@@ -124,6 +124,26 @@ def test_reserve_makes_room_for_a_scan():
         jax.jit(lambda: cuckoo.reserve(table, 1))()
 
 
+@pytest.mark.slow
+@pytest.mark.repeats
+@pytest.mark.parametrize("bucket_size", [8, 16])
+def test_after_reserve_keys_may_repeat_in_any_way_under_jit(run, bucket_size):
+    copies = [3, 5, 8, 10, 17, 20, 33, 40]
+    table = cuckoo.reserve(cuckoo.create(10_000, bucket_size=bucket_size), 10_000)
+    batches = [cuckoo.as_keys(np.arange(10_000) // each) for each in copies]
+    insert = run.compile(cuckoo.insert, table, batches[0], implementation=run.implementation)
+    assert not any(insert(table, keys)[0].is_overfull for keys in batches)
+
+
+@pytest.mark.slow
+@pytest.mark.no_gpu
+def test_a_filter_that_was_made_outside_a_mesh_grows_under_it():
+    table = inserted(cuckoo.create(200), np.arange(10))
+    with jax.set_mesh(jax.make_mesh((2,), ("x",), devices=jax.devices("cpu")[:2])):
+        table = inserted(table, np.arange(10, 250))
+    assert found(inserted(table, [250]), np.arange(251)).all()
+
+
 def test_a_filter_that_jit_overfilled_says_so_at_once_and_in_the_next_call():
     keys, insert = cuckoo.as_keys(model.random_keys(2000)), jax.jit(cuckoo.insert)
     slightly, _ = insert(cuckoo.create(1000), keys, np.arange(2000) < 1010)
@@ -147,7 +167,7 @@ def test_deleting_a_key_that_overflowed_takes_no_other_keys_copy():
     table = cuckoo.reserve(inserted(cuckoo.create(200), old), 200)
     (coarse, fine), (old_coarse, old_fine) = (model.alike(table, x) for x in (candidates, old))
     twins = candidates[np.isin(coarse, old_coarse) & ~np.isin(fine, old_fine)][:50]
-    for values in (model.random_keys(100, seed) for seed in range(1, 9)):
+    for values in (model.random_keys(100, seed) for seed in range(1, 12)):
         table, _ = jax.jit(cuckoo.insert)(table, cuckoo.as_keys(values))
     table, info = jax.jit(cuckoo.insert)(table, cuckoo.as_keys(twins))
     assert info.num_overflowed > 40

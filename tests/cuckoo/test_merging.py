@@ -1,6 +1,7 @@
 """Merged filters hold every copy of both, and each can be deleted."""
 
 import contextlib
+import functools
 import io
 from collections import Counter
 
@@ -62,6 +63,39 @@ def test_under_jit_a_delete_with_no_room_for_its_debt_fails_and_changes_nothing(
     assert 0 < removed.sum() < 1000
     np.testing.assert_array_equal(np.asarray(cuckoo.count(left, keys)) == 1, removed)
     assert cuckoo.delete(merged, keys)[1].all()
+    assert jax.jit(cuckoo.delete)(cuckoo.reserve(merged, 1000), keys)[1].all()
+
+
+def test_a_key_that_both_held_is_counted_down_whatever_else_is_owed():
+    keys = cuckoo.as_keys(np.arange(450))
+    merged = cuckoo.merge(holding(np.arange(450), 450), holding(np.arange(450), 550))
+    merged, _ = cuckoo.delete(merged, keys)
+    for index in (0, 7, 449):
+        assert cuckoo.count(merged, keys[index]) == 1
+        merged, removed = cuckoo.delete(merged, keys[index], donate=True)
+        assert removed
+        assert not cuckoo.contains(merged, keys[index])
+    assert merged.num_stored == merged._debts.count == 447
+
+
+def test_an_empty_filter_keeps_its_room_and_its_rate_in_a_merge():
+    total, part = cuckoo.create(10**5, false_positive_rate=1e-8), holding(np.arange(50), 200)
+    for merged in (cuckoo.merge(total, part), cuckoo.merge(part, total)):
+        assert (merged.capacity, merged.tag_bits) == (10**5 + 200, 32)
+
+
+@pytest.mark.no_gpu
+def test_filters_on_two_devices_are_merged_on_the_first():
+    parts = holding(np.arange(200), 200), holding(np.arange(200, 400), 200)
+    merged = cuckoo.merge(*map(jax.device_put, parts, jax.devices("cpu")))
+    assert {leaf.device for leaf in jax.tree.leaves(merged)} == {jax.devices("cpu")[0]}
+    assert merged.num_stored == 400
+
+
+def test_many_full_filters_warn_of_their_false_positives():
+    full = holding(np.arange(200), 200)
+    with pytest.warns(RuntimeWarning, match=r"32 levels and 1.3% false positives"):
+        functools.reduce(lambda table, _: cuckoo.merge(table, table), range(5), full)
 
 
 def test_what_cannot_be_merged_is_refused(monkeypatch):

@@ -47,6 +47,7 @@ def test_single_values_rows_and_nothing():
     assert len(seen) == 6
     assert all(value in seen for value in ("text", b"\0", 2**63, name))
     assert "t" not in seen
+    assert ("chr2", 20) in seen
     assert seen.contains(["chr1", "chr1"], [10, 20]).tolist() == [True, False]
     with pytest.raises(ValueError, match="takes one value"):
         _ = ["text"] in seen
@@ -56,6 +57,8 @@ def test_kmers_that_are_not_valid_are_skipped():
     seen = cuckoo.Set()
     assert seen.add_unique(cuckoo.kmers("AAANTTT", 3)).tolist() == [1, 0, 0, 0, 0]
     assert seen.count(cuckoo.kmers("TTTN", 3)).tolist() == [1, 0]
+    with pytest.raises(ValueError, match=r"without a \*"):
+        seen.add(*cuckoo.kmers("AAAA", 3))
 
 
 def test_keys_of_text_that_was_hashed_another_way_are_refused():

@@ -95,6 +95,8 @@ def test_sharded_filters_are_merged_counted_and_reserved(any_mesh, tmp_path):
     assert removed.all()
     assert table.num_stored == 1100
     assert cuckoo.count(table, keys).tolist() == [1] * 1100 + [0] * 100
+    half, _ = cuckoo.insert(cuckoo.create(CAPACITY, mesh=any_mesh), keys, np.arange(COUNT) < 600)
+    assert_holds(cuckoo.merge(a, half), np.append(SPREAD, SPREAD[:600]))
     with pytest.raises(ValueError, match=r"a is 4 shards on .* and b is one filter"):
         cuckoo.merge(a, cuckoo.create(10))
 

@@ -15,19 +15,22 @@ from jax.sharding import Mesh
 from jaxphy._core import meshes
 from jaxphy._core.batching import map_batch_axes
 from jaxphy.cuckoo.host import contents
+from jaxphy.cuckoo.host.padding import padded_length
 from jaxphy.cuckoo.level import Level, empty_level
 from jaxphy.cuckoo.mesh.shards import ShardedFilter, Table, filters_of, with_filters
 from jaxphy.cuckoo.sizing import MAX_KEYS_HELD, layout_for, next_level
 from jaxphy.cuckoo.table import Debts, Filter, are_nested, finest_first
 from pallas_kernels.shared.cuckoo.layout import Layout
 from pallas_kernels.shared.cuckoo.stash import COPIES, MAX_CELLS
-from pallas_kernels.shared.sizes import next_power_of_two
+from pallas_kernels.shared.sizes import ceil_div, next_power_of_two
 
 MAX_LEVELS = 256
 
 # Shares of the stash's cells. Up to half, a key finds one in all but 2⁻³² of cases.
 _SURE_SHARE, _RENEWED_AT, _SHARE_WHEN_RENEWED = 1 / 2, 1 / 3, 1 / 5
-_KEYS_PER_DEBT, _FEWEST_DEBTS = 64, 256
+# At worst every key has a few more copies than its two buckets hold.
+_CELLS_PER_BUCKET = 0.9
+_KEYS_PER_DEBT, _FEWEST_DEBTS = 128, 256
 
 
 def most(counts: Array) -> int:
@@ -56,7 +59,7 @@ def grown(table: Table, num_keys: int) -> Table:
         # Between 2/3 and 4/3 of the capacity, unless more is needed at once.
         least = max(num_keys - capacity, 2 * capacity // 3)
         size = next_level(model, least, is_only=not levels)
-        levels.append(_for_each(_new_level, model.num_stored, size, _mesh_of(table)))
+        levels.append(for_each(_new_level, model.num_stored, size, mesh_of(table)))
     return with_levels(table, tuple(levels), filters._debts)
 
 
@@ -73,21 +76,31 @@ def with_levels(table: Table, levels: tuple[Level, ...], debts: Debts | None) ->
         )
     if debts is None and not are_nested(levels):
         size = _usual_debts(sum(level.capacity for level in levels))
-        debts = _for_each(_no_debts, levels[0].num_stored, size, _mesh_of(table))
+        debts = for_each(_no_debts, levels[0].num_stored, size, mesh_of(table))
     return with_filters(table, Filter(levels, debts))
 
 
 def with_room_for_debts(table: Table, num_more: int) -> Table:
-    """With room for `num_more` debts, and without much more than that and the usual room."""
-    filters = filters_of(table)
-    if (debts := filters._debts) is None:
+    if (debts := filters_of(table)._debts) is None:
         return table
-    size = most(debts.count) + max(num_more, _usual_debts(filters.capacity) // 2)
-    if not most(debts.count) and are_nested(filters._levels):
-        debts = None
-    elif (size := next_power_of_two(size)) != debts.low.shape[-1]:
-        debts = _for_each(_resized_debts, debts, size, _mesh_of(table))
-    return with_filters(table, filters.replace(_debts=debts))
+    size = most(debts.count) + max(num_more, _usual_debts(filters_of(table).capacity) // 2)
+    return table if size <= debts.low.shape[-1] else _with_debts_of(table, padded_length(size))
+
+
+def without_idle_debts(table: Table) -> Table:
+    """If there are no debts, keep only the usual room for them, or none if none can arise."""
+    filters = filters_of(table)
+    if filters._debts is None or most(filters._debts.count):
+        return table
+    if are_nested(filters._levels):
+        return with_filters(table, filters.replace(_debts=None))
+    size = _usual_debts(filters.capacity)
+    return table if size >= filters._debts.low.shape[-1] else _with_debts_of(table, size)
+
+
+def _with_debts_of(table: Table, size: int) -> Table:
+    debts = for_each(_resized_debts, filters_of(table)._debts, size, mesh_of(table))
+    return with_filters(table, filters_of(table).replace(_debts=debts))
 
 
 def cannot_overflow(level: Level, num_keys: int) -> bool:
@@ -107,6 +120,16 @@ def with_fresh_stash(level: Level, mesh: Mesh | None = None) -> Level:
     return _restashed(level, num_cells, mesh)
 
 
+def with_ample_stash(level: Level, mesh: Mesh | None) -> Level:
+    """Under `jit` it cannot be enlarged, so make it large enough for the level's free slots."""
+    level = with_fresh_stash(level, mesh)
+    room = level.capacity + most(-level.num_stored)
+    needed = most(level.num_claimed) + int(_CELLS_PER_BUCKET * room / level.bucket_size)
+    if (num_cells := level.layout.num_cells) >= needed:
+        return level
+    return _restashed(level, num_cells * ceil_div(needed, num_cells), mesh)
+
+
 def with_larger_stash(level: Level, mesh: Mesh | None = None) -> Level:
     return _restashed(level, 4 * level.layout.num_cells, mesh)
 
@@ -117,11 +140,11 @@ def _restashed(level: Level, num_cells: int, mesh: Mesh | None) -> Level:
             f"so many repeated keys need a stash of more than {MAX_CELLS} cells; use "
             "insert_unique, or a larger bucket_size"
         )
-    return _for_each(contents.restashed, level, num_cells, mesh)
+    return for_each(contents.restashed, level, num_cells, mesh)
 
 
 def each_level(table: Table, change: Callable[[int, Level, Mesh | None], Level]) -> Table:
-    filters, mesh = filters_of(table), _mesh_of(table)
+    filters, mesh = filters_of(table), mesh_of(table)
     levels = tuple(change(index, level, mesh) for index, level in enumerate(filters._levels))
     return with_filters(table, filters.replace(_levels=levels))
 
@@ -134,12 +157,12 @@ def copy(tree: Any) -> Any:
 _copy = jax.jit(lambda part: jax.tree.map(jnp.copy, part))
 
 
-def _mesh_of(table: Filter | ShardedFilter) -> Mesh | None:
+def mesh_of(table: Filter | ShardedFilter) -> Mesh | None:
     return table.mesh if isinstance(table, ShardedFilter) else None
 
 
 @functools.partial(jax.jit, static_argnums=(0, 2, 3), keep_unused=True)
-def _for_each(function: Callable[[Any, Any], Any], parts: Any, size: Any, mesh: Mesh | None) -> Any:
+def for_each(function: Callable[[Any, Any], Any], parts: Any, size: Any, mesh: Mesh | None) -> Any:
     """Map over the filters, where they lie. The first leaf of `parts` is a count."""
 
     def over_batch(parts: Any) -> Any:
@@ -157,7 +180,7 @@ def _new_level(_: Array, size: tuple[int, Layout]) -> Level:
 
 
 def _usual_debts(capacity: int) -> int:
-    return next_power_of_two(max(capacity // (2 * _KEYS_PER_DEBT), _FEWEST_DEBTS))
+    return next_power_of_two(max(capacity // _KEYS_PER_DEBT, _FEWEST_DEBTS))
 
 
 def _no_debts(_: Array, size: int) -> Debts:

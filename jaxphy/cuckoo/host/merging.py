@@ -1,6 +1,7 @@
 """Two filters as one, which has the levels of both."""
 
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -26,34 +27,54 @@ def check_mergeable(a: Filter | ShardedFilter, b: Filter | ShardedFilter) -> Non
 
 def side_by_side(a: Table, b: Table) -> Table:
     """Under `jit`, where it is not known whether one's keys would fit into the other."""
-    if (capacity := filters_of(a).capacity + filters_of(b).capacity) > MAX_COUNT:
-        raise ValueError(f"a merged filter's capacity is at most {MAX_COUNT}, got {capacity}")
-    levels = filters_of(a)._levels + filters_of(b)._levels
-    return growth.with_levels(a, levels, _debts_of_both(a, b))
+    return _with_levels(a, b, filters_of(a)._levels + filters_of(b)._levels)
 
 
 def compacted(a: Table, b: Table, implementation: Implementation) -> Table:
-    """Without the levels that are empty, or whose keys fit into another of their size."""
+    """The larger filter's levels, and those of the other whose keys do not fit into one of them."""
     if (num_keys := growth.most_held(a) + growth.most_held(b)) > MAX_KEYS_HELD:
         raise ValueError(f"a filter holds at most {MAX_KEYS_HELD} keys, and these have {num_keys}")
-    offered = filters_of(a)._levels + filters_of(b)._levels
-    used = [level for level in offered if not growth.is_empty(level)]
-    levels: list[Level] = []
-    for level in used or offered[:1]:
-        fitting = (i for i, other in enumerate(levels) if _fits(level, other))
-        if (index := next(fitting, None) if upkeep.is_plain(a, b) else None) is None:
+    moved = _beside(b, a)
+    larger, smaller = (a, moved) if a.capacity >= b.capacity else (moved, a)
+    levels, mesh = list(filters_of(larger)._levels), growth.mesh_of(a)
+
+    def pour(source: Level, target: Level) -> tuple[Level, jax.Array]:
+        if upkeep.is_plain(a, moved):
+            return contents.pour(implementation, source, target)
+        return growth.for_each(_poured, (source, target), implementation, mesh)
+
+    for level in itertools.filterfalse(growth.is_empty, filters_of(smaller)._levels):
+        index = next((i for i, other in enumerate(levels) if _fits(level, other)), None)
+        if index is None:
             levels.append(level)
         else:
-            pour = functools.partial(contents.pour, implementation, level)
-            levels[index] = upkeep.filled(levels[index], pour)
-    merged = growth.with_levels(a, tuple(levels), _debts_of_both(a, b))
-    return upkeep.unshared(growth.with_room_for_debts(merged, 0), a, b)
+            levels[index] = upkeep.filled(levels[index], functools.partial(pour, level), mesh)
+    merged = _with_levels(a, moved, tuple(levels))
+    return upkeep.unshared(growth.with_room_for_debts(merged, 0), a, b, moved)
+
+
+def _with_levels(a: Table, b: Table, levels: tuple[Level, ...]) -> Table:
+    if (capacity := sum(level.capacity for level in levels)) > MAX_COUNT:
+        raise ValueError(f"a merged filter's capacity is at most {MAX_COUNT}, got {capacity}")
+    return growth.with_levels(a, levels, _debts_of_both(a, b))
+
+
+def _beside(table: Table, other: Table) -> Table:
+    """On the device of `other`, if that is tied to one."""
+    words = filters_of(other)._levels[0].words
+    is_tied = getattr(words, "committed", False) and upkeep.is_plain(other, table)
+    return jax.device_put(table, words.sharding) if is_tied else table
+
+
+def _poured(pair: tuple[Level, Level], implementation: Implementation) -> tuple[Level, jax.Array]:
+    return contents.pour(implementation, *pair)
 
 
 def _fits(source: Level, target: Level) -> bool:
     shapes = {(level.layout.num_buckets, level.tag_bits) for level in (source, target)}
-    has_room = int(source.num_stored) + int(target.num_stored) <= target.capacity
-    return len(shapes) == 1 and has_room and not source.num_overflowed
+    if len(shapes) > 1 or growth.most(source.num_overflowed):
+        return False
+    return growth.most(source.num_stored + target.num_stored) <= target.capacity
 
 
 def _debts_of_both(a: Table, b: Table) -> Debts | None:

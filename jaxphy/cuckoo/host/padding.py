@@ -49,6 +49,10 @@ def cut(answers: Array, keys: KeyWords, rank: int) -> Array:
     return _placed_like(_cut(np.asarray(answers), shape), answers)
 
 
+def platform_of(array: Array) -> str:
+    return next(iter(array.devices())).platform
+
+
 def _pad_on_host(keys: KeyWords, rank: int) -> KeyWords:
     def padded(words: np.ndarray) -> np.ndarray:
         length = words.shape[-1]
@@ -81,7 +85,7 @@ _cut_on_device = jax.jit(_cut, static_argnums=1)
 
 
 def _stays_on_device(words: Any) -> bool:
-    if not isinstance(words, Array) or next(iter(words.devices())).platform == "cpu":
+    if not isinstance(words, Array) or platform_of(words) == "cpu":
         return False
     if len(_shapes_on_device) < _MOST_SHAPES_ON_DEVICE:
         _shapes_on_device.add(words.shape)

@@ -18,7 +18,7 @@ from jax.sharding import Mesh
 from jaxphy._core import meshes
 from jaxphy._core.dispatch import Implementation
 from jaxphy.cuckoo import chain, single, staged
-from jaxphy.cuckoo.host import contents, growth
+from jaxphy.cuckoo.host import contents, growth, padding, settling
 from jaxphy.cuckoo.host.growth import copy, most, most_held
 from jaxphy.cuckoo.level import Level
 from jaxphy.cuckoo.mesh.shards import ShardedFilter, Table, filters_of
@@ -31,8 +31,10 @@ _DISPLACED_UNTIL_REBUILT = 0.2
 
 def is_plain(table: Filter | ShardedFilter, *others: Any) -> bool:
     """Whether it is one filter on one device, whose levels the host can take one at a time."""
-    is_one = isinstance(table, Filter) and not batch_shape(table)
-    return is_one and not meshes.spans_devices((filters_of(table)._levels[0].words, others))
+    if not isinstance(table, Filter) or batch_shape(table):
+        return False
+    words = [level.words for level in table._levels]
+    return jax.sharding.get_abstract_mesh().empty and not meshes.spans_devices((words, others))
 
 
 def run(
@@ -45,6 +47,9 @@ def run(
 ) -> Any:
     """`keys` have a mask, which leaves `num_keys` if that is known. A plain filter's are a row."""
     plain = is_plain(table, keys)
+    if operation is chain.count and plain and table._debts:
+        copies = settling.count(implementation, table, table._debts, keys)
+        return chain.plus_overflowed(table, keys, copies)
     if operation in chain.QUERIES:
         if plain:
             return operation(implementation, table, keys)
@@ -65,19 +70,21 @@ def run(
 def reserve(table: Table, num_keys: int, implementation: Implementation) -> Table:
     """With room for `num_keys` more in each filter. It shares memory with `table`."""
     table = growth.grown(table, most_held(table) + num_keys)
-    table = growth.each_level(table, lambda _, level, mesh: growth.with_fresh_stash(level, mesh))
     if is_plain(table):
         table = growth.each_level(table, lambda _, level, __: _tidied(implementation, level))
-    return growth.with_room_for_debts(table, 0)
+    table = growth.each_level(table, lambda _, level, mesh: growth.with_ample_stash(level, mesh))
+    return growth.with_room_for_debts(table, num_keys)
 
 
-def filled(level: Level, fill: Callable[[Level], tuple[Level, Array]]) -> Level:
+def filled(
+    level: Level, fill: Callable[[Level], tuple[Level, Array]], mesh: Mesh | None = None
+) -> Level:
     """The result of `fill`, which uses up a level and counts the keys that overflow, with none."""
     while True:
         result, num_overflowed = fill(copy(level))
-        if not num_overflowed:
+        if not most(num_overflowed):
             return result
-        level = growth.with_larger_stash(level)
+        level = growth.with_larger_stash(level, mesh)
 
 
 def _insert(
@@ -109,7 +116,7 @@ def _insert_into_all(
     """Which of a batch's or a mesh's filters take how many keys shows only in the result."""
     is_batch = isinstance(table, Filter) and batch_shape(table)
     most_keys = most(_total(keys.mask) if is_batch else _total(keys.mask).sum())
-    table = reserve(table, 0, implementation)
+    table = growth.each_level(table, lambda _, level, mesh: growth.with_fresh_stash(level, mesh))
     filters = filters_of(table)
     if most_held(table) + most_keys <= filters.capacity and all(
         growth.cannot_overflow(level, most_keys) for level in filters._levels
@@ -135,22 +142,20 @@ def _enlarged_if(counts: list[int], index: int, level: Level, mesh: Mesh | None)
 def _delete(
     implementation: Implementation, table: Any, keys: KeyWords, plain: bool
 ) -> tuple[Any, Array]:
-    has_debts = filters_of(table)._debts is not None
-    if has_debts:
-        is_batch = isinstance(table, Filter) and batch_shape(table)
-        table = growth.with_room_for_debts(
-            table, math.prod(keys.low.shape[-1:] if is_batch else keys.low.shape)
-        )
-    if plain:
+    debts = filters_of(table)._debts
+    if plain and debts:
+        table, removed = settling.delete(implementation, table, debts, keys)
+    elif plain:
         table, removed = chain.delete(implementation, table, keys)
     else:
+        is_batch = isinstance(table, Filter) and batch_shape(table)
+        num_keys = math.prod(keys.low.shape[-1:] if is_batch else keys.low.shape)
+        table = growth.with_room_for_debts(table, num_keys)
         table, removed = staged.run(chain.delete, implementation, table, keys, donate=True)
-    if not has_debts:
-        return table, removed
     # A few debts can hold each other in doubt for as long as any key is left.
-    if not (table.num_stored.any() or table.num_overflowed.any()):
+    if debts and not (most(table.num_stored) or most(table.num_overflowed)):
         table = staged.clear(table, donate=True)
-    return growth.with_room_for_debts(table, 0), removed
+    return growth.without_idle_debts(table), removed
 
 
 def _tidied(implementation: Implementation, level: Level) -> Level:
@@ -173,7 +178,7 @@ def _is_untidy(level: Level, num_more: int) -> bool:
 
 def _follows_hints(level: Level) -> bool:
     """Only the kernels' lookups do."""
-    on_gpu = isinstance(level.words, Array) and level.words.device.platform == "gpu"  # type: ignore[union-attr]
+    on_gpu = isinstance(level.words, Array) and padding.platform_of(level.words) == "gpu"
     return on_gpu and level.tag_bits < 32
 
 

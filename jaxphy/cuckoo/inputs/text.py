@@ -27,9 +27,7 @@ _BLOCK = 2**15  # Values to a call of the XLA program,
 _BLOCK_BYTES = 2**23  # and their bytes.
 _FEW = _BLOCK // 4  # Fewer are hashed faster one by one.
 _LONGEST = 255  # Each value of a block takes as long as the longest.
-_WINDOW = (
-    _BLOCK_BYTES + 2 * aligned.ALIGNMENT
-)  # Room to align, and to read past the end.
+_WINDOW = _BLOCK_BYTES + 2 * aligned.ALIGNMENT  # Room to align, and to read past the end.
 
 # Returns a block's hashes. Until it is called, XLA works while the next block is prepared.
 _Pending = Callable[[], np.ndarray]

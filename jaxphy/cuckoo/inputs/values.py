@@ -48,7 +48,7 @@ def of_list(values: list[Any], text_hash: TextHash) -> np.ndarray:
 def missing(found: Any) -> ValueError:
     return ValueError(
         f"a missing value has no key, got {found}; drop it, or fill it in (before a column of "
-        "integers becomes floats) and skip it with mask="
+        "integers becomes floats)"
     )
 
 
