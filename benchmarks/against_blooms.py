@@ -15,7 +15,7 @@ from jaxphy import cuckoo
 
 _NUM_KEYS = 10**6
 _RATE = 4.6e-4  # that of a default filter at capacity
-_HEADER = ["Filter", "Insert", "Hit", "Miss", "Delete", "False positives"]
+_HEADER = ["Filter", "Insert", "Hit", "Miss", "Delete", "False positives", "Bits a key"]
 
 
 def run() -> None:
@@ -40,6 +40,15 @@ def _integer_rows() -> Iterator[list[str]]:
     def fill_cuckoo(values: np.ndarray) -> cuckoo.Filter:
         return cuckoo.insert(cuckoo.create(len(values)), cuckoo.as_keys(values), donate=True)[0]
 
+    def grow(values: np.ndarray) -> cuckoo.Filter:
+        table = cuckoo.create(1000)
+        for batch in np.split(values, 980 * 2 ** np.arange(10)):
+            table, _ = cuckoo.insert(table, cuckoo.as_keys(batch), donate=True)
+        return table
+
+    def merge(values: np.ndarray) -> cuckoo.Filter:
+        return cuckoo.merge(*map(fill_cuckoo, np.split(values, [2 * len(values) // 5])))
+
     values = np.random.default_rng(0).integers(0, 2**63, (2, 10 * _NUM_KEYS))
     yield _row(
         _named("fastbloom-rs"),
@@ -47,11 +56,16 @@ def _integer_rows() -> Iterator[list[str]]:
         fill=fill_bloom,
         find=lambda bloom, values: bloom.contains_int_batch(values, False),
     )
-    for name, count in (("jaxphy", _NUM_KEYS), ("jaxphy, ten times as many", 10 * _NUM_KEYS)):
+    for name, count, fill in (
+        ("jaxphy", _NUM_KEYS, fill_cuckoo),
+        ("Ten times as many keys", 10 * _NUM_KEYS, fill_cuckoo),
+        ("Grown from 1,000 in doubling batches", _NUM_KEYS, grow),
+        ("Merged from 40% and 60%", _NUM_KEYS, merge),
+    ):
         yield _row(
             name,
             *values[:, :count],
-            fill=fill_cuckoo,
+            fill=fill,
             find=lambda table, values: cuckoo.contains(table, cuckoo.as_keys(values)),
             drop=lambda table, values: cuckoo.delete(table, cuckoo.as_keys(values)),
         )
@@ -100,7 +114,9 @@ def _row(
     require(find(full, members), f"{name} lost keys")
     times = [_milliseconds(fill, members), *(_milliseconds(find, full, x) for x in keys)]
     deleting = _milliseconds(drop, full, members) if drop else ""
-    return [name, *times, deleting, f"{np.mean(np.asarray(find(full, others))):.3%}"]
+    rate = np.mean(np.asarray(find(full, others)))
+    bits = f"{8 * full.num_bytes / len(members):.1f}" if hasattr(full, "num_bytes") else ""
+    return [name, *times, deleting, f"{rate:.3%}", bits]
 
 
 def _named(package: str) -> str:

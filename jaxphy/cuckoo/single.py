@@ -18,7 +18,7 @@ from jaxphy.cuckoo.level import Level, saturating_sum
 from jaxphy.cuckoo.sizing import comfortable_count
 from jaxphy.cuckoo.xla import calls as xla_calls
 from jaxphy.cuckoo.xla import pool
-from pallas_kernels.shared.cuckoo.layout import Entry, KeyWords
+from pallas_kernels.shared.cuckoo.layout import Entry, KeyWords, count_true
 from pallas_kernels.shared.cuckoo.storage import Calls
 
 # An update's rounds are short. A CPU's threads gain nothing on them, and if another process has a
@@ -87,7 +87,7 @@ def insert(calls: Calls, level: Level, keys: KeyWords | Entry) -> tuple[Level, A
 def delete(calls: Calls, level: Level, keys: KeyWords) -> tuple[Level, Array]:
     flags = level.num_displaced, level.has_spilled
     storage, removed = calls.delete(level.layout, level.storage, *flags, keys)
-    num_stored = level.num_stored - removed.sum(dtype=jnp.int32)
+    num_stored = level.num_stored - count_true(removed)
     # A hint may stand for several keys, so only an empty table is sure to need none.
     in_use = num_stored > 0
     return level.replace(

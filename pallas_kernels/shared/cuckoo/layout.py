@@ -18,6 +18,14 @@ BITS_PER_OVERFLOW = 3
 
 # Near enough to be in the same cache as home, and far enough to even out the load.
 _MAX_DISTANCE = 2**14
+_FLAGS_PER_SUM = 32
+
+
+def count_true(flags: Array) -> Array:
+    """Of a row. On a CPU a plain sum would first write all of it out as int32."""
+    if len(flags) % _FLAGS_PER_SUM:
+        return flags.sum(dtype=jnp.int32)
+    return flags.reshape(-1, _FLAGS_PER_SUM).sum(1, dtype=jnp.uint8).sum(dtype=jnp.int32)
 
 
 class KeyWords(NamedTuple):
@@ -28,7 +36,7 @@ class KeyWords(NamedTuple):
     mask: Any
 
     def num_wanted(self) -> Array | int:
-        return len(self.low) if self.mask is None else self.mask.sum(dtype=jnp.int32)
+        return len(self.low) if self.mask is None else count_true(self.mask)
 
 
 class Entry(NamedTuple):
@@ -49,7 +57,7 @@ class Entry(NamedTuple):
         return Entry(self.bucket, jnp.where(condition, self.tag, np.uint32(0)))
 
     def num_wanted(self) -> Array:
-        return self.exists.sum(dtype=jnp.int32)
+        return count_true(self.exists)
 
     def replaced_if(self, condition: Array, other: "Entry") -> "Entry":
         return Entry(*(jnp.where(condition, *pair) for pair in zip(other, self, strict=True)))
