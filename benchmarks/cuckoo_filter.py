@@ -88,7 +88,7 @@ def growth_rows(num_slots: int) -> Iterator[list[str]]:
         batches = [members[start:end] for start, end in itertools.pairwise(ends)]
         grown = fill(None, batches)
         require(grown.num_slots == num_slots, f"the table has {grown.num_slots} slots")
-        require(all(cuckoo.contains(grown, keys).all() for keys in batches), "keys were lost")
+        require(cuckoo.contains(grown, members).all(), "keys were lost")
         to_size, by_growth = (
             timing.wall_seconds(fill, [(capacity, batches)]) for capacity in (len(members), None)
         )

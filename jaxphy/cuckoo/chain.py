@@ -132,8 +132,7 @@ def _except(keys: KeyWords, done: Array) -> KeyWords:
 
 def _first(keys: KeyWords, count: Any) -> tuple[KeyWords, KeyWords]:
     """The first `count` of the keys, and the rest."""
-    mask = jnp.ones_like(keys.low, jnp.bool_) if keys.mask is None else keys.mask
-    first, rest = _split(mask, count)
+    first, rest = _split(keys.wanted(), count)
     return keys._replace(mask=first), keys._replace(mask=rest)
 
 

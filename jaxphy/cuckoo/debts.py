@@ -83,7 +83,7 @@ def count_less_debts(
 
 def _after_debts(debts: Debts, keys: KeyWords) -> tuple[KeyWords, Array]:
     """The debts and then the keys as one row, and which of it are debts."""
-    mask = jnp.ones_like(keys.low, jnp.bool_) if keys.mask is None else keys.mask
+    mask = keys.wanted()
     is_debt = pool.lane(len(debts.low) + len(mask)) < debts.count
     owed = KeyWords(debts.low, debts.high, is_debt[: len(debts.low)])
     return jax.tree.map(jnp.append, owed, keys._replace(mask=mask)), is_debt

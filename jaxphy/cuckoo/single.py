@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jaxphy._core import checks
@@ -90,11 +89,11 @@ def delete(calls: Calls, level: Level, keys: KeyWords) -> tuple[Level, Array]:
     num_stored = level.num_stored - count_true(removed)
     # A hint may stand for several keys, so only an empty table is sure to need none.
     in_use = num_stored > 0
+    names = "words", "stash", "num_claimed", "num_displaced"
+    arrays = [storage.words, storage.stash, level.num_claimed, level.num_displaced]
     return level.replace(
-        **calls.wipe(storage, (level.num_displaced > 0) & ~in_use)._asdict(),
+        **dict(zip(names, calls.wipe(arrays, (level.num_displaced > 0) & ~in_use), strict=True)),
         num_stored=num_stored,
-        num_claimed=jnp.where(in_use, level.num_claimed, 0),
-        num_displaced=jnp.where(in_use, level.num_displaced, 0),
         has_spilled=level.has_spilled & in_use | (level.num_overflowed > 0),
     ), removed
 

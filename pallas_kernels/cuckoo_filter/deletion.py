@@ -38,11 +38,12 @@ def delete(
     return Storage(words, stash, storage.overflow), sorting.restore(removed, places)
 
 
-def wipe(storage: Storage, wanted: Array) -> Storage:
+def wipe(arrays: list[Array], wanted: Array) -> list[Array]:
     """Unlike `lax.cond`, it does not make the host wait for the GPU."""
-    size = max(storage.words.size, storage.stash.size)
+    size = max(array.size for array in arrays)
     num_pieces = ceil_div(size, _WORDS_PER_WIPING_LANE * LANES_PER_BLOCK)
-    num_blocks = min(num_pieces, gpus.target_gpu().resident_blocks(registers_per_lane=64))
+    # Few blocks, as there is seldom anything for them to do.
+    num_blocks = min(num_pieces, gpus.target_gpu().resident_blocks(registers_per_lane=255))
 
     def start(batch: Shape, num_turns: Array, *updated: Array) -> tuple[Array, ...]:
         return launch.run(
@@ -56,8 +57,8 @@ def wipe(storage: Storage, wanted: Array) -> Storage:
         )
 
     num_turns = jnp.where(wanted, jnp.int32(ceil_div(num_pieces, num_blocks)), jnp.int32(0))
-    words, stash = batchable(start)(num_turns, *storage[:2])
-    return Storage(words, stash, storage.overflow)
+    wiped = batchable(start)(num_turns, *map(jnp.atleast_1d, arrays))
+    return [new.reshape(old.shape) for new, old in zip(wiped, arrays, strict=True)]
 
 
 def _delete(
@@ -89,6 +90,6 @@ def _wipe(num_blocks: int, block: Array, num_turns: Any, *arrays: Any) -> None:
     def take_turn(turn: Array, _: None) -> None:
         index = own_index(turn * num_blocks + block, _WORDS_PER_WIPING_LANE)
         for words in arrays:
-            lanes.scatter(words, index, jnp.uint32(0), index < math.prod(words.shape))
+            lanes.scatter(words, index, jnp.zeros((), words.dtype), index < math.prod(words.shape))
 
     lanes.loop(num_turns[0], take_turn, None)

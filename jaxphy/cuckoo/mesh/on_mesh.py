@@ -48,7 +48,7 @@ def _in_equal_parts(keys: KeyWords, mesh: meshes.AnyMesh) -> KeyWords:
 
 
 def _with_mask(keys: KeyWords) -> KeyWords:
-    return keys._replace(mask=jnp.ones_like(keys.low, jnp.bool_)) if keys.mask is None else keys
+    return keys._replace(mask=keys.wanted())
 
 
 def _on_device(

@@ -1,6 +1,5 @@
 """The operations of `storage.Calls` in XLA."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -88,11 +87,11 @@ def delete(
     return Storage(words, stash, storage.overflow), removed
 
 
-def wipe(storage: Storage, wanted: Array) -> Storage:
-    def zero(arrays: tuple[Array, Array]) -> tuple[Array, Array]:
-        return jax.tree.map(lambda array: jnp.where(wanted, jnp.uint32(0), array), arrays)
+def wipe(arrays: list[Array], wanted: Array) -> list[Array]:
+    def zero(arrays: list[Array]) -> list[Array]:
+        return [jnp.where(wanted, 0, array) for array in arrays]
 
-    return Storage(*pool.once_if(wanted, zero, storage[:2], like=()), storage.overflow)
+    return pool.once_if(wanted, zero, arrays, like=())
 
 
 def first_copies(keys: KeyWords) -> Array:

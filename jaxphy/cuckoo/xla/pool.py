@@ -39,9 +39,7 @@ def num_lanes(num_keys: int) -> int:
 
 
 def wanted(keys: KeyWords | Entry) -> Array:
-    if isinstance(keys, Entry):
-        return keys.exists
-    return jnp.ones_like(keys.low, jnp.bool_) if keys.mask is None else keys.mask
+    return keys.exists if isinstance(keys, Entry) else keys.wanted()
 
 
 def drain(

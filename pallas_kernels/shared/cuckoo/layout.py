@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from pallas_kernels.shared.cuckoo.hashing import MultiplyHigh, multiply_by_halves, scramble, xxh64
 
@@ -34,6 +34,12 @@ class KeyWords(NamedTuple):
     low: Any
     high: Any
     mask: Any
+
+    def wanted(self) -> Array:
+        if self.mask is not None:
+            return self.mask
+        # The barrier keeps XLA from working through a long constant as it compiles.
+        return lax.optimization_barrier(jnp.ones_like(self.low, jnp.bool_))
 
     def num_wanted(self) -> Array | int:
         return len(self.low) if self.mask is None else count_true(self.mask)

@@ -45,8 +45,8 @@ class Calls(Protocol):
     ) -> tuple[Storage, Array]:
         """Also return whether each key had a copy. If `num_displaced` is 0, no hint is needed."""
 
-    def wipe(self, storage: Storage, wanted: Array) -> Storage:
-        """Zero the buckets and the stash if `wanted`. If not, it costs next to nothing."""
+    def wipe(self, arrays: list[Array], wanted: Array) -> list[Array]:
+        """Zero arrays of 32-bit integers if `wanted`. If not, it costs next to nothing."""
 
     def first_copies(self, keys: KeyWords) -> Array:
         """Whether each key is unmasked, and no unmasked key before it is the same."""
