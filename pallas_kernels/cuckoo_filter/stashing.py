@@ -20,7 +20,6 @@ from pallas_kernels.shared.cuckoo.stash import (
 )
 
 _Search = tuple[Array, Array, Any]  # whether it goes on, its probes so far, and its result
-_ONE, _MINUS_ONE = np.uint32([1, 2**32 - 1])
 
 
 def count(layout: Layout, stash: Any, home: Entry) -> Array:
@@ -40,7 +39,7 @@ def add(layout: Layout, stash: Any, home: Entry, may_claim: Array) -> tuple[Arra
         active, probe, (added, claimed) = search
         first, cell = _read(layout, stash, home, probe, active)
         adding = active & cell.belongs_to(home)
-        lanes.atomic("add", stash, first + COPIES, _ONE, adding)
+        lanes.atomic("add", stash, first + COPIES, 1, adding)
         claiming, edit = active & may_claim & cell.is_open_to(home), cell.claim(home)
         found = lanes.compare_and_swap(stash, first + edit.word, edit.old, edit.new, claiming)
         claimed |= claiming & (found == edit.old) & (edit.word == TAG)
@@ -57,9 +56,9 @@ def remove(layout: Layout, stash: Any, home: Entry) -> Array:
         active, probe, removed = search
         first, cell = _read(layout, stash, home, probe, active)
         asking = active & cell.belongs_to(home)
-        before = lanes.fetch_add(stash, first + COPIES, _MINUS_ONE, asking).astype(jnp.int32)
+        before = lanes.fetch_add(stash, first + COPIES, -1, asking)
         served = asking & (before > 0)
-        lanes.atomic("add", stash, first + COPIES, _ONE, asking & ~served)
+        lanes.atomic("add", stash, first + COPIES, 1, asking & ~served)
         for word, value in ((HOME, VACATED), (TAG, 0)):
             lanes.scatter(stash, first + word, jnp.uint32(value), served & (before == 1))
         return _onward(active & ~served, cell, probe + 1), probe + 1, removed | served

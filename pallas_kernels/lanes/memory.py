@@ -212,7 +212,7 @@ def atomic(
     if interpreted.value:
         index, value = jnp.broadcast_arrays(twins.checked_index(ref, index, mask), value)
         combine = getattr(ref[...].reshape(-1).at[index], operation)
-        ref[...] = combine(value, mode="drop").reshape(ref.shape)
+        ref[...] = combine(value.astype(ref.dtype), mode="drop").reshape(ref.shape)
     else:
         ptx.access(f"red.{{space}}.{operation}.s32 [$0], $1;", ref, index, mask, [value])
 
@@ -221,7 +221,7 @@ def fetch_add(ref: Ref, index: Any, value: Any, mask: Mask = None) -> Array:
     """Atomically add int32 `value` to `ref[index]`. Return what was there, 0 if masked."""
     value = jnp.asarray(value, jnp.int32)
     if interpreted.value:
-        return twins.exchange(jnp.add, ref, index, mask, value)
+        return twins.exchange(jnp.add, ref, index, mask, value.astype(ref.dtype)).astype(jnp.int32)
     add = "atom.{space}.add.s32 $0, [$1], $2;"
     return ptx.access(add, ref, index, mask, [value], [jnp.int32])[0]
 

@@ -93,7 +93,7 @@ def test_one_key_inserted_10000_times_costs_no_other_key(run):
     assert model.contents(table) == Counter(model.classes(table, others))
 
 
-@thorough
+@repeats
 def test_eight_copies_of_each_key_at_capacity_can_all_be_deleted(run):
     insert, _, delete, _ = operations(run)
     values = np.repeat(np.arange(2500), 8)
