@@ -126,13 +126,17 @@ def _insert_into_all(
         updated, result = staged.run(operation, implementation, table, keys, donate=False)
         before, after = filters_of(table), filters_of(updated)
         pairs = zip(before._levels, after._levels, strict=True)
-        overflowed = [new.num_overflowed - old.num_overflowed for old, new in pairs]
+        overflowed = [_gain(old.num_overflowed, new.num_overflowed) for old, new in pairs]
         if (needed := most(sum(overflowed, num_held(after)))) > before.capacity:
             table = growth.grown(table, needed)
         elif any(counts := [most(count) for count in overflowed]):
             table = growth.each_level(table, functools.partial(_enlarged_if, counts))
         else:
             return updated, result
+
+
+def _gain(before: Array, after: Array) -> Array:
+    return after - jnp.broadcast_to(before, after.shape)  # The keys may have added batch axes.
 
 
 def _enlarged_if(counts: list[int], index: int, level: Level, mesh: Mesh | None) -> Level:
