@@ -21,7 +21,7 @@ from pallas_kernels.shared.sizes import LANES_PER_BLOCK, ceil_div
 from pallas_kernels.shared.transforms import Shape, batchable
 
 _MOST_TURNS = 24  # With more, blocks that run together reach over more than the cache holds.
-_FEWEST_WAVES = 4  # With fewer, the last blocks leave much of the GPU idle.
+_FEWEST_WAVES = 8  # With fewer, the last blocks leave much of the GPU idle.
 _TRIES_PER_STRETCH = 32  # Most walks are shorter, and never look at the stash.
 _FAILURES, _CLAIMED, _OVERFLOWED = range(3)
 

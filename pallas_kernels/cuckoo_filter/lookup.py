@@ -36,11 +36,14 @@ def _ask(
     keys: KeyWords,
     name: str,
 ) -> Array:
-    own = for_lanes(layout)
+    own, is_masked = for_lanes(layout), keys.mask is not None
 
     def body(block: Array, source: Source, storage: Storage, flag: Any, results: Any) -> None:
         index = own_index(block, _KEYS_PER_LANE)
-        answers = answer(own, storage, flag[0], source.read(own, index))
+        home = source.read(own, index)
+        answers = answer(own, storage, flag[0], home)
+        if is_masked:
+            answers = jnp.where(home.exists, answers, jnp.zeros((), dtype))
         lanes.scatter(results, index, answers, index < source.size)
 
     def start(batch: Shape, source: Source, *state: Any) -> tuple[Array, ...]:
@@ -71,7 +74,7 @@ def _look_up(layout: Layout, storage: Storage, has_spilled: Array, home: Entry) 
         sought = home.only_if(~found & ~overflowed)
         return found | overflowed | (stashing.count(layout, storage.stash, sought) > 0)
 
-    return home.exists & lax.cond(has_spilled, or_spilled, lambda: found)
+    return lax.cond(has_spilled, or_spilled, lambda: found)
 
 
 def _count(layout: Layout, storage: Storage, has_spilled: Array, home: Entry) -> Array:
@@ -79,4 +82,4 @@ def _count(layout: Layout, storage: Storage, has_spilled: Array, home: Entry) ->
     copies = table.glance(home.bucket, home.exists).copies_of(home.tag)
     copies += table.glance(away.bucket, home.exists).copies_of(away.tag)
     copies += stashing.count(layout, storage.stash, home.only_if(has_spilled))
-    return jnp.where(home.exists, copies, jnp.int32(0))
+    return copies

@@ -33,7 +33,8 @@ class Bucket(NamedTuple):
     tag_bits: int
 
     def holds(self, tag: Array) -> Array:
-        return _any(self._words_with(tag))
+        everywhere = packed.replicate(tag, self.tag_bits)
+        return packed.any_has_zero((word ^ everywhere for word in self.words), self.tag_bits)
 
     def copies_of(self, tag: Array) -> Array:
         everywhere = packed.replicate(tag, self.tag_bits)

@@ -1,5 +1,9 @@
 """A uint32 word as 4, 2 or 1 slots of `bits` bits, all handled at once."""
 
+import functools
+import operator
+from collections.abc import Iterable
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -11,8 +15,13 @@ def replicate(value: Array, bits: int) -> Array:
 
 
 def has_zero(word: Array, bits: int) -> Array:
+    return any_has_zero([word], bits)
+
+
+def any_has_zero(words: Iterable[Array], bits: int) -> Array:
     # A borrow also flags the 1s above a zero, so these flags must not be counted or located.
-    return (word - _bottoms(bits)) & ~word & _tops(bits) != 0
+    flags = ((word - _bottoms(bits)) & ~word for word in words)
+    return functools.reduce(operator.or_, flags) & _tops(bits) != 0
 
 
 def zero_mask(word: Array, bits: int) -> Array:
