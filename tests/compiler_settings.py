@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from tests.tracing import collect_garbage_seldom, reuse_traces
+from tests.tracing import collect_garbage_seldom, forget_traces_if_large, reuse_traces
 
 # Tests marked `optimized` need vectorised loops. What this turns off only slows compiling.
 FEWER_PASSES = (
@@ -106,6 +106,10 @@ def optimize_if_marked(request, monkeypatch):
 
 def pytest_collection_finish():
     collect_garbage_seldom()
+
+
+def pytest_runtest_logfinish():
+    forget_traces_if_large()
 
 
 def pytest_sessionfinish():

@@ -2,11 +2,15 @@
 
 import atexit
 import gc
+import time
 
 import jax
+import psutil
 
 # What reaches into JAX is written for this version. The others run as they are.
 KNOWN_JAX = (0, 11, 2)
+MOST_BYTES = 7 * 2**30
+_last_forgotten = time.monotonic()
 
 
 def collect_garbage_seldom():
@@ -14,6 +18,17 @@ def collect_garbage_seldom():
     gc.freeze()
     gc.set_threshold(1_000_000, 100, 100)
     atexit.register(gc.freeze)
+
+
+def forget_traces_if_large():
+    """Left alone, a worker keeps over 10 GB of programs by the end of a thorough run."""
+    global _last_forgotten
+    # An allocator may keep the memory, and then every test would start from nothing.
+    is_due = time.monotonic() - _last_forgotten > 600
+    if is_due and psutil.Process().memory_info().rss > MOST_BYTES:
+        _last_forgotten = time.monotonic()
+        jax.clear_caches()
+        gc.collect()
 
 
 def remember_more_traces():

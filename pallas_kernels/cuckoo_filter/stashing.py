@@ -1,5 +1,6 @@
 """The stash in a kernel. Each call takes entries at home, and skips lanes where none `exists`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -23,9 +24,11 @@ _Search = tuple[Array, Array, Any]  # whether it goes on, its probes so far, and
 
 
 def count(layout: Layout, stash: Any, home: Entry) -> Array:
+    """For a kernel that only reads the stash."""
+
     def step(search: _Search) -> _Search:
         active, probe, total = search
-        _, cell = _read(layout, stash, home, probe, active)
+        _, cell = _read(layout, stash, home, probe, active, lanes.gather_vector)
         copies = jnp.where(active & cell.belongs_to(home), cell.copies, np.uint32(0))
         return _onward(active, cell, probe + 1), probe + 1, total + copies.astype(jnp.int32)
 
@@ -70,9 +73,16 @@ def _run(step: Any, home: Entry, nothing: Any) -> Any:
     return lanes.while_any(lambda s: s[0], step, (home.exists, home.bucket * 0, nothing))[2]
 
 
-def _read(layout: Layout, stash: Any, home: Entry, probe: Array, mask: Array) -> tuple[Array, Cell]:
+def _read(
+    layout: Layout,
+    stash: Any,
+    home: Entry,
+    probe: Array,
+    mask: Array,
+    gather: Callable[..., list[Array]] = lanes.gather_changing,
+) -> tuple[Array, Cell]:
     first = WORDS_PER_CELL * cell_of(layout, home, probe)
-    words = (lanes.gather_changing(stash, first + i, 1, mask)[0] for i in range(WORDS_PER_CELL))
+    words = (gather(stash, first + i, 1, mask)[0] for i in range(WORDS_PER_CELL))
     return first, Cell(*words)
 
 

@@ -186,11 +186,12 @@ def _window(data: np.ndarray, start: int, stop: int) -> tuple[np.ndarray, int]:
 def _program() -> Any:
     """`xxh64.of_spans` for one block. None if `JAX_PLATFORMS` leaves out the CPU."""
     try:
-        cpu = jax.sharding.SingleDeviceSharding(jax.local_devices(backend="cpu")[0])
+        device = jax.local_devices(backend="cpu")[0]
     except RuntimeError:
         return None
 
     def compile_() -> Any:
+        cpu = jax.device_put(0, device).sharding
         with jax.enable_x64(True), jax.numpy_rank_promotion("allow"):
             words = jax.ShapeDtypeStruct((_WINDOW // 8,), np.uint64, sharding=cpu)
             spans = jax.ShapeDtypeStruct((_BLOCK,), np.int32, sharding=cpu)
