@@ -15,8 +15,8 @@ from jaxphy.cuckoo.chain import InsertInfo
 from jaxphy.cuckoo.host import alarms, merging, padding, upkeep
 from jaxphy.cuckoo.inputs.keys import Keys, check_keys
 from jaxphy.cuckoo.mesh.exchange import with_margin
-from jaxphy.cuckoo.mesh.shards import ShardedFilter, Table, check_table, filters_of
-from jaxphy.cuckoo.table import Filter, batch_shape
+from jaxphy.cuckoo.mesh.shards import ShardedFilter, Table, check_table, filters_of, is_batch
+from jaxphy.cuckoo.table import Filter
 from pallas_kernels.shared.cuckoo.layout import KeyWords
 
 MAX_KEYS = 2**29  # Twice as many must have an int32 index.
@@ -167,8 +167,7 @@ def _call(
     check_keys(keys)
     donate = checks.flag("donate", donate)
     words = KeyWords(keys.low, keys.high, None if mask is None else _checked_mask(mask, keys))
-    is_batch = isinstance(table, Filter) and batch_shape(table)
-    rank = max(len(keys.shape) - 1, 0) if is_batch else 0
+    rank = max(len(keys.shape) - 1, 0) if is_batch(table) else 0
     if (num_keys := math.prod(keys.shape[rank:])) > MAX_KEYS:
         raise ValueError(f"a call takes at most {MAX_KEYS} keys, got {num_keys}; split them")
     if _is_staged(table, words):

@@ -11,6 +11,7 @@ from jax import Array
 from jaxphy._core.dispatch import Implementation
 from jaxphy.cuckoo import debts, xxh64
 from jaxphy.cuckoo.host import padding
+from jaxphy.cuckoo.inputs.keys import views_of
 from jaxphy.cuckoo.table import Debts, Filter
 from pallas_kernels.shared.cuckoo.layout import KeyWords
 from pallas_kernels.shared.sizes import next_power_of_two
@@ -27,7 +28,7 @@ def delete(
     waiting, removed = map(np.asarray, flags)
     owed = np.append(row.set_aside, row.values[waiting[: len(row.values)]])
     words = np.zeros((2, max(len(old.low), padding.padded_length(len(owed)))), np.uint32)
-    words[:, : len(owed)] = owed.astype(np.uint32), (owed >> 32).astype(np.uint32)
+    words[:, : len(owed)] = jax.tree.leaves(views_of(owed))
     new = jax.device_put(Debts(np.int32(len(owed)), *words))  # type: ignore[arg-type]
     return Filter(levels, new), row.for_keys(waiting | removed)
 
@@ -47,8 +48,8 @@ class _Row:
         is_related = _are_near(table, owed, asked)
         self.set_aside, self.values = owed[~is_related], np.append(owed[is_related], asked)
         self._num_debts = len(self.values) - len(asked)
-        words = self.values.astype(np.uint32), (self.values >> 32).astype(np.uint32)
-        self.requests = padding.pad(KeyWords(*words, None), rank=0)
+        words = views_of(self.values)
+        self.requests = padding.pad(KeyWords(words.low, words.high, None), rank=0)
         self.is_debt = np.arange(len(self.requests.low)) < self._num_debts
 
     def for_keys(self, answers: np.ndarray) -> Array:

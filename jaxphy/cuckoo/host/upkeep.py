@@ -21,7 +21,7 @@ from jaxphy.cuckoo import chain, single, staged
 from jaxphy.cuckoo.host import contents, growth, padding, settling
 from jaxphy.cuckoo.host.growth import copy, most, most_held
 from jaxphy.cuckoo.level import Level
-from jaxphy.cuckoo.mesh.shards import ShardedFilter, Table, filters_of
+from jaxphy.cuckoo.mesh.shards import ShardedFilter, Table, filters_of, is_batch
 from jaxphy.cuckoo.table import Debts, Filter, batch_shape, num_held
 from pallas_kernels.shared.cuckoo.layout import KeyWords
 
@@ -114,8 +114,7 @@ def _insert_into_all(
     donate: bool,
 ) -> tuple[Table, Any]:
     """Which of a batch's or a mesh's filters take how many keys shows only in the result."""
-    is_batch = isinstance(table, Filter) and batch_shape(table)
-    most_keys = most(_total(keys.mask) if is_batch else _total(keys.mask).sum())
+    most_keys = most(_total(keys.mask) if is_batch(table) else _total(keys.mask).sum())
     table = growth.each_level(table, lambda _, level, mesh: growth.with_fresh_stash(level, mesh))
     filters = filters_of(table)
     if most_held(table) + most_keys <= filters.capacity and all(
@@ -152,8 +151,7 @@ def _delete(
     elif plain:
         table, removed = chain.delete(implementation, table, keys)
     else:
-        is_batch = isinstance(table, Filter) and batch_shape(table)
-        num_keys = math.prod(keys.low.shape[-1:] if is_batch else keys.low.shape)
+        num_keys = math.prod(keys.low.shape[-1:] if is_batch(table) else keys.low.shape)
         table = growth.with_room_for_debts(table, num_keys)
         table, removed = staged.run(chain.delete, implementation, table, keys, donate=True)
     # A few debts can hold each other in doubt for as long as any key is left.

@@ -90,6 +90,11 @@ def filters_of(table: Filter | ShardedFilter) -> Filter:
     return table.shards if isinstance(table, ShardedFilter) else table
 
 
+def is_batch(table: Filter | ShardedFilter) -> bool:
+    """Whether each of several filters takes a row of the keys. Shards share all of them."""
+    return isinstance(table, Filter) and bool(batch_shape(table))
+
+
 def with_filters(table: Table, filters: Filter) -> Table:
     """Undo `filters_of`, for filters that may have grown."""
     if isinstance(table, Filter):
